@@ -1,0 +1,92 @@
+"""Which values lie on a differentiable path from the inputs in question to the outputs in question."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from irtool.ir.core import Operation, Value
+from irtool.ir.diagnostics import Diagnostic, IRError
+from irtool.ir.regions import captured, enclosing, links
+from irtool.ir.signature import Role
+
+
+class Activity:
+    """`value in activity` if it is on such a path; `ops` are the ops on one, and the ops around those."""
+
+    def __init__(self, ops: Iterable[Operation], sources: Iterable[Value], sinks: Iterable[Value]) -> None:
+        after: dict[object, list[object]] = defaultdict(list)
+        before: dict[object, list[object]] = defaultdict(list)
+        order = [inner for op in ops for inner in (op, *(o for region in op.regions for o in region.walk()))]
+        for op in order:
+            for source, target in _flows(op):
+                after[source].append(target)
+                before[target].append(source)
+        varied = _reach(sources, after, None)
+        self._nodes = _reach([sink for sink in sinks if sink in varied], before, varied)
+        self.ops: set[Operation] = set()
+        for op in order:
+            custom = op.definition.flows or op.definition.control
+            if op in self._nodes or (custom and any(self._carries(op, flow) for flow in _flows(op))):
+                self.ops.update(enclosing(op))
+        _require_rules([op for op in order if op in self.ops], self)
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._nodes
+
+    def _carries(self, op: Operation, flow: tuple[object, object]) -> bool:
+        # Every push and pop of an active stack takes part, or the stack's companion would fall out of step.
+        return all(node in self._nodes for node in flow if not (op.definition.state and isinstance(node, Value)))
+
+    def operands(self, op: Operation) -> list[int]:
+        """The positions of the op's active operands."""
+        operand = op.definition.operand
+        return [i for i, value in enumerate(op.operands) if value in self._nodes and operand(i).role is not Role.SHAPE]
+
+
+def _flows(op: Operation) -> Iterator[tuple[object, object]]:
+    definition = op.definition
+    if definition.flows:
+        yield from definition.flows(op)
+    elif definition.control:
+        for link in links(op):
+            if link.targets[0].type.differentiable:
+                yield from ((source, link.targets[-1]) for source in link.sources)
+                yield from ((argument, link.targets[0]) for argument in link.targets[1:])
+    else:
+        for index, value in enumerate([*op.operands, *(captured(op) if op.regions else ())]):
+            if value is not None and value.type.differentiable and definition.operand(index).role is not Role.SHAPE:
+                yield value, op
+                if not definition.known and index in definition.mutated:
+                    yield op, value
+        yield from ((op, result) for result in op.results if result.type.differentiable)
+
+
+def _reach(start: Iterable[object], edges: dict[object, list[object]], within: set[object] | None) -> set[object]:
+    pending = list(start)
+    reached = set(pending)
+    while pending:
+        for node in edges.get(pending.pop(), ()):
+            if node not in reached and (within is None or node in within):
+                reached.add(node)
+                pending.append(node)
+    return reached
+
+
+def _require_rules(ops: list[Operation], activity: Activity) -> None:
+    """A missing rule is never a zero. Report each kind of op that lacks one, all at once."""
+    faults: dict[str, Diagnostic] = {}
+    for op in ops:
+        definition = op.definition.functional or op.definition
+        if definition.body or definition.backward or op.name in faults:
+            continue
+        covered = {index for rule in definition.vjp_rules for index in rule.wrt}
+        missing = [definition.operand(index).name for index in activity.operands(op) if index not in covered]
+        if not definition.known:
+            reason = "irtool does not know this op"
+        elif missing or op.regions:
+            reason = definition.lacks.get("derivative") or f"it has no derivative with respect to '{missing[0]}'"
+        else:
+            continue
+        hint = "a plugin can add the op or the rule (--load)"
+        faults[op.name] = Diagnostic("error", f"cannot differentiate through {op.name}: {reason}", op.location, hint)
+    if faults:
+        raise IRError.of(list(faults.values()))

@@ -1,0 +1,127 @@
+"""Forward mode. Most ops need no rule for it: a reverse rule is linear in its cotangent, so it can be transposed."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+from irtool.ir.autodiff.activity import Activity
+from irtool.ir.autodiff.reverse import Slots, arguments, choose_rules, pullback, restore, stand_ins, vjp
+from irtool.ir.basis import basis
+from irtool.ir.builder import Builder
+from irtool.ir.core import Operation, Value
+from irtool.ir.diagnostics import IRError
+from irtool.ir.inference import as_results, expand
+from irtool.ir.opdef import current_builder
+from irtool.ir.regions import add_result, carry, links
+from irtool.ir.signature import call
+
+
+class Pushforward:
+    """Walks ops forwards, and builds their tangents where the current builder stands."""
+
+    def __init__(self, activity: Activity, tangents: Mapping[Value, Value]) -> None:
+        self.activity = activity
+        self.tangents = dict(tangents)
+        self.shared: dict[object, Any] = {}  # for rules that must agree across regions
+
+    def dense(self, value: Value) -> Value:
+        """The tangent, as real zeros if there is none."""
+        found = self.tangents.get(value)
+        return basis.zeros_like(value) if found is None else found
+
+    def through(self, ops: Iterable[Operation]) -> None:
+        """Each op's tangent stands right after the op."""
+        for op in [op for op in ops if op in self.activity.ops]:
+            with Builder.after(op):
+                if op.definition.forward:
+                    op.definition.forward(op, self)
+                elif op.definition.control:
+                    self._through_regions(op)
+                else:
+                    given = {i: t for i in self.activity.operands(op) if (t := self._of(op.operands[i])) is not None}
+                    found = jvp(op, given, tuple(result in self.activity for result in op.results))
+                    for result, tangent in zip(op.results, found):
+                        if tangent is not None:  # a value that is itself differentiated has a tangent already
+                            own = self.tangents.get(result)
+                            self.tangents[result] = tangent if own is None else basis.add(own, tangent)
+
+    def _of(self, value: Value | None) -> Value | None:
+        return None if value is None else self.tangents.get(value)
+
+    def _through_regions(self, op: Operation) -> None:
+        """Tangents are carried and yielded beside their values."""
+        active = [link for link in links(op) if link.targets[-1] in self.activity]
+        looping = op.definition.control == "loop"
+        for link in active if looping else ():
+            with Builder.before(op):
+                self.tangents[link.targets[1]] = carry(op, self.dense(link.sources[0]), link.targets[1].type)
+        for region in op.regions:
+            self.through(region)
+        for link in active:
+            yielded = []
+            for region, source in zip(op.regions, link.sources[looping:]):
+                with Builder.at_end(region):
+                    yielded.append(self.dense(source))
+            tangent, own = add_result(op, yielded), self.tangents.get(link.targets[0])
+            self.tangents[link.targets[0]] = tangent if own is None else basis.add(own, tangent)
+
+
+def jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) -> Slots:
+    """The tangents of the results `wanted`, from those of some operands."""
+    if not tangents:
+        return ()
+    with Builder.here() as scope:
+        try:
+            found = [tangent if want else None for tangent, want in zip(_jvp(op, tangents, wanted), wanted)]
+        except IRError as error:
+            raise op.blame(error) from error.__cause__
+        scope.prune(found)
+    return found
+
+
+def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) -> Slots:
+    definition = op.definition
+
+    def again(changed: Mapping[int, Value]) -> Slots:
+        operands = [changed.get(index, value) for index, value in enumerate(op.operands)]
+        attributes = {
+            spec.name: op.attributes[spec.name] for spec in definition.attributes if spec.name in op.attributes
+        }
+        types = [result.type.plain for result in op.results]
+        return current_builder().create(definition, operands, attributes, types=types).results
+
+    if definition.jvp_rule:
+        extra = {f"{operand.name}_tangent": tangents.get(i) for i, operand in enumerate(definition.operands)}
+        return as_results(call(definition.jvp_rule, arguments(op, extra | {"op": op}), op.params), len(op.results))
+    linear = range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
+    if all(index in linear for index in tangents):
+        others = [(i, value) for i in linear if i not in tangents and (value := op.operands[i]) is not None]
+        return again({**tangents, **{index: basis.zeros_like(value) for index, value in others}})
+    if all(index in definition.bilinear for index in tangents):
+        return [reduce(basis.add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None])]
+    results = [index for index, want in enumerate(wanted) if want]
+    rules, _ = choose_rules(definition, results, list(tangents))
+    if definition.body and all(rule.derived for rule in rules):
+        return pushforward(lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents)
+
+    def transposed(cotangents: Slots) -> Slots:
+        found = vjp(op, [g if want else None for g, want in zip(cotangents, wanted)], list(tangents), named=False)
+        return [found.get(index) for index in tangents]
+
+    # The rule's derivative does not depend on the cotangent, so the result can stand in for it.
+    found = pullback(transposed, op.results, results, list(tangents.values()))
+    return [found.get(index) for index in range(len(op.results))]
+
+
+def pushforward(function: Callable[[Slots], Slots], values: Slots, tangents: Mapping[int, Value]) -> Slots:
+    """Build the tangents of what `function` builds from `values`."""
+    fresh = stand_ins(values, tangents)
+    seeds = {source: tangent for index, tangent in tangents.items() if (source := fresh[index]) is not None}
+    with Builder.here() as scope:
+        results = function(fresh)
+        traced = [op for op in scope.created if op.block is not None]
+        state = Pushforward(Activity(traced, seeds, [y for y in results if y is not None]), seeds)
+        state.through(traced)
+        found = [None if result is None else state.tangents.get(result) for result in results]
+        scope.prune(found)
+    return restore(fresh, values, found)

@@ -1,0 +1,182 @@
+"""Reverse mode. A cotangent of None is a zero that is never built."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from irtool.ir.autodiff.activity import Activity
+from irtool.ir.basis import basis
+from irtool.ir.builder import Builder
+from irtool.ir.core import Operation, Value
+from irtool.ir.diagnostics import IRError
+from irtool.ir.inference import as_results, expand
+from irtool.ir.opdef import OpDef, VjpRule, current_builder
+from irtool.ir.shapes import shape_source
+from irtool.ir.signature import Form, call
+from irtool.ir.types import NULL, VecType, compatible
+
+Slots = Sequence[Value | None]
+
+
+class Backprop:
+    """Walks ops backwards, and builds their cotangents where the current builder stands.
+
+    With `named`, rules that are Paddle ops appear as those (`multiply_grad`); otherwise as their bodies.
+    """
+
+    def __init__(self, activity: Activity, named: bool, shared: dict[object, Any] | None = None) -> None:
+        self.activity = activity
+        self.named = named
+        self.shared = {} if shared is None else shared  # for rules that must agree across regions
+        self.cotangents: dict[Value, Value] = {}
+
+    def nested(self) -> "Backprop":
+        """For the ops of a region."""
+        return Backprop(self.activity, self.named, self.shared)
+
+    def add(self, value: Value | None, cotangent: Value | None) -> None:
+        if value is not None and cotangent is not None and value in self.activity:
+            earlier = self.cotangents.get(value)
+            self.cotangents[value] = cotangent if earlier is None else basis.add(earlier, cotangent)
+
+    def dense(self, value: Value) -> Value:
+        """The cotangent, as real zeros if there is none."""
+        found = self.cotangents.get(value)
+        return basis.zeros_like(value) if found is None else found
+
+    def through(self, ops: Iterable[Operation]) -> None:
+        builder = current_builder()
+        outer = builder.location
+        for op in reversed([op for op in ops if op in self.activity.ops]):
+            builder.location = op.location or outer
+            if op.definition.backward:
+                op.definition.backward(op, self)
+                continue
+            cotangents = [self.cotangents.get(result) for result in op.results]
+            found = vjp(op, cotangents, self.activity.operands(op), self.named)
+            for index, cotangent in found.items():
+                self.add(op.operands[index], cotangent)
+        builder.location = outer
+
+
+def choose_rules(definition: OpDef, given: Iterable[int], wanted: Sequence[int]) -> tuple[list[VjpRule], list[int]]:
+    """The rules to apply, newest first, and the operands that are left to the body."""
+    chosen, left, given = [], list(wanted), set(given)
+    for rule in reversed(definition.vjp_rules):
+        if (rule.takes is None or given <= rule.takes) and any(index in rule.wrt for index in left):
+            chosen.append(rule)
+            left = [index for index in left if index not in rule.wrt]
+    return chosen, left
+
+
+def vjp(op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool) -> dict[int, Value | None]:
+    """The cotangents of the operands `wanted`, from those of the results."""
+    definition = op.definition.functional or op.definition
+    given = [index for index, cotangent in enumerate(cotangents) if cotangent is not None]
+    if not given or not wanted:
+        return {}
+    found: dict[int, Value | None] = {}
+    try:
+        rules, left = choose_rules(definition, given, wanted)
+        for rule in rules:
+            asked = [index for index in wanted if index in rule.wrt and index not in found]
+            values = _apply(rule, op, cotangents, tuple([index in asked for index in rule.wrt]), named)
+            found |= {index: values[rule.wrt.index(index)] for index in asked}
+        if left and definition.body is None:
+            raise IRError(f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results")
+        if left:
+            wanted_results = tuple(cotangent is not None for cotangent in cotangents)
+            found |= pullback(
+                lambda xs: expand(definition, xs, op.params, wanted_results), op.operands, left, cotangents
+            )
+    except IRError as error:
+        raise op.blame(error) from error.__cause__
+    for index, cotangent in found.items():
+        operand = op.operands[index]
+        if cotangent is not None and operand is not None and not compatible(cotangent.type, operand.type):
+            name = definition.operand(index).name
+            raise op.error(f"its rule gives {cotangent.type} as the gradient of '{name}', which is {operand.type}")
+    return found
+
+
+def _apply(rule: VjpRule, op: Operation, cotangents: Slots, wanted: tuple[bool, ...], named: bool) -> Slots:
+    extra: dict[str, Any] = {"wanted": wanted, "op": op}
+    for name, result, cotangent in zip(op.definition.results or (), op.results, cotangents):
+        missing = cotangent is None and result.type is not NULL and rule.dense
+        extra[name + "_grad"] = partial(basis.zeros_like, result) if missing else cotangent
+    if op.definition.results is None:
+        extra["out_grads"] = cotangents
+    if rule.op is None:
+        with Builder.here() as scope:
+            returned = call(rule.function, arguments(op, extra), op.params)
+            values = [v if want else None for v, want in zip(as_results(returned, len(rule.wrt)), wanted)]
+            scope.prune(values)
+        return values
+    lookup = arguments(op, extra, unpack=False)
+    operands = [lookup(operand.name) for operand in rule.op.operands]
+    attributes = {spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes}
+    attributes = {name: value for name, value in attributes.items() if value is not None}
+    if named or rule.op.body is None:
+        return current_builder().create(rule.op, operands, attributes, wanted=wanted).results
+    return expand(rule.op, operands, rule.op.bind(attributes), wanted)
+
+
+def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> Callable[[str], Any]:
+    """Finds what a rule asks for by name: an operand, a result, or one of `extra`, which may be lazy."""
+    definition = op.definition
+
+    def lookup(name: str) -> Any:
+        index, listed = definition.operand_index.get(name), unpack
+        if index is not None:
+            value, listed = op.operands[index], unpack and definition.operands[index].form is Form.VEC
+        elif name in (definition.results or ()):
+            value = op.results[(definition.results or ()).index(name)]
+        elif name in extra:
+            value = extra[name]() if callable(extra[name]) else extra[name]
+        else:
+            known = ", ".join([*definition.operand_index, *(definition.results or ()), *op.params, *extra])
+            raise IRError(f"a rule asks for '{name}', but there are only: {known}")
+        if not isinstance(value, Value):
+            return value
+        return (
+            None if value.type is NULL else basis.unpack(value) if listed and isinstance(value.type, VecType) else value
+        )
+
+    return lookup
+
+
+def stand_ins(values: Slots, positions: Container[int]) -> list[Value | None]:
+    """Fresh values at `positions`, so that two operands are differentiated apart even if they are one value."""
+    fresh = list(values)
+    for index, value in enumerate(values):
+        if index in positions and value is not None:
+            copy = fresh[index] = Value(value.type)
+            copy.shape_source = shape_source(value)
+    return fresh
+
+
+def restore(fresh: Slots, values: Slots, results: Slots) -> list[Value | None]:
+    """Put the real values in the place of their stand-ins, in the IR and in `results`."""
+    real = {copy: value for copy, value in zip(fresh, values) if copy is not None and copy is not value}
+    for copy, value in real.items():
+        assert value is not None
+        copy.replace_uses(value)
+    return [None if result is None else real.get(result, result) for result in results]
+
+
+def pullback(
+    function: Callable[[Slots], Slots], values: Slots, wrt: Sequence[int], cotangents: Slots
+) -> dict[int, Value | None]:
+    """Build the cotangents of `values[i]` for i in `wrt`, through the ops that `function` builds from `values`."""
+    fresh = stand_ins(values, wrt)
+    sources = [source for index in wrt if (source := fresh[index]) is not None]
+    with Builder.here() as scope:
+        seeds = [(y, g) for y, g in zip(function(fresh), cotangents) if y is not None and g is not None]
+        traced = [op for op in scope.created if op.block is not None]
+        backprop = Backprop(Activity(traced, sources, [y for y, _ in seeds]), named=False)
+        for result, cotangent in seeds:
+            backprop.add(result, cotangent)
+        backprop.through(traced)
+        found = [None if (source := fresh[index]) is None else backprop.cotangents.get(source) for index in wrt]
+        scope.prune(found)
+    return dict(zip(wrt, restore(fresh, values, found)))

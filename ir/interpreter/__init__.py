@@ -1,0 +1,1 @@
+"""Running a program with NumPy: it is planned once, and the plan is then executed."""

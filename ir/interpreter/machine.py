@@ -1,0 +1,190 @@
+"""The state of one run, and the step that applies one kernel to it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from irtool.ir import inference
+from irtool.ir.core import Operation
+from irtool.ir.diagnostics import IRError, NotStaticError, require
+from irtool.ir.kernels import CONVERTERS, BoundKernel, conform, hollowed
+from irtool.ir.limits import Limits
+from irtool.ir.opdef import remember
+from irtool.ir.signature import parameters
+from irtool.ir.types import TensorType, Type, VecType, byte_size, compatible
+
+
+class Observer(Protocol):
+    """Watches a run. It sees the program's own ops, and not those of their bodies."""
+
+    def enter(self, op: Operation, operands: Sequence[Any]) -> None: ...
+
+    def leave(self, op: Operation, results: Sequence[Any]) -> None: ...
+
+
+class Machine:
+    """A kernel with a keyword parameter `machine` receives this."""
+
+    def __init__(self, slots: list[Any], seed: int, limits: Limits, observer: Observer | None) -> None:
+        self.slots = slots
+        self.seed = seed
+        self.limits = limits
+        self.observer = observer
+        self.trips = 0
+
+    @cached_property
+    def random(self) -> "np.random.Generator":
+        return np.random.default_rng(self.seed)
+
+    def count_trip(self) -> None:
+        self.trips += 1
+        if self.trips > self.limits.max_trips:
+            hint = "if the loop is meant to run this long, raise the limit with --max-trips"
+            raise IRError(f"loops have made more than {self.limits.max_trips:,} trips", hint=hint)
+
+
+Action = Callable[[Machine], None]
+
+
+def _references(holder: list[Any], index: int) -> tuple[int, int]:
+    array = holder[index]
+    return sys.getrefcount(array), sys.getrefcount(array.base)
+
+
+_ALONE = _references([np.empty(2)[:1]], 0)  # measured, since the counts depend on the version of Python
+
+
+def claim(holder: list[Any], index: int) -> bool:
+    """Make `holder[index]` writeable if nothing else can see its memory: no view, stack, vec or caller holds it."""
+    array_count, base_count = _references(holder, index)
+    if array_count != _ALONE[0]:
+        return False
+    array = holder[index]
+    base = array.base
+    if base is not None:
+        if base_count != _ALONE[1] or type(base) is not np.ndarray or base.base is not None:
+            return False
+        if not array.flags.c_contiguous and (array.size != base.size or 0 in array.strides):
+            return False
+        base.setflags(write=True)
+    array.setflags(write=True)
+    return True
+
+
+class _Sizer:
+    """Applies an op's shape rule to the sizes of one run, so that sizes declared as -1 get the same checks."""
+
+    def __init__(self, op: Operation) -> None:
+        self.op = op
+        self.informative = [index for index in inference.informative(op.definition) if op.operands[index] is not None]
+        self.seen: dict[Any, Sequence[Type]] = {}
+
+    def __call__(self, values: list[Any], machine: Machine) -> Sequence[Type]:
+        key = [
+            v.shape if type(v) is np.ndarray else tuple([a.shape for a in v]) if type(v) is list else 0 for v in values
+        ]
+        for index in self.informative:
+            key[index] = (key[index], CONVERTERS[self.op.definition.operands[index].form](values[index]))
+        types = self.seen.get(frozen := (machine.limits.max_bytes, *key))
+        if types is None:
+            types = self._infer(key)
+            _require_room(types, machine)
+            remember(self.seen, frozen, types)
+        return types
+
+    def _infer(self, key: list[Any]) -> Sequence[Type]:
+        op, facts = self.op, list[inference.Fact]()
+        for index, (operand, sizes) in enumerate(zip(op.operands, key)):
+            if operand is not None and index in self.informative:
+                facts.append((_sized(operand.type, sizes[0]), sizes[1]))
+            else:
+                facts.append(None if operand is None else _sized(operand.type, sizes))
+        declared = [result.type for result in op.results]
+        try:
+            types = inference.infer(op.definition, op.params, tuple(facts), op.wanted)
+        except NotStaticError:
+            return declared
+        for type, expected in zip(types, declared):
+            require(compatible(type, expected), f"the result would be {type}, but the program says {expected}")
+        return types
+
+
+def _sized(type: Type, sizes: Any) -> Type:
+    if isinstance(type, VecType):
+        return VecType(map(_sized, type.elements, sizes))
+    return type.like(sizes) if isinstance(type, TensorType) else type
+
+
+def _require_room(types: Sequence[Type], machine: Machine) -> None:
+    for type in types:
+        if (size := byte_size(type)) > machine.limits.max_bytes:
+            message = f"the result {type} takes {size:,} bytes, and the limit is {machine.limits.max_bytes:,}"
+            raise IRError(message, hint="if that is meant, raise the limit with --max-bytes")
+
+
+def kernel_step(
+    op: Operation,
+    origin: Operation,
+    kernel: BoundKernel,
+    reads: list[int],
+    writes: list[int],
+    prepared: dict[int, Any],
+    release: tuple[list[int], list[int]],
+    regions: Sequence[Callable[..., Any]],
+) -> Action:
+    """The step that runs `op`, which is the program's op `origin` or part of its body.
+
+    `prepared` holds the kernel's constant arguments by position. `release` is the slots that die here, and those of
+    which only the shape lives on.
+    """
+    definition = op.definition.functional or op.definition
+    function, picks, single = kernel.function, kernel.picks, kernel.single
+    freed, hollow = release
+    conversions = [(i, convert) for i, convert in enumerate(kernel.converters) if convert and i not in prepared]
+    constants = list(prepared.items())
+    donors = [
+        position
+        for position, index in enumerate(picks)
+        if not regions and not definition.moves and (value := op.operands[index]) is not None
+        if isinstance(value.type, TensorType) and not kernel.converters[position] and reads[index] in (*freed, *hollow)
+    ]
+    declared = [result.type for result in op.results]
+    largest = max(map(byte_size, declared), default=0)
+    sized = not (definition.shape_rule and "op" in parameters(definition.shape_rule).keyword)
+    static = all(value is None or value.type.static for value in (*op.operands, *op.results))
+    sizer = _Sizer(op) if sized and not static else None
+    assert definition.kernel is not None
+    needs_machine = "machine" in parameters(definition.kernel).keyword
+    sources = [reads[index] for index in picks]
+
+    def step(machine: Machine) -> None:
+        slots = machine.slots
+        try:
+            types = sizer([slots[slot] for slot in reads], machine) if sizer else declared
+            if largest > machine.limits.max_bytes:
+                _require_room(declared, machine)
+            arguments = [slots[slot] for slot in sources]
+            for position, value in constants:
+                arguments[position] = value
+            for position, convert in conversions:
+                arguments[position] = convert(arguments[position])
+            if regions:
+                results = function(*arguments, machine=machine, regions=[partial(r, machine) for r in regions])
+            for slot in freed:
+                slots[slot] = None
+            for slot in hollow:
+                slots[slot] = hollowed(slots[slot])
+            if not regions:
+                for position in donors:
+                    claim(arguments, position)
+                results = function(*arguments, machine=machine) if needs_machine else function(*arguments)
+            for slot, result, type in zip(writes, (results,) if single else results or (), types):
+                if slot:
+                    slots[slot] = conform(result, type)
+        except Exception as error:
+            raise origin.blame(error) from (error.__cause__ if isinstance(error, IRError) else error)
+
+    return step

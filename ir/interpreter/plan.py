@@ -1,0 +1,226 @@
+"""Turning a program into a flat list of kernel calls on numbered slots.
+
+All names of one tensor share a slot, so an in-place op simply stores into the slot of its operand. Composites are
+inlined, constants are computed ahead, unneeded steps are dropped, and each slot is released after its last use.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.ir import inference, kernels
+from irtool.ir.aliasing import Aliases
+from irtool.ir.constants import constant
+from irtool.ir.core import Block, Operation, Value
+from irtool.ir.diagnostics import Diagnostic, IRError
+from irtool.ir.interpreter.machine import Action, Machine, kernel_step
+from irtool.ir.program import Program, collector_paused, input_name, output_name
+from irtool.ir.signature import Role
+from irtool.ir.types import TensorType
+
+NOWHERE = 0
+"""The slot of absent operands and of results that nobody reads."""
+_SHAPE, _DATA = 1, 2
+Scope = dict[Value, int]
+
+
+@attrs.define
+class _Step:
+    needs: dict[int, int]  # slot -> how much of it is read
+    writes: list[int]
+    keep: bool
+    make: Callable[[list[int], tuple[list[int], list[int]]], Action]  # from the live writes, and what to release
+
+
+class Plan:
+    """`wanted` names the outputs to compute, or is None for all. An `observed` plan runs and shows every op."""
+
+    def __init__(self, program: Program, wanted: Collection[str] | None = None, observed: bool = False) -> None:
+        _require_runnable(program)
+        program.analysis(Aliases).require_fitting_reads()
+        self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
+        self.inputs = {name: self._new_slot() for name in program.inputs}
+        self.outputs: dict[str, int] = {}
+        self._observed = observed
+        self._constants: set[int] = set()
+        with collector_paused(), np.errstate(all="ignore"):
+            scope: Scope = {argument: self.inputs[input_name(argument) or ""] for argument in program.block.arguments}
+            steps = self._block(program.block, scope)
+            if not self.outputs:
+                self.outputs = {name: scope[value] for name, value in program.outputs.items()}
+            self.outputs = {name: slot for name, slot in self.outputs.items() if wanted is None or name in wanted}
+            self.actions, self.needs = self._schedule(steps, dict.fromkeys(self.outputs.values(), _DATA), 0)
+
+    def _new_slot(self, value: Any = None) -> int:
+        self.slots.append(value)
+        if value is not None:
+            self._constants.add(len(self.slots) - 1)
+        return len(self.slots) - 1
+
+    def _block(self, block: Block, scope: Scope) -> list[_Step]:
+        steps: list[_Step] = []
+        for op in block:
+            if op.definition.terminator:
+                break
+            if self._observed:
+                steps.append(_observe("enter", op, [NOWHERE if v is None else scope[v] for v in op.operands]))
+            if op.definition.input_name:
+                scope[op.result] = self.inputs[input_name(op.result) or ""]
+            elif op.definition.output_name and op.operands[0] is not None:
+                slot = self.outputs[output_name(op) or ""] = self._new_slot()
+                steps.append(_move(scope[op.operands[0]], slot))
+                for result in op.results:
+                    scope[result] = self._new_slot()
+                    steps.append(_move(slot, scope[result]))
+            else:
+                try:
+                    self._op(op, op, scope, steps)
+                except IRError as error:
+                    raise op.blame(error) from error.__cause__
+            if self._observed:
+                steps.append(_observe("leave", op, [scope[result] for result in op.results]))
+        return steps
+
+    def _op(self, op: Operation, origin: Operation, scope: Scope, steps: list[_Step]) -> None:
+        definition = op.definition.functional or op.definition
+        if len(op.results) == 1 and not op.result.writers and not op.definition.aliases:
+            if (data := constant(op.result)) is not None and not op.has_effects:
+                scope[op.result] = self._new_slot(data)
+                return
+        reads = [NOWHERE if value is None else scope[value] for value in op.operands]
+        for result in op.results:
+            source = result.alias_of
+            scope[result] = self._new_slot() if source is None else scope[source]
+        writes = [scope[result] if want else NOWHERE for result, want in zip(op.results, op.wanted)]
+        if definition.kernel is not None:
+            steps.append(self._kernel(op, origin, reads, writes, scope))
+            return
+        body = inference.expansion(definition, op.params, inference.facts(definition, op.operands), op.wanted)
+        inner: Scope = {value: slot for value, slot in zip(body.operands, reads) if value is not None}
+        for part in body.block:
+            self._op(part, origin, inner, steps)
+        # Through fresh slots: a result may be an operand that another result is about to overwrite.
+        moves = [(inner[v], self._new_slot(), slot) for v, slot in zip(body.results, writes) if v is not None and slot]
+        if op.definition.aliases:
+            steps += [_move(source, between) for source, between, _ in moves]
+        steps += [_move(between if op.definition.aliases else source, slot) for source, between, slot in moves]
+
+    def _kernel(self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope) -> _Step:
+        definition, needs = op.definition, dict[int, int]()
+        picks = kernels.bind(op).picks
+        for index, (value, slot) in enumerate(zip(op.operands, reads)):
+            level = _DATA if index in picks and definition.operand(index).role is not Role.SHAPE else _SHAPE
+            if value is None:
+                continue
+            if level == _SHAPE and isinstance(value.type, TensorType) and value.type.static:
+                reads[index] = self._new_slot(kernels.hollow(value.shape, value.dtype.numpy))
+            else:
+                needs[slot] = max(needs.get(slot, 0), level)
+        regions = [self._region(region, scope, needs) for region in op.regions]
+
+        def make(live: list[int], release: tuple[list[int], list[int]]) -> Action:
+            kernel = kernels.bind(op, [slot != NOWHERE for slot in live])
+            prepared = {
+                position: convert(self.slots[reads[index]])
+                for position, (index, convert) in enumerate(zip(kernel.picks, kernel.converters))
+                if convert and reads[index] in self._constants
+            }
+            return kernel_step(op, origin, kernel, reads, live, prepared, release, regions)
+
+        effects = definition.effects if isinstance(definition.effects, bool) else definition.effects(op)
+        return _Step(needs, writes, effects or (bool(regions) and op.has_effects), make)
+
+    def _region(self, block: Block, scope: Scope, needs: dict[int, int]) -> Callable[..., list[Any]]:
+        """A function of the machine and the block's arguments. What it reads of outer slots is added to `needs`."""
+        first_local = len(self.slots)
+        arguments = [scope.setdefault(argument, self._new_slot()) for argument in block.arguments]
+        steps = self._block(block, scope)
+        yielded = [
+            scope[value] for value in (block.terminator.operands if block.terminator else ()) if value is not None
+        ]
+        actions, inner = self._schedule(steps, dict.fromkeys(yielded, _DATA), first_local)
+        for slot, level in inner.items():
+            if slot < first_local:
+                needs[slot] = max(needs.get(slot, 0), level)
+        used = [slot if slot in inner else NOWHERE for slot in arguments]
+        local = [slot for slot in yielded if slot >= first_local and slot not in self._constants]
+
+        def run(machine: Machine, *values: Any) -> list[Any]:
+            slots = machine.slots
+            for slot, value in zip(used, values):
+                if slot:
+                    slots[slot] = value
+            for action in actions:
+                action(machine)
+            results = [slots[slot] for slot in yielded]
+            for slot in local:
+                slots[slot] = None
+            return results
+
+        return run
+
+    def _schedule(self, steps: Sequence[_Step], live: dict[int, int], first_local: int) -> tuple[list[Action], Any]:
+        """Walk backwards with what is still needed of each slot. Slots below `first_local` outlive the block."""
+        actions = []
+        for step in reversed(steps):
+            writes = [slot if slot in live or slot < first_local else NOWHERE for slot in step.writes]
+            if not step.keep and not any(writes):
+                continue
+            for slot in writes:
+                if slot >= first_local:
+                    live.pop(slot, None)
+                elif slot:  # the write may not happen, so the old value must reach this far
+                    live[slot] = _DATA
+            freed, hollow = [], []
+            for slot, level in step.needs.items():
+                later = live.get(slot, 0)
+                if slot not in self._constants and (slot >= first_local or slot in writes):
+                    if not later or slot in writes:
+                        freed.append(slot)
+                    elif later < level:
+                        hollow.append(slot)
+                live[slot] = max(later, level)
+            actions.append(step.make(writes, (freed, hollow)))
+        return actions[::-1], live
+
+
+def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:
+    for slot in release[0]:
+        slots[slot] = None
+    for slot in release[1]:
+        slots[slot] = kernels.hollowed(slots[slot])
+
+
+def _move(source: int, target: int) -> _Step:
+    def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+        def action(machine: Machine) -> None:
+            value = machine.slots[source]
+            _release(machine.slots, release)
+            machine.slots[target] = value
+
+        return action
+
+    return _Step({source: _DATA}, [target], False, make)
+
+
+def _observe(event: str, op: Operation, slots: list[int]) -> _Step:
+    def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+        def action(machine: Machine) -> None:
+            getattr(machine.observer, event)(op, [machine.slots[slot] for slot in slots])
+            _release(machine.slots, release)
+
+        return action
+
+    return _Step({slot: _DATA for slot in slots if slot}, [], True, make)
+
+
+def _require_runnable(program: Program) -> None:
+    faults: dict[str, Diagnostic] = {}
+    for op in program.walk():
+        if not op.definition.known and op.name not in faults:
+            hint = None if faults else "`irtool ops` lists the known ops, and a plugin can add one (--load)"
+            faults[op.name] = Diagnostic("error", f"cannot run {op.name}: irtool does not know it", op.location, hint)
+    if faults:
+        raise IRError.of(list(faults.values()))

@@ -1,0 +1,141 @@
+"""Running a program on a caller's arrays."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.ir.core import Value
+from irtool.ir.diagnostics import IRError, listing, nearest
+from irtool.ir.interpreter.machine import Machine, Observer, claim
+from irtool.ir.interpreter.plan import Plan
+from irtool.ir.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.program import Program, location_of
+from irtool.ir.signature import Array
+from irtool.ir.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
+
+_COMPANION = re.compile(r"(.*)@(GRAD|TANGENT)\d*", re.DOTALL)
+
+
+@attrs.frozen
+class _Planner:
+    """An analysis, so that a program is planned again only after it has changed."""
+
+    wanted: frozenset[str] | None
+    observed: bool
+
+    def __call__(self, program: Program) -> tuple[Plan, dict[str, Value]]:
+        return Plan(program, self.wanted, self.observed), program.inputs
+
+
+def run(
+    program: Program,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    outputs: Collection[str] | None = None,
+    seed: int = 0,
+    limits: Limits = DEFAULT_LIMITS,
+    observer: Observer | None = None,
+) -> dict[str, Array]:
+    """The program's outputs by name, as arrays of their own. The caller's arrays are never written.
+
+    With `outputs`, only those are computed, and only the inputs that they need must be given.
+    """
+    if outputs is not None:
+        known = program.outputs
+        for name in (name for name in outputs if name not in known):
+            raise IRError(f"no output is named '{name}'", program.location, nearest(name, known))
+    plan, declared = program.analysis(_Planner(None if outputs is None else frozenset(outputs), observer is not None))
+    arrays = convert_inputs(program, declared, inputs or {})
+    require_inputs(declared, [name for name, slot in plan.inputs.items() if slot in plan.needs and name not in arrays])
+    machine = Machine(plan.slots.copy(), seed, limits, observer)
+    for name, array in arrays.items():
+        machine.slots[plan.inputs[name]] = array
+    with np.errstate(all="ignore"):
+        for action in plan.actions:
+            action(machine)
+    results = [machine.slots[slot] for slot in plan.outputs.values()]
+    machine.slots.clear()
+    found = {name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)}
+    _check_companions(declared, arrays, found)
+    return found
+
+
+def _detach(program: Program, name: str, results: list[Any], index: int) -> Array:
+    if not isinstance(results[index], np.ndarray):
+        value = program.outputs[name]
+        raise IRError(f"the output '{name}' is {value.type}, not a tensor", location_of(value))
+    array: Array = results[index] if claim(results, index) else results[index].copy()
+    return array
+
+
+def require_inputs(declared: Mapping[str, Value], missing: list[str]) -> None:
+    if missing:
+        first = declared[missing[0]]
+        others = f", nor for {listing(repr(name) for name in missing[1:])}" if missing[1:] else ""
+        hint = "give it with --input, --inputs or --params, or draw it with --random-inputs"
+        raise IRError(
+            f"there is no value for the input '{missing[0]}' ({first.type}){others}", location_of(first), hint
+        )
+
+
+def convert_inputs(program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]) -> dict[str, Array]:
+    """The program's weights and the given inputs, as read-only arrays of the declared types."""
+    for name in (name for name in inputs if name not in declared):
+        raise IRError(f"no input is named '{name}'", program.location, nearest(name, declared))
+    given = {name: array for name, array in program.weights.items() if name in declared} | dict(inputs)
+    return {name: _convert(name, data, declared[name]) for name, data in given.items()}
+
+
+def _convert(name: str, data: Any, value: Value) -> Array:
+    type = value.type
+
+    def fault(message: str, hint: str | None = None) -> IRError:
+        return IRError(f"the input '{name}' is {type}, but {message}", location_of(value), hint)
+
+    if not isinstance(type, TensorType) or type.dtype is DType.Undefined:
+        raise fault("only tensors can be given")
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, OverflowError):
+        raise fault("what was given is not a rectangular array") from None
+    if not sizes_fit(array.shape, type.dims):
+        raise fault(f"the given array has shape {list(array.shape)}")
+    target = type.dtype.numpy
+    if array.dtype != target:
+        if type.dtype is DType.bfloat16 and array.dtype == "V2":  # how an .npy file holds bfloat16
+            array = array.view(target)
+        kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
+        kinds = (
+            "fc" if type.dtype in COMPLEX else "f" if type.dtype in FLOAT else "iu" if type.dtype in INTEGER else "b"
+        )
+        literal = not isinstance(data, np.ndarray | np.generic)  # Python's 1 may well mean 1.0
+        if kind not in kinds and not (literal and (array.size == 0 or (kind in "iu" and "f" in kinds))):
+            raise fault(f"the given array is {array.dtype}", "convert it yourself, if that is what you mean")
+        with np.errstate(all="ignore"):
+            converted = array.astype(target)
+            lost = np.isfinite(converted) != np.isfinite(array) if "f" in kinds else converted != array
+        if lost.any():
+            raise fault(f"the given value {array[lost].flat[0]} does not fit in {type.dtype}")
+        array = converted
+    view = array.view(np.ndarray)
+    view.setflags(write=False)
+    return view
+
+
+def companion(name: str) -> tuple[str, bool] | None:
+    """For a seed `Y@GRAD` or a tangent `X@TANGENT`: the name whose shape it has, and whether that is an output."""
+    match = _COMPANION.fullmatch(name)
+    return (match[1], match[2] == "GRAD") if match else None
+
+
+def _check_companions(declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    """Sizes of -1 would let a misshapen seed broadcast without a word."""
+    for name, array in inputs.items():
+        if not declared[name].type.static and (found := companion(name)):
+            twin = (outputs if found[1] else inputs).get(found[0])
+            if twin is not None and twin.shape != array.shape:
+                message = f"the input '{name}' has shape {list(array.shape)}, but '{found[0]}' has {list(twin.shape)}"
+                raise IRError(message, location_of(declared[name]))

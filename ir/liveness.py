@@ -1,0 +1,58 @@
+"""Which ops and values a program's outputs and effects depend on."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from irtool.ir.aliasing import Aliases, written
+from irtool.ir.core import Argument, Operation, Value
+from irtool.ir.program import Program, input_name
+from irtool.ir.regions import Link, links
+
+
+def is_essential(op: Operation) -> bool:
+    """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
+    definition = op.definition
+    if definition.state or definition.input_name:
+        return False
+    return definition.effects if isinstance(definition.effects, bool) else definition.effects(op)
+
+
+class Liveness:
+    """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results."""
+
+    def __init__(self, program: Program, essential: Callable[[Operation], bool] = is_essential) -> None:
+        aliases = program.analysis(Aliases)
+        touching: dict[object, list[Operation]] = defaultdict(list)
+        link_of: dict[Value, Link] = {}
+        linked: set[tuple[Operation, int]] = set()
+        pending: list[Operation | Value] = list(program.outputs.values())
+        for op in program.walk():
+            if op.definition.state:
+                touching[op.definition.state(op)].append(op)
+            for link in links(op) if op.definition.control else ():
+                link_of |= dict.fromkeys(link.targets, link)
+                linked.update(link.positions)
+            if essential(op) or any(input_name(aliases.root(value)) is not None for value in written(op)):
+                pending.append(op)
+        self._live: set[Operation | Value] = set()
+        while pending:
+            node = pending.pop()
+            if node in self._live:
+                continue
+            self._live.add(node)
+            if isinstance(node, Value):
+                root, owner = aliases.root(node), node.block.parent if isinstance(node, Argument) else node.op
+                pending += [write.op for write in aliases.writes(root)] if root is node else [root]
+                pending += [owner] if owner else []
+                pending += [*link_of[node].sources, *link_of[node].targets] if node in link_of else []
+                continue
+            pending += [v for index, v in enumerate(node.operands) if v is not None and (node, index) not in linked]
+            pending += [end for region in node.regions if (end := region.terminator)]
+            pending += [node.parent] if node.parent else []
+            if node.definition.state:
+                pending += touching.pop(node.definition.state(node), [])
+            if node.regions and not node.definition.control:
+                pending += [inner for region in node.regions for inner in region]
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._live

@@ -1,0 +1,1 @@
+"""The saved format: a `.json` program and its `.pdiparams` weights."""

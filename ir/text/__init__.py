@@ -1,0 +1,1 @@
+"""PIR as text: finding dumps in a file, parsing them, and printing."""

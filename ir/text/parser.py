@@ -1,0 +1,234 @@
+"""From the text of one dump to a syntax tree, by the grammar in pir.lark."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
+
+from irtool.ir.attributes import Attribute, Verbatim
+from irtool.ir.diagnostics import IRError, Location, nearest
+from irtool.ir.limits import MAX_NESTING, MAX_RANK
+from irtool.ir.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
+
+T = TypeVar("T")
+
+
+class BlockSyntax(NamedTuple):
+    arguments: list[tuple[Token, Token | None]]
+    ops: list["OpSyntax"]
+
+
+class OpSyntax(NamedTuple):
+    head: Token
+    operands: Token
+    attributes: Token | None
+    types: Token | None  # a signature, result types alone, or nothing
+    regions: list[BlockSyntax]
+
+
+_ELEMENTS = {dtype.value: dtype for dtype in DType} | {"bool": DType.bool}
+_WORDS: dict[str, Attribute] = {"true": True, "false": False, **DType.__members__}
+_PLACEMENT = re.compile(r"mesh_shape:\[([\d,]*)\],process_ids:\[([\d,]*)\],.*?dims_mappings:\[([-\d,]*)\]")
+
+
+def _integers(text: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in text.split(",") if number)
+
+
+def _real(text: str) -> int | float:
+    return int(text) if text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25 else float(text)
+
+
+class _Build(Transformer[Token, Any]):
+    """Makes each node as the parser reduces it, so that no tree is built and nothing recurses."""
+
+    def program(self, parts: list[Any]) -> Any:
+        return parts[0]
+
+    region = last = staticmethod(lambda parts: parts[-1])
+    arguments = regions = staticmethod(list)
+    argument = signature = types = staticmethod(tuple)
+    result_types = staticmethod(lambda parts: (None, parts[0]))
+    attributes = staticmethod(dict)
+
+    def block(self, parts: list[Any]) -> BlockSyntax:
+        return BlockSyntax(parts[1] or [], parts[2:])
+
+    def plain_op(self, parts: list[Any]) -> OpSyntax:
+        return OpSyntax(*parts)
+
+    def branch_op(self, parts: list[Any]) -> OpSyntax:
+        return OpSyntax(parts[0], parts[1], parts[2], parts[3], [parts[4], *parts[5]])
+
+    def loop_op(self, parts: list[Any]) -> OpSyntax:
+        return OpSyntax(parts[0], parts[1], None, None, [parts[2]])
+
+    def entry(self, parts: list[Any]) -> tuple[str, Attribute]:
+        return str(parts[0]), parts[1]
+
+    def number(self, parts: list[Token]) -> Attribute:
+        return _real(parts[0])
+
+    def complex(self, parts: list[Token]) -> Attribute:
+        return complex(float(parts[0]), float(parts[1]))
+
+    def string(self, parts: list[Token]) -> Attribute:
+        return parts[0][1:-1].replace('\\"', '"')
+
+    def word(self, parts: list[Token]) -> Attribute:
+        return _WORDS.get(parts[0], Verbatim(str(parts[0])))
+
+    def tensor(self, parts: list[Any]) -> Type:
+        _, sizes, element, placement = parts
+        dims = None if sizes == "*x" else [int(size) for size in (sizes or "").split("x")[:-1]]
+        if len(dims or ()) > MAX_RANK:
+            raise IRError(f"a tensor has rank {len(dims or ())}, and the limit is {MAX_RANK}")
+        return TensorType(dims, _element(element), placement and _placement(str(placement), dims))
+
+    def array(self, parts: list[Any]) -> Type:
+        return ArrayType(_element(parts[1]))
+
+    def vec(self, parts: list[Any]) -> Type:
+        return VecType(parts[1])
+
+    def opaque(self, parts: list[Token]) -> Type:
+        return Type(" ".join(parts[0].split()))
+
+    def list(self, parts: Any) -> Attribute:
+        return tuple(parts[1:])
+
+
+def _element(name: str) -> DType:
+    if name not in _ELEMENTS:
+        raise IRError(f"there is no element type '{name}'", hint=nearest(name, _ELEMENTS))
+    return _ELEMENTS[name]
+
+
+def _placement(text: str, dims: list[int] | None) -> Placement:
+    match = _PLACEMENT.match("".join(text.split()))
+    try:
+        shape, processes, mapping = map(_integers, match.groups() if match else ())
+    except ValueError:
+        raise IRError("a mesh type needs mesh_shape, process_ids and dims_mappings") from None
+    sharded = [axis for axis in mapping if axis != -1]
+    if len(set(sharded)) < len(sharded) or not all(0 <= axis < len(shape) for axis in sharded):
+        raise IRError(f"dims_mappings {list(mapping)} does not fit a mesh of shape {list(shape)}")
+    if dims and len(mapping) != len(dims):
+        raise IRError(f"dims_mappings has {len(mapping)} entries, but the tensor has rank {len(dims)}")
+    return Placement(Mesh(shape, processes), mapping, text)
+
+
+@cache
+def _lark() -> Lark:
+    grammar = Path(__file__).with_name("pir.lark").read_text(encoding="utf-8")
+    starts = ["program", "attributes", "signature", "result_types"]
+    return Lark(grammar, parser="lalr", start=starts, transformer=_Build())
+
+
+_EXPECTED = {
+    "HEAD": 'an op, as in (%0) = "pd_op.relu" ...',
+    "OPERANDS": "operands in ( )",
+    "ATTRIBUTES": "attributes in { }",
+    "SIGNATURE": "the types, as in : (...) -> ...",
+    "KEY": "an attribute's name",
+    "NUMBER": "a value",
+    "TENSOR": "a type",
+    "ELEMENT": "an element type",
+    "COLON": "':'",
+    "COMMA": "','",
+    "MORETHAN": "'>'",
+    "RSQB": "']'",
+    "RPAR": "')'",
+    "RBRACE": "'}'",
+    "LBRACE": "'{'",
+}
+_BRACKETS = re.compile(r'"[^"]*"|[][]')
+_ENTRY = re.compile(r'\w++:(?:\[[^][{}"]*+\]|"[^"\\]*+"|[^][{},"]++)(?=,\w|\}\s*\Z)')
+
+
+class Parser:
+    """Parses one dump, and the pieces of its ops. `origin` is where the dump starts in its file."""
+
+    def __init__(self, origin: Location) -> None:
+        self.origin = origin
+        self._pieces: dict[str, Any] = {}
+
+    def location(self, token: Token, offset: int = 0) -> Location:
+        line = self.origin.line + (token.line or 1) - 1
+        if offset and (newline := token.rfind("\n", 0, offset)) >= 0:
+            return Location(self.origin.source, line + token.count("\n", 0, offset), offset - newline)
+        return Location(self.origin.source, line, (token.column or 1) + offset)
+
+    def program(self, text: str) -> BlockSyntax:
+        block: BlockSyntax = self._parse("program", Token("", text, line=1, column=1))
+        return block
+
+    def types(self, token: Token) -> tuple[tuple[Type, ...] | None, tuple[Type, ...]]:
+        """Operand types, if the op prints them, and result types."""
+        return self._remembered(token, lambda: self._piece("signature" if token[0] == ":" else "result_types", token))
+
+    def attributes(self, token: Token | None) -> Mapping[str, Attribute]:
+        return {} if token is None else self._remembered(token, lambda: self._attributes(token))
+
+    def _remembered(self, text: str, parse: Callable[[], T]) -> T:
+        found: T | None = self._pieces.get(text)
+        if found is None:
+            found = self._pieces[text] = parse()
+        return found
+
+    def _attributes(self, token: Token) -> dict[str, Attribute]:
+        # `struct_name` makes most dictionaries unique, so remember their entries one by one where that is plain.
+        entries = _ENTRY.findall(token)
+        if "{" + ",".join(entries) + "}" == token.rstrip():
+            try:
+                return dict(map(self._entry, entries))
+            except (IRError, ValueError):
+                pass  # parse it whole, for the exact place of the fault
+        return dict(self._piece("attributes", token))
+
+    def _entry(self, text: str) -> tuple[str, Attribute]:
+        found: tuple[str, Attribute] | None = self._pieces.get(text)
+        if found is None:
+            name, _, value = text.partition(":")
+            parsed = {name: value[1:-1]} if value[0] == '"' else self._parse("attributes", Token("", f"{{{text}}}"))
+            (found,) = parsed.items()
+            self._pieces[text] = found
+        return found
+
+    def _piece(self, start: str, token: Token) -> Any:
+        depth = 0
+        for match in _BRACKETS.finditer(token) if token.count("[") > MAX_NESTING else ():
+            depth += (match[0] == "[") - (match[0] == "]")
+            if depth > MAX_NESTING:
+                raise IRError(f"lists nest more than {MAX_NESTING} deep", self.location(token, match.start()))
+        return self._parse(start, token)
+
+    def _parse(self, start: str, token: Token) -> Any:
+        try:
+            return _lark().parse(str(token), start=start)
+        except UnexpectedInput as error:
+            raise self._syntax_error(error, token) from None
+        except IRError as error:
+            first = error.diagnostics[0]
+            raise IRError(first.message, self.location(token), first.hint) from None
+
+    def _syntax_error(self, error: UnexpectedInput, token: Token) -> IRError:
+        ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
+        offset = len(token.rstrip()) if ended else error.pos_in_stream or 0
+        rest = token[offset : offset + 20].partition("\n")[0]
+        terminals = getattr(error, "expected", None) or getattr(error, "allowed", None) or ()
+        expected = " or ".join([text for name, text in _EXPECTED.items() if name in terminals][:3])
+        hint = None
+        if rest.startswith(("..", "…")):
+            hint = "lines were left out here, so this is a fragment; irtool needs the whole program"
+        elif ended and token.type == "":
+            hint = "the dump is cut off"
+        elif "ATTRIBUTES" in terminals and rest.startswith("{"):
+            hint = "a quote or a brace of these attributes is never closed"
+        found = "the text ends" if ended else f"unexpected {rest!r}"
+        return IRError(
+            f"syntax error: {found}" + (f"; expected {expected}" * bool(expected)), self.location(token, offset), hint
+        )
