@@ -1,0 +1,125 @@
+"""The builtin dialect: parameters, named outputs, and vecs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from irtool.ir import (
+    Array,
+    Arrays,
+    IRError,
+    NotStaticError,
+    Object,
+    Operation,
+    Shapes,
+    Type,
+    Value,
+    VecType,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    vjp_rule,
+)
+from irtool.ir.basis import basis
+
+BOUNDARY = {"samples": "it is an input or an output, as in every other op's samples"}
+
+
+def as_declared(*, op: Operation) -> list[Type]:
+    """The shape rule of an op whose types only the file can tell."""
+    raise NotStaticError("its types are as declared")
+
+
+@primitive(name="builtin.parameter", input_name="parameter_name", effects=True, lacks=BOUNDARY)
+def parameter(*, parameter_name: str) -> None:
+    """An input that holds a weight."""
+
+
+@primitive(name="builtin.constant", input_name="value", effects=True, lacks=BOUNDARY)
+def named_constant(*, value: str) -> None:
+    """An input that holds a tensor which Paddle has folded; `value` is its name."""
+
+
+shape_rule(parameter, named_constant)(as_declared)
+
+
+@primitive(name="builtin.shadow_output", results="", output_name="output_name", effects=True, lacks=BOUNDARY)
+def shadow_output(x: Object, *, output_name: str) -> None:
+    """An output."""
+
+
+@primitive(name="builtin.set_parameter", results="", output_name="parameter_name", effects=True, lacks=BOUNDARY)
+def set_parameter(x: Object, *, parameter_name: str) -> None:
+    """An output that is the value of a weight."""
+
+
+_IN_VECS = {"samples": "the samples of concat and split use it"}
+
+
+@primitive(name="builtin.combine", linear="elements", moves=True, lacks=_IN_VECS)
+def combine(*elements: Object) -> list[Any]:
+    """A vec of its operands."""
+    return list(elements)
+
+
+@shape_rule(combine)
+def _(elements: Sequence[Type]) -> Type:
+    return VecType(elements)
+
+
+def _combine_backward(op: Operation, backprop: Any) -> None:
+    if (cotangent := backprop.cotangents.get(op.result)) is not None:
+        for element, part in zip(op.operands, unpack(cotangent)):
+            backprop.add(element, part)
+
+
+combine.backward = _combine_backward
+
+
+@primitive(name="builtin.split", results=None, linear="x", moves=True, lacks=_IN_VECS)
+def split(x: Object) -> list[Any]:
+    """The elements of a vec."""
+    return list(x)
+
+
+@shape_rule(split)
+def _(x: Type) -> tuple[Type, ...]:
+    return _elements(x)
+
+
+@vjp_rule(split, "x")
+def _(out_grads: list[Value | None], *, op: Operation) -> list[Value]:
+    return [basis.zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)]
+
+
+@primitive(name="builtin.slice", linear="x", moves=True, samples=[sample([real(2), real(3, 2)], index=1)])
+def element(x: Arrays, *, index: int) -> Array:
+    """One element of a vec."""
+    return x[index]
+
+
+@shape_rule(element)
+def _(x: list[Type], *, index: int) -> Type:
+    require(0 <= index < len(x), f"index {index} is out of range for a vec of {len(x)}")
+    return x[index]
+
+
+@vjp_rule(element, "x")
+def _(x: Shapes, out_grad: Value, *, index: int) -> list[Value]:
+    return [out_grad if position == index else basis.zeros_like(part) for position, part in enumerate(x)]
+
+
+def _elements(type: Type) -> tuple[Type, ...]:
+    if not isinstance(type, VecType):
+        raise IRError(f"its operand is {type}, but must be a vec")
+    return type.elements
+
+
+def unpack(vec: Value) -> list[Value]:
+    """The elements of a vec: those that it was combined from, if they still hold the same data."""
+    if vec.op and vec.op.definition is combine:
+        elements = [value for value in vec.op.operands if value is not None]
+        if not any(value.mutable for value in elements):
+            return elements
+    return list(split.all(vec))

@@ -1,0 +1,178 @@
+"""The cf dialect: the terminator of regions, and the stacks on which a loop leaves values for its backward pass.
+
+To be differentiated, a stack gets a companion. In forward mode that holds the tangents. In reverse mode it holds the
+cotangents, so that push and pop are each other's adjoint, and a backward pass can itself be differentiated.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from irtool.ir import (
+    Array,
+    Builder,
+    DType,
+    Object,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+    primitive,
+    require,
+    shape_rule,
+)
+from irtool.ir.autodiff.forward import Pushforward
+from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.constants import contents
+from irtool.ir.opdef import current_builder
+from irtool.ir.regions import enclosing
+from irtool.ir.types import join
+
+STACK, INLET, OUTLET = Type("cf.stack"), Type("cf.inlet"), Type("cf.outlet")
+IN_REGIONS = {"samples": "it needs a whole program; the tests of control flow cover it"}
+
+
+@primitive(name="cf.yield", results="", terminator=True, lacks=IN_REGIONS)
+def yield_(*values: Object) -> None:
+    """Ends a region, and gives its results."""
+
+
+def _stack_of(op: Operation) -> object:
+    handle = op.operands[0] if op.operands else op.results[0]
+    return handle if handle is None or handle.op is None else handle.op
+
+
+def _stack_op(**options: Any) -> Any:
+    return primitive(effects=True, state=_stack_of, lacks=IN_REGIONS, **options)
+
+
+@_stack_op(name="cf.stack_create", results="stack inlet outlet")
+def stack_create() -> tuple[Any, ...]:
+    """An empty stack of tuples, and its two ends."""
+    return (_Stack(),) * 3
+
+
+class _Stack(list[tuple[Any, ...]]):
+    """Not a plain list, which would be taken for a vec."""
+
+
+shape_rule(stack_create)(lambda: (STACK, INLET, OUTLET))
+
+
+def _require_handle(found: Type | None, expected: Type) -> None:
+    require(found is expected, f"its first operand is {found}, but must be {expected}")
+
+
+def _tuple_of(op: Operation) -> list[Value]:
+    return list(op.results) or [value for value in op.operands[1:] if value is not None]
+
+
+def _entries(op: Operation) -> Iterator[tuple[object, object]]:
+    for position, value in enumerate(_tuple_of(op)):
+        if value.type.differentiable:
+            entry = (_stack_of(op), position)
+            yield (entry, value) if op.results else (value, entry)
+
+
+@_stack_op(name="cf.tuple_push", results="", flows=_entries)
+def tuple_push(inlet: Object, *values: Object) -> None:
+    """Push a snapshot of some values."""
+    inlet.append(values)
+
+
+@shape_rule(tuple_push)
+def _(inlet: Type) -> tuple[()]:
+    _require_handle(inlet, INLET)
+    return ()
+
+
+@_stack_op(name="cf.tuple_pop", results=None, flows=_entries)
+def tuple_pop(outlet: Object, *, op: Operation) -> tuple[Any, ...]:
+    """Pop the tuple that was pushed last."""
+    require(outlet, "the stack is empty")
+    require(len(outlet[-1]) == len(op.results), f"the top of the stack has {len(outlet[-1])} values")
+    return cast(tuple[Any, ...], outlet.pop())
+
+
+def _pushed(pop: Operation) -> list[tuple[Value, ...]]:
+    """For each result, the values that may have been pushed for it."""
+    creator = _stack_of(pop)
+    if not isinstance(creator, Operation) or creator.definition is not stack_create:
+        return []
+    pushes = [_tuple_of(user) for user in creator.results[1].uses if user.definition is tuple_push]
+    return list(zip(*(values for values in pushes if len(values) == len(pop.results))))
+
+
+@shape_rule(tuple_pop)
+def _(*, op: Operation) -> list[Type]:
+    _require_handle(op.operands[0].type if op.operands[0] is not None else None, OUTLET)
+    types = [result.type.plain for result in op.results]
+    for index, sources in enumerate(_pushed(op)):
+        joined = [type for source in sources if (type := join(types[index], source.type.plain))]
+        require(joined, f"result {index} is {types[index]}, but {sources[0].type} was pushed")
+        for type in joined:
+            types[index] = join(types[index], type) or type
+    return types
+
+
+def _popped_contents(op: Operation) -> list[Any]:
+    """Paddle pushes even its constant axes, so see through the stack."""
+    return [contents(sources[0]) if len(sources) == 1 else None for sources in _pushed(op)]
+
+
+tuple_pop.contents_rule = _popped_contents
+
+
+@_stack_op(name="cf.has_elements")
+def has_elements(stack: Object) -> Array:
+    """Is there a tuple left?"""
+    return np.array([bool(stack)])
+
+
+@shape_rule(has_elements)
+def _(stack: Type) -> Type:
+    _require_handle(stack, STACK)
+    return TensorType([1], DType.bool)
+
+
+def new_stack(user: Operation) -> tuple[Value, Value]:
+    """The inlet and outlet of a stack that is made ahead of the outermost op around `user`."""
+    with Builder.before(list(enclosing(user))[-1]):
+        _, inlet, outlet = stack_create.all()
+    return inlet, outlet
+
+
+def pop_like(outlet: Value, values: Sequence[Value]) -> tuple[Value, ...]:
+    return current_builder().create(tuple_pop, [outlet], {}, types=[value.type.plain for value in values]).results
+
+
+def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Value, list[Value]]:
+    """The companion's two ends, and the values of this op's tuple that have an entry on it."""
+    stack = _stack_of(op)
+    if not isinstance(stack, Operation) or stack.definition is not stack_create:
+        raise op.error("cannot be differentiated, since its stack comes from outside the program")
+    if stack not in state.shared:
+        state.shared[stack] = new_stack(stack)
+    active = [v for i, v in enumerate(_tuple_of(op)) if v.type.differentiable and (stack, i) in state.activity]
+    return (*state.shared[stack], active)
+
+
+def _push_backward(op: Operation, backprop: Backprop) -> None:
+    _, outlet, values = _companion(op, backprop)
+    for value, cotangent in zip(values, pop_like(outlet, values)):
+        backprop.add(value, cotangent)
+
+
+def _pop_forward(op: Operation, state: Pushforward) -> None:
+    _, outlet, values = _companion(op, state)
+    state.tangents.update(zip(values, pop_like(outlet, values)))
+
+
+def _push_companions(op: Operation, state: Backprop | Pushforward) -> None:
+    inlet, _, values = _companion(op, state)
+    tuple_push.all(inlet, *map(state.dense, values))
+
+
+tuple_push.backward, tuple_push.forward = _push_backward, _push_companions
+tuple_pop.backward, tuple_pop.forward = _push_companions, _pop_forward

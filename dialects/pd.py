@@ -1,0 +1,16 @@
+"""Every `pd_op` op by its short name: `pd.matmul(x, y, transpose_y=True)`, `pd.relu_`, `pd.tanh_grad`."""
+
+from irtool.ir import diagnostics as _diagnostics
+from irtool.ir import opdef as _opdef
+
+
+def __getattr__(name: str) -> _opdef.OpDef:
+    definition = _opdef.registry.get("pd_op." + name)
+    if definition is None:
+        hint = "" if name.startswith("_") else ": " + _diagnostics.nearest(name, __dir__())
+        raise AttributeError(f"there is no op pd_op.{name}{hint}")
+    return definition
+
+
+def __dir__() -> list[str]:
+    return [name.removeprefix("pd_op.") for name in _opdef.registry if name.startswith("pd_op.")]
