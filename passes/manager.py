@@ -1,0 +1,65 @@
+"""Running a pipeline, with what every pass may take for granted before it and needs done after it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+
+import attrs
+
+from irtool.ir.diagnostics import IRError, note
+from irtool.ir.program import Program, collector_paused, input_name
+from irtool.ir.verifier import verify
+from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
+from irtool.passes.placement import new_ops_placed
+from irtool.passes.stop_gradient import cuts_as_ops
+
+Instrument = Callable[[Stage, Program], AbstractContextManager[object]]
+"""Wraps each stage: it is entered before the pass, and left after the result has been verified."""
+
+
+def apply(program: Program, pipeline: Pipeline) -> Program:
+    """A new program: the result of running the pipeline. The argument is unchanged."""
+    stages, result = parse_pipeline(pipeline), program.clone()
+    run_stages(result, stages)
+    return result
+
+
+def run_stages(
+    program: Program, stages: Sequence[Stage], instruments: Sequence[Instrument] = (), verify_each: bool = True
+) -> None:
+    for stage in stages:
+        with ExitStack() as stack:
+            for instrument in instruments:
+                stack.enter_context(instrument(stage, program))
+            with collector_paused():
+                _run_stage(program, stage, verify_each)
+
+
+def _run_stage(program: Program, stage: Stage, verify_after: bool) -> None:
+    if stage.pass_.kind == "check":
+        stage.pass_(program, **stage.options)
+        return
+    if "%" in stage.text:
+        program.renumber()
+    program.mark_outputs()
+    _merge_repeated_inputs(program)
+    with cuts_as_ops(program), new_ops_placed(program):
+        stage.pass_(program, **stage.options)
+    program.renumbered = True
+    try:
+        if verify_after:
+            verify(program)
+    except IRError as error:
+        blame = note(f"the pass '{stage.text}' left the program in this state", None)
+        raise InvalidResultError.of([attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]) from None
+
+
+class InvalidResultError(IRError):
+    """A pass left a program that does not verify."""
+
+
+def _merge_repeated_inputs(program: Program) -> None:
+    """Two declarations of one name are one tensor, whose gradient must gather from both."""
+    first = program.inputs
+    for op in program.block:
+        if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
+            op.replace(value)

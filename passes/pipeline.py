@@ -1,0 +1,150 @@
+"""Defining passes, and reading pipelines such as `vjp{wrt=x,w},decompose`."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import attrs
+
+from irtool.ir.diagnostics import Location, Source, UsageError, nearest
+from irtool.ir.program import Program
+
+Names = tuple[str, ...]
+"""The type of an option that is a list: `wrt=x,y`."""
+
+PassKind = Literal["rewrite", "derivative", "check"]
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_PARSERS: dict[Any, tuple[str, Callable[[list[str]], Any]]] = {
+    Names: ("a,b", tuple),
+    str: ("text", ",".join),
+    bool: ("true|false", lambda words: _TRUTH[",".join(words).lower()]),
+    int: ("integer", lambda words: int(",".join(words))),
+    float: ("number", lambda words: float(",".join(words))),
+}
+
+
+@attrs.frozen
+class Option:
+    parameter: str
+    type: Any
+    default: Any
+
+    @property
+    def form(self) -> str:
+        return _PARSERS[self.type][0]
+
+
+@attrs.frozen
+class Pass:
+    """A function that changes a program in place. Its keyword parameters are its options.
+
+    A "rewrite" keeps what the program computes, a "derivative" adds to it, and a "check" changes nothing.
+    """
+
+    name: str
+    function: Callable[..., object]
+    kind: PassKind
+    doc: str
+
+    @property
+    def options(self) -> dict[str, Option]:
+        hints = typing.get_type_hints(self.function)
+        options = {}
+        for parameter in list(inspect.signature(self.function).parameters.values())[1:]:
+            hint = hints.get(parameter.name, type(parameter.default))
+            if type(None) in typing.get_args(hint):
+                hint = typing.get_args(hint)[0]
+            if hint not in _PARSERS or parameter.default is parameter.empty:
+                raise TypeError(
+                    f"the option '{parameter.name}' needs a default, and the type bool, int, float, str or Names"
+                )
+            options[parameter.name.replace("_", "-")] = Option(parameter.name, hint, parameter.default)
+        return options
+
+    def __call__(self, program: Program, **options: Any) -> None:
+        """Run it as part of another pass."""
+        self.function(program, **options)
+
+
+registry: dict[str, Pass] = {}
+
+
+def define_pass(
+    name: str, kind: PassKind = "rewrite", doc: str | None = None
+) -> Callable[[Callable[..., object]], Pass]:
+    """Register `function(program, *, option=default, ...)` as a pass."""
+
+    def register(function: Callable[..., object]) -> Pass:
+        registry[name] = Pass(name, function, kind, doc or inspect.getdoc(function) or "")
+        return registry[name]
+
+    return register
+
+
+@attrs.frozen
+class Stage:
+    """One pass of a pipeline, with its options."""
+
+    pass_: Pass
+    options: Mapping[str, Any]
+    text: str
+
+
+Pipeline = str | Pass | Iterable[str | Pass | Stage]
+
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s,{}"']+)"""
+_STAGE = re.compile(r"""\s*([\w.-]+)\s*(?:\{((?:"[^"]*"|'[^']*'|[^{}"'])*+)\})?\s*(?:,|\Z)""")
+_OPTION = re.compile(rf"([\w-]+)(?:=((?:{_WORD}(?:,\s*{_WORD})*+)?))?(?:\s+|\Z)")
+
+
+def parse_pipeline(pipeline: Pipeline) -> list[Stage]:
+    stages = []
+    for part in [pipeline] if isinstance(pipeline, str | Pass) else pipeline:
+        if isinstance(part, str):
+            stages += _parse(part)
+        else:
+            stages.append(Stage(part, {}, part.name) if isinstance(part, Pass) else part)
+    return stages
+
+
+def _parse(text: str) -> Iterable[Stage]:
+    def place(position: int) -> Location:
+        return Location(Source("<pipeline>", text.replace("\n", " ")), 1, position + 1)
+
+    position = 0
+    while text[position:].strip():
+        stage = _STAGE.match(text, position)
+        if stage is None:
+            raise UsageError("this is not a pass", place(position), "a pipeline is written a,b{key=value other=x,y},c")
+        if stage[1] not in registry:
+            raise UsageError(f"there is no pass '{stage[1]}'", place(stage.start(1)), nearest(stage[1], registry))
+        found, options = registry[stage[1]], {}
+        position = stage.start(2) + len(stage[2] or "") - len((stage[2] or "").lstrip())
+        while position < stage.end(2):
+            option = _OPTION.match(text, position, stage.end(2))
+            if option is None:
+                raise UsageError(
+                    "this is not an option", place(position), "write key=value, with spaces between options"
+                )
+            parameter, value = _option(found, option[1], option[2], place(position))
+            if parameter in options:
+                raise UsageError(f"the option '{option[1]}' is given twice", place(position))
+            options[parameter], position = value, option.end()
+        yield Stage(found, options, stage[0].strip().removesuffix(",").strip())
+        position = stage.end()
+
+
+def _option(owner: Pass, name: str, text: str | None, location: Location) -> tuple[str, Any]:
+    options = owner.options
+    option = options.get(name.replace("_", "-"))
+    if option is None:
+        raise UsageError(f"the pass '{owner.name}' has no option '{name}'", location, nearest(name, options))
+    words = [word[1:-1] if word[0] in "\"'" else word for word in re.findall(_WORD, text or "")]
+    try:
+        if text is None and option.type is not bool:
+            raise ValueError
+        return option.parameter, _PARSERS[option.type][1](["true"] if text is None else words)
+    except (ValueError, KeyError):
+        raise UsageError(f"the option is written {name}=<{option.form}>", location) from None

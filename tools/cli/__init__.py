@@ -1,0 +1,80 @@
+"""The `irtool` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
+
+__all__ = ["main"]
+
+COMMANDS = {
+    "opt": "run passes on a program, and print it",
+    "run": "execute a program",
+    "gradcheck": "check derivatives against central differences",
+    "diff": "do two programs compute the same?",
+    "reduce": "shrink a failing program",
+    "view": "draw a program",
+    "ops": "list the ops, or describe one",
+    "passes": "list the passes and their options",
+}
+
+
+def main() -> int:
+    """Run the command in `sys.argv`. The status is 0 if all is well, 1 for a fault, and 2 for a wrong command."""
+    try:
+        with handling(_report):
+            return _execute(sys.argv[1:])
+    except IRError as error:
+        print(error, file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except SystemExit as stop:  # argparse has printed help or a complaint
+        return stop.code if isinstance(stop.code, int) else 1
+    except MemoryError:
+        _report(Diagnostic("error", "out of memory"))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `irtool opt big.ir | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _report(diagnostic: Diagnostic) -> None:
+    print(diagnostic, file=sys.stderr)
+
+
+def _execute(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        return _without_command(words)
+    module = importlib.import_module(f"{__name__}.{words[0]}")
+    parser = argparse.ArgumentParser(
+        prog=f"irtool {words[0]}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # so that a new flag can never break a script
+    )
+    module.configure(parser)
+    status: int | None = module.execute(parser.parse_args(words[1:]))
+    sys.stdout.flush()
+    return status or 0
+
+
+def _without_command(words: list[str]) -> int:
+    from importlib.metadata import version
+
+    if words and not words[0].startswith("-"):
+        raise UsageError(f"there is no command '{words[0]}'", hint=nearest(words[0], COMMANDS))
+    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="irtool",
+        usage="irtool COMMAND ...",
+        description=f"Read, transform, differentiate and run PaddlePaddle's PIR.\n\ncommands:\n{listing}",
+        epilog="example:\n  irtool opt --pass=vjp model.ir\n\n`irtool COMMAND --help` tells more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"irtool {version('irtool')}")
+    parser.parse_args(words)
+    parser.print_help(sys.stderr)
+    return 2

@@ -1,0 +1,154 @@
+"""The flags that several commands share."""
+
+import argparse
+import ast
+import json
+import sys
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from irtool.ir import files
+from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, whole_file
+from irtool.ir.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.program import Program
+from irtool.tools.plugins import load_installed_plugins, load_plugin
+
+if TYPE_CHECKING:
+    from irtool.tools.inputs import InputSource
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if int(text) < lowest:
+            raise argparse.ArgumentTypeError(f"must be at least {lowest}")
+        return int(text)
+
+    return integer
+
+
+def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--load", action="append", default=[], metavar="FILE.py", help="load a plugin")
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="PIR text or a log, a saved .json model or its folder, or -")
+    add_plugin_flag(parser)
+    group = parser.add_argument_group("reading")
+    group.add_argument("--dump", type=at_least(1), metavar="N", help="the N-th program of a log, from 1")
+    group.add_argument("--fetch", action="append", default=[], metavar="%N", help="make a value an output")
+    group.add_argument("--params", metavar="W.pdiparams", help="the weights (default: those beside a .json)")
+    group.add_argument("--strict", action="store_true", help="treat the reader's warnings as errors")
+
+
+def add_pipeline_flag(parser: argparse.ArgumentParser) -> None:
+    example = "passes to run, as in 'vjp{wrt=x,w},decompose'; see `irtool passes`"
+    parser.add_argument("--pass", "-p", dest="pipeline", action="append", default=[], metavar="PIPELINE", help=example)
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("executing")
+    group.add_argument("--inputs", action="append", default=[], metavar="IN.npz", help="arrays by name")
+    group.add_argument("--input", action="append", default=[], metavar="NAME=VALUE", help="x=x.npy or x='[1,2]'")
+    group.add_argument("--random-inputs", action="store_true", help="draw the inputs that are not given")
+    group.add_argument("--shape", action="append", default=[], metavar="NAME=2x3", help="the shape of a drawn input")
+    group.add_argument("--seed", type=at_least(0), default=0, help="for drawn inputs and random ops (default: 0)")
+    for flag, default, text in (
+        ("--max-bytes", DEFAULT_LIMITS.max_bytes, "the largest tensor"),
+        ("--max-trips", DEFAULT_LIMITS.max_trips, "loop trips in one run"),
+    ):
+        group.add_argument(flag, type=at_least(0), default=default, metavar="N", help=f"{text} (default: {default})")
+
+
+def load_plugins(arguments: argparse.Namespace) -> None:
+    load_installed_plugins()
+    for path in arguments.load:
+        load_plugin(path)
+
+
+def read_program(arguments: argparse.Namespace, path: str | None = None) -> Program:
+    with reading(arguments):
+        program = files.load(path or arguments.file, dump=arguments.dump, params=arguments.params)
+    return with_fetches(program, arguments)
+
+
+def reading(arguments: argparse.Namespace) -> Any:
+    return _warnings_as_errors() if arguments.strict else nullcontext()
+
+
+@contextmanager
+def _warnings_as_errors() -> Iterator[None]:
+    found: list[Diagnostic] = []
+    with handling(found.append):
+        yield
+    if found:
+        raise IRError.of([attrs.evolve(diagnostic, severity="error") for diagnostic in found])
+
+
+def with_fetches(program: Program, arguments: argparse.Namespace) -> Program:
+    if arguments.fetch:
+        program.add_outputs(program.find(name for names in arguments.fetch for name in names.split(",")))
+    return program
+
+
+def write_program(program: Program, path: str | None) -> None:
+    if path in (None, "-"):
+        sys.stdout.write(str(program))
+    else:
+        files.save(program, path)
+
+
+def input_source(arguments: argparse.Namespace) -> "InputSource":
+    from irtool.tools.inputs import InputSource
+
+    given: dict[str, Any] = {}
+    for path in arguments.inputs:
+        loaded = _load_arrays(path)
+        if not isinstance(loaded, dict):
+            raise IRError("this holds one array with no name", whole_file(path), f"use --input NAME={path}")
+        given |= loaded
+    for name, text in (_assignment(word, "--input x=x.npy") for word in arguments.input):
+        given[name] = _load_arrays(text) if text.endswith(".npy") else _literal(name, text)
+    shapes = {}
+    for name, text in (_assignment(word, "--shape x=2x3") for word in arguments.shape):
+        sizes = text.replace(",", "x").split("x") if text else []
+        if not all(size.isdecimal() for size in sizes):
+            raise UsageError(f"'{text}' is not a shape", hint=f"write --shape {name}=2x3")
+        shapes[name] = tuple(map(int, sizes))
+    return InputSource(given, shapes, arguments.seed, Limits(arguments.max_bytes, arguments.max_trips))
+
+
+def _assignment(word: str, example: str) -> tuple[str, str]:
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise UsageError(f"'{word}' has no '='", hint=f"write {example}")
+    return name, text
+
+
+def _literal(name: str, text: str) -> Any:
+    spelled = text.replace("nan", "NaN").replace("inf", "Infinity")
+    for read, source in ((json.loads, spelled), (ast.literal_eval, text)):
+        try:
+            return read(source)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    raise UsageError(f"the value of '{name}' is neither a .npy file nor a literal", hint=f"write {name}='[1.5, 2]'")
+
+
+def _load_arrays(path: str) -> Any:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise IRError(f"cannot read it: {error.strerror or error}", whole_file(path)) from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
+        hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
+        raise IRError("this is not a whole .npy or .npz file of numbers", whole_file(path), hint) from None

@@ -1,0 +1,73 @@
+"""Execute a program. Without -o, each output's name, type and values are printed.
+
+examples:
+  irtool run examples/dynamic_multiply.ir --random-inputs --shape x=1x1x40 --shape y=3x2x40
+  irtool run examples/relu_hazard.ir --input x='[-2, 1, 3]' --pass='vjp{seed=ones}'
+"""
+
+import argparse
+import sys
+import zipfile
+from collections.abc import Mapping
+
+import numpy as np
+
+from irtool.ir import Array
+from irtool.ir.diagnostics import UsageError, printable
+from irtool.ir.files import replacing
+from irtool.ir.interpreter.run import run
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import parse_pipeline
+from irtool.passes.sampling import type_of
+from irtool.tools.cli import common
+from irtool.tools.observers import NanCheck, Observers, Profile, Trace
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_reading_flags(parser)
+    common.add_pipeline_flag(parser)
+    parser.add_argument("-o", dest="output", metavar="OUT.npz", help="write the outputs here")
+    common.add_input_flags(parser)
+    parser.add_argument("--backend", choices=["numpy", "paddle"], default="numpy", help="what executes the program")
+    parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
+    group = parser.add_argument_group("debugging")
+    group.add_argument("--check-nan", action="store_true", help="stop at the first op that makes a NaN or an infinity")
+    group.add_argument("--trace", action="store_true", help="print each op's results as it runs")
+    group.add_argument("--profile", action="store_true", help="print the time that each kind of op takes")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    profile = Profile()
+    asked = [(arguments.profile, profile), (arguments.trace, Trace(sys.stderr)), (arguments.check_nan, NanCheck())]
+    observers = [observer for wanted, observer in asked if wanted]
+    if arguments.backend == "paddle" and observers:
+        raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
+    if arguments.backend == "numpy" and arguments.device != "cpu":
+        raise UsageError("--device needs --backend=paddle")
+    common.load_plugins(arguments)
+    stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
+    program = common.read_program(arguments)
+    run_stages(program, stages)
+    inputs = source.draw(program) if arguments.random_inputs else source.given
+    if arguments.backend == "paddle":
+        from irtool.tools.paddle_bridge import run_in_paddle
+
+        outputs = run_in_paddle(program, inputs, device=arguments.device, seed=source.seed)
+    else:
+        observer = Observers(observers) if observers else None
+        outputs = run(program, inputs, seed=source.seed, limits=source.limits, observer=observer)
+    if arguments.profile:
+        print(profile, file=sys.stderr)
+    if arguments.output in (None, "-"):
+        for name, array in outputs.items():
+            print(f"{printable(name)}: {type_of(array)}\n{array}")
+    else:
+        _save(outputs, arguments.output)
+
+
+def _save(outputs: Mapping[str, Array], path: str) -> None:
+    """As `numpy.savez` does, but for any names: that function takes them as keywords."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

@@ -1,0 +1,65 @@
+"""Loading plugins: modules that define ops, rules and passes as they are imported."""
+
+import importlib.util
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+
+from irtool.ir.diagnostics import IRError, Location, Source, whole_file
+
+GROUP = "irtool.plugins"
+
+
+def load_plugin(path: str | Path) -> None:
+    """Run a Python file as a plugin."""
+    path = Path(path)
+    spec = importlib.util.spec_from_file_location(f"irtool_plugin_{path.stem}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise IRError("there is no such Python file", whole_file(path))
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise IRError(f"the plugin does not load: {describe(error)}", place_of(error) or whole_file(path)) from error
+
+
+@cache
+def load_installed_plugins() -> None:
+    """Import the modules that installed packages list under the entry point group `irtool.plugins`."""
+    # importlib.metadata is slow to import, so first see whether any package so much as names the group.
+    listings = (file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt"))
+    if not any(GROUP.encode() in file.read_bytes() for file in listings):
+        return
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=GROUP):
+        try:
+            entry.load()
+        except Exception as error:
+            raise IRError(f"the plugin '{entry.name}' does not load: {describe(error)}", place_of(error)) from error
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
+
+
+def place_of(error: BaseException) -> Location | None:
+    """The innermost line of a traceback that is the user's own, and not irtool's or a library's."""
+    frames = [
+        (frame.f_code.co_filename, line, frame.f_globals.get("__name__", ""))
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    places = [
+        (file, line)
+        for file, line, module in frames
+        if module.split(".")[0] not in ("irtool", "numpy", "importlib", "contextlib")
+    ]
+    if isinstance(error, SyntaxError):
+        places.append((error.filename or "", error.lineno or 0))
+    for file, line in reversed(places):
+        if Path(file).is_file():
+            source = Source(file, Path(file).read_text(errors="replace"))
+            text = source.lines[line - 1] if 0 < line <= len(source.lines) else ""
+            return Location(source, line, len(text) - len(text.lstrip()) + 1)
+    return None
