@@ -58,7 +58,7 @@ def _filled(shape: Dims, value: complex, dtype: DType) -> Array:
     return np.broadcast_to(numbers(value, dtype), shape)
 
 
-def _sized(shape: KnownInts, dtype: DType) -> TensorType:
+def sized(shape: KnownInts, dtype: DType) -> TensorType:
     require(all(n is None or n >= 0 for n in shape), f"the shape {list(shape)} has a negative size")
     return TensorType([-1 if n is None else n for n in shape], dtype)
 
@@ -71,7 +71,7 @@ def full(*, shape: IntArray, value: complex, dtype: DType = DType.float32, place
 
 @shape_rule(full)
 def _(*, shape: Dims, dtype: DType) -> Type:
-    return _sized(shape, dtype)
+    return sized(shape, dtype)
 
 
 @primitive(samples=[sample(value=[1, -2]), sample(value=[])])
@@ -110,7 +110,7 @@ assign_value_in.body = lambda **attributes: assign_value(**attributes)
 @shape_rule(assign_value, assign_value_in)
 def _(*, shape: Dims, dtype: DType, values: tuple[complex, ...]) -> Type:
     require(len(values) == math.prod(shape), f"{len(values)} values do not fill the shape {list(shape)}")
-    return _sized(shape, dtype)
+    return sized(shape, dtype)
 
 
 @primitive(like="x", samples=[sample(real(2, 3), real(1)), sample(real(2), 2.0, dtype=DType.int32)])
@@ -132,7 +132,7 @@ def full_with_tensor(value: Number, shape: Ints, *, dtype: DType = DType.float32
 
 @shape_rule(full_with_tensor)
 def _(shape: KnownInts, *, dtype: DType) -> Type:
-    return _sized(shape, dtype)
+    return sized(shape, dtype)
 
 
 @primitive(like="x", inplace=True, samples=[sample(real(2, 3), real(1))])
@@ -200,7 +200,7 @@ def eye(num_rows: Int, num_columns: Int, *, dtype: DType = DType.float32, place:
 
 @shape_rule(eye)
 def _(num_rows: int | None, num_columns: int | None, *, dtype: DType) -> Type:
-    return _sized((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
+    return sized((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
 
 
 @primitive(dtypes={"x": INDEX}, lacks=_COUNTS, samples=[sample(index(2, 3, below=4), 4)])
@@ -213,7 +213,7 @@ def one_hot(x: Array, num_classes: Int) -> Array:
 
 @shape_rule(one_hot)
 def _(x: TensorType, num_classes: int | None) -> Type:
-    return TensorType([*x.shape, *_sized((num_classes,), DType.float32).shape], DType.float32)
+    return TensorType([*x.shape, *sized((num_classes,), DType.float32).shape], DType.float32)
 
 
 @primitive(moves=True, samples=[sample(real(2, 3)), sample(real())])

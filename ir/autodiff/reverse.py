@@ -82,7 +82,7 @@ def vjp(op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool) ->
             asked = [index for index in wanted if index in rule.wrt and index not in found]
             values = _apply(rule, op, cotangents, tuple([index in asked for index in rule.wrt]), named)
             found |= {index: values[rule.wrt.index(index)] for index in asked}
-        if left and definition.body is None:
+        if left and (definition.body is None or op.has_effects):  # a random op's body would draw afresh
             raise IRError(f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results")
         if left:
             wanted_results = tuple(cotangent is not None for cotangent in cotangents)

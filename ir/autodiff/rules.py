@@ -208,7 +208,7 @@ def double_gradient(definition: OpDef, signature: str, *, suffix: str = "_double
         operands = [given.get(name) for name in grad.operand_index]
         found = pullback(first, operands, [index for index, want in zip(indices, wanted) if want], seeds)
         pairs = [(found.get(index), operands[index]) for index in indices]
-        return tuple(basis.zeros_like(value) if g is None else g for g, value in pairs)
+        return tuple(basis.zeros_like(value) if g is None and value is not None else g for g, value in pairs)
 
     known = {operand.name: operand for operand in (*definition.operands, *grad.operands)}
     operands = []
@@ -234,7 +234,7 @@ def _complete(definition: OpDef, grad: OpDef, given: dict[str, Any], seeds: dict
     result = (definition.results or ())[0]
     cotangent = f"{result}_grad"
     for name, seed in seeds.items():
-        if given.get(name) is None:
+        if name not in given:
             given[name] = next(value for value in (seed, given[cotangent], *seeds.values()) if value is not None)
     if given.get(result) is None and (result in grad.operand_index or given[cotangent] is None):
         given[result] = _build(definition, given).result
