@@ -1,0 +1,61 @@
+"""Restating a program in the terms that a saved model has, and that Paddle can run."""
+
+from irtool.ir.basis import basis
+from irtool.ir.builder import Builder
+from irtool.ir.core import Operation, Value, alias_root
+from irtool.ir.diagnostics import IRError
+from irtool.ir.inference import expand
+from irtool.ir.opdef import lookup
+from irtool.ir.program import Program, input_name
+from irtool.ir.saved.encoding import PARAMETER, PARAMETER_NAME
+from irtool.ir.saved.weights import is_stored
+
+
+def lower(program: Program) -> None:
+    """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows."""
+    program.mark_outputs()
+    _declare_inputs(program)
+    pending = list(program.walk())[::-1]
+    while pending:
+        op = pending.pop()
+        if op.definition.state:
+            hint = "the derivative of a loop needs one; write the text instead, and run it with the NumPy backend"
+            raise op.error("Paddle's saved format has no stacks", hint)
+        if op.definition.lowering:
+            pending += reversed(_expand(op))
+
+
+def _declare_inputs(program: Program) -> None:
+    block = program.block
+    with Builder(block, block.first, program.location):
+        for argument in block.arguments:
+            stop = argument.attributes.get("stop_gradient") in (True, (True,))
+            argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
+    block.arguments = []
+    first = program.inputs
+    for op in block:
+        if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
+            op.replace(value)
+    for name, value in first.items():
+        if name in program.weights and not is_stored(value):
+            _make_parameter(name, value)
+
+
+def _make_parameter(name: str, value: Value) -> None:
+    assert value.op is not None
+    attributes = {PARAMETER_NAME: name, "stop_gradient": value.op.attributes.get("stop_gradient", (False,))}
+    with Builder.before(value.op) as builder:
+        value.op.replace(builder.create(lookup(PARAMETER), [], attributes, types=[value.type]).results)
+
+
+def _expand(op: Operation) -> list[Operation]:
+    with Builder.before(op) as builder:
+        try:
+            results = expand(op.definition, op.operands, op.params, op.wanted, op.definition.lowering)
+        except IRError as error:
+            raise op.blame(error) from error.__cause__
+    for old, new in zip(op.results, results):
+        if new is not None and (target := old.alias_of) is not None and alias_root(new) is not alias_root(target):
+            raise op.error("its lowering does not write the operand that it overwrites")
+    op.replace(results)
+    return builder.created
