@@ -75,7 +75,7 @@ class OpDef:
     widen: bool = False  # the body works in float32 on half-precision operands
     moves: bool = False  # the kernel only rearranges elements
     commutative: bool = False
-    lowering: Function | None = None  # for an op that Paddle lacks: how to say it in ops that Paddle has
+    lowering: Function | None = None  # for an op, or a use of it, that Paddle lacks: how to say it to Paddle
 
     # Effects.
     effects: bool | Callable[[Operation], bool] = False

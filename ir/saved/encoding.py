@@ -26,6 +26,8 @@ _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd
 _NUMBERS = {dialect: number for number, dialect in _DIALECTS.items()}
 _ELEMENT_TAGS = {dtype: f"0.t_{dtype.value}" for dtype in DType} | {DType.bool: "0.t_bool", DType.uint8: "0.t_ui8"}
 _ELEMENTS = {tag: dtype for dtype, tag in _ELEMENT_TAGS.items()}
+_DTYPE_NAMES = {dtype: dtype.name for dtype in DType} | {DType.Undefined: "Undefined(ALL_DTYPE)"}
+_DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 _PLACES = {0: "undefined", 1: "cpu", 2: "gpu", 3: "gpu_pinned", 4: "xpu", 5: "xpu_pinned", 7: "ipu"}
 _PLACE_KINDS = {name: kind for kind, name in _PLACES.items()}
 _CUSTOM_PLACE = 9
@@ -163,8 +165,7 @@ def _decode(node: Any, kind: AttributeKind | None, depth: int) -> Attribute:
         case "1.a_intarray":
             return _integers(node.get("D"))
         case "1.a_dtype":
-            name = field(node, "D", str)
-            return DType[name] if name in DType.__members__ else _undefined(name)
+            return _DTYPES.get(name := field(node, "D", str)) or Verbatim(_words(name))
         case "1.a_place":
             return _decode_place(field(node, "D", list))
         case "1.a_scalar":
@@ -188,10 +189,6 @@ def _real(number: Any) -> float:
     return float(number)
 
 
-def _undefined(name: str) -> Attribute:
-    return DType.Undefined if name.startswith("Undefined") else Verbatim(_words(name))
-
-
 def _decode_place(parts: list[Any]) -> Verbatim:
     require(list(map(type, parts)) == [int, int, str], "malformed: a place is a kind, a number and a name")
     name = _PLACES.get(parts[0]) or re.sub(r"\W", "_", parts[2])
@@ -207,7 +204,7 @@ def encode_attribute(value: Attribute, kind: AttributeKind | None) -> Node:
         items = value if tag == "1.a_intarray" else [encode_attribute(item, kind and kind.item) for item in value]
         return {"#": tag, "D": list(items)}
     if isinstance(value, DType):
-        return {"#": tag, "D": value.name}
+        return {"#": tag, "D": _DTYPE_NAMES[value]}
     if isinstance(value, Verbatim):
         return {"#": tag, "D": _encode_place(value) if tag == "1.a_place" else value.text}
     if isinstance(value, complex):

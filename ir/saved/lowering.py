@@ -1,5 +1,7 @@
 """Restating a program in the terms that a saved model has, and that Paddle can run."""
 
+from collections.abc import Sequence
+
 from irtool.ir.basis import basis
 from irtool.ir.builder import Builder
 from irtool.ir.core import Operation, Value, alias_root
@@ -9,6 +11,8 @@ from irtool.ir.opdef import lookup
 from irtool.ir.program import Program, input_name
 from irtool.ir.saved.encoding import PARAMETER, PARAMETER_NAME
 from irtool.ir.saved.weights import is_stored
+
+_FLAG = "stop_gradient"
 
 
 def lower(program: Program) -> None:
@@ -29,7 +33,7 @@ def _declare_inputs(program: Program) -> None:
     block = program.block
     with Builder(block, block.first, program.location):
         for argument in block.arguments:
-            stop = argument.attributes.get("stop_gradient") in (True, (True,))
+            stop = argument.attributes.get(_FLAG) in (True, (True,))
             argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
     block.arguments = []
     first = program.inputs
@@ -43,19 +47,43 @@ def _declare_inputs(program: Program) -> None:
 
 def _make_parameter(name: str, value: Value) -> None:
     assert value.op is not None
-    attributes = {PARAMETER_NAME: name, "stop_gradient": value.op.attributes.get("stop_gradient", (False,))}
+    attributes = {PARAMETER_NAME: name, _FLAG: value.op.attributes.get(_FLAG, (False,))}
     with Builder.before(value.op) as builder:
         value.op.replace(builder.create(lookup(PARAMETER), [], attributes, types=[value.type]).results)
 
 
 def _expand(op: Operation) -> list[Operation]:
+    """Apply the op's lowering, and give the new ops that may need theirs."""
     with Builder.before(op) as builder:
         try:
             results = expand(op.definition, op.operands, op.params, op.wanted, op.definition.lowering)
         except IRError as error:
             raise op.blame(error) from error.__cause__
+    made = builder.created
+    if [(new.definition, new.operands, new.params) for new in made] == [(op.definition, op.operands, op.params)]:
+        made[0].erase()  # Paddle takes this use as it is
+        return []
     for old, new in zip(op.results, results):
         if new is not None and (target := old.alias_of) is not None and alias_root(new) is not alias_root(target):
             raise op.error("its lowering does not write the operand that it overwrites")
+    if _FLAG in op.attributes:
+        _pass_on_flags(op, made, results)
     op.replace(results)
-    return builder.created
+    return [new for new in made if new.definition is not op.definition]
+
+
+def _stops(value: Value | None) -> bool | None:
+    flags = value.op.attributes.get(_FLAG) if value is not None and value.op else None
+    return (
+        bool(flags[value.index])
+        if value is not None and isinstance(flags, tuple) and value.index < len(flags)
+        else None
+    )
+
+
+def _pass_on_flags(op: Operation, made: Sequence[Operation], results: Sequence[Value | None]) -> None:
+    """Flags that cut the gradient where the op's did, and nowhere else."""
+    stopped = not any(_stops(value) is False for value in op.operands)
+    final = {new: bool(_stops(old)) for old, new in zip(op.results, results)}
+    for new in made:
+        new.set_attribute(_FLAG, tuple([final.get(result, stopped) for result in new.results]))
