@@ -14,6 +14,7 @@ from irtool.ir.limits import MAX_NESTING, MAX_RANK
 from irtool.ir.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
 
 T = TypeVar("T")
+Signature = tuple[tuple[Type, ...] | None, tuple[Type, ...]]
 
 
 class BlockSyntax(NamedTuple):
@@ -49,10 +50,10 @@ class _Build(Transformer[Token, Any]):
         return parts[0]
 
     region = last = staticmethod(lambda parts: parts[-1])
-    arguments = regions = staticmethod(list)
-    argument = signature = types = staticmethod(tuple)
+    arguments = regions = staticmethod(lambda parts: parts)
+    argument = signature = types = staticmethod(lambda parts: tuple(parts))
     result_types = staticmethod(lambda parts: (None, parts[0]))
-    attributes = staticmethod(dict)
+    attributes = staticmethod(lambda parts: dict(parts))
 
     def block(self, parts: list[Any]) -> BlockSyntax:
         return BlockSyntax(parts[1] or [], parts[2:])
@@ -79,14 +80,14 @@ class _Build(Transformer[Token, Any]):
         return parts[0][1:-1].replace('\\"', '"')
 
     def word(self, parts: list[Token]) -> Attribute:
-        return _WORDS.get(parts[0], Verbatim(str(parts[0])))
+        return _WORDS.get(parts[0], Verbatim(" ".join(parts[0].split())))
 
     def tensor(self, parts: list[Any]) -> Type:
         _, sizes, element, placement = parts
         dims = None if sizes == "*x" else [int(size) for size in (sizes or "").split("x")[:-1]]
         if len(dims or ()) > MAX_RANK:
             raise IRError(f"a tensor has rank {len(dims or ())}, and the limit is {MAX_RANK}")
-        return TensorType(dims, _element(element), placement and _placement(str(placement), dims))
+        return TensorType(dims, _element(element), placement and _placement(" ".join(placement.split()), dims))
 
     def array(self, parts: list[Any]) -> Type:
         return ArrayType(_element(parts[1]))
@@ -160,15 +161,18 @@ class Parser:
         line = self.origin.line + (token.line or 1) - 1
         if offset and (newline := token.rfind("\n", 0, offset)) >= 0:
             return Location(self.origin.source, line + token.count("\n", 0, offset), offset - newline)
-        return Location(self.origin.source, line, (token.column or 1) + offset)
+        margin = self.origin.column - 1 if line == self.origin.line else 0
+        return Location(self.origin.source, line, margin + (token.column or 1) + offset)
 
     def program(self, text: str) -> BlockSyntax:
         block: BlockSyntax = self._parse("program", Token("", text, line=1, column=1))
         return block
 
-    def types(self, token: Token) -> tuple[tuple[Type, ...] | None, tuple[Type, ...]]:
+    def types(self, token: Token) -> Signature:
         """Operand types, if the op prints them, and result types."""
-        return self._remembered(token, lambda: self._piece("signature" if token[0] == ":" else "result_types", token))
+        start = "signature" if token[0] == ":" else "result_types"
+        types: Signature = self._remembered(token, lambda: self._piece(start, token))
+        return types
 
     def attributes(self, token: Token | None) -> Mapping[str, Attribute]:
         return {} if token is None else self._remembered(token, lambda: self._attributes(token))
@@ -224,8 +228,8 @@ class Parser:
         hint = None
         if rest.startswith(("..", "…")):
             hint = "lines were left out here, so this is a fragment; irtool needs the whole program"
-        elif ended and token.type == "":
-            hint = "the dump is cut off"
+        elif token.type == "" and (ended or not token.rstrip().endswith("}")) and token.find("\n", offset) < 0:
+            hint = "the dump is cut off" if ended else "the dump ends on this line; is it cut off?"
         elif "ATTRIBUTES" in terminals and rest.startswith("{"):
             hint = "a quote or a brace of these attributes is never closed"
         found = "the text ends" if ended else f"unexpected {rest!r}"
