@@ -1,0 +1,247 @@
+"""Repeating the elements of a tensor, rotating them, and moving them between channels and pixels."""
+
+from typing import Literal
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.formulas import Size, full_like, reshape_like, size, sizes
+from irtool.dialects.pd_op.indices import counting, entries
+from irtool.ir import (
+    INDEX,
+    Array,
+    Dims,
+    Int64,
+    Int64s,
+    Ints,
+    KnownInts,
+    Shape,
+    Spare,
+    TensorType,
+    Type,
+    Value,
+    composite,
+    double_gradient,
+    given,
+    gradient,
+    normal_axis,
+    pinned,
+    primitive,
+    product,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+    with_size,
+)
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), [2, 1, 2]),
+        sample(real(2, 2), pinned(given([3]))),
+        sample(real(2), [0]),
+        sample(real(), []),
+    ],
+)
+def tile(x: Array, repeat_times: Ints = ()) -> Array:
+    """Copies of x side by side. The counts belong to the last axes."""
+    return np.tile(x, repeat_times)
+
+
+@shape_rule(tile)
+def _(x: TensorType, repeat_times: KnownInts) -> Type:
+    require(all(n is None or n >= 0 for n in repeat_times), f"{list(repeat_times)} has a negative count")
+    extra = len(repeat_times) - x.ndim
+    pairs = zip((1,) * extra + x.shape, (1,) * -extra + repeat_times)
+    return x.like(-1 if n == -1 or times is None else n * times for n, times in pairs)
+
+
+@gradient(tile, "x")
+def _(x: Shape, out_grad: Value, repeat_times: Value) -> Value:
+    counts = entries(repeat_times)
+    extra = len(counts) - x.ndim
+    shape: list[Size] = []
+    copies = []
+    for n, times in zip([*[1] * extra, *sizes(x)], [*[1] * -extra, *counts]):
+        if isinstance(times, Value) or times != 1:
+            copies.append(len(shape))
+            shape.append(times)
+        shape.append(n)
+    summed = pd.sum(pd.reshape(out_grad, shape), copies) if copies else out_grad
+    return reshape_like(summed, x) if extra > 0 else summed
+
+
+double_gradient(tile, "grad_x_grad repeat_times -> grad_out")
+
+
+def _repeated(x: TensorType, axis: int, length: int, output_size: int) -> Type:
+    require(output_size >= -1, f"output_size is {output_size}")
+    return x.like(with_size(x.shape, axis, *unify([length], [output_size], "the repeated size and output_size")))
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[sample(real(2, 3), repeats=2, axis=-1), sample(real(2, 1), repeats=3, axis=0, output_size=6)],
+)
+def repeat_interleave(x: Array, *, repeats: int, axis: int, output_size: Int64 = -1) -> Array:
+    """Each slice along an axis, several times in a row."""
+    return x.repeat(repeats, axis)
+
+
+@shape_rule(repeat_interleave)
+def _(x: TensorType, *, repeats: int, axis: int, output_size: int) -> Type:
+    require(x.ndim and repeats > 0, "x must have an axis, and repeats must be positive")
+    axis = normal_axis(axis, x.ndim)
+    return _repeated(x, axis, product([x.shape[axis], repeats]), output_size)
+
+
+@gradient(repeat_interleave, "x")
+def _(x: Shape, out_grad: Value, *, repeats: int, axis: int) -> Value:
+    shape, place = sizes(x), axis % x.ndim + 1
+    return pd.sum(pd.reshape(out_grad, [*shape[:place], repeats, *shape[place:]]), [place])
+
+
+double_gradient(repeat_interleave, "grad_x_grad -> grad_out", without="output_size")
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"repeats": INDEX},
+    samples=[sample(real(2, 3), given([2, 0, 1]), axis=-1), sample(real(2), given([1, 2]), axis=0, output_size=3)],
+)
+def repeat_interleave_with_tensor_index(x: Array, repeats: Array, *, axis: int, output_size: Int64 = -1) -> Array:
+    """`repeat_interleave`, with a count for each slice."""
+    require(repeats.min(initial=0) >= 0, f"the count {repeats.min(initial=0)} is negative")
+    return x.repeat(repeats, axis)
+
+
+@shape_rule(repeat_interleave_with_tensor_index)
+def _(x: TensorType, repeats: TensorType, *, axis: int, output_size: int) -> Type:
+    require(x.ndim, "a tensor of rank 0 has no slices")
+    axis = normal_axis(axis, x.ndim)
+    unify([x.shape[axis]], repeats.shape, "the size of the axis and the shape of the counts")
+    return _repeated(x, axis, -1, output_size)
+
+
+@gradient(repeat_interleave_with_tensor_index, "x")
+def _(x: Shape, repeats: Value, out_grad: Value, *, axis: int) -> Value:
+    sources = repeat_interleave_with_tensor_index(counting(size(x, axis)), repeats, axis=0)
+    return pd.index_add(full_like(x, 0), sources, out_grad, axis=axis)
+
+
+double_gradient(repeat_interleave_with_tensor_index, "repeats grad_x_grad -> grad_out")
+
+
+@primitive(
+    like="x",
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), [1, -4], axis=[0, -1]),
+        sample(real(2, 3), pinned(given([2]))),
+        sample(real(0), [1], axis=[0]),
+    ],
+)
+def roll(x: Array, shifts: Ints, *, axis: Int64s = ()) -> Array:
+    """Rotate the elements along some axes, or those of the flattened x if none is listed."""
+    return np.roll(x, shifts, axis or None) if x.ndim else x
+
+
+@shape_rule(roll)
+def _(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
+    require(len(shifts) == max(len(axis), 1), "there must be one shift for each axis")
+    for along in axis:
+        normal_axis(along, x.ndim)
+    return x
+
+
+@gradient(roll, "x")
+def _(x: Spare, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
+    return roll(out_grad, [-shift for shift in entries(shifts)], axis=axis)
+
+
+Layout = Literal["NCHW", "NHWC"]
+
+
+def _image_sizes(x: Value, data_format: str, factor: int, divided: str) -> list[Size]:
+    """N, C, H and W, of which `factor` must divide those in `divided`."""
+    require(x.ndim == 4 and factor > 0, "x must have rank 4, and the factor must be positive")
+    for length in (x.shape[data_format.index(name)] for name in divided):
+        require(length == -1 or length % factor == 0, f"a size of {length} is not a multiple of {factor}")
+    return [size(x, data_format.index(name)) for name in "NCHW"]
+
+
+@composite(
+    linear="x",
+    samples=[
+        sample(real(1, 8, 1, 2), upscale_factor=2),
+        sample(real(1, 2, 1, 8), upscale_factor=2, data_format="NHWC"),
+    ],
+)
+def pixel_shuffle(x: Value, *, upscale_factor: int = 1, data_format: Layout = "NCHW") -> Value:
+    """Spread groups of r * r channels over squares of pixels."""
+    r = upscale_factor
+    n, c, h, w = _image_sizes(x, data_format, r * r if r > 0 else r, "C")
+    c //= r * r
+    if data_format == "NCHW":
+        return pd.reshape(
+            pd.transpose(pd.reshape(x, [n, c, r, r, h, w]), perm=[0, 1, 4, 2, 5, 3]), [n, c, h * r, w * r]
+        )
+    return pd.reshape(pd.transpose(pd.reshape(x, [n, h, w, c, r, r]), perm=[0, 1, 4, 2, 5, 3]), [n, h * r, w * r, c])
+
+
+@composite(
+    linear="x",
+    samples=[
+        sample(real(1, 2, 2, 4), downscale_factor=2),
+        sample(real(1, 4, 2, 2), downscale_factor=2, data_format="NHWC"),
+    ],
+)
+def pixel_unshuffle(x: Value, *, downscale_factor: int = 1, data_format: Layout = "NCHW") -> Value:
+    """The inverse of `pixel_shuffle`."""
+    r = downscale_factor
+    n, c, h, w = _image_sizes(x, data_format, r, "HW")
+    h, w = h // r, w // r
+    if data_format == "NCHW":
+        return pd.reshape(
+            pd.transpose(pd.reshape(x, [n, c, h, r, w, r]), perm=[0, 1, 3, 5, 2, 4]), [n, c * r * r, h, w]
+        )
+    return pd.reshape(pd.transpose(pd.reshape(x, [n, h, r, w, r, c]), perm=[0, 1, 3, 5, 2, 4]), [n, h, w, c * r * r])
+
+
+@gradient(pixel_shuffle, "x")
+def _(out_grad: Value, *, upscale_factor: int, data_format: str) -> Value:
+    return pixel_unshuffle(out_grad, downscale_factor=upscale_factor, data_format=data_format)
+
+
+@gradient(pixel_unshuffle, "x")
+def _(out_grad: Value, *, downscale_factor: int, data_format: str) -> Value:
+    return pixel_shuffle(out_grad, upscale_factor=downscale_factor, data_format=data_format)
+
+
+def _interleaved(x: Value, groups: int, data_format: str, undo: bool) -> Value:
+    axis, shape = data_format.index("C"), sizes(x)
+    parts: list[Size] = [groups, _image_sizes(x, data_format, groups, "C")[1] // groups]
+    grouped = pd.reshape(x, [*shape[:axis], *parts[:: -1 if undo else 1], *shape[axis + 1 :]])
+    return reshape_like(pd.transpose(grouped, perm=[*range(axis), axis + 1, axis, *range(axis + 2, 5)]), x)
+
+
+@composite(
+    like="x",
+    linear="x",
+    samples=[sample(real(1, 6, 1, 2), groups=2), sample(real(1, 2, 1, 6), groups=3, data_format="NHWC")],
+)
+def channel_shuffle(x: Value, *, groups: int, data_format: Layout = "NCHW") -> Value:
+    """Cut the channels into groups, and take one from each in turn."""
+    return _interleaved(x, groups, data_format, undo=False)
+
+
+@gradient(channel_shuffle, "x")
+def _(out_grad: Value, *, groups: int, data_format: str) -> Value:
+    return _interleaved(out_grad, groups, data_format, undo=True)
