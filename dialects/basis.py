@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.formulas import full_like, scalar
+from irtool.dialects.pd_op.formulas import full_like, scalar, splat
 from irtool.ir import ANYWHERE, CPU, DType, IRError, TensorType, Type, Value, VecType
 from irtool.ir.attributes import to_float32
 from irtool.ir.basis import basis
@@ -66,6 +66,7 @@ basis.number = _number
 basis.integers = _integers
 basis.zeros_like = _zeros_like
 basis.add = _add
+basis.splat = splat
 basis.cast = lambda value, dtype: pd.cast(value, dtype=dtype)
 basis.pack = lambda values: builtin.combine(*values)
 basis.unpack = builtin.unpack

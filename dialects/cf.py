@@ -95,7 +95,7 @@ def tuple_pop(outlet: Object, *, op: Operation) -> tuple[Any, ...]:
     return cast(tuple[Any, ...], outlet.pop())
 
 
-def _pushed(pop: Operation) -> list[tuple[Value, ...]]:
+def pushed(pop: Operation) -> list[tuple[Value, ...]]:
     """For each result, the values that may have been pushed for it."""
     creator = _stack_of(pop)
     if not isinstance(creator, Operation) or creator.definition is not stack_create:
@@ -108,7 +108,7 @@ def _pushed(pop: Operation) -> list[tuple[Value, ...]]:
 def _(*, op: Operation) -> list[Type]:
     _require_handle(op.operands[0].type if op.operands[0] is not None else None, OUTLET)
     types = [result.type.plain for result in op.results]
-    for index, sources in enumerate(_pushed(op)):
+    for index, sources in enumerate(pushed(op)):
         joined = [type for source in sources if (type := join(types[index], source.type.plain))]
         require(joined, f"result {index} is {types[index]}, but {sources[0].type} was pushed")
         for type in joined:
@@ -118,7 +118,7 @@ def _(*, op: Operation) -> list[Type]:
 
 def _popped_contents(op: Operation) -> list[Any]:
     """Paddle pushes even its constant axes, so see through the stack."""
-    return [contents(sources[0]) if len(sources) == 1 else None for sources in _pushed(op)]
+    return [contents(sources[0]) if len(sources) == 1 else None for sources in pushed(op)]
 
 
 tuple_pop.contents_rule = _popped_contents

@@ -17,6 +17,7 @@ class Basis:
     integers: Callable[[Sequence[int | Value]], Value]  # an operand that stands for a list of integers
     zeros_like: Callable[[Value], Value]  # these two take tensors, vecs and tensor arrays
     add: Callable[[Value, Value], Value]
+    splat: Callable[[Value], Any]  # the one number that fills a constant, or None
     cast: Callable[[Value, DType], Value]
     pack: Callable[[Sequence[Value]], Value]
     unpack: Callable[[Value], list[Value]]

@@ -169,10 +169,21 @@ class Operation:
     @property
     def has_effects(self) -> bool:
         """Does it do more than compute its results? Ops in its regions count."""
-        effects = self.definition.effects
-        if self.write_count or (effects if isinstance(effects, bool) else effects(self)):
+        if self.write_count or self.has_own_effects:
             return True
         return any(op.has_effects for region in self.regions for op in region)
+
+    @property
+    def has_own_effects(self) -> bool:
+        """Does it draw random numbers, use a stack or the like? Its writes and its regions do not count."""
+        effects = self.definition.effects
+        return effects if isinstance(effects, bool) else effects(self)
+
+    def walk(self) -> Iterator[Operation]:
+        """The op, and then those in its regions."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
 
     def error(self, message: str, hint: str | None = None) -> IRError:
         return IRError(f"{self.name}: {message}", self.location, hint)
@@ -220,7 +231,7 @@ class Operation:
                 raise self.error(f"cannot be erased while {result.users[0].name} uses its result")
         if self.block:
             self.block.remove(self)
-        for op in [*(inner for region in self.regions for inner in region.walk()), self]:
+        for op in list(self.walk()) if self.regions else (self,):
             op._count_uses(-1)
             op.operands, op.results, op.block = (), (), None
 

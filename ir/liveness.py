@@ -1,7 +1,6 @@
 """Which ops and values a program's outputs and effects depend on."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
 from irtool.ir.aliasing import Aliases, written
 from irtool.ir.core import Argument, Operation, Value
@@ -9,18 +8,22 @@ from irtool.ir.program import Program, input_name
 from irtool.ir.regions import Link, links
 
 
-def is_essential(op: Operation) -> bool:
+def _is_essential(op: Operation, keep_draws: bool) -> bool:
     """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
     definition = op.definition
     if definition.state or definition.input_name:
         return False
-    return definition.effects if isinstance(definition.effects, bool) else definition.effects(op)
+    draws = definition.known and op.results and not definition.output_name
+    return op.has_own_effects and (keep_draws or not draws)
 
 
 class Liveness:
-    """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results."""
+    """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results.
 
-    def __init__(self, program: Program, essential: Callable[[Operation], bool] = is_essential) -> None:
+    With `keep_draws`, an unused random op is live, since dropping it would change the numbers that later ones draw.
+    """
+
+    def __init__(self, program: Program, keep_draws: bool = True) -> None:
         aliases = program.analysis(Aliases)
         touching: dict[object, list[Operation]] = defaultdict(list)
         link_of: dict[Value, Link] = {}
@@ -32,7 +35,9 @@ class Liveness:
             for link in links(op) if op.definition.control else ():
                 link_of |= dict.fromkeys(link.targets, link)
                 linked.update(link.positions)
-            if essential(op) or any(input_name(aliases.root(value)) is not None for value in written(op)):
+            if _is_essential(op, keep_draws) or any(
+                input_name(aliases.root(value)) is not None for value in written(op)
+            ):
                 pending.append(op)
         self._live: set[Operation | Value] = set()
         while pending:

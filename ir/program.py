@@ -78,7 +78,7 @@ class Program:
         unused: dict[Value, Value] = {}  # by the tensor's first name: a read under any name is a use
         roots: dict[Value, Value] = {}
         for op in self.block:
-            for user in [op, *(inner for region in op.regions for inner in region.walk())]:
+            for user in op.walk():
                 for value in user.operands:
                     if value is not None:
                         unused.pop(roots.get(value, value), None)

@@ -35,9 +35,9 @@ def _merge(block: Block, seen: dict[object, Operation]) -> None:
 def dce(program: Program, *, inputs: bool = False) -> None:
     """Remove the ops, results of regions and gradients that no output or effect depends on.
 
-    inputs: also remove such inputs
+    inputs: also remove such inputs, and unused random ops
     """
-    live = Liveness(program)
+    live = Liveness(program, keep_draws=not inputs)
     ops = list(program.walk())
     for op in ops:
         if op not in live and not op.definition.input_name:

@@ -87,7 +87,7 @@ class _Functionalizer:
 
     def regions(self, op: Operation, current: dict[Value, Value]) -> None:
         """Outer tensors that the regions write become results, and in a loop also carried values."""
-        roots = dict.fromkeys(self.root(v) for region in op.regions for inner in region.walk() for v in written(inner))
+        roots = dict.fromkeys(self.root(v) for inner in op.walk() for v in written(inner))
         outer = [root for root in roots if not any(inside(root, region) for region in op.regions)]
         if outer and not op.definition.control:
             raise op.error(f"its region overwrites {outer[0]}, and irtool does not know when that region runs")

@@ -1,6 +1,7 @@
 """Running a pipeline, with what every pass may take for granted before it and needs done after it."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 import attrs
@@ -12,8 +13,9 @@ from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
 from irtool.passes.placement import new_ops_placed
 from irtool.passes.stop_gradient import cuts_as_ops
 
-Instrument = Callable[[Stage, Program], AbstractContextManager[object]]
-"""Wraps each stage: it is entered before the pass, and left after the result has been verified."""
+Instrument = Callable[[Stage, Program], AbstractContextManager[Counter[str] | None]]
+"""Wraps each stage: it is entered before the pass, and left after the result has been verified.
+If it yields a counter, that receives the counts which the pass returns."""
 
 
 def apply(program: Program, pipeline: Pipeline) -> Program:
@@ -28,22 +30,23 @@ def run_stages(
 ) -> None:
     for stage in stages:
         with ExitStack() as stack:
-            for instrument in instruments:
-                stack.enter_context(instrument(stage, program))
+            counts = [stack.enter_context(instrument(stage, program)) for instrument in instruments]
             with collector_paused():
-                _run_stage(program, stage, verify_each)
+                reported = _run_stage(program, stage, verify_each or stage is stages[-1])
+            for counter in counts:
+                if counter is not None and isinstance(reported, Mapping):
+                    counter.update(reported)
 
 
-def _run_stage(program: Program, stage: Stage, verify_after: bool) -> None:
+def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
     if stage.pass_.kind == "check":
-        stage.pass_(program, **stage.options)
-        return
+        return stage.pass_(program, **stage.options)
     if "%" in stage.text:
         program.renumber()
     program.mark_outputs()
     _merge_repeated_inputs(program)
     with cuts_as_ops(program), new_ops_placed(program):
-        stage.pass_(program, **stage.options)
+        reported = stage.pass_(program, **stage.options)
     program.renumbered = True
     try:
         if verify_after:
@@ -51,6 +54,7 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> None:
     except IRError as error:
         blame = note(f"the pass '{stage.text}' left the program in this state", None)
         raise InvalidResultError.of([attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]) from None
+    return reported
 
 
 class InvalidResultError(IRError):

@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import attrs
 
-from irtool.ir.diagnostics import Location, Source, UsageError, nearest
+from irtool.ir.diagnostics import Location, Source, UsageError, listing, nearest, remark
 from irtool.ir.program import Program
+from irtool.ir.rewrite import Rule, apply_rules
 
 Names = tuple[str, ...]
 """The type of an option that is a list: `wrt=x,y`."""
@@ -41,6 +42,7 @@ class Pass:
     """A function that changes a program in place. Its keyword parameters are its options.
 
     A "rewrite" keeps what the program computes, a "derivative" adds to it, and a "check" changes nothing.
+    The function may return a mapping of counts, which `--statistics` prints.
     """
 
     name: str
@@ -63,9 +65,9 @@ class Pass:
             options[parameter.name.replace("_", "-")] = Option(parameter.name, hint, parameter.default)
         return options
 
-    def __call__(self, program: Program, **options: Any) -> None:
+    def __call__(self, program: Program, **options: Any) -> object:
         """Run it as part of another pass."""
-        self.function(program, **options)
+        return self.function(program, **options)
 
 
 registry: dict[str, Pass] = {}
@@ -81,6 +83,23 @@ def define_pass(
         return registry[name]
 
     return register
+
+
+def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pass:
+    """Register a pass that applies rules until none matches."""
+    rules = list(rules)
+
+    def rewrite(program: Program, *, explain: bool = False) -> Mapping[str, int]:
+        fired = apply_rules(program, rules)
+        for op in program.walk() if explain else ():
+            for rule in (rule for rule in rules if rule.root is op.definition):
+                remark(f"the rule '{rule.name}' does not match: {rule.why_not(op)}", op.location)
+        return fired
+
+    summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."
+    return define_pass(name, doc=f"{summary}\n\nexplain: say why each rule does not match the ops that are left")(
+        rewrite
+    )
 
 
 @attrs.frozen

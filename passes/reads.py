@@ -29,17 +29,21 @@ def body_reads(op: Operation, wanted: tuple[bool, ...] | None = None) -> list[Re
     ]
 
 
+def reads_of(op: Operation) -> list[Read]:
+    """By the body, if there is one, and else as declared."""
+    if op.definition.body:
+        return body_reads(op)
+    roles = [op.definition.operand(index).role for index in range(len(op.operands))]
+    return [Read.SHAPE if role is Role.SHAPE else Read.DATA for role in roles]
+
+
 def _uses(value: Value) -> Read:
     read = Read.NOTHING
     for user in value.uses:
-        inner = body_reads(user) if user.definition.body else None
-        for index in (index for index, operand in enumerate(user.operands) if operand is value):
-            if user.definition.results is None and user.definition.moves:  # takes a vec apart
-                read = max(read, Read.SHAPE, *map(_uses, user.results))
-            elif inner is not None:
-                read = max(read, inner[index])
-            else:
-                read = max(read, Read.SHAPE if user.definition.operand(index).role is Role.SHAPE else Read.DATA)
+        if user.definition.moves and user.definition.results is None:  # takes a vec apart
+            read = max(read, Read.SHAPE, *map(_uses, user.results))
+        else:
+            read = max(read, *(found for operand, found in zip(user.operands, reads_of(user)) if operand is value))
     return read
 
 
@@ -168,9 +172,11 @@ def _sampled(definition: OpDef) -> Iterator[tuple[Operation, dict[Value, Any]]]:
 
 
 def operand_faults(definition: OpDef, uses: Iterable[Operation]) -> dict[int, str]:
-    """Where the declaration is at odds with the most that the op reads, over its samples and `uses`."""
+    """Where the declaration is at odds with the most that the op reads, over its samples or, lacking any, `uses`."""
     most: dict[int, Read] = {}
-    for op, arrays in [*_sampled(definition), *((op, {}) for op in uses)]:
+    distinct = list({(op.params, tuple(v is None for v in op.operands)): op for op in uses}.values())
+    sampled = list(_sampled(definition))
+    for op, arrays in sampled or [(op, {}) for op in distinct]:
         for reads in _observe(op, arrays):
             for index, read in enumerate(reads[: len(definition.operands)]):
                 if op.operands[index] is not None:

@@ -1,12 +1,6 @@
 """Every op in the registry, through every generic check."""
 
-import pytest
-
 from irtool.ir.opdef import registry
-from irtool.tools.op_suite import CHECKS
+from irtool.testing import op_tests
 
-
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("name", sorted(registry))
-def test_op(name, check):
-    CHECKS[check](registry[name])
+test_op = op_tests(*(op for op in registry.values() if op.origin is None))

@@ -43,6 +43,7 @@ class Mismatch:
 class Report:
     compared: int = 0
     skipped: int = 0  # at a kink, or where the differences are not finite
+    not_finite: bool = False  # no output is, so there was nothing to compare
     mismatches: list[Mismatch] = attrs.Factory(list)
 
 
@@ -52,7 +53,7 @@ class Settings:
     limits: Limits = DEFAULT_LIMITS
     elementwise: int = 32  # an input of up to this many elements is checked one element at a time
     directions: int = 2  # a larger one, along this many random directions
-    progress: Callable[[Sequence[str], str], Iterator[str]] = lambda names, _: iter(names)
+    progress: Callable[[str, float, float], None] | None = None  # takes a label, the work done and all the work
 
 
 def gradcheck(
@@ -228,13 +229,13 @@ class _Point:
         with np.errstate(all="ignore"):
             gradients = self.run(self.derived["vjp"], self.seeds, [name + self.suffix["vjp"] for name in self.wrt])
             if any(y.size for y in self.finite.values()) and not any(y.any() for y in self.finite.values()):
-                report.skipped += 1
+                report.not_finite = True
                 return
-            found = [
-                mismatch
-                for name in self.settings.progress(self.wrt, f"order {len(self.passes) + 1}")
-                for mismatch in self.check_input(name, gradients[name + self.suffix["vjp"]], report)
-            ]
+            found: list[Mismatch] = []
+            for done, name in enumerate(self.wrt):
+                if self.settings.progress:
+                    self.settings.progress(f"order {len(self.passes) + 1}", done, len(self.wrt))
+                found += self.check_input(name, gradients[name + self.suffix["vjp"]], report)
         if found and blame:
             culprit, kinked = self.blame()
             # Ops that are each right at their kinks may add up to another one-sided slope, as in relu(x) - relu(-x).
@@ -275,7 +276,7 @@ class _Point:
         """The first op whose rule fails by itself on the operands that it had, and whether any stood at a kink."""
         recorder, kinked = Recorder(), False
         run(self.program, self.inputs, seed=self.settings.seed, limits=self.settings.limits, observer=recorder)
-        settings = attrs.evolve(self.settings, progress=Settings().progress)
+        settings = attrs.evolve(self.settings, progress=None)
         for op, operands in recorder.operands.items():
             if can_isolate(op):
                 program, inputs = isolate(op, operands)
@@ -293,8 +294,8 @@ class _Point:
 def diagnose(mismatch: Mismatch, program: Program) -> Diagnostic:
     name, culprit = mismatch.input, mismatch.culprit
     message = (
-        f"the derivative of order {len(mismatch.passes)} ({','.join(mismatch.passes)}) with respect to '{name}' is wrong:"
-        f" the largest relative error is {mismatch.error:.3g}, and the limit is {TOLERANCE:g};"
+        f"the derivative of order {len(mismatch.passes)} ({','.join(mismatch.passes)}) with respect to '{name}' is"
+        f" wrong: the largest relative error is {mismatch.error:.3g}, and the limit is {TOLERANCE:g};"
         f" first at {name}{list(mismatch.element)}, expected {mismatch.expected:.9g}, actual {mismatch.actual:.9g}"
     )
     if culprit is None:

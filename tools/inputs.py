@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -30,6 +30,11 @@ class InputSource:
     shapes: Mapping[str, Dims] = attrs.Factory(dict)
     seed: int = 0
     limits: Limits = DEFAULT_LIMITS
+
+    def for_inputs(self, names: Container[str]) -> "InputSource":
+        """Without what was given for inputs that another program of a pipeline has."""
+        given = {name: data for name, data in self.given.items() if name in names}
+        return attrs.evolve(self, given=given, shapes={name: s for name, s in self.shapes.items() if name in names})
 
     def run(self, program: Program, inputs: Mapping[str, Array], **options: Any) -> Arrays:
         declared = program.inputs
@@ -98,12 +103,14 @@ class InputSource:
             dict.fromkeys([batch, *(n for shape in known[:4] for n in shape), 4, 8, 32, *written[:40], 2, 1, 64, 224])
         )
         failures = []
+        integers = any(value.dtype not in FLOAT for value in self._missing(program).values())  # an index, a divisor
         for first, rest in [*((batch, n) for n in others), *((n, n) for n in others[1:])] if free else [(0, 0)]:
             sizes = {(name, axis): rest if axis else first for name, axis in free}
-            try:
-                return sizes, self._try(program, sizes, "plain")
-            except IRError as error:
-                failures.append(error)
+            for style in ("plain", "positive", "awkward") if integers else ("plain",):
+                try:
+                    return sizes, self._try(program, sizes, style)
+                except IRError as error:
+                    failures.append(error)
         if free:
             hint = f"no sizes that were tried for -1 suit the program: give them, as in --shape {free[0][0]}=2x3"
             failures[0].diagnostics = [attrs.evolve(d, hint=d.hint or hint) for d in failures[0].diagnostics]
@@ -146,12 +153,10 @@ def _finite(outputs: Arrays) -> bool:
 def _values(value: Value, shape: Dims, style: Style, random: "np.random.Generator") -> Any:
     if value.dtype is DType.bool:
         return random.random(shape) < 0.5
-    if value.dtype not in FLOAT:  # small enough to be an index; and as a count, enough for a loop to run twice
-        return (
-            random.integers(0, 2, shape)
-            + (math.prod(shape) == 1 and style == "plain" and not _indexes(value)) * 2
-            + (style == "positive" and not _indexes(value))
-        )
+    if value.dtype not in FLOAT:
+        # 0 and 1 suit an index. A lone integer is more likely a count, and a loop should make several trips.
+        counts = math.prod(shape) == 1 and style == "plain" and not any(user.definition.linear for user in value.uses)
+        return random.integers(0, 2, shape) + (2 if counts else 1 if style == "positive" else 0)
     weight = value.op is not None and value.op.attributes.get("persistable") == (True,)
     if style in _AWKWARD and not weight:
         return random.choice(_AWKWARD[style], shape)
@@ -165,10 +170,6 @@ def _sample_operands(value: Value) -> Iterator[Any]:
     for user in value.uses:
         for sample in (user.definition.functional or user.definition).samples[:1]:
             yield from (given for operand, given in zip(user.operands, sample.operands) if operand is value)
-
-
-def _indexes(value: Value) -> bool:
-    return any(user.definition.linear for user in value.uses)
 
 
 def _domain(value: Value) -> tuple[float, float] | None:

@@ -9,13 +9,15 @@ from irtool.dialects import pd
 from irtool.ir import Array, Builder, Operation, TensorType, Value, VecType
 from irtool.ir.basis import basis
 from irtool.ir.program import Program
-from irtool.ir.signature import Form
+from irtool.ir.signature import Form, parameters
 from irtool.passes.sampling import expose, type_of
 
 
 def can_isolate(op: Operation) -> bool:
     definition = op.definition
     if op.regions or definition.state or definition.input_name or definition.output_name or not op.results:
+        return False
+    if definition.shape_rule and "op" in parameters(definition.shape_rule).keyword:  # its types are declared
         return False
     return definition.known and all(v is None or isinstance(v.type, TensorType | VecType) for v in op.operands)
 

@@ -3,10 +3,15 @@
 import importlib.util
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from irtool.ir import inference, opdef
 from irtool.ir.diagnostics import IRError, Location, Source, whole_file
+from irtool.passes import pipeline
 
 GROUP = "irtool.plugins"
 
@@ -22,6 +27,21 @@ def load_plugin(path: str | Path) -> None:
         spec.loader.exec_module(module)
     except Exception as error:
         raise IRError(f"the plugin does not load: {describe(error)}", place_of(error) or whole_file(path)) from error
+
+
+@contextmanager
+def definitions_restored() -> Iterator[None]:
+    """Afterwards, forget the ops, rules and passes that were defined inside."""
+    ops, passes = dict(opdef.registry), dict(pipeline.registry)
+    fields = {op: {**vars(op), "vjp_rules": list(op.vjp_rules)} for op in ops.values()}
+    try:
+        yield
+    finally:
+        tables: list[tuple[Any, Any]] = [(opdef.registry, ops), (pipeline.registry, passes)]
+        for table, saved in [*tables, *((vars(op), saved) for op, saved in fields.items())]:
+            table.clear()
+            table.update(saved)
+        inference.forget()
 
 
 @cache

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from irtool.dialects import pd
-from irtool.ir import DType, Value, require_broadcasts, same_shape
+from irtool.ir import DType, Value, constant, require_broadcasts, same_shape
 from irtool.ir.attributes import shortest_float32, to_float32
 from irtool.ir.shapes import absorbs
 
@@ -22,6 +24,23 @@ def full_like(x: Value, value: float, dtype: DType | None = None) -> Value:
     if x.type.static:
         return pd.full(shape=x.shape, value=value, dtype=dtype or x.dtype)
     return pd.full_like(x, float(value), dtype=dtype or x.dtype)
+
+
+def splat(value: Value) -> Any:
+    """The one number that fills `value`, if it is such a constant; its shape may be large or unknown. Else None."""
+    while (op := value.op) and not value.mutable:
+        if (data := constant(value)) is not None and data.size:
+            return data.flat[0].item() if (data == data.flat[0]).all() else None
+        if op.definition is pd.full:
+            return np.array(op.params["value"]).astype(value.dtype.numpy).item()
+        spread = op.definition.linear if op.definition in (pd.full_like, pd.expand, pd.expand_as) else ()
+        if not spread or (source := op.operands[spread[0]]) is None:
+            break
+        if source.dtype is not value.dtype:
+            number = splat(source)
+            return None if number is None else np.array(number).astype(value.dtype.numpy).item()
+        value = source
+    return None
 
 
 def cast(x: Value, dtype: DType) -> Value:

@@ -12,10 +12,12 @@ from irtool.ir.signature import Role
 class Activity:
     """`value in activity` if it is on such a path; `ops` are the ops on one, and the ops around those."""
 
-    def __init__(self, ops: Iterable[Operation], sources: Iterable[Value], sinks: Iterable[Value]) -> None:
+    def __init__(
+        self, ops: Iterable[Operation], sources: Iterable[Value], sinks: Iterable[Value], need_rules: bool = True
+    ) -> None:
         after: dict[object, list[object]] = defaultdict(list)
         before: dict[object, list[object]] = defaultdict(list)
-        order = [inner for op in ops for inner in (op, *(o for region in op.regions for o in region.walk()))]
+        order = [inner for op in ops for inner in op.walk()]
         for op in order:
             for source, target in _flows(op):
                 after[source].append(target)
@@ -27,7 +29,8 @@ class Activity:
             custom = op.definition.flows or op.definition.control
             if op in self._nodes or (custom and any(self._carries(op, flow) for flow in _flows(op))):
                 self.ops.update(enclosing(op))
-        _require_rules([op for op in order if op in self.ops], self)
+        if need_rules:
+            _require_rules([op for op in order if op in self.ops], self)
 
     def __contains__(self, node: object) -> bool:
         return node in self._nodes

@@ -234,7 +234,7 @@ def _complete(definition: OpDef, grad: OpDef, given: dict[str, Any], seeds: dict
     result = (definition.results or ())[0]
     cotangent = f"{result}_grad"
     for name, seed in seeds.items():
-        if name not in given:
+        if name not in given and (seed is not None or not definition.operands[definition.operand_index[name]].optional):
             given[name] = next(value for value in (seed, given[cotangent], *seeds.values()) if value is not None)
     if given.get(result) is None and (result in grad.operand_index or given[cotangent] is None):
         given[result] = _build(definition, given).result

@@ -129,8 +129,7 @@ class Plan:
             }
             return kernel_step(op, origin, kernel, reads, live, prepared, release, regions)
 
-        effects = definition.effects if isinstance(definition.effects, bool) else definition.effects(op)
-        return _Step(needs, writes, effects or (bool(regions) and op.has_effects), make)
+        return _Step(needs, writes, op.has_own_effects or (bool(regions) and op.has_effects), make)
 
     def _region(self, block: Block, scope: Scope, needs: dict[int, int]) -> Callable[..., list[Any]]:
         """A function of the machine and the block's arguments. What it reads of outer slots is added to `needs`."""

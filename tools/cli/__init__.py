@@ -4,8 +4,10 @@ import argparse
 import importlib
 import os
 import sys
+from contextlib import nullcontext
 
 from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
+from irtool.tools.plugins import definitions_restored, load_installed_plugins, load_plugin
 
 __all__ = ["main"]
 
@@ -56,7 +58,12 @@ def _execute(words: list[str]) -> int:
         allow_abbrev=False,  # so that a new flag can never break a script
     )
     module.configure(parser)
-    status: int | None = module.execute(parser.parse_args(words[1:]))
+    arguments = parser.parse_args(words[1:])
+    load_installed_plugins()
+    with definitions_restored() if arguments.load else nullcontext():  # `main` may be called again
+        for path in arguments.load:
+            load_plugin(path)
+        status: int | None = module.execute(arguments)
     sys.stdout.flush()
     return status or 0
 

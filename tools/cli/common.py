@@ -4,6 +4,7 @@ import argparse
 import ast
 import json
 import sys
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -17,7 +18,9 @@ from irtool.ir import files
 from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, whole_file
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.program import Program
-from irtool.tools.plugins import load_installed_plugins, load_plugin
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import parse_pipeline
+from irtool.tools.crashes import CrashGuard
 
 if TYPE_CHECKING:
     from irtool.tools.inputs import InputSource
@@ -65,10 +68,14 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, type=at_least(0), default=default, metavar="N", help=f"{text} (default: {default})")
 
 
-def load_plugins(arguments: argparse.Namespace) -> None:
-    load_installed_plugins()
-    for path in arguments.load:
-        load_plugin(path)
+def crash_guard(arguments: argparse.Namespace) -> CrashGuard:
+    return CrashGuard(arguments.load, getattr(arguments, "reproducer", None))
+
+
+def read_and_transform(arguments: argparse.Namespace, path: str | None = None) -> Program:
+    stages, program = parse_pipeline(arguments.pipeline), read_program(arguments, path)
+    run_stages(program, stages, [crash_guard(arguments)])
+    return program
 
 
 def read_program(arguments: argparse.Namespace, path: str | None = None) -> Program:
@@ -97,10 +104,42 @@ def with_fetches(program: Program, arguments: argparse.Namespace) -> Program:
 
 
 def write_program(program: Program, path: str | None) -> None:
-    if path in (None, "-"):
+    if path is None or path == "-":
         sys.stdout.write(str(program))
     else:
         files.save(program, path)
+
+
+def write_text(text: str, path: str | None) -> None:
+    if path is None or path == "-":
+        sys.stdout.write(text)
+    else:
+        with files.replacing(path) as file:
+            file.write(text.encode())
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    """A function of a label, the work done and all the work. The bar appears after a second, on a terminal."""
+    start, bar = time.monotonic(), None
+
+    def update(label: str, done: float, total: float) -> None:
+        nonlocal bar
+        if bar is None and sys.stderr.isatty() and time.monotonic() - start > 1:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = Progress(console=Console(stderr=True), transient=True)
+            bar.add_task(label)
+            bar.start()
+        if bar:
+            bar.update(bar.task_ids[0], description=label, completed=done, total=total)
+
+    try:
+        yield update
+    finally:
+        if bar:
+            bar.stop()
 
 
 def input_source(arguments: argparse.Namespace) -> "InputSource":

@@ -1,21 +1,119 @@
-"""Run passes on a program, and print it. With no --pass, the program is read, verified and printed."""
+"""Run passes on a program, and print it. With no --pass, the program is read, verified and printed.
+
+examples:
+  irtool opt examples/dynamic_multiply.ir --pass=vjp,decompose
+  irtool opt examples/matmul_chain.ir --pass='vjp{wrt=w1,w2},cse,dce' --check-each --statistics
+"""
 
 import argparse
+import itertools
+import re
+import sys
+from collections.abc import Callable, Sequence
 
-from irtool.passes.manager import run_stages
-from irtool.passes.pipeline import parse_pipeline
+from irtool.ir import files
+from irtool.ir.diagnostics import Diagnostic, IRError, Source, UsageError, handling, whole_file
+from irtool.ir.program import Program
+from irtool.ir.text.dumps import decode
+from irtool.passes.manager import Instrument, run_stages
+from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.tools import instruments
 from irtool.tools.cli import common
+from irtool.tools.expectations import unmet
+
+_SEPARATOR = "// -----"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT", help="write here; a name in .json gives a saved model")
+    group = parser.add_argument_group("debugging and testing passes")
+    for flag, text in (
+        ("--check-each", "run the program before and after each pass, and compare"),
+        ("--print-ir-before-all", "print the program before each pass"),
+        ("--print-ir-after-all", "print the program after each pass"),
+        ("--print-ir-after-change", "print the program after each pass that changes it"),
+        ("--timing", "print the time that each pass takes"),
+        ("--statistics", "print what each pass adds and removes"),
+        ("--no-verify-each", "verify after the last pass only"),
+        ("--split-input-file", f"treat the parts between '{_SEPARATOR}' lines as separate programs"),
+        ("--verify-diagnostics", "hold the diagnostics against the file's '// expected-error {{...}}' comments"),
+    ):
+        group.add_argument(flag, action="store_true", help=text)
+    group.add_argument(
+        "--reproducer", metavar="OUT.ir", help="where a crash leaves its reproducer (default: a temporary file)"
+    )
+    common.add_input_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    common.load_plugins(arguments)
-    stages = parse_pipeline(arguments.pipeline)
-    program = common.read_program(arguments)
-    run_stages(program, stages)
-    common.write_program(program, arguments.output)
+    stages, timing = parse_pipeline(arguments.pipeline), instruments.Timing()
+    if arguments.split_input_file or arguments.verify_diagnostics:
+        _execute_test_file(arguments, stages, timing)
+    else:
+        program = _transform(arguments, lambda: common.read_program(arguments), stages, timing)
+        with timing.of("write"):
+            common.write_program(program, arguments.output)
+    if arguments.timing:
+        print(timing, file=sys.stderr)
+
+
+def _transform(
+    arguments: argparse.Namespace, read: Callable[[], Program], stages: Sequence[Stage], timing: instruments.Timing
+) -> Program:
+    with timing.of("read and verify"):
+        program = read()
+    chosen: list[Instrument] = []
+    if arguments.check_each:
+        from irtool.tools.check_each import CheckEach
+
+        chosen.append(CheckEach(common.input_source(arguments)))
+    asked: list[tuple[bool, Instrument]] = [
+        (arguments.print_ir_before_all, instruments.print_before),
+        (arguments.print_ir_after_all and not arguments.print_ir_after_change, instruments.print_after),
+        (arguments.print_ir_after_change, instruments.print_after_change),
+        (arguments.statistics, instruments.statistics),
+    ]
+    chosen += [*(instrument for wanted, instrument in asked if wanted), common.crash_guard(arguments), timing]
+    run_stages(program, stages, chosen, verify_each=not arguments.no_verify_each)
+    return program
+
+
+def _execute_test_file(arguments: argparse.Namespace, stages: Sequence[Stage], timing: instruments.Timing) -> None:
+    """Each part keeps its line numbers, and a fault in one does not stop the others."""
+    if str(arguments.output).endswith(".json"):
+        raise UsageError("a test file's results can only be written as text")
+    text = decode(files.read_bytes(arguments.file), whole_file(arguments.file))
+    source = Source("<stdin>" if arguments.file == "-" else arguments.file, text)
+    cuts = [
+        n
+        for n, line in enumerate(source.lines, 1)
+        if arguments.split_input_file and re.fullmatch(r"\s*// -----+\s*", line)
+    ]
+    printed, faults = [], []
+    for start, end in itertools.pairwise([0, *cuts, len(source.lines) + 1]):
+        part = "\n" * start + "\n".join(source.lines[start : end - 1])
+
+        def read(part: str = part) -> Program:
+            with common.reading(arguments):
+                return common.with_fetches(files.parse(part, name=source.name, dump=arguments.dump), arguments)
+
+        emitted: list[Diagnostic] = []
+        try:
+            with handling(emitted.append):
+                printed.append(str(_transform(arguments, read, stages, timing)))
+        except IRError as error:
+            emitted += error.diagnostics
+            printed.append("")
+        if arguments.verify_diagnostics:
+            faults += unmet(source, range(start + 1, end), emitted)
+        else:
+            faults += emitted
+    if any(fault.severity == "error" for fault in faults):
+        if arguments.output in (None, "-"):
+            print(f"{_SEPARATOR}\n".join(printed), end="")
+        raise IRError.of(faults)
+    for diagnostic in faults:
+        print(diagnostic, file=sys.stderr)
+    common.write_text(f"{_SEPARATOR}\n".join(printed), arguments.output)

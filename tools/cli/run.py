@@ -16,8 +16,6 @@ from irtool.ir import Array
 from irtool.ir.diagnostics import UsageError, printable
 from irtool.ir.files import replacing
 from irtool.ir.interpreter.run import run
-from irtool.passes.manager import run_stages
-from irtool.passes.pipeline import parse_pipeline
 from irtool.passes.sampling import type_of
 from irtool.tools.cli import common
 from irtool.tools.observers import NanCheck, Observers, Profile, Trace
@@ -44,10 +42,7 @@ def execute(arguments: argparse.Namespace) -> None:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == "numpy" and arguments.device != "cpu":
         raise UsageError("--device needs --backend=paddle")
-    common.load_plugins(arguments)
-    stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
-    program = common.read_program(arguments)
-    run_stages(program, stages)
+    source, program = common.input_source(arguments), common.read_and_transform(arguments)
     inputs = source.draw(program) if arguments.random_inputs else source.given
     if arguments.backend == "paddle":
         from irtool.tools.paddle_bridge import run_in_paddle

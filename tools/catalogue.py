@@ -1,0 +1,68 @@
+"""Descriptions of the registered ops, for `irtool ops` and for the table in the docs."""
+
+import inspect
+
+from irtool.ir.attributes import format_attribute
+from irtool.ir.opdef import OpDef, registry
+from irtool.ir.signature import REQUIRED, Form, Role
+from irtool.passes.decompose import body_of
+from irtool.passes.sampling import forward_definition
+
+
+def signature(definition: OpDef) -> str:
+    operands = [operand.name + "?" * operand.optional for operand in definition.operands]
+    results = "..." if definition.results is None else ", ".join(definition.results) or "()"
+    attributes = " {" + ", ".join(spec.name for spec in definition.attributes) + "}" if definition.attributes else ""
+    return f"({', '.join(operands)}{'...' * definition.variadic}){attributes} -> {results}"
+
+
+def kind(definition: OpDef) -> str:
+    return "composite" if body_of(definition) else "primitive"
+
+
+def generated(definition: OpDef) -> list[OpDef]:
+    return [other for other in registry.values() if other is not definition and forward_definition(other) is definition]
+
+
+def summary(definition: OpDef) -> str:
+    return " ".join(inspect.cleandoc(definition.doc).split("\n\n")[0].split())
+
+
+def derivative(definition: OpDef) -> str:
+    definition = definition.functional or definition
+    if "derivative" in definition.lacks:
+        return f"none: {definition.lacks['derivative']}"
+    named = [rule.op.name for rule in definition.vjp_rules if rule.op]
+    own = definition.vjp_rules or definition.backward
+    return ", ".join(named) or ("its own rule" if own else "through its body" if definition.body else "none needed")
+
+
+def description(definition: OpDef) -> str:
+    lines = [
+        f"{definition.name} {signature(definition)}",
+        *([f"  {summary(definition)}"] if definition.doc else []),
+        "",
+    ]
+    for index, operand in enumerate(definition.operands):
+        traits = [operand.form.value if operand.form is not Form.ANY else "any type"]
+        traits += ["optional"] * operand.optional + [operand.role.value] * (operand.role is not Role.DATA)
+        traits += ["overwritten" if definition.writes else "aliased"] * (index in definition.mutated)
+        lines.append(f"  operand    {operand.name}: {', '.join(traits)}")
+    for spec in definition.attributes:
+        default = "" if spec.default in (REQUIRED, None) else f" = {format_attribute(spec.default)}"
+        lines.append(f"  attribute  {spec.name}: {spec.kind.description}{default}")
+    lines += [f"  kind       {kind(definition)}", f"  derivative {derivative(definition)}"]
+    if others := generated(definition):
+        lines.append(f"  also       {', '.join(other.name for other in others)}")
+    return "\n".join(lines)
+
+
+def markdown_table() -> str:
+    rows = ["| op | signature | kind | also |", "|---|---|---|---|"]
+    for name, definition in sorted(registry.items()):
+        if definition.origin is None:
+            also = " ".join(f"`{other.name.removeprefix(name)}`" for other in generated(definition))
+            rows.append(
+                f"| `{name.removeprefix('pd_op.')}` | `{signature(definition)}` | {kind(definition)} | {also} |"
+            )
+    return "\n".join(rows) + "\n"

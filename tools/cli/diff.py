@@ -1,0 +1,45 @@
+"""Run two programs on the same inputs, or one program here and in Paddle. The status is 1 if they differ.
+
+Missing inputs are drawn, with several sizes for each -1 and with awkward values.
+
+examples:
+  irtool diff examples/matmul_chain.ir examples/matmul_chain.ir
+  irtool diff model.json --against paddle
+"""
+
+import argparse
+
+from irtool.ir.diagnostics import IRError, UsageError
+from irtool.tools.cli import common
+from irtool.tools.compare import Comparison
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_reading_flags(parser)
+    parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
+    common.add_pipeline_flag(parser)
+    parser.add_argument("--against", choices=["paddle"], help="compare with Paddle's executor, in the place of OTHER")
+    parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
+    parser.add_argument("--tolerance", type=float, metavar="T", help="relative (default: by dtype)")
+    common.add_input_flags(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    if (arguments.other is None) == (arguments.against is None):
+        raise UsageError("give either a second program or --against paddle")
+    source, program = common.input_source(arguments), common.read_and_transform(arguments)
+    comparison = Comparison(program, source, arguments.tolerance)
+    if arguments.against:
+        from irtool.tools.paddle_bridge import paddle_values
+
+        program.mark_outputs()
+        inputs = source.draw(program)
+        difference = comparison.with_values(inputs, paddle_values(program, inputs, arguments.device))
+        subject, text = "Paddle differs from irtool", ""
+    else:
+        other = common.read_and_transform(arguments, arguments.other)
+        difference, subject = comparison.with_program(other), f"{arguments.other} differs"
+        text = f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
+    if difference:
+        raise IRError.of([difference.diagnostic(subject, program)])
+    print(f"same results on {comparison.runs} set{'s' * (comparison.runs > 1)} of inputs{text}")

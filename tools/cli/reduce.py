@@ -1,0 +1,103 @@
+"""Shrink a program for as long as a command succeeds on it, or as long as a pipeline fails on it.
+
+A pipeline fails if it crashes, reports an error or changes the results. The smaller program must fail in the same way.
+
+examples:
+  irtool reduce examples/matmul_chain.ir --test 'grep -q pd_op.matmul {}'
+  irtool reduce examples/ones.ir --load examples/wrong_rule.py --pass=drop-ones
+"""
+
+import argparse
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from irtool.ir.diagnostics import IRError, UsageError, handling
+from irtool.ir.program import Program
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.tools.check_each import ChangedMeaningError, CheckEach
+from irtool.tools.cli import common
+from irtool.tools.inputs import InputSource
+from irtool.tools.reduce import reduce
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_reading_flags(parser)
+    parser.add_argument(
+        "--test", metavar="'CMD {}'", help="a shell command; status 0 means that {} is still interesting"
+    )
+    parser.add_argument("--timeout", type=float, default=300, metavar="S", help="for one test (default: 300 seconds)")
+    common.add_pipeline_flag(parser)
+    parser.add_argument("-o", dest="output", metavar="OUT", help="write the result here")
+    common.add_input_flags(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    if (arguments.test is None) == (not arguments.pipeline):
+        raise UsageError("give either --test or --pass")
+    stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
+    program = common.read_program(arguments)
+    with tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder, common.progress_bar() as progress:
+        interesting: Callable[[Program], bool]
+        if arguments.test is None:
+            failure = _failure(program, stages, source)
+            if failure is None:
+                raise IRError("the pipeline works on this program, so there is nothing to keep", program.location)
+            interesting = lambda candidate: _failure(candidate, stages, source) == failure  # noqa: E731
+        else:
+            interesting = _shell_test(arguments.test, Path(folder, "candidate.ir"), arguments.timeout)
+            if not interesting(program):
+                raise IRError(
+                    "the test does not succeed on this program, so there is nothing to keep", program.location
+                )
+        total = _count(program)
+
+        def show(best: Program, tries: int) -> None:
+            progress(f"{_count(best)} ops after {tries} tries", total - _count(best), total)
+
+        small = reduce(program, interesting, show)
+    common.write_program(small, arguments.output)
+    print(f"reduced from {total} ops to {_count(small)}", file=sys.stderr)
+
+
+def _count(program: Program) -> int:
+    return sum(1 for _ in program.walk())
+
+
+def _shell_test(command: str, path: Path, timeout: float) -> Callable[[Program], bool]:
+    quoted = shlex.quote(str(path))
+    line = command.replace("{}", quoted) if "{}" in command else f"{command} {quoted}"
+
+    def test(program: Program) -> bool:
+        path.write_bytes(str(program).encode())
+        quiet = subprocess.DEVNULL
+        try:
+            return not subprocess.run(
+                line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout
+            ).returncode
+        except subprocess.TimeoutExpired:
+            return False
+
+    return test
+
+
+def _failure(program: Program, stages: Sequence[Stage], source: InputSource) -> object:
+    """What identifies the way in which the pipeline fails, less the names and numbers that shrinking changes."""
+    with handling(lambda _: None):
+        try:
+            run_stages(program.clone(), stages)
+        except Exception as error:
+            message = error.diagnostics[0].message if isinstance(error, IRError) else ""
+            return type(error), re.sub(r"%\S+|'[^']*'|<.*>|\[.*\]|\d+", "", message)
+        try:
+            run_stages(program.clone(), stages, [CheckEach(source)])
+        except ChangedMeaningError:
+            return ChangedMeaningError
+        except IRError:  # it cannot be run at all
+            return None
+    return None

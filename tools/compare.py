@@ -1,0 +1,192 @@
+"""Do two programs compute the same? If not, at which op do they part?"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.ir import Array, IRError, Operation, Value
+from irtool.ir.diagnostics import Diagnostic, handling, listing, note
+from irtool.ir.interpreter.run import convert_inputs
+from irtool.ir.program import Program, output_name
+from irtool.ir.regions import links
+from irtool.passes.cleanup import dce
+from irtool.tools.gradcheck import in_float64
+from irtool.tools.inputs import Arrays, InputSource
+from irtool.tools.isolate import Recorder
+from irtool.tools.observers import arrays_in
+
+TOLERANCES = {
+    "float64": 1e-9,
+    "complex128": 1e-9,
+    "float32": 2e-5,
+    "complex64": 2e-5,
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+}
+"""Relative to each element, and to the largest of its tensor. Integers must be equal."""
+
+
+@attrs.frozen
+class Difference:
+    message: str
+    op: Operation | None = None  # of the first program
+    inputs: Mapping[str, Array] = attrs.Factory(dict)
+
+    def diagnostic(self, subject: str, program: Program) -> Diagnostic:
+        notes = []
+        if self.op:
+            notes.append(note(f"they first part at {self.op.name}", self.op.location))
+        shown = [f"{name}={_brief(array)}" for name, array in self.inputs.items() if name not in program.weights]
+        if shown:
+            notes.append(note(f"with the inputs {listing(shown, 6)}", None))
+        return Diagnostic("error", f"{subject}: {self.message}", program.location, None, notes)
+
+
+def _brief(array: Array) -> str:
+    shape = "x".join(map(str, array.shape))
+    return (
+        f"{' '.join(np.array2string(array, precision=4, separator=',').split())} ({shape or 'scalar'})"
+        if array.size <= 6
+        else f"({shape})"
+    )
+
+
+def mismatch(expected: Array, actual: Array, tolerance: float | None = None, noise: float = 0) -> str | None:
+    """How two arrays differ, beyond the tolerance and `noise`; or None."""
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        return f"is {actual.dtype}{list(actual.shape)}, not {expected.dtype}{list(expected.shape)}"
+    if expected.dtype.name not in TOLERANCES:
+        close = expected == actual
+    else:
+        tolerance = TOLERANCES[expected.dtype.name] if tolerance is None else tolerance
+        want, got = (array.astype(complex if array.dtype.kind == "c" else float) for array in (expected, actual))
+        floor = tolerance * max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-3) + noise
+        close = np.isclose(got, want, tolerance, floor, equal_nan=True)
+    if np.all(close):
+        return None
+    at = tuple(map(int, np.argwhere(~np.asarray(close))[0]))
+    return f"is {actual[at]} at {list(at)}, not {expected[at]} ({np.size(close) - np.sum(close)} of {np.size(close)} differ)"
+
+
+@attrs.define
+class Comparison:
+    """Holds programs against `reference`, on inputs from `source`."""
+
+    reference: Program
+    source: InputSource
+    tolerance: float | None = None
+    runs: int = 0
+
+    def with_program(self, other: Program, extra_outputs: bool = False) -> Difference | None:
+        expected, found = list(self.reference.outputs), list(other.outputs)
+        missing = [name for name in expected if name not in found]
+        added = [] if extra_outputs else [name for name in found if name not in expected]
+        if missing or added:
+            return Difference(f"only one of them has the output {listing(repr(name) for name in missing + added)}")
+
+        def own(inputs: Arrays) -> Arrays:
+            return {name: x for name, x in inputs.items() if name in self.source.given or name not in other.weights}
+
+        for inputs, outputs in self.source.variations(self.reference):
+            self.runs += 1
+            try:
+                actual = self.source.run(other, own(inputs), outputs=expected)
+            except IRError as error:
+                return Difference(f"only the first runs; the other fails: {error.diagnostics[0].message}", None, inputs)
+            if wrong := self._first_wrong(inputs, outputs, actual):
+                theirs = self._values(other, own(inputs), expected)
+                return Difference(wrong[1], self._parting(wrong[0], inputs, _among(theirs, self.tolerance)), inputs)
+        return None
+
+    def with_values(self, inputs: Arrays, theirs: Mapping[Value, Array]) -> Difference | None:
+        """Against another executor's value for each result of the reference."""
+        self.runs += 1
+        outputs, ours = self.source.run(self.reference, inputs), self._values(self.reference, inputs)
+        actual = {name: theirs[value] for name, value in self.reference.outputs.items() if value in theirs}
+        marks = {op.operands[0]: op.result for op in self.reference.block if op.definition.output_name and op.results}
+        actual |= {name: theirs[marks[v]] for name, v in self.reference.outputs.items() if marks.get(v) in theirs}
+        if not (wrong := self._first_wrong(inputs, outputs, outputs | actual)):
+            return None
+
+        def agrees(value: Value, array: Array) -> bool:
+            return value in theirs and not mismatch(array, theirs[value], self.tolerance)
+
+        return Difference(wrong[1], self._parting(wrong[0], inputs, agrees, ours), inputs)
+
+    def _first_wrong(self, inputs: Arrays, expected: Arrays, actual: Arrays) -> tuple[str, str] | None:
+        exact: Arrays | None = None
+        for name, want in expected.items():
+            problem = mismatch(want, actual[name], self.tolerance)
+            if problem and self.tolerance is None and want.dtype.name in ("float32", "float16", "bfloat16"):
+                # The reference has rounding errors of its own. Allow the other program a few times as much.
+                exact = self._in_float64(inputs) if exact is None else exact
+                errors = (
+                    np.abs(exact[name] - want) if name in exact and exact[name].shape == want.shape else np.zeros(0)
+                )
+                problem = mismatch(want, actual[name], noise=8 * float(errors[np.isfinite(errors)].max(initial=0)))
+            if problem:
+                return name, f"the output '{name}' {problem}"
+        return None
+
+    def _in_float64(self, inputs: Arrays) -> Arrays:
+        try:
+            with handling(lambda _: None), np.errstate(all="ignore"):
+                wide = in_float64(self.reference)
+                return self.source.run(wide, convert_inputs(wide, wide.inputs, inputs))
+        except IRError:
+            return {}
+
+    def _values(self, program: Program, inputs: Arrays, outputs: list[str] | None = None) -> dict[Value, Any]:
+        recorder = Recorder()
+        # Outputs that only the other program has may need inputs that were not drawn.
+        runnable = program if outputs is None or len(outputs) == len(program.outputs) else _only(program, outputs)
+        self.source.run(runnable, inputs, observer=recorder)
+        return {value: data for op, found in recorder.results.items() for value, data in zip(op.results, found)}
+
+    def _parting(
+        self, output: str, inputs: Arrays, agrees: Callable[[Value, Array], bool], ours: dict[Value, Any] | None = None
+    ) -> Operation | None:
+        """Walk back from a wrong output through values that the other side lacks. The earliest op is the one."""
+        ours = self._values(self.reference, inputs) if ours is None else ours
+        start = self.reference.outputs[output]
+        lost, pending = {start}, [start]
+        while pending:
+            op = pending.pop().op
+            yielded = [v for link in links(op) for v in link.sources] if op and op.definition.control else []
+            for value in [*op.operands, *yielded] if op else ():
+                if value is None or value in lost or value.op is None or not value.op.operands or value not in ours:
+                    continue
+                if not all(agrees(value, array) for array in arrays_in([ours[value]])):
+                    lost.add(value)
+                    pending.append(value)
+        ops = (op for op in _by_completion(self.reference) if any(result in lost for result in op.results))
+        return next((op for op in ops if not op.definition.variadic or op.regions), start.op)
+
+
+def _by_completion(program: Program) -> list[Operation]:
+    """The ops in order, each after those in its regions."""
+
+    def visit(op: Operation) -> list[Operation]:
+        return [*(done for region in op.regions for inner in region for done in visit(inner)), op]
+
+    return [done for op in program.block for done in visit(op)]
+
+
+def _only(program: Program, outputs: list[str]) -> Program:
+    copy = program.clone()
+    for op in copy.block:
+        if op.definition.output_name and output_name(op) not in outputs:
+            op.erase()
+    dce(copy, inputs=True)
+    return copy
+
+
+def _among(values: Mapping[Value, Any], tolerance: float | None) -> Callable[[Value, Array], bool]:
+    """Two programs share no names, so a value agrees if the other program computes it anywhere."""
+    by_type: dict[object, list[Array]] = defaultdict(list)
+    for array in arrays_in(list(values.values())):
+        by_type[array.shape, array.dtype].append(array)
+    return lambda _, array: any(not mismatch(array, other, tolerance) for other in by_type[array.shape, array.dtype])
