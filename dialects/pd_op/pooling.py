@@ -57,10 +57,10 @@ from irtool.ir import (
 
 
 def _axes(sizes: Dims, kernel_size: KnownInts, *, adaptive: bool, global_pooling: bool, **named: Any) -> list[Axis]:
-    """If `adaptive`, the kernel size is the number of windows. Global pooling is that with one window."""
+    """If `adaptive`, the kernel size is the number of windows. `global_pooling` makes it the size of the input."""
     widths = tuple(-1 if n is None else n for n in kernel_size)
     if adaptive or global_pooling:
-        widths = (1,) * len(sizes) if global_pooling else widths
+        widths = widths if not global_pooling else sizes if adaptive else (1,) * len(sizes)
         fits = len(widths) == len(sizes) and all(n is None or n >= 0 or global_pooling for n in kernel_size)
         require(fits, f"the output size {list(widths)} must be {len(sizes)} sizes")
         return [Axis(size, -1, 1, 1, 0, 0, windows) for size, windows in zip(sizes, widths)]
@@ -109,8 +109,8 @@ def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
     def flat(value: Value) -> Value:
         return pd.flatten(value, start_axis=axis, stop_axis=axis + x.ndim - 3)
 
-    order = pd.argsort(flat(x), axis=axis, descending=True, stable=True)[1]
-    ranks = cast(pd.argsort(order, axis=axis)[1], DType.float64)
+    order = pd.argsort(flat(x), axis=axis, descending=True, stable=True)
+    ranks = cast(pd.argsort(order, axis=axis), DType.float64)
     best = -pool(reshape_like(-ranks, x), **named)
     places = pd.where(best < 2.0**63, best, -1)
     ordered = pd.take_along_axis(flat(seed), order, axis=axis)

@@ -36,9 +36,9 @@ class Spans(NamedTuple):
 def regular_spans(axis: Axis, exclusive: bool) -> Spans:
     """An average that counts padding takes as much of it to follow as to precede, as Paddle's does."""
     first = np.arange(axis.windows) * axis.stride - axis.before
-    starts, ends = first.clip(0, axis.size), (first + axis.width).clip(0, axis.size)
-    padded = np.minimum(first + axis.width, axis.size + axis.before) - first
-    return Spans(axis.size, starts, ends, ends - starts if exclusive else padded)
+    counted = 0 if exclusive else axis.before
+    divisors = np.minimum(first + axis.width, axis.size + counted) - np.maximum(first, -counted)
+    return Spans(axis.size, first.clip(0, axis.size), (first + axis.width).clip(0, axis.size), divisors)
 
 
 def adaptive_spans(size: int, windows: int) -> Spans:

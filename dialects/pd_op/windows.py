@@ -32,7 +32,7 @@ class Axis(NamedTuple):
             return self
         room = self.size + self.before + self.after - self.extent + (self.stride - 1 if ceil_mode else 0)
         windows = 1 + (room // self.stride if room >= 0 else -(-room // self.stride))
-        require(windows > 0 or self.size == 0, f"a window of {self.extent} does not fit a size of {self.size}")
+        require(windows >= 0 or self.size == 0, f"a window of {self.extent} does not fit a size of {self.size}")
         return self._replace(windows=max(windows, 0))
 
 
