@@ -47,7 +47,7 @@ class Upgrader:
     def identify(self, name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
         """The op that a name in a file means."""
         if "op_name" in attributes and (name.endswith("_kernel)") or name.startswith("onednn_kernel.")):
-            name, attributes = _lifted(attributes)
+            name, attributes = _lifted(name, attributes)
         preview = name.startswith("pd.") or name in _RENAMED_OPS
         definition = lookup(_RENAMED_OPS.get(name, "pd_op" + name.removeprefix("pd")) if preview else name)
         if not _RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
@@ -65,9 +65,11 @@ class Upgrader:
                 upgrade(op)
 
 
-def _lifted(attributes: Attributes) -> tuple[str, Attributes]:
+def _lifted(kernel: str, attributes: Attributes) -> tuple[str, Attributes]:
     """The op that a kernel was chosen for."""
     name = str(attributes["op_name"])
+    if not name.replace(".", "_").isidentifier():
+        return kernel, attributes
     if name.endswith("_grad_") and not lookup(name).known:  # it only reuses the memory of a dead gradient
         name = name[:-1]
     kept = {key: value for key, value in attributes.items() if key not in _OF_KERNELS and key not in _OF_ONEDNN}

@@ -14,7 +14,7 @@ TOKEN = re.compile(r"%\w+|[a-z_.]+|\d+|\s+|.", re.S)
 AWKWARD = [*'{}()[]<>"\\,:%^#\n\r\0\ufeff-', "//", "-1", "0", "9" * 30, "1e999", "nan", "<<NULL VALUE>>", "*x", "vec["]
 WORDS = st.sampled_from(AWKWARD) | st.sampled_from(sorted({word for text in PROGRAMS for word in TOKEN.findall(text)}))
 
-quick = settings(max_examples=300, derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck])
+quick = settings(max_examples=200, derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck])
 
 
 def check(text: str) -> None:

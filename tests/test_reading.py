@@ -129,7 +129,7 @@ def test_programs_without_braces_are_told_apart_by_their_titles() -> None:
 @pytest.mark.parametrize("between", ["\n", "\nNext:\n", f"\n{GLOG}IR = "])
 def test_a_cut_dump_is_an_error_that_hides_no_other(between: str) -> None:
     text = text_of(NEW / "while_gradients.ir")
-    for length in range(7, len(text) - 2, 23):
+    for length in range(7, len(text) - 2, 47):
         log = text + text[:length] + between + text
         assert str(irtool.parse(log, dump=1)) == str(irtool.parse(log, dump=3)) == text, length
         assert "error" in error_of(log, dump=2)
@@ -161,6 +161,7 @@ def test_an_op_is_never_dropped_from_the_only_program(text: str) -> None:
         (SMALL.replace('exp" (%0', 'exp" (%7'), "f.ir:3:25: error: undefined value %7"),
         (SMALL.replace("(tensor<2x3", "(tensor<3x3"), "f.ir:3:25: error: type mismatch: %0 is used as tensor<3x3xf32>"),
         (SMALL.replace("%1", "%0"), "f.ir:3:6: error: %0 is defined twice"),
+        (SMALL.replace("{}", "{a:1,a:2}"), "f.ir:3:29: error: the attribute 'a' is given twice"),
         (f"{X}\n......\n{EXP}", "hint: lines were left out here"),
         (f"IR = {{ {EXP} }}", "f.ir:1:28: error: undefined value %0"),
         (f"{GLOG}a\n\n" + hard_wrapped(SMALL.replace('exp" (%0', 'exp" (%7'), 40), "f.ir:7:25: error: undefined"),

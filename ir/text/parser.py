@@ -1,6 +1,7 @@
 """From the text of one dump to a syntax tree, by the grammar in pir.lark."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,14 @@ def _real(text: str) -> int | float:
     return int(text) if text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25 else float(text)
 
 
+def _dictionary(entries: list[tuple[str, Attribute]]) -> dict[str, Attribute]:
+    found = dict(entries)
+    if len(found) < len(entries):
+        ((name, _),) = Counter(name for name, _ in entries).most_common(1)
+        raise IRError(f"the attribute '{name}' is given twice")
+    return found
+
+
 class _Build(Transformer[Token, Any]):
     """Makes each node as the parser reduces it, so that no tree is built and nothing recurses."""
 
@@ -53,7 +62,7 @@ class _Build(Transformer[Token, Any]):
     arguments = regions = staticmethod(lambda parts: parts)
     argument = signature = types = staticmethod(lambda parts: tuple(parts))
     result_types = staticmethod(lambda parts: (None, parts[0]))
-    attributes = staticmethod(lambda parts: dict(parts))
+    attributes = staticmethod(_dictionary)
 
     def block(self, parts: list[Any]) -> BlockSyntax:
         return BlockSyntax(parts[1] or [], parts[2:])
@@ -188,7 +197,7 @@ class Parser:
         entries = _ENTRY.findall(token)
         if "{" + ",".join(entries) + "}" == token.rstrip():
             try:
-                return dict(map(self._entry, entries))
+                return _dictionary(list(map(self._entry, entries)))
             except (IRError, ValueError):
                 pass  # parse it whole, for the exact place of the fault
         return dict(self._piece("attributes", token))

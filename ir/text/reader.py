@@ -15,7 +15,7 @@ from irtool.ir.text.parser import BlockSyntax, OpSyntax, Parser
 from irtool.ir.types import NULL, UNTYPED, Type
 from irtool.ir.verifier import infer_types
 
-_NAME = re.compile(r'\s*=\s*"?([^"\s[]*)')
+_NAME = re.compile(r'\s*=\s*"?((?<=")[^"]*|[\w.]+)')
 _LOOP_WORDS = re.compile(r"\b(?:cond|inputs)\s*=")
 
 
