@@ -22,3 +22,12 @@ def __getattr__(name: str) -> Any:
     from irtool.tools import paddle_bridge
 
     return getattr(paddle_bridge, name)
+
+
+def _draw(program: Program) -> str:
+    from irtool.tools.view.svg import in_notebook
+
+    return in_notebook(program)
+
+
+Program.renderer = _draw

@@ -1,0 +1,49 @@
+"""Draw a program as a graph. The ending of OUT picks the format:
+
+  .svg   a picture, as is written to standard output without -o
+  .html  one file with the text beside the graph, and search; with --pass, it shows what each pass changed
+  .dot   for Graphviz, which the other two do not need
+
+examples:
+  irtool view examples/matmul_chain.ir --pass=vjp -o gradient.svg
+  irtool view examples/matmul_chain.ir --pass=vjp,decompose -o steps.html
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from irtool.ir.diagnostics import UsageError
+from irtool.ir.files import replacing
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import parse_pipeline
+from irtool.tools.cli import common
+from irtool.tools.view.dot import to_dot
+from irtool.tools.view.graph import graph_of
+from irtool.tools.view.page import Page
+from irtool.tools.view.svg import to_svg
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_reading_flags(parser)
+    common.add_pipeline_flag(parser)
+    parser.add_argument("-o", dest="output", default="-", metavar="OUT", help="a name in .svg, .html or .dot")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    ending = ".svg" if arguments.output == "-" else Path(arguments.output).suffix.lower()
+    if ending not in (".svg", ".html", ".dot"):
+        raise UsageError(f"cannot tell the format of '{arguments.output}'", hint="end the name in .svg, .html or .dot")
+    stages = parse_pipeline(arguments.pipeline)
+    program = common.read_program(arguments)
+    if ending == ".html":
+        run_stages(program, stages, [page := Page(program)])
+        text = str(page)
+    else:
+        run_stages(program, stages)
+        text = (to_svg if ending == ".svg" else to_dot)(graph_of(program))
+    if arguments.output == "-":
+        sys.stdout.write(text)
+    else:
+        with replacing(arguments.output) as file:
+            file.write(text.encode())

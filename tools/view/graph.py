@@ -1,0 +1,229 @@
+"""What there is to draw of a program: a node for each op, with its text, and a nested graph for each region."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+import attrs
+
+from irtool.ir.attributes import BOOKKEEPING, format_attribute
+from irtool.ir.constants import constant
+from irtool.ir.core import Block, Operation, Value
+from irtool.ir.diagnostics import printable
+from irtool.ir.program import Program, input_name, output_name
+from irtool.ir.signature import Form, to_attribute
+from irtool.ir.text.printer import value_names
+from irtool.ir.types import NULL, TensorType, Type, VecType
+
+_LONGEST = 46  # characters in a line of a node
+_MOST_RESULTS = 4
+_MOST_ELEMENTS = 8
+
+Kind = Literal["op", "input", "output", "port"]
+
+
+@attrs.define(eq=False)
+class Node:
+    """An op, a block argument, the weights of a layer, or a port: the point where an outer value enters a region."""
+
+    id: int
+    kind: Kind
+    op: Operation | None = None
+    title: str = ""
+    operands: str = ""  # follows the title
+    details: list[str] = attrs.Factory(list)
+    backward: bool = False
+    in_place: bool = False
+    sources: list["Node"] = attrs.Factory(list)  # what defines its operands, at any depth
+    regions: list["Graph"] = attrs.Factory(list)
+    weights: list[Operation] = attrs.Factory(list)
+
+
+@attrs.frozen(eq=False)
+class Edge:
+    """Joins two nodes of one graph. It leads on to `port`, if a region of the target is what reads the value."""
+
+    source: Node
+    target: Node
+    origin: Node  # defines the value: the source, unless that is a port
+    port: Node | None = None
+
+
+@attrs.define(eq=False)
+class Graph:
+    label: str = ""
+    nodes: list[Node] = attrs.Factory(list)  # each after those that it reads
+    edges: list[Edge] = attrs.Factory(list)
+
+    def nested(self) -> list["Graph"]:
+        """This graph and all within it, each before its regions."""
+        graphs = [self]
+        for graph in graphs:
+            graphs += [region for node in graph.nodes for region in node.regions]
+        return graphs
+
+
+def graph_of(program: Program) -> Graph:
+    return _Drawer(program).root
+
+
+def _reads(op: Operation) -> Iterator[Value]:
+    for user in [op, *(inner for region in op.regions for inner in region.walk())]:
+        yield from (value for value in user.operands if value is not None)
+
+
+def backward_ops(program: Program) -> set[Operation]:
+    """The ops that only gradients need, and those that depend on a gradient op or on a seed."""
+    needs: dict[bool, set[Operation | None]] = {True: set(), False: set()}
+    for op in reversed(list(program.block)):
+        if (name := output_name(op)) is not None:
+            needs["@GRAD" in name].add(op)
+        for needed in needs.values():
+            if op in needed:
+                needed.update(value.op for value in _reads(op))
+    only = needs[True] - needs[False] if needs[False] else set()
+    found: set[Operation] = set()
+    for op in program.walk():
+        if op.definition.input_name:
+            backward = "@GRAD" in (input_name(op.result) or "")
+        else:
+            tainted = op.parent in found or any(value is not None and value.op in found for value in op.operands)
+            backward = tainted or op in only or op.name.rstrip("_").endswith("_grad")
+        if backward:
+            found.add(op)
+            if op.definition.terminator and op.parent:
+                found.add(op.parent)
+    return found
+
+
+def _short(text: str) -> str:
+    text = printable(text[: 2 * _LONGEST])
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
+
+
+def _type(type: Type) -> str:
+    if isinstance(type, TensorType):
+        sizes = "*" if type.dims is None else "\N{MULTIPLICATION SIGN}".join(map(str, type.dims)).replace("-1", "?")
+        return f"{sizes} {type.dtype.value}{' on a mesh' * bool(type.placement)}".lstrip()
+    return f"[{', '.join(map(_type, type.elements))}]" if isinstance(type, VecType) else type.text
+
+
+def _folded(value: Value) -> bool:
+    """Is it a constant that can be written out where it is read?"""
+    if value.op is None or value.op.operands or len(value.op.results) != 1 or not value.uses:
+        return False
+    data = constant(value)
+    return data is not None and data.ndim <= 1 and data.size <= _MOST_ELEMENTS
+
+
+def _layers(block: Block) -> list[list[Operation]]:
+    """Weights that one op is the first to read, where there are so many that a row of them would crowd the graph."""
+    by_user = defaultdict(list)
+    for op in block:
+        if op.definition.input_name == "parameter_name" and op.result.uses:
+            by_user[op.result.users[0]].append(op)
+    return [weights for weights in by_user.values() if len(weights) > 2]
+
+
+def _literal(value: Value, as_list: bool) -> str:
+    data = constant(value)
+    assert data is not None
+    items = [f"{item:g}" if isinstance(item, float) else str(item) for item in data.ravel().tolist()]
+    return items[0] if len(items) == 1 and not as_list else f"[{','.join(items)}]"
+
+
+def _settings(op: Operation) -> list[str]:
+    """The attributes that tell the reader something."""
+    defaults = {spec.name: to_attribute(spec.default) for spec in op.definition.attributes}
+    lines: list[str] = []
+    for name, value in op.attributes.items():
+        if name not in BOOKKEEPING and defaults.get(name) != value:
+            text = name if value is True else f"{name}={format_attribute(value)}"
+            if lines and len(lines[-1]) + len(text) < _LONGEST - 12:
+                lines[-1] += " " + text
+            else:
+                lines.append(text)
+    return lines if len(lines) <= 3 else [*lines[:2], lines[2] + " …"]
+
+
+class _Drawer:
+    def __init__(self, program: Program) -> None:
+        self.names = value_names(program.block)
+        self.backward = backward_ops(program)
+        self.count = 0
+        self.root = Graph()
+        self.definer: dict[Value, Node] = {}
+        self.within: dict[tuple[Graph, Node], Node] = {}  # what stands for a node in a graph: itself, or a port
+        self.around: dict[Graph, tuple[Graph, Node]] = {}
+        self.block(program.block, self.root)
+
+    def add(self, graph: Graph, kind: Kind, values: list[Value], op: Operation | None = None) -> Node:
+        node = Node(self.count, kind, op)
+        self.count += 1
+        graph.nodes.insert(0 if kind == "port" else len(graph.nodes), node)
+        self.within[graph, node] = node
+        self.definer.update(dict.fromkeys(values, node))
+        return node
+
+    def block(self, block: Block, graph: Graph) -> None:
+        for argument in block.arguments:
+            node = self.add(graph, "input", [argument])
+            node.title, node.details = _short(self.names[argument]), [_short(_type(argument.type))]
+            node.backward = block.parent in self.backward
+        for weights in _layers(block):
+            node = self.add(graph, "input", [op.result for op in weights])
+            node.title, node.weights = f"{len(weights)} weights", weights
+            node.details = [_short(f"{input_name(op.result)} {self.typed(op.result)}") for op in weights]
+        for op in block:
+            if not (op.results and (op.result in self.definer or _folded(op.result))):
+                self.op(op, graph)
+
+    def typed(self, value: Value) -> str:
+        return f"{self.names[value]}: {_type(value.type)}"
+
+    def op(self, op: Operation, graph: Graph) -> None:
+        definition = op.definition
+        kind: Kind = "input" if definition.input_name else "output" if definition.output_name else "op"
+        node = self.add(graph, kind, list(op.results), op)
+        node.backward = op in self.backward
+        node.in_place = op.write_count > 0 if definition.known else op.name.endswith("_")
+        self.describe(node, op)
+        node.sources = list(dict.fromkeys(self.definer[value] for value in op.operands if value in self.definer))
+        graph.edges += [Edge(self.reach(graph, origin), node, origin) for origin in node.sources]
+        labels = ("then", "else") if definition.control and len(op.regions) == 2 else ("body",) * len(op.regions)
+        for label, region in zip(labels, op.regions):
+            node.regions.append(inner := Graph(label))
+            self.around[inner] = graph, node
+            self.block(region, inner)
+
+    def reach(self, graph: Graph, origin: Node) -> Node:
+        """The node of `graph` that holds the value of `origin`. The first read from a region makes the ports."""
+        if (graph, origin) not in self.within:
+            outer, owner = self.around[graph]
+            port = self.within[graph, origin] = self.add(graph, "port", [])
+            outer.edges.append(Edge(self.reach(outer, origin), owner, origin, port))
+        return self.within[graph, origin]
+
+    def describe(self, node: Node, op: Operation) -> None:
+        results = [value for value in op.results if value.type is not NULL]
+        if node.kind == "input":
+            title, details = input_name(op.result), list(map(self.typed, results))
+        elif node.kind == "output":
+            title = output_name(op)
+            details = [f"{self.operand(op, 0)}: {_type(value.type)}" for value in op.operands if value is not None]
+        else:
+            title = op.name.removeprefix("pd_op.").removeprefix("builtin.").removeprefix("cf.")
+            node.operands = _short(f"({', '.join(self.operand(op, i) for i in range(len(op.operands)))})")
+            used = [value for value in results if value.uses] or results
+            shown = results if len(results) <= _MOST_RESULTS else used[: _MOST_RESULTS - 1]
+            details = [*_settings(op), *map(self.typed, shown)]
+            details += [f"and {len(results) - len(shown)} more"] * (len(shown) < len(results))
+        node.title, node.details = _short(title or '""'), list(map(_short, details))
+
+    def operand(self, op: Operation, index: int) -> str:
+        value = op.operands[index]
+        if value is None:
+            return "_"
+        if value in self.definer:
+            return self.names[value]
+        return _literal(value, op.definition.operand(index).form is Form.INTS)
