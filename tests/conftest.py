@@ -1,0 +1,35 @@
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from irtool.tools.cli import main
+from irtool.tools.plugins import definitions_restored
+
+pytest_plugins = ["pytester"]
+ROOT = Path(__file__).parent.parent
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs `irtool` in this process, from the root of the repository."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["irtool", *map(str, words)])
+        return Outcome(main(), *capsys.readouterr())
+
+    monkeypatch.chdir(ROOT)
+    return call
+
+
+@pytest.fixture
+def scratch_definitions():
+    with definitions_restored():
+        yield

@@ -1,0 +1,38 @@
+"""Building programs for tests."""
+
+import numpy as np
+
+import irtool
+from irtool import Builder, DType, Program, TensorType, pd
+
+
+def build(function, dtype=DType.float64, **shapes):
+    """The program that `function` builds from inputs of these shapes, as it reads back from its text."""
+    program = Program()
+    with Builder(program.block):
+        results = function(*(program.add_input(name, TensorType(shape, dtype)) for name, shape in shapes.items()))
+    program.add_outputs(results if isinstance(results, dict) else {"y": results})
+    return irtool.parse(str(program))
+
+
+def run(program, pipeline="", **inputs):
+    """Through the text, as the command line would."""
+    return irtool.run(irtool.parse(str(irtool.apply(program, pipeline))), inputs)
+
+
+def integer(value):
+    return pd.full(shape=[], value=value, dtype=DType.int64)
+
+
+def repeat(trips, body, *initial):
+    return irtool.loop(lambda i, *_: i < trips, lambda i, *carried: (i + 1, *body(*carried)), [integer(0), *initial])[
+        1:
+    ]
+
+
+def op_names(program):
+    return [op.name.removeprefix("pd_op.") for op in program.walk()]
+
+
+def assert_close(actual, expected, tolerance=1e-12):
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
