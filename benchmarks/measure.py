@@ -1,0 +1,56 @@
+"""Timing, and the rows of the table."""
+
+import math
+import os
+import platform
+import re
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+HEADER = "| work | irtool | peer | peer's figure | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peer: str
+    theirs: str
+    ratio: float
+    target: str
+    met: bool | None  # None for a row that has no target
+
+    def __str__(self) -> str:
+        verdict = "" if self.met is None else "yes" if self.met else "**no**"
+        return f"| {' | '.join([*self[:4], f'{self.ratio:.2f}', self.target, verdict])} |"
+
+
+def seconds(amount: float) -> str:
+    return f"{amount:.3g} s"
+
+
+def race(work: str, ours: float, peer: str, theirs: float, least: float | None) -> Row:
+    """A row whose ratio says how many times faster irtool is."""
+    target, met = ("", None) if least is None else (f"≥ {least:g}", theirs / ours >= least)
+    return Row(work, seconds(ours), peer, seconds(theirs), theirs / ours, target, met)
+
+
+def fastest(rounds: int, *contenders: Callable[[], object]) -> list[float]:
+    """The least wall time of each. They take turns, so that a busy spell slows them all."""
+    best = [math.inf] * len(contenders)
+    for _ in range(rounds):
+        for index, contender in enumerate(contenders):
+            start = time.perf_counter()
+            contender()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "paddlepaddle", "xdsl"))
+    processor = model[1] if model else platform.machine()
+    return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}."
