@@ -109,8 +109,8 @@ def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
     def flat(value: Value) -> Value:
         return pd.flatten(value, start_axis=axis, stop_axis=axis + x.ndim - 3)
 
-    order = pd.argsort(flat(x), axis=axis, descending=True, stable=True)
-    ranks = cast(pd.argsort(order, axis=axis), DType.float64)
+    _, order = pd.argsort.all(flat(x), axis=axis, descending=True, stable=True)
+    ranks = cast(pd.argsort.all(order, axis=axis)[1], DType.float64)
     best = -pool(reshape_like(-ranks, x), **named)
     places = pd.where(best < 2.0**63, best, -1)
     ordered = pd.take_along_axis(flat(seed), order, axis=axis)
