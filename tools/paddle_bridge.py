@@ -123,8 +123,10 @@ def _run_one(job: Job, device: str, seed: int) -> dict[str, Array]:
     return result
 
 
-def run_jobs(jobs: Sequence[Job], device: str = "cpu", seed: int = 0) -> list[dict[str, Array] | IRError]:
-    """The outputs of each job, or why there are none. Paddle starts once, and again after each abort."""
+def run_jobs(
+    jobs: Sequence[Job], device: str = "cpu", seed: int = 0, timeout: float | None = None
+) -> list[dict[str, Array] | IRError]:
+    """The outputs of each job, or why there are none. Paddle starts once, and again after an abort or a timeout."""
     if not _DEVICE.fullmatch(device):
         raise UsageError(f"'{device}' is not a device", hint="write cpu, gpu or gpu:N")
     texts = [to_json(job.program) for job in jobs]
@@ -137,16 +139,21 @@ def run_jobs(jobs: Sequence[Job], device: str = "cpu", seed: int = 0) -> list[di
             arrays: dict[str, Any] = job.inputs
             np.savez(folder / paddle_child.INPUTS, **arrays)
         command = [sys.executable, "-P", paddle_child.__file__, device, str(seed), root]
-        while not all(map(paddle_child.is_done, folders)):
-            child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-            if victim := next((folder for folder in folders if not paddle_child.is_done(folder)), None):
-                (victim / paddle_child.ERROR).write_text(_last_words(child), "utf-8")
+        while pending := [folder for folder in folders if not paddle_child.is_done(folder)]:
+            ending = _run_child(command, timeout)
+            # A later job gets a fresh process before it is blamed: an earlier one may have corrupted the heap.
+            if not paddle_child.is_done(pending[0]):
+                (pending[0] / paddle_child.ERROR).write_text(ending, "utf-8")
         return list(map(_result, jobs, folders))
 
 
-def _last_words(child: "subprocess.CompletedProcess[bytes]") -> str:
-    status = child.returncode
-    ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+def _run_child(command: Sequence[str], timeout: float | None) -> str:
+    """How the process ended."""
+    try:
+        child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        return f"it did not finish in {timeout} s"
+    ending = signal.strsignal(-child.returncode) if child.returncode < 0 else f"exit status {child.returncode}"
     reasons = _REASON.findall(child.stderr.decode("utf-8", "replace"))
     return f"its process ended ({ending})" + (f": {reasons[-1]}" if reasons else "")
 
