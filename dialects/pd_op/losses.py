@@ -136,7 +136,10 @@ def sigmoid_cross_entropy_with_logits(
     weight = label if pos_weight is None else pos_weight + (label - 1)
     ignored = pd.equal(pd.trunc(label), ignore_index)
     loss = pd.where(ignored, 0, (label - 1) * pd.logsigmoid(-x) - weight * pd.logsigmoid(x))
-    return loss / pd.maximum(pd.sum(cast(~ignored, x.dtype)), 1e-5) if normalize else loss
+    if not normalize:
+        return loss
+    counted = abs(label - ignore_index) > 1e-6  # Paddle truncates a label to ignore it, but not to count it
+    return loss / pd.maximum(pd.sum(cast(counted, x.dtype)), 1e-5)
 
 
 derived_gradient(sigmoid_cross_entropy_with_logits, "x label pos_weight out_grad -> x")
