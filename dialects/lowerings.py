@@ -1,0 +1,81 @@
+"""Uses of ops that irtool takes and Paddle's kernels do not, restated for a program that goes back to Paddle.
+
+A lowering that builds just the op that it was given leaves that op as it is.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+from irtool.dialects.pd_op.formulas import expand_like, full_like  # and so registers the dialect
+from irtool.ir import DType, OpDef, Value, constant, same_shape
+from irtool.ir.inference import expand
+from irtool.ir.opdef import Function, current_builder, qualified, registry
+from irtool.ir.shapes import absorbs
+from irtool.ir.signature import named_function
+
+Results = tuple[Value | None, ...]
+
+
+def _lowering(names: str) -> Callable[[Function], None]:
+    """The function receives the op's definition, and by name `wanted`, the operands and the attributes."""
+
+    def attach(function: Function) -> None:
+        for definition in (registry[qualified(name)] for name in names.split()):
+            definition.lowering = named_function(partial(function, definition), [*definition.operand_index], ["wanted"])
+
+    return attach
+
+
+def _rebuilt(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    return current_builder().call(definition, (), given, wanted).results
+
+
+def _by_body(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    operands = [given.pop(name) for name in definition.operand_index]
+    return tuple(expand(definition, operands, definition.bind(given), wanted))
+
+
+def _widest(values: Sequence[Value]) -> Value:
+    """A value with the shape that `values` broadcast to."""
+    widest = next((value for value in values if all(absorbs(value, other) for other in values)), None)
+    return reduce(add, [full_like(value, 0, DType.float32) for value in values]) if widest is None else widest
+
+
+@_lowering("where atan2")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Paddle's kernels do not broadcast."""
+    widest = _widest([given[name] for name in definition.operand_index])
+    given |= {name: expand_like(given[name], widest) for name in definition.operand_index}
+    return _rebuilt(definition, **given)
+
+
+@_lowering("where_")
+def _(definition: OpDef, condition: Value, x: Value, y: Value, **given: Any) -> Results:
+    return _rebuilt(definition, condition=expand_like(condition, x), x=x, y=expand_like(y, x), **given)
+
+
+@_lowering("where_grad atan2_grad")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Nor do their gradients, which would write out of bounds."""
+    alike = all(same_shape(given[name], given["x"]) for name in definition.operand_index if name != "out_grad")
+    return (_rebuilt if alike else _by_body)(definition, **given)
+
+
+@_lowering("expand_as expand_as_grad")
+def _(definition: OpDef, target_shape: tuple[int, ...], **given: Any) -> Results:
+    """Paddle takes the rank from the attribute, even if there is a tensor to take it from."""
+    target = given.get("y", given.get("out_grad"))
+    return _rebuilt(definition, target_shape=target_shape if target is None else target_shape or target.shape, **given)
+
+
+@_lowering("split_with_num")
+def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
+    """Paddle's Python function counts the axis from the front, and its kernel relies on that."""
+    known = constant(axis)
+    return _rebuilt(definition, x=x, axis=known.item() % x.ndim if known is not None and known < 0 else axis, **given)
+
+
+# Paddle has these only as rules for its own decomposition, with no kernel.
+_lowering("sign_grad")(_by_body)
