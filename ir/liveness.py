@@ -1,11 +1,13 @@
-"""Which ops and values a program's outputs and effects depend on."""
+"""Which ops and values a program's outputs and effects depend on, and removing the rest."""
 
 from collections import defaultdict
+from collections.abc import Container
 
 from irtool.ir.aliasing import Aliases, written
 from irtool.ir.core import Argument, Operation, Value
-from irtool.ir.program import Program, input_name
-from irtool.ir.regions import Link, links
+from irtool.ir.program import Program, input_name, output_name
+from irtool.ir.regions import Link, drop_results, links
+from irtool.ir.types import NULL
 
 
 def _is_essential(op: Operation, keep_draws: bool) -> bool:
@@ -61,3 +63,35 @@ class Liveness:
 
     def __contains__(self, node: object) -> bool:
         return node in self._live
+
+
+def remove_dead(program: Program, inputs: bool = False) -> None:
+    """Erase what is not live; with `inputs`, also inputs and random ops."""
+    live = Liveness(program, keep_draws=not inputs)
+    ops = list(program.walk())
+    for op in ops:
+        if op not in live and not op.definition.input_name:
+            op.set_operands(())  # first, since dead values may feed each other round a loop
+        elif op.definition.control and (dead := {i for i, result in enumerate(op.results) if result not in live}):
+            drop_results(op, dead)
+    for op in reversed(ops):
+        if op not in live and (inputs or not op.definition.input_name):
+            op.erase()
+        elif op.definition.optional_results:
+            for result in op.results:
+                if not result.uses:
+                    result.type, result.printed = NULL, None
+    if inputs:
+        program.block.arguments = [argument for argument in program.block.arguments if argument in live]
+    program.block.changed()
+
+
+def only_outputs(program: Program, names: Container[str]) -> Program:
+    """A copy that computes just some of the outputs. It still declares every input."""
+    copy = program.clone()
+    copy.mark_outputs()
+    for op in copy.block:
+        if op.definition.output_name and output_name(op) not in names:
+            op.replace(op.operands)
+    remove_dead(copy)
+    return copy

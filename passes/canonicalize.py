@@ -88,7 +88,7 @@ def static_reduce_as(x: Value, target: Value) -> Value:
     return sum_like(x, target)
 
 
-@_rule(pd.expand_as, when=lambda op: op.result.type.static)
+@_rule(pd.expand_as, when=lambda x, op: op.result.type.static and x.tensor.dims is not None)
 def static_expand_as(x: Value, op: Operation) -> Value:
     return pd.expand(x, op.result.shape)
 

@@ -1,9 +1,8 @@
 """The passes `cse` and `dce`."""
 
-from irtool.ir import NULL, Block, Operation
-from irtool.ir.liveness import Liveness
+from irtool.ir import Block, Operation
+from irtool.ir.liveness import remove_dead
 from irtool.ir.program import Program
-from irtool.ir.regions import drop_results
 from irtool.passes.pipeline import define_pass
 
 
@@ -37,20 +36,4 @@ def dce(program: Program, *, inputs: bool = False) -> None:
 
     inputs: also remove such inputs, and unused random ops
     """
-    live = Liveness(program, keep_draws=not inputs)
-    ops = list(program.walk())
-    for op in ops:
-        if op not in live and not op.definition.input_name:
-            op.set_operands(())  # first, since dead values may feed each other round a loop
-        elif op.definition.control and (dead := {i for i, result in enumerate(op.results) if result not in live}):
-            drop_results(op, dead)
-    for op in reversed(ops):
-        if op not in live and (inputs or not op.definition.input_name):
-            op.erase()
-        elif op.definition.optional_results:
-            for result in op.results:
-                if not result.uses:
-                    result.type, result.printed = NULL, None
-    if inputs:
-        program.block.arguments = [argument for argument in program.block.arguments if argument in live]
-    program.block.changed()
+    remove_dead(program, inputs)

@@ -7,12 +7,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from irtool.dialects.pd_op.formulas import splat
 from irtool.ir import Array, IRError, Operation, Value
 from irtool.ir.diagnostics import Diagnostic, handling, listing, note
 from irtool.ir.interpreter.run import convert_inputs
-from irtool.ir.program import Program, output_name
+from irtool.ir.program import Program
 from irtool.ir.regions import links
-from irtool.passes.cleanup import dce
 from irtool.tools.gradcheck import in_float64
 from irtool.tools.inputs import Arrays, InputSource
 from irtool.tools.isolate import Recorder
@@ -141,9 +141,7 @@ class Comparison:
 
     def _values(self, program: Program, inputs: Arrays, outputs: list[str] | None = None) -> dict[Value, Any]:
         recorder = Recorder()
-        # Outputs that only the other program has may need inputs that were not drawn.
-        runnable = program if outputs is None or len(outputs) == len(program.outputs) else _only(program, outputs)
-        self.source.run(runnable, inputs, observer=recorder)
+        self.source.run(program, inputs, outputs=outputs, observer=recorder)
         return {value: data for op, found in recorder.results.items() for value, data in zip(op.results, found)}
 
     def _parting(
@@ -159,7 +157,7 @@ class Comparison:
             for value in [*op.operands, *yielded] if op else ():
                 if value is None or value in lost or value.op is None or not value.op.operands or value not in ours:
                     continue
-                if not all(agrees(value, array) for array in arrays_in([ours[value]])):
+                if splat(value) is None and not all(agrees(value, array) for array in arrays_in([ours[value]])):
                     lost.add(value)
                     pending.append(value)
         ops = (op for op in _by_completion(self.reference) if any(result in lost for result in op.results))
@@ -173,15 +171,6 @@ def _by_completion(program: Program) -> list[Operation]:
         return [*(done for region in op.regions for inner in region for done in visit(inner)), op]
 
     return [done for op in program.block for done in visit(op)]
-
-
-def _only(program: Program, outputs: list[str]) -> Program:
-    copy = program.clone()
-    for op in copy.block:
-        if op.definition.output_name and output_name(op) not in outputs:
-            op.erase()
-    dce(copy, inputs=True)
-    return copy
 
 
 def _among(values: Mapping[Value, Any], tolerance: float | None) -> Callable[[Value, Array], bool]:

@@ -134,8 +134,8 @@ def _cast_fixed_results(op: Operation) -> None:
 
 @attrs.frozen
 class _Comparison:
-    expected: float
     actual: dict[str, float]  # by pass
+    expected: float
     slack: float  # how far the two one-sided differences are apart, and what rounding may add
     kink: bool
 
@@ -207,23 +207,27 @@ class _Point:
             "vjp": float((gradient * direction)[direction != 0].sum()),
             "jvp": self.weighted(pushed, self.suffix["jvp"]),
         }
+        comparison = _Comparison(actual, *self.differences(name, direction, step))
+        if not any(map(comparison.fails, actual)):
+            return comparison
+        # A jump like that of sign(x) at 0 looks alike from both sides, but its slope depends on the step.
+        drift = abs(self.differences(name, direction, 4 * step)[0] - comparison.expected)
+        kink = comparison.kink or not drift <= 0.01 * abs(comparison.expected) + comparison.slack
+        return attrs.evolve(comparison, slack=comparison.slack + 2 * drift, kink=kink)
+
+    def differences(self, name: str, direction: Array, step: float) -> tuple[float, float, bool]:
+        """The central difference, its slack, and whether the two sides show a kink."""
+        x, at = self.inputs[name], self.outputs
         above, below = (self.run(self.program, {name: x + sign * step * direction}, self.of) for sign in (1, -1))
-        if any(side[y].shape != self.outputs[y].shape for side in (above, below) for y in self.of):
-            return _Comparison(np.nan, actual, np.inf, kink=True)
-        right = self.weighted({y: above[y] - self.outputs[y] for y in self.of}) / step
-        left = self.weighted({y: self.outputs[y] - below[y] for y in self.of}) / step
-        moved = [np.abs(self.outputs[y][(above[y] != below[y]) & self.finite[y]]).sum() for y in self.of]
-        rounding = (
-            _ROUNDING
-            * (
-                float(sum(moved))
-                + max(float(np.abs(self.outputs[y][self.finite[y]]).max(initial=0)) for y in self.of)
-                + 1e-3
-            )
-            / step
-        )
+        if any(side[y].shape != at[y].shape for side in (above, below) for y in self.of):
+            return np.nan, np.inf, True
+        right = self.weighted({y: above[y] - at[y] for y in self.of}) / step
+        left = self.weighted({y: at[y] - below[y] for y in self.of}) / step
+        moved = sum(np.abs(at[y][(above[y] != below[y]) & self.finite[y]]).sum() for y in self.of)
+        largest = max(np.abs(at[y][self.finite[y]]).max(initial=1e-3) for y in self.of)
+        rounding = _ROUNDING * float(moved + largest) / step
         kink = not abs(right - left) <= 0.01 * max(abs(right), abs(left)) + rounding + 100 * step
-        return _Comparison((right + left) / 2, actual, abs(right - left) + rounding, kink)
+        return (right + left) / 2, abs(right - left) + rounding, kink
 
     def check(self, report: Report, blame: bool) -> None:
         with np.errstate(all="ignore"):

@@ -21,7 +21,7 @@ def scalar(value: Any, dtype: DType) -> Value:
 
 
 def full_like(x: Value, value: float, dtype: DType | None = None) -> Value:
-    if x.type.static:
+    if x.type.static and not x.tensor.placement:  # on a mesh, the operand tells where the result belongs
         return pd.full(shape=x.shape, value=value, dtype=dtype or x.dtype)
     return pd.full_like(x, float(value), dtype=dtype or x.dtype)
 
@@ -92,7 +92,9 @@ def expand_like(value: Value, x: Value) -> Value:
     """Broadcast `value` to the shape of `x`."""
     if same_shape(value, x):
         return value
-    return pd.expand(value, x.shape) if x.type.static else pd.expand_as(value, x, target_shape=x.tensor.dims or ())
+    if x.type.static and value.tensor.dims is not None:
+        return pd.expand(value, x.shape)
+    return pd.expand_as(value, x, target_shape=x.tensor.dims or ())
 
 
 def sum_like(value: Value, x: Value) -> Value:

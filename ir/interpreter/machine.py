@@ -83,9 +83,7 @@ class _Sizer:
         self.seen: dict[Any, Sequence[Type]] = {}
 
     def __call__(self, values: list[Any], machine: Machine) -> Sequence[Type]:
-        key = [
-            v.shape if type(v) is np.ndarray else tuple([a.shape for a in v]) if type(v) is list else 0 for v in values
-        ]
+        key = [value.shape if type(value) is np.ndarray else _sizes(value) for value in values]
         for index in self.informative:
             key[index] = (key[index], CONVERTERS[self.op.definition.operands[index].form](values[index]))
         types = self.seen.get(frozen := (machine.limits.max_bytes, *key))
@@ -110,6 +108,10 @@ class _Sizer:
         for type, expected in zip(types, declared):
             require(compatible(type, expected), f"the result would be {type}, but the program says {expected}")
         return types
+
+
+def _sizes(value: Any) -> Any:
+    return tuple(map(_sizes, value)) if type(value) is list else getattr(value, "shape", None)
 
 
 def _sized(type: Type, sizes: Any) -> Type:

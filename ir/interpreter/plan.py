@@ -4,7 +4,7 @@ All names of one tensor share a slot, so an in-place op simply stores into the s
 inlined, constants are computed ahead, unneeded steps are dropped, and each slot is released after its last use.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -35,9 +35,9 @@ class _Step:
 
 
 class Plan:
-    """`wanted` names the outputs to compute, or is None for all. An `observed` plan runs and shows every op."""
+    """An `observed` plan runs and shows every op."""
 
-    def __init__(self, program: Program, wanted: Collection[str] | None = None, observed: bool = False) -> None:
+    def __init__(self, program: Program, observed: bool = False) -> None:
         _require_runnable(program)
         program.analysis(Aliases).require_fitting_reads()
         self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
@@ -50,7 +50,6 @@ class Plan:
             steps = self._block(program.block, scope)
             if not self.outputs:
                 self.outputs = {name: scope[value] for name, value in program.outputs.items()}
-            self.outputs = {name: slot for name, slot in self.outputs.items() if wanted is None or name in wanted}
             self.actions, self.needs = self._schedule(steps, dict.fromkeys(self.outputs.values(), _DATA), 0)
 
     def _new_slot(self, value: Any = None) -> int:

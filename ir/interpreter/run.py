@@ -12,6 +12,7 @@ from irtool.ir.diagnostics import IRError, listing, nearest
 from irtool.ir.interpreter.machine import Machine, Observer, claim
 from irtool.ir.interpreter.plan import Plan
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.liveness import only_outputs
 from irtool.ir.program import Program, location_of
 from irtool.ir.signature import Array
 from irtool.ir.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
@@ -27,7 +28,9 @@ class _Planner:
     observed: bool
 
     def __call__(self, program: Program) -> tuple[Plan, dict[str, Value]]:
-        return Plan(program, self.wanted, self.observed), program.inputs
+        return Plan(
+            program if self.wanted is None else only_outputs(program, self.wanted), self.observed
+        ), program.inputs
 
 
 def run(
@@ -44,10 +47,16 @@ def run(
     With `outputs`, only those are computed, and only the inputs that they need must be given.
     """
     if outputs is not None:
+        if not outputs:
+            return {}
         known = program.outputs
         for name in (name for name in outputs if name not in known):
             raise IRError(f"no output is named '{name}'", program.location, nearest(name, known))
-    plan, declared = program.analysis(_Planner(None if outputs is None else frozenset(outputs), observer is not None))
+    plan, declared = program.analysis(
+        _Planner(
+            None if outputs is None or len(set(outputs)) == len(known) else frozenset(outputs), observer is not None
+        )
+    )
     arrays = convert_inputs(program, declared, inputs or {})
     require_inputs(declared, [name for name, slot in plan.inputs.items() if slot in plan.needs and name not in arrays])
     machine = Machine(plan.slots.copy(), seed, limits, observer)
