@@ -40,6 +40,7 @@ def _is_computed(tensor: Any) -> bool:
 def main(device: str, seed: str, folder: str) -> None:
     import paddle
 
+    paddle.disable_signal_handler()  # it allocates, and so hangs once a kernel has corrupted the heap
     paddle.enable_static()
     for job in sorted(Path(folder).iterdir()):
         if not is_done(job):
