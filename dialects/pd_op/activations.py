@@ -245,14 +245,14 @@ def swiglu(x: Value, y: Value | None = None) -> Value:
 
 derived_gradient(swiglu, "x y out_grad -> x y")
 
-_CUBIC = 0.044715
+CUBIC = 0.044715
 
 
 @_activation({"approximate": True})
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     """x times the normal distribution function at x, or its approximation by tanh."""
     if approximate:
-        return x * 0.5 * (1 + pd.tanh((x + x * x * x * _CUBIC) * math.sqrt(2 / math.pi)))
+        return x * 0.5 * (1 + pd.tanh((x + x * x * x * CUBIC) * math.sqrt(2 / math.pi)))
     return x * 0.5 * (1 + pd.erf(x * math.sqrt(0.5)))
 
 

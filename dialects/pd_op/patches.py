@@ -5,13 +5,16 @@ An image is (batch, channels, *sizes), a filter (features, channels / groups, *w
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from irtool.dialects.pd_op.windows import Axis
 from irtool.ir import Array, Dims
+
+_BLOCK = 1 << 16
+"""How many elements of patches stay in the cache."""
 
 
 def _frame(axes: Sequence[Axis]) -> tuple[Dims, tuple[slice, ...]]:
@@ -53,12 +56,63 @@ def _grouped(array: Array, axis: int, groups: int) -> Array:
     return array.reshape(*array.shape[:axis], groups, array.shape[axis] // groups, math.prod(array.shape[axis + 1 :]))
 
 
+def _blocks(patches: Array) -> Iterator[tuple[slice, Array]]:
+    """The columns of runs of channels. With one channel to a group, writing them all out would take most of the time."""
+    rank = patches.ndim // 2 - 1
+    matrix = (math.prod(patches.shape[2:-rank]), math.prod(patches.shape[-rank:]))
+    step = max(_BLOCK * patches.shape[1] // max(patches.size, 1), 1)
+    for block in (slice(start, start + step) for start in range(0, patches.shape[1], step)):
+        part = patches[:, block]
+        yield block, np.ascontiguousarray(part).reshape(*part.shape[:2], *matrix)
+
+
+def _depthwise(image: Array, filter: Array, axes: Sequence[Axis]) -> Array:
+    first, *rest = axes
+    if all(a.stride == 1 for a in axes):
+        # With a window at every position of a padded row, a row of the columns is one copy. The extra ones are cut.
+        padded = np.ascontiguousarray(_padded(image, [first._replace(windows=first.windows + 1), *rest]))
+        rest = [a._replace(windows=size) for a, size in zip(rest, padded.shape[3:])]
+    else:
+        padded = _padded(image, axes)
+    sizes, weights = [a.windows for a in (first, *rest)], _grouped(np.ascontiguousarray(filter), 0, image.shape[1])
+    response = np.empty((len(image), *weights.shape[:2], math.prod(sizes)), image.dtype)
+    for block, columns in _blocks(_patches(padded, [first, *rest])):
+        np.matmul(weights[block], columns, out=response[:, block])
+    return np.ascontiguousarray(
+        response.reshape(len(image), len(filter), *sizes)[..., *(slice(a.windows) for a in axes)]
+    )
+
+
+def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis]) -> Array:
+    """For each remainder of a position by the strides, the taps that reach it make a convolution of the response.
+
+    That multiplies padding by the filter, which must therefore be finite.
+    """
+    image = np.zeros((*response.shape[:2], *(a.size for a in axes)), response.dtype)
+    for phase in np.ndindex(*(min(a.stride, a.width) for a in axes)):
+        taps = filter[..., *(slice(tap, None, a.stride) for tap, a in zip(phase, axes))]
+        sources, targets, inverse = [], [], []
+        for tap, width, a in zip(phase, taps.shape[2:], axes):
+            skipped, start = divmod(tap - a.before, a.stride)
+            before = width - 1 + skipped
+            sources.append(slice(max(-before, 0), None))
+            targets.append(slice(start, None, a.stride))
+            size = max(a.windows + min(before, 0), 0)
+            inverse.append(Axis(size, width, 1, 1, max(before, 0), 0, len(range(start, a.size, a.stride))))
+        image[..., *targets] = _depthwise(response[..., *sources], np.flip(taps, tuple(range(2, taps.ndim))), inverse)
+    return image
+
+
 def convolve(image: Array, filter: Array, axes: Sequence[Axis], groups: int) -> Array:
+    if image.shape[1] == groups:
+        return _depthwise(image, filter, axes)
     response: Array = _grouped(filter, 0, groups) @ _columns(image, axes, groups)
     return response.reshape(len(image), len(filter), *(a.windows for a in axes))
 
 
 def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: int) -> Array:
+    if filter.shape[:2] == (groups, 1) and all(a.dilation == 1 for a in axes) and np.isfinite(filter).all():
+        return _depthwise_image_adjoint(response, filter, axes)
     leading, widths = (len(response), filter.shape[1] * groups), filter.shape[2:]
     columns: Array = _grouped(filter, 0, groups).swapaxes(1, 2) @ _grouped(response, 1, groups)
     if _is_pointwise(axes):
@@ -73,6 +127,11 @@ def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: 
 
 
 def filter_adjoint(image: Array, response: Array, axes: Sequence[Axis], groups: int) -> Array:
-    each: Array = _grouped(response, 1, groups) @ _columns(image, axes, groups).swapaxes(2, 3)
+    rows = _grouped(response, 1, groups)
+    if image.shape[1] == groups:
+        blocks = _blocks(_patches(_padded(image, axes), axes))
+        each: Array = np.concatenate([rows[:, block] @ columns.swapaxes(2, 3) for block, columns in blocks], 1)
+    else:
+        each = rows @ _columns(image, axes, groups).swapaxes(2, 3)
     total: Array = each if len(each) == 1 else each.sum(0)
     return total.reshape(response.shape[1], image.shape[1] // groups, *(a.width for a in axes))

@@ -96,13 +96,14 @@ def winners(x: Array, spans: Sequence[Spans]) -> Array:
     vacant = _vacant(spans)
     if x.size == 0:
         return np.full((*x.shape[:2], *vacant.shape), -1)
-    found = np.arange(math.prod(x.shape[2:])).reshape(1, 1, *x.shape[2:])
+    area = math.prod(x.shape[2:])
+    found = np.arange(area, dtype=np.min_scalar_type(-2 * area)).reshape(1, 1, *x.shape[2:])
     for axis, span in reversed(list(enumerate(spans, 2))):  # the last axis first, so that ties go by rows
         elements = span.table()[0]
         values, places = (np.moveaxis(array.take(elements, axis), axis, 0) for array in (x, found))
         x = values.max(0)
         # Places rise within a window, so the first maximum is the least once the others are pushed out of reach.
-        found = (places + ((values != x) & (values == values)) * np.prod([s.size for s in spans])).min(0)
+        found = (places + ((values != x) & (values == values)) * found.dtype.type(area)).min(0)
     found[:, :, vacant] = -1
     return found
 
