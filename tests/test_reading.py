@@ -162,6 +162,7 @@ def test_an_op_is_never_dropped_from_the_only_program(text: str) -> None:
         (SMALL.replace("(tensor<2x3", "(tensor<3x3"), "f.ir:3:25: error: type mismatch: %0 is used as tensor<3x3xf32>"),
         (SMALL.replace("%1", "%0"), "f.ir:3:6: error: %0 is defined twice"),
         (SMALL.replace("{}", "{a:1,a:2}"), "f.ir:3:29: error: the attribute 'a' is given twice"),
+        ("{\n" * 500_000, "f.ir:66:1: error: regions nest more than 64 deep"),
         (f"{X}\n......\n{EXP}", "hint: lines were left out here"),
         (f"IR = {{ {EXP} }}", "f.ir:1:28: error: undefined value %0"),
         (f"{GLOG}a\n\n" + hard_wrapped(SMALL.replace('exp" (%0', 'exp" (%7'), 40), "f.ir:7:25: error: undefined"),

@@ -100,7 +100,7 @@ def _spans(source: Source) -> Iterator[_Span]:
                 restarts = again or titled or name == "^kw" or (at_margin and indented and not expecting)
             else:
                 restarts = titled and span is not None and not span.braced and (again or name == "^kw")
-            if span and (restarts or (kind == "open" and span.end == span.start + 1)):
+            if span and (restarts or (kind == "open" and name and span.end == span.start + 1)):
                 yield span
                 span = None
             if span is None and kind == "label" and name is None:
