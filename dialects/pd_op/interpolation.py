@@ -29,7 +29,6 @@ from irtool.ir import (
 )
 from irtool.ir.samples import Sample
 
-_HALF_PIXEL = np.float32(0.5)
 _CUBIC = -0.75
 
 
@@ -58,9 +57,11 @@ def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Tap
 
 
 def _positions(resize: Resize, ratio: np.float32, centred: bool, method: str) -> Array:
-    steps = np.arange(resize.new_size, dtype=np.float64 if centred and method in ("linear", "bicubic") else np.float32)
-    positions: Array = (steps + _HALF_PIXEL) * ratio - _HALF_PIXEL if centred else steps * ratio
-    return positions.astype(np.float64) if method in ("linear", "bicubic") else positions
+    """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two never."""
+    dtype = np.float64 if method in ("linear", "bicubic") else np.float32
+    steps: Array = np.arange(resize.new_size, dtype=np.float32)
+    positions: Array = (steps.astype(dtype) + 0.5) * ratio - 0.5 if centred else steps * ratio
+    return positions.astype(dtype)
 
 
 def _linear_taps(positions: Array, size: int) -> Taps:

@@ -57,7 +57,7 @@ def _grouped(array: Array, axis: int, groups: int) -> Array:
 
 
 def _blocks(patches: Array) -> Iterator[tuple[slice, Array]]:
-    """The columns of runs of channels. With one channel to a group, writing them all out would take most of the time."""
+    """The columns of runs of channels. Writing them all out would be most of a depthwise convolution."""
     rank = patches.ndim // 2 - 1
     matrix = (math.prod(patches.shape[2:-rank]), math.prod(patches.shape[-rank:]))
     step = max(_BLOCK * patches.shape[1] // max(patches.size, 1), 1)
@@ -79,7 +79,7 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis]) -> Array:
     for block, columns in _blocks(_patches(padded, [first, *rest])):
         np.matmul(weights[block], columns, out=response[:, block])
     return np.ascontiguousarray(
-        response.reshape(len(image), len(filter), *sizes)[..., *(slice(a.windows) for a in axes)]
+        response.reshape(len(image), len(filter), *sizes)[:, :, *(slice(a.windows) for a in axes)]
     )
 
 
@@ -90,7 +90,7 @@ def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis
     """
     image = np.zeros((*response.shape[:2], *(a.size for a in axes)), response.dtype)
     for phase in np.ndindex(*(min(a.stride, a.width) for a in axes)):
-        taps = filter[..., *(slice(tap, None, a.stride) for tap, a in zip(phase, axes))]
+        taps = filter[:, :, *(slice(tap, None, a.stride) for tap, a in zip(phase, axes))]
         sources, targets, inverse = [], [], []
         for tap, width, a in zip(phase, taps.shape[2:], axes):
             skipped, start = divmod(tap - a.before, a.stride)
@@ -99,7 +99,7 @@ def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis
             targets.append(slice(start, None, a.stride))
             size = max(a.windows + min(before, 0), 0)
             inverse.append(Axis(size, width, 1, 1, max(before, 0), 0, len(range(start, a.size, a.stride))))
-        image[..., *targets] = _depthwise(response[..., *sources], np.flip(taps, tuple(range(2, taps.ndim))), inverse)
+        image[:, :, *targets] = _depthwise(response[:, :, *sources], np.flip(taps, tuple(range(2, taps.ndim))), inverse)
     return image
 
 
