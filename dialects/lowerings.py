@@ -8,14 +8,17 @@ from functools import partial, reduce
 from operator import add
 from typing import Any
 
-from irtool.dialects.pd_op.formulas import expand_like, full_like  # and so registers the dialect
-from irtool.ir import DType, OpDef, Value, constant, same_shape
+from irtool.dialects import pd
+from irtool.dialects.pd_op.formulas import cast, expand_like, full_like  # and so registers the dialect
+from irtool.ir import DType, OpDef, TensorType, Value, constant, normal_axis, same_shape
 from irtool.ir.inference import expand
 from irtool.ir.opdef import Function, current_builder, qualified, registry
 from irtool.ir.shapes import absorbs
 from irtool.ir.signature import named_function
 
 Results = tuple[Value | None, ...]
+
+_INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 
 def _lowering(names: str) -> Callable[[Function], None]:
@@ -77,5 +80,34 @@ def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
     return _rebuilt(definition, x=x, axis=known.item() % x.ndim if known is not None and known < 0 else axis, **given)
 
 
-# Paddle has these only as rules for its own decomposition, with no kernel.
+@_lowering("take_along_axis take_along_axis_grad put_along_axis put_along_axis_ put_along_axis_grad")
+def _(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
+    """Likewise, and these would index along the wrong axis."""
+    return _rebuilt(definition, arr=arr, axis=normal_axis(axis, arr.ndim) if axis < 0 else axis, **given)
+
+
+@_lowering(" ".join(f"{method}_interp {method}_interp_grad" for method in _INTERPOLATIONS))
+def _(definition: OpDef, out_size: Value | None, scale_tensor: Value | None, **given: Any) -> Results:
+    """Paddle reads these two operands in one dtype only."""
+    if out_size is not None and isinstance(out_size.type, TensorType):
+        out_size = cast(out_size, DType.int32)
+    scale_tensor = None if scale_tensor is None else cast(scale_tensor, DType.float32)
+    return _rebuilt(definition, out_size=out_size, scale_tensor=scale_tensor, **given)
+
+
+@_lowering("batch_norm")
+def _(definition: OpDef, wanted: tuple[bool, ...], mean: Value, variance: Value, **given: Any) -> Results:
+    """Paddle's kernel takes `mean_out` to be `mean` already, which is so only in place."""
+    if not any(wanted[1:3]):
+        return definition.all(mean=mean, variance=variance, **given)
+    return pd.batch_norm_.all(mean=pd.assign(mean), variance=pd.assign(variance), **given)
+
+
+@_lowering("transpose_")
+def _(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value:
+    """Paddle's static kernel overwrites elements that it has yet to read."""
+    return pd.assign_out_(pd.transpose(x, perm=perm), x)
+
+
+# Paddle has this only as a rule for its own decomposition, with no kernel.
 _lowering("sign_grad")(_by_body)

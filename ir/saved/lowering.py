@@ -54,9 +54,12 @@ def _make_parameter(name: str, value: Value) -> None:
 
 def _expand(op: Operation) -> list[Operation]:
     """Apply the op's lowering, and give the new ops that may need theirs."""
+    used = tuple([want and bool(result.uses) for result, want in zip(op.results, op.wanted)])
     with Builder.before(op) as builder:
         try:
-            results = expand(op.definition, op.operands, op.params, op.wanted, op.definition.lowering)
+            results = expand(
+                op.definition, op.operands, op.params, used if any(used) else op.wanted, op.definition.lowering
+            )
         except IRError as error:
             raise op.blame(error) from error.__cause__
     made = builder.created
