@@ -4,7 +4,7 @@ To be differentiated, a stack gets a companion. In forward mode that holds the t
 cotangents, so that push and pop are each other's adjoint, and a backward pass can itself be differentiated.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -25,7 +25,7 @@ from irtool.ir import (
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.constants import contents
-from irtool.ir.opdef import current_builder
+from irtool.ir.opdef import Function, OpDef, current_builder
 from irtool.ir.regions import enclosing
 from irtool.ir.types import join
 
@@ -43,7 +43,7 @@ def _stack_of(op: Operation) -> object:
     return handle if handle is None or handle.op is None else handle.op
 
 
-def _stack_op(**options: Any) -> Any:
+def _stack_op(**options: Any) -> Callable[[Function], OpDef]:
     return primitive(effects=True, state=_stack_of, lacks=IN_REGIONS, **options)
 
 
@@ -155,7 +155,8 @@ def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Val
     if stack not in state.shared:
         state.shared[stack] = new_stack(stack)
     active = [v for i, v in enumerate(_tuple_of(op)) if v.type.differentiable and (stack, i) in state.activity]
-    return (*state.shared[stack], active)
+    inlet, outlet = state.shared[stack]
+    return inlet, outlet, active
 
 
 def _push_backward(op: Operation, backprop: Backprop) -> None:

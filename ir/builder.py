@@ -25,7 +25,7 @@ class Builder:
         outer = active_builder.get()
         self.block = block
         self.position = before
-        self.location = location or (outer.location if outer else None)
+        self.location: Location | None = location or (outer.location if outer else None)
         self.created: list[Operation] = []
 
     @classmethod

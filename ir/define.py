@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     inplace: bool  # also define `X_`, which overwrites the first operand
     aliases: Mapping[str, str]  # result -> the operand that it is
     writes: int | Callable[[Operation], int]  # default: 1 if there are aliases
+    reshapes: bool  # the write may change the tensor's type
     effects: bool | Callable[[Operation], bool]
     state: Callable[[Operation], object]
     flows: Callable[[Operation], Iterable[tuple[object, object]]]

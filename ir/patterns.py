@@ -77,7 +77,8 @@ class _Matcher:
             return self.fail(bindings, "the pattern uses one {} twice, but the program has two", op.name)
         bindings = {**bindings, pattern: op}
         for spec in op.definition.attributes:
-            wanted, found = pattern.attributes.get(spec.name), op.params[spec.parameter]
+            wanted: Any = pattern.attributes.get(spec.name)
+            found = op.params[spec.parameter]
             if isinstance(wanted, Value):
                 wanted = bindings.setdefault(wanted.name, found)
             elif wanted is not None:

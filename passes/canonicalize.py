@@ -1,15 +1,17 @@
 """Folding constants, and simplifying by identities that hold for every input, infinities and NaNs included."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import builtin, pd
+from irtool.dialects.pd_op import control
 from irtool.dialects.pd_op.formulas import splat, sum_like
 from irtool.ir import FLOAT, INTEGER, Array, Dims, DType, Operation, TensorType, Value, constant, same_shape
 from irtool.ir.constants import contents, small
 from irtool.ir.inference import expand
-from irtool.ir.opdef import Function, current_builder
+from irtool.ir.opdef import Function, OpDef, current_builder
 from irtool.ir.rewrite import Rule, rule
 from irtool.ir.shapes import absorbs
 from irtool.ir.signature import Role
@@ -20,9 +22,9 @@ RULES: list[Rule] = []
 _MAX_LISTED = 64  # the most elements that a folded constant may spell out
 
 
-def _rule(pattern: Any, **options: Any) -> Any:
+def _rule(pattern: Function | OpDef | None, when: Function | None = None) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
-        RULES.append(rule(pattern, **options)(function))
+        RULES.append(rule(pattern, when=when)(function))
         return function
 
     return add
@@ -176,7 +178,7 @@ def combine_of_split(op: Operation) -> Value | None:
     return None if any(result.mutable for result in source.results) else source.operands[0]
 
 
-@_rule(getattr(pd, "if"), when=lambda cond: constant(cond) is not None and cond.tensor.size == 1)
+@_rule(control.if_, when=lambda cond: constant(cond) is not None and cond.tensor.size == 1)
 def constant_branch(cond: Value, op: Operation) -> list[Value | None] | None:
     region, mapping = op.regions[0 if splat(cond) else 1], dict[Value, Value]()
     for inner in region:
@@ -186,7 +188,7 @@ def constant_branch(cond: Value, op: Operation) -> list[Value | None] | None:
     return [None if value is None else mapping.get(value, value) for value in yielded]
 
 
-@_rule(getattr(pd, "while"), when=lambda cond: constant(cond) is not None and splat(cond) is False)
+@_rule(control.while_, when=lambda cond: constant(cond) is not None and splat(cond) is False)
 def loop_without_trips(op: Operation) -> list[Value | None]:
     return list(op.operands[1:])
 

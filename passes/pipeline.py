@@ -119,7 +119,7 @@ _OPTION = re.compile(rf"([\w-]+)(?:=((?:{_WORD}(?:,\s*{_WORD})*+)?))?(?:\s+|\Z)"
 
 
 def parse_pipeline(pipeline: Pipeline) -> list[Stage]:
-    stages = []
+    stages: list[Stage] = []
     for part in [pipeline] if isinstance(pipeline, str | Pass) else pipeline:
         if isinstance(part, str):
             stages += _parse(part)

@@ -55,10 +55,10 @@ def test_a_misshapen_seed_is_refused_even_if_it_would_broadcast():
 
 def flagged(*lines):
     data = '(%0) = "pd_op.data" () {dtype:float64,name:"x",shape:[3],stop_gradient:[false]} : () -> T\n'
-    ops = [
-        f'(%{i}) = "pd_op.{name}" ({operands}) {{{"".join(extra)}stop_gradient:[{flag}]}} : ({", ".join("T" * operands.count("%"))}) -> T'
-        for i, (name, operands, flag, *extra) in enumerate(lines, 1)
-    ]
+    ops = []
+    for index, (name, operands, flag, *extra) in enumerate(lines, 1):
+        attributes, types = "".join(extra) + f"stop_gradient:[{flag}]", ", ".join("T" * operands.count("%"))
+        ops.append(f'(%{index}) = "pd_op.{name}" ({operands}) {{{attributes}}} : ({types}) -> T')
     return irtool.parse((data + "\n".join(ops)).replace("T", "tensor<3xf64>"))
 
 

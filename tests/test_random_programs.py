@@ -1,6 +1,7 @@
 """Random programs, with writes and control flow, against a direct NumPy model and through random pipelines."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -66,12 +67,16 @@ def trace(steps, tensors):
     for kind, i, j, details in steps:
         a, b = tensors[i % len(tensors)], tensors[j % len(tensors)]
         if kind == "if":
-            tensors += branch(pd.sum(a) > 0.123, *(lambda part=part: trace(part, tensors)[-1:] for part in details))
+            tensors += branch(pd.sum(a) > 0.123, *(partial(last_of, part, *tensors) for part in details))
         elif kind == "while":
-            tensors += repeat(details[1], lambda y, body=details[0]: trace(body, [*tensors, y])[-1:], a)
+            tensors += repeat(details[1], partial(last_of, details[0], *tensors), a)
         else:
             tensors.append((PURE | WRITES)[details][0](a, b))
     return tensors
+
+
+def last_of(steps, *tensors):
+    return trace(steps, tensors)[-1:]
 
 
 def model(steps, tensors):

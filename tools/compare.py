@@ -65,10 +65,11 @@ def mismatch(expected: Array, actual: Array, tolerance: float | None = None, noi
         want, got = (array.astype(complex if array.dtype.kind == "c" else float) for array in (expected, actual))
         floor = tolerance * max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-3) + noise
         close = np.isclose(got, want, tolerance, floor, equal_nan=True)
-    if np.all(close):
+    wrong = np.argwhere(~np.asarray(close))
+    if not len(wrong):
         return None
-    at = tuple(map(int, np.argwhere(~np.asarray(close))[0]))
-    return f"is {actual[at]} at {list(at)}, not {expected[at]} ({np.size(close) - np.sum(close)} of {np.size(close)} differ)"
+    at = tuple(map(int, wrong[0]))
+    return f"is {actual[at]} at {list(at)}, not {expected[at]} ({len(wrong)} of {expected.size} differ)"
 
 
 @attrs.define

@@ -16,6 +16,7 @@ from irtool.ir.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.program import Program, location_of
 from irtool.ir.types import ArrayType
 from irtool.passes import derivatives
+from irtool.passes.functionalize import remove_writes
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass, Stage
 from irtool.tools.isolate import Recorder, can_isolate, isolate
@@ -87,7 +88,7 @@ def in_float64(program: Program) -> Program:
     cuts: list[Operation] = []
 
     def widen(program: Program) -> None:
-        derivatives.remove_writes(program)
+        remove_writes(program)
         for op in program.walk():
             if op.definition is pd.share_data and detaches(op):
                 cuts.append(op)

@@ -32,14 +32,14 @@ from irtool.ir import (
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.basis import basis
 from irtool.ir.interpreter.machine import Machine
-from irtool.ir.opdef import current_builder
+from irtool.ir.opdef import Function, current_builder
 from irtool.ir.regions import add_result, carry, inside, links, substitute
 from irtool.ir.types import ArrayType
 
 Region = Callable[..., list[Any]]
 
 
-def _region_op(name: str, control: Any, region_count: int, **options: Any) -> Any:
+def _region_op(name: str, control: Any, region_count: int, **options: Any) -> Callable[[Function], OpDef]:
     options = {"lacks": cf.IN_REGIONS} | options
     return primitive(name=name, results=None, control=control, region_count=region_count, **options)
 

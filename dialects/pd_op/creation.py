@@ -94,6 +94,7 @@ def assign_value(*, shape: Int32s, dtype: DType, values: Numbers, place: Place =
 @primitive(
     name="assign_value_",
     aliases={"out": "output"},
+    reshapes=True,
     samples=[sample(real(2), shape=[2], dtype=DType.int64, values=[1, 2])],
 )
 def assign_value_in(
@@ -103,7 +104,6 @@ def assign_value_in(
     return numbers(values, dtype).reshape(shape)
 
 
-assign_value_in.reshapes = True
 assign_value_in.body = lambda **attributes: assign_value(**attributes)
 
 

@@ -34,6 +34,7 @@ from irtool.ir.signature import AttributeSpec, Operand, Role, call, named_functi
 
 def unary(
     name: str,
+    /,
     kernel: Function,
     derivative: Function | None = None,
     *,
@@ -50,7 +51,8 @@ def unary(
     low, high = domain
     samples = [sample(real(2, 3, low=low, high=high)), sample(real(low=low, high=high)), sample(real(0, 2))]
     defaults: Options = {"name": name, "like": "x", "dtypes": {"x": FLOAT}, "samples": samples}
-    definition = primitive(kernel, **(defaults | options))
+    defaults.update(options)
+    definition = primitive(kernel, **defaults)
     if derivative:
         pointwise(definition, derivative, second=second)
     return definition
@@ -58,6 +60,7 @@ def unary(
 
 def binary(
     name: str,
+    /,
     kernel: Function,
     derivative: Function | None = None,
     *,
@@ -72,7 +75,8 @@ def binary(
     pairs = [((2, 3), (2, 3)), ((2, 1, 3), (2, 1)), ((3,), ()), ((0, 2), (2,))]
     samples = [sample(*(real(*shape, low=domain[0], high=domain[1]) for shape in pair)) for pair in pairs]
     defaults: Options = {"name": name, "like": "x y", "dtypes": {"x y": NUMERIC}, "samples": samples}
-    definition = primitive(kernel, **(defaults | options))
+    defaults.update(options)
+    definition = primitive(kernel, **defaults)
     if derivative:
         pointwise(definition, derivative, second=second, legacy_axis=legacy_axis)
     return definition

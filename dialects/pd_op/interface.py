@@ -19,6 +19,7 @@ from irtool.ir import (
     Value,
     composite,
     in_place,
+    jvp_rule,
     primitive,
     real,
     sample,
@@ -46,7 +47,7 @@ def feed(*, name: str, col: int | None = None) -> None:
 shape_rule(feed)(as_declared)
 
 
-@primitive(like="x", linear="x", output_name="name", effects=True, lacks=BOUNDARY)
+@primitive(like="x", output_name="name", effects=True, lacks=BOUNDARY)
 def fetch(x: Object, *, name: str, col: int = 0) -> None:
     """An output: the data that its operand holds at this point."""
 
@@ -73,13 +74,12 @@ for _name in ("memcpy", "memcpy_d2h", "memcpy_h2d"):
     variant(shadow_feed, _name, doc="A copy between devices.")
 
 
-@composite(name="assign_out_", like="x", aliases={"out": "output"}, samples=[sample(real(2, 3), real(2, 3))])
+@composite(
+    name="assign_out_", like="x", aliases={"out": "output"}, reshapes=True, samples=[sample(real(2, 3), real(2, 3))]
+)
 def assign_out(x: Value, output: Shape) -> Value:
     """Overwrite `output` with a copy of `x`, whatever its shape."""
     return pd.assign(x)
-
-
-assign_out.reshapes = True
 
 
 def detaches(op: Operation) -> bool:
@@ -111,5 +111,6 @@ def _pass_on(out_grad: Value) -> Value:
     return out_grad
 
 
+jvp_rule(fetch)(lambda x_tangent: x_tangent)
 for _op in (fetch, assign, share_data):
     vjp_rule(_op, "x")(_pass_on)

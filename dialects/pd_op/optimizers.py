@@ -64,8 +64,11 @@ def sgd_(
     sample(real(2), real(2), real(2), positive(), mu=0.9, rescale_grad=0.5),
     sample(
         *(real(2), real(2), real(2), positive(), real(2)),
-        **{"mu": 0.5, "use_nesterov": True, "multi_precision": True},
-        **{"regularization_method": "l2_decay", "regularization_coeff": 0.25},
+        mu=0.5,
+        use_nesterov=True,
+        multi_precision=True,
+        regularization_method="l2_decay",
+        regularization_coeff=0.25,
     ),
 )
 def momentum_(

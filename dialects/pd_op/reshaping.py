@@ -1,6 +1,7 @@
 """Ops that give the same elements another shape or order, or repeat them by broadcasting."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.opdef import Function
+from irtool.ir.samples import Sample
 
 
 def _reshaped(shape: Dims, target: KnownInts) -> Dims:
@@ -84,7 +86,7 @@ def _flattened(shape: Dims, start_axis: int, stop_axis: int) -> Dims:
     return (*shape[:start], product(shape[start : stop + 1]), *shape[stop + 1 :])
 
 
-def _view(*samples: Any) -> Any:
+def _view(*samples: Sample) -> Callable[[Function], OpDef]:
     def define(function: Function) -> OpDef:
         definition = primitive(function, linear="x", moves=True, samples=samples)
         in_place(definition, reshapes=True)

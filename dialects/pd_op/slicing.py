@@ -76,7 +76,7 @@ def slice(
 ) -> Array:
     """input[start:end] along some axes. Those in `decrease_axis` have one element, and are dropped."""
     ends = _indexed_ends(axes, starts, ends, decrease_axis)
-    window = input[_window(input.ndim, axes, starts, ends, (1,) * len(axes))]
+    window: Array = input[_window(input.ndim, axes, starts, ends, (1,) * len(axes))]
     return window.reshape(_decreased(window.shape, decrease_axis)) if decrease_axis else window
 
 
@@ -108,7 +108,7 @@ double_gradient(slice, "grad_input_grad starts ends -> grad_out")
     moves=True,
     samples=[sample(real(3, 5), [0, -1], [3, -9], [2, -2], axes=[0, 1]), sample(real(4), [3], [0], [-1], axes=[0])],
 )
-def strided_slice(x: Array, starts: Ints, ends: Ints, strides: Ints, *, axes: Int32s) -> Array:
+def strided_slice(x: Array, starts: Ints, ends: Ints, strides: Ints, *, axes: Int32s) -> Any:
     """x[start:end:stride] along some axes."""
     return x[_window(x.ndim, axes, starts, ends, strides)]
 

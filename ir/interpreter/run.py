@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from irtool.ir.core import Value
-from irtool.ir.diagnostics import IRError, listing, nearest
+from irtool.ir.diagnostics import IRError, listing, nearest, warn
 from irtool.ir.interpreter.machine import Machine, Observer, claim
 from irtool.ir.interpreter.plan import Plan
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
@@ -90,11 +90,17 @@ def require_inputs(declared: Mapping[str, Value], missing: list[str]) -> None:
         )
 
 
+def without_strangers(program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if strangers := [name for name in inputs if name not in declared]:
+        message = f"no input is named {listing(map(repr, strangers), 4)}, so that is not used"
+        warn(message, program.location, nearest(str(strangers[0]), declared))
+    return {name: data for name, data in inputs.items() if name in declared}
+
+
 def convert_inputs(program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]) -> dict[str, Array]:
     """The program's weights and the given inputs, as read-only arrays of the declared types."""
-    for name in (name for name in inputs if name not in declared):
-        raise IRError(f"no input is named '{name}'", program.location, nearest(name, declared))
-    given = {name: array for name, array in program.weights.items() if name in declared} | dict(inputs)
+    weights = {name: array for name, array in program.weights.items() if name in declared}
+    given = weights | without_strangers(program, declared, inputs)
     return {name: _convert(name, data, declared[name]) for name, data in given.items()}
 
 

@@ -15,7 +15,8 @@ import attrs
 import numpy as np
 
 from irtool.ir import files
-from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, whole_file
+from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest, whole_file
+from irtool.ir.interpreter.run import without_strangers
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.program import Program
 from irtool.passes.manager import run_stages
@@ -142,7 +143,8 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
             bar.stop()
 
 
-def input_source(arguments: argparse.Namespace) -> "InputSource":
+def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
+    """With a program, the names are checked: an archive may hold more than it needs, but a flag must be right."""
     from irtool.tools.inputs import InputSource
 
     given: dict[str, Any] = {}
@@ -150,9 +152,12 @@ def input_source(arguments: argparse.Namespace) -> "InputSource":
         loaded = _load_arrays(path)
         if not isinstance(loaded, dict):
             raise IRError("this holds one array with no name", whole_file(path), f"use --input NAME={path}")
-        given |= loaded
+        given |= loaded if program is None else without_strangers(program, program.inputs, loaded)
     for name, text in (_assignment(word, "--input x=x.npy") for word in arguments.input):
         given[name] = _load_arrays(text) if text.endswith(".npy") else _literal(name, text)
+    declared = given if program is None else program.inputs
+    for name in (name for name in given if name not in declared):
+        raise IRError(f"no input is named '{name}'", program.location if program else None, nearest(name, declared))
     shapes = {}
     for name, text in (_assignment(word, "--shape x=2x3") for word in arguments.shape):
         sizes = text.replace(",", "x").split("x") if text else []

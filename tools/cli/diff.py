@@ -27,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     if (arguments.other is None) == (arguments.against is None):
         raise UsageError("give either a second program or --against paddle")
-    source, program = common.input_source(arguments), common.read_and_transform(arguments)
+    program = common.read_and_transform(arguments)
+    source = common.input_source(arguments, program)
     comparison = Comparison(program, source, arguments.tolerance)
     if arguments.against:
         from irtool.tools.paddle_bridge import paddle_values

@@ -21,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    source, program = common.input_source(arguments), common.read_and_transform(arguments)
+    program = common.read_and_transform(arguments)
+    source = common.input_source(arguments, program)
     of, wrt = ([name for name in names.split(",") if name] for names in (arguments.of, arguments.wrt))
     with common.progress_bar() as progress:
         settings = Settings(source.seed, source.limits, progress=progress)

@@ -15,6 +15,7 @@ import numpy as np
 from irtool.ir import Array
 from irtool.ir.diagnostics import UsageError, printable
 from irtool.ir.files import replacing
+from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import run
 from irtool.passes.sampling import type_of
 from irtool.tools.cli import common
@@ -36,13 +37,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     profile = Profile()
-    asked = [(arguments.profile, profile), (arguments.trace, Trace(sys.stderr)), (arguments.check_nan, NanCheck())]
+    asked: list[tuple[bool, Observer]] = [
+        (arguments.profile, profile),
+        (arguments.trace, Trace(sys.stderr)),
+        (arguments.check_nan, NanCheck()),
+    ]
     observers = [observer for wanted, observer in asked if wanted]
     if arguments.backend == "paddle" and observers:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == "numpy" and arguments.device != "cpu":
         raise UsageError("--device needs --backend=paddle")
-    source, program = common.input_source(arguments), common.read_and_transform(arguments)
+    program = common.read_and_transform(arguments)
+    source = common.input_source(arguments, program)
     inputs = source.draw(program) if arguments.random_inputs else source.given
     if arguments.backend == "paddle":
         from irtool.tools.paddle_bridge import run_in_paddle

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-install test-paddle test-browser bench docs
+
+# Each stamp stands for one set of extras, installed in .venv.
+.venv/stamp-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+.PRECIOUS: .venv/stamp-%
+
+demo: .venv/stamp-test
+	$(BIN)/irtool opt examples/dynamic_multiply.ir --pass=vjp,decompose,check-unused-inputs
+	$(BIN)/irtool run examples/relu_hazard.ir --pass='vjp{seed=ones},vjp{of=x@GRAD seed=ones}' --input x='[-2, 1, 3]'
+	$(BIN)/irtool gradcheck examples/matmul_chain.ir --order 2
+
+test: .venv/stamp-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+lint: .venv/stamp-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports --no-cache
+
+test-install: .venv/stamp-dev
+	$(BIN)/pytest -q -m install
+
+test-paddle: .venv/stamp-dev .venv/stamp-paddle
+	$(BIN)/pytest -q -m paddle
+
+test-browser: .venv/stamp-dev
+	$(BIN)/pytest -q -m browser
+
+bench: .venv/stamp-bench
+	$(BIN)/python -m benchmarks
+
+docs: .venv/stamp-dev
+	$(BIN)/pytest -q tests/test_docs.py -k op_table --update-goldens
