@@ -35,7 +35,9 @@ def data(*, name: str, shape: IntArray | None = None, dtype: DType, place: Place
 
 
 @shape_rule(data)
-def _(*, shape: Dims | None, dtype: DType) -> Type:
+def _(*, name: str, shape: Dims | None, dtype: DType) -> Type:
+    if shape and -1 in shape and name.endswith("@GRAD"):  # a seed copies a result's shape, with Paddle's invented 0s
+        shape = tuple(size or -1 for size in shape)
     return TensorType(shape, dtype)
 
 
