@@ -124,7 +124,7 @@ def test_an_input_that_feeds_only_a_dead_carried_value_is_unused():
 
 
 def test_check_dist_names_each_op_and_convert_to_dist_mends_them():
-    program, x = irtool.load("tests/data/plain_scalars.ir"), np.linspace(0.5, 2, 8).reshape(4, 2)
+    program, x = irtool.load("examples/mesh.ir"), np.linspace(0.5, 2, 8).reshape(4, 2)
     with pytest.raises(IRError) as caught:
         irtool.apply(program, "check-dist")
     named = [diagnostic.message.split()[0].removeprefix("pd_op.") for diagnostic in caught.value.diagnostics]
@@ -133,10 +133,10 @@ def test_check_dist_names_each_op_and_convert_to_dist_mends_them():
     assert all((before[name] == after[name]).all() for name in before)
 
 
-@pytest.mark.parametrize("file", ["plain_scalars", "tensor_parallel"])
+@pytest.mark.parametrize("file", ["examples/mesh.ir", "tests/data/tensor_parallel.ir"])
 @pytest.mark.parametrize("passes", ["vjp,vjp,decompose", "jvp,vjp,decompose,canonicalize,cse,dce", "decompose,vjp,jvp"])
 def test_new_ops_stay_on_the_mesh(file, passes):
-    program = irtool.apply(irtool.load(f"tests/data/{file}.ir"), f"convert-to-dist,{passes},check-dist")
+    program = irtool.apply(irtool.load(file), f"convert-to-dist,{passes},check-dist")
     again = irtool.apply(irtool.parse(str(program)), "check-dist")
     assert str(again) == str(program)
     assert all(value.type.placement for name, value in again.outputs.items() if name.startswith("out"))

@@ -1,0 +1,108 @@
+"""Every snippet and command in the docs runs, and prints what the page shows.
+
+A `python` or `text` block whose first line names a file is saved as that file; any other `python` block is executed. In a
+`console` block, `...` stands for any text, and a command must fail just if an error is shown.
+"""
+
+import importlib
+import inspect
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import irtool
+from irtool.tools.catalogue import markdown_table
+from irtool.tools.cli import COMMANDS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_PADDLE = re.compile(r"paddle\.[js]|[= ]paddle\b|_paddle\(")
+
+
+def blocks(page):
+    return re.findall(r"^```(python|text|console)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def workspace(cli, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+def run_session(cli, session):
+    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
+        program, *words = shlex.split(command, comments=True)
+        if program == "irtool":
+            status, *printed = cli(*words)
+        else:
+            done = subprocess.run([sys.executable, "-m", program, *words], capture_output=True, text=True, check=False)
+            status, printed = done.returncode, [done.stdout, done.stderr]
+        assert status == ("error:" in shown), f"{command}\n{printed}"
+        pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
+        assert not shown or re.fullmatch(pattern, "".join(printed).strip(), re.DOTALL), f"{command}\n{printed}"
+
+
+@pytest.mark.usefixtures("workspace", "scratch_definitions")
+@pytest.mark.parametrize(
+    ("page", "with_paddle"),
+    [
+        pytest.param(page, with_paddle, id=page.name, marks=[pytest.mark.paddle] * with_paddle)
+        for page in PAGES
+        for with_paddle in {bool(NEEDS_PADDLE.search(code)) for _, code in blocks(page)}
+    ],
+)
+def test_snippets(cli, page, with_paddle):
+    scope = {"paddle": importlib.import_module("paddle")} if with_paddle else {}
+    for language, code in blocks(page):
+        if NEEDS_PADDLE.search(code) and not with_paddle:
+            continue
+        if file := re.match(r"(?:#|//) (\w+\.(?:py|ir))\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(compile(code, page.name, "exec"), scope)
+        elif language == "console":
+            run_session(cli, code)
+
+
+@pytest.mark.usefixtures("workspace")
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_help_has_an_example_that_works(cli, command):
+    examples = re.findall(rf"^  (irtool {command} .*)", cli(command, "--help").out, re.MULTILINE)
+    runnable = [example for example in examples if not NEEDS_PADDLE.search(example)]
+    assert runnable
+    run_session(cli, "".join(f"$ {example}\n" for example in runnable))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w./-]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_op_table_is_that_of_the_registry(request):
+    page = ROOT / "docs/ops.md"
+    expected = page.read_text().partition("| op |")[0] + markdown_table()
+    if request.config.getoption("update_goldens"):
+        page.write_text(expected)
+    assert page.read_text() == expected, "run make docs"
+
+
+def test_the_public_api_is_what_the_docs_list():
+    first_column = " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+    assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {*irtool.__all__, "op_tests"}
+
+
+def test_the_public_api_keeps_its_names_and_parameters():
+    """A line may gain parameters at its end, and lines may be added. Anything else breaks users' programs."""
+
+    def parameters(name):
+        thing = getattr(irtool, name)
+        return " ".join(inspect.signature(thing).parameters) if inspect.isfunction(thing) else ""
+
+    assert [f"{name}: {parameters(name)}".strip() for name in sorted(irtool.__all__)] == (
+        (ROOT / "tests/data/public_api.txt").read_text().splitlines()
+    )
