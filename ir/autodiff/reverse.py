@@ -117,7 +117,8 @@ def _apply(rule: VjpRule, op: Operation, cotangents: Slots, wanted: tuple[bool, 
     attributes = {spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes}
     attributes = {name: value for name, value in attributes.items() if value is not None}
     if named or rule.op.body is None:
-        return current_builder().create(rule.op, operands, attributes, wanted=wanted).results
+        results = current_builder().create(rule.op, operands, attributes, wanted=wanted).results
+        return [None if result.type is NULL else result for result in results]
     return expand(rule.op, operands, rule.op.bind(attributes), wanted)
 
 
