@@ -44,7 +44,7 @@ _MERGES: dict[str, np.ufunc] = {
 
 
 def _offsets(shape: Dims, indices: Array, axis: int) -> Array:
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = indices
     return offsets(shape, coordinates)
 

@@ -138,8 +138,8 @@ binary("elementwise_pow", _power, _power_derivative, domain=_POSITIVE)
 
 
 def _pow(x: Array, *, y: float = 1.0) -> Any:
-    """x to a constant power."""
-    return np.square(x) if y == 2 else _power(x, y)
+    """x to a constant power, which is first converted to the dtype of x."""
+    return np.square(x) if y == 2 else _power(x, y if x.dtype.kind == "f" else int(y))
 
 
 unary(
@@ -170,7 +170,10 @@ unary(
 )
 def scale(x: Array, scale: Number, *, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
     """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
-    number = x.dtype.type
+
+    def number(value: float) -> Any:
+        return x.dtype.type(int(value) % 256 if x.dtype == np.uint8 else value)
+
     if bias and not bias_after_scale:
         return (x + number(bias)) * number(scale)
     scaled = x if scale == 1 else np.multiply(x, number(scale), out=scratch(x))
@@ -263,6 +266,22 @@ def masked_fill(x: Value, mask: Value, value: Value) -> Value:
 
 
 derived_gradient(masked_fill, "x mask value out_grad -> x value", shape_only="x value")
+
+
+@composite(
+    like="x y weight",
+    dtypes={"x y weight": FLOAT},
+    widen=True,
+    inplace=True,
+    samples=[sample(real(2, 3), real(3), real()), sample(real(3), real(1), real(2, 1))],
+)
+def lerp(x: Value, y: Value, weight: Value) -> Value:
+    """x + weight * (y - x), measured from the nearer end so that both ends are exact."""
+    span = y - x
+    return pd.where(weight < 0.5, x + weight * span, y - (1 - weight) * span)
+
+
+derived_gradient(lerp, "x y weight out out_grad -> x y", shape_only="x y")
 
 
 @composite(dtypes={"inputs": NUMERIC}, linear="inputs", samples=[sample([real(2, 3)] * 3), sample([real(2)])])

@@ -151,8 +151,8 @@ def _addressed(x: TensorType, index: TensorType) -> Dims | None:
 )
 def gather_nd(x: Array, index: Array) -> Array:
     """The slices of x whose first coordinates are the rows of `index`."""
-    found = x[(*map(checked, np.moveaxis(index, -1, 0), x.shape), ...)]
-    return found if index.shape[-1] else np.broadcast_to(x, index.shape[:-1] + x.shape)
+    coordinates = tuple(map(checked, np.moveaxis(index, -1, 0), x.shape))
+    return np.asarray(x[coordinates]) if coordinates else np.broadcast_to(x, index.shape[:-1] + x.shape)
 
 
 shape_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))

@@ -95,6 +95,8 @@ def _(input: TensorType, starts: KnownInts, ends: KnownInts, *, axes: Dims, decr
 @gradient(slice, "input")
 def _(input: Shape, out_grad: Value, starts: Value, ends: Value, *, axes: Dims, decrease_axis: Dims) -> Value:
     zeros = full_like(input, 0)
+    if decrease_axis:  # Paddle's `set_value` reads -1 : 0 as empty
+        ends = _runtime_indexed_ends(axes, starts, ends, decrease_axis)
     return pd.set_value_with_tensor(
         zeros, out_grad, starts, ends, [1] * len(axes), axes=axes, decrease_axes=decrease_axis
     )

@@ -1,0 +1,123 @@
+"""Corners of single ops, against literal values: Paddle's, or the true ones where Paddle is wrong."""
+
+import numpy as np
+import pytest
+
+import irtool
+from irtool.ir import Builder, DType, IRError, TensorType
+from irtool.ir.opdef import registry
+from irtool.ir.program import Program
+
+INF, NAN = np.inf, np.nan
+
+
+def evaluate(name, operands, attributes, pipeline=None, dynamic=False):
+    """The op's first result; with a pipeline, the program's last output. Arrays among the operands are inputs."""
+    program, inputs = Program(), {}
+
+    def operand(given):
+        if isinstance(given, list):
+            return [operand(part) for part in given]
+        if not isinstance(given, np.ndarray):
+            return given
+        key = f"x{len(inputs)}"
+        inputs[key] = given
+        return program.add_input(
+            key, TensorType([-1] * given.ndim if dynamic else given.shape, DType[given.dtype.name])
+        )
+
+    with Builder(program.block):
+        result = registry[f"pd_op.{name}"](*map(operand, operands), **attributes)
+    program.add_outputs({"y": result})
+    return list(irtool.run(irtool.apply(program, pipeline) if pipeline else program, inputs).values())[-1]
+
+
+def floats(*values):
+    return np.array(values, np.float64)
+
+
+def ints(*values, dtype=np.int32):
+    return np.array(values, dtype)
+
+
+ROW = floats(1, 2, 3, 4)
+VOLUME = floats(1, 2, 3).reshape(1, 1, 1, 1, 3)
+
+VALUES = [
+    ("reshape", [np.zeros((0, 2)), [2, 0]], {}, np.zeros((2, 0))),
+    ("squeeze", [floats([1, 2]), [1]], {}, floats([1, 2])),
+    ("expand", [floats(1), [0]], {}, floats()),
+    ("strided_slice", [ROW, [2], [-1], [-1]], {"axes": [0]}, floats()),
+    ("strided_slice", [ROW, [9], [-9], [-1]], {"axes": [0]}, floats(4, 3, 2, 1)),
+    ("set_value_with_tensor", [ROW, floats(0), [2], [-5], [-1]], {"axes": [0]}, floats(0, 0, 0, 4)),
+    ("scale", [ints(3, -3), 2.5], {"bias": -1.5, "bias_after_scale": False}, ints(4, -8)),
+    ("scale", [ints(3, dtype=np.uint8), -1.0], {}, ints(253, dtype=np.uint8)),
+    ("pow", [ints(4, 9)], {"y": 2.5}, ints(16, 81)),
+    ("floor_divide", [ints(7, -7), ints(-2, 2)], {}, ints(-4, -4)),
+    ("mean", [ints(1, 2, -8), []], {}, np.int32(-1)),
+    ("clip", [ints(-3, 0, 3), -1.5, 1.5], {}, ints(-1, 0, 1)),
+    ("sum", [ints(1, 2)], {}, np.int64(3)),
+    ("prod", [ints(2, 3)], {}, np.int32(6)),
+    ("round", [floats(0.5, 1.5, 2.5)], {}, floats(0, 2, 2)),
+    ("cumprod", [floats(2, 3, 4)], {"dim": 0, "exclusive": True, "reverse": True}, floats(12, 4, 1)),
+    ("argsort", [floats(1, NAN, 3, 1)], {"descending": True}, floats(NAN, 3, 1, 1)),
+    ("logsumexp", [floats([-INF, -INF], [INF, 1])], {"axis": [1]}, floats(-INF, INF)),
+    ("pad3d", [VOLUME, [-1, 1, 0, 0, 0, 0]], {"mode": "reflect"}, floats([[[[2, 3, 2]]]])),
+    ("pad3d", [VOLUME, [4, 0, 0, 0, 0, 0]], {"mode": "circular"}, floats([[[[3, 1, 2, 3, 1, 2, 3]]]])),
+    ("put_along_axis", [ints(1, -2), ints(0, 1), ints(2, -5)], {"axis": 0, "reduce": "mean"}, ints(1, -4)),
+    ("index_put", [ROW, [ints(1, -3)], floats(7, 8)], {}, floats(1, 8, 3, 4)),
+    ("scatter", [ROW, ints(1, 1), floats(7, 8)], {"overwrite": False}, floats(1, 15, 3, 4)),
+    ("einsum", [[floats([1], [2]), floats([1], [3], [5])]], {"equation": "ij,jk"}, floats([9], [18])),
+    ("einsum", [[floats([1, 2], [3, 4])]], {"equation": "ii"}, np.float64(5)),
+    ("einsum", [[floats([1, 2])]], {"equation": "ba"}, floats([1], [2])),
+    ("addmm", [floats([NAN]), floats([2]), floats([3])], {"beta": 0.0}, floats([6])),
+]
+
+GRADIENTS = [
+    ("prod", [floats(2, 0, 3)], {}, "x0", [0, 6, 0]),
+    ("cumprod", [floats(2, 0, 3, 0, 5)], {"dim": 0}, "x0", [1, 8, 0, 0, 0]),
+    ("max", [floats(1, NAN, 3)], {}, "x0", [0, 1, 0]),
+    ("p_norm", [floats(1, -3, 3)], {"porder": INF}, "x0", [0, -0.5, 0.5]),
+    ("p_norm", [floats(0, 4)], {"porder": 0.5}, "x0", [0, 1]),
+    ("logsumexp", [floats([1e17, 1e17], [-INF, -INF])], {"axis": [1]}, "x0", [[0.5, 0.5], [0, 0]]),
+    ("put_along_axis", [ROW, ints(1, 1, -3), floats(2, 0, 3)], {"axis": 0, "reduce": "mul"}, "x2", [0, 12, 0]),
+    (
+        "put_along_axis",
+        [ROW, ints(0, 0), floats(1, 1)],
+        {"axis": 0, "reduce": "amin", "include_self": False},
+        "x2",
+        [0.5, 0.5],
+    ),
+    ("slice", [ROW, [-1], [0]], {"axes": [0], "decrease_axis": [0]}, "x0", [0, 0, 0, 1]),
+]
+
+FAULTS = [
+    ("gather", [ROW, ints(1, 4)], {}, "index 4 is out of range"),
+    ("index_put", [ROW, [ints(-5)], floats(0)], {}, "index -5 is out of range"),
+    ("embedding", [ints(-1), floats([1, 2])], {}, "index -1 is out of range"),
+    ("take_along_axis", [floats([1, 2]), ints([0], [1])], {"axis": 1}, "exceeds"),
+    ("pad3d", [VOLUME, [3, 0, 0, 0, 0, 0]], {"mode": "reflect"}, "too small"),
+    ("max", [floats()], {}, "no elements"),
+    ("bmm", [np.ones((1, 2, 2)), np.ones((3, 2, 2))], {}, "batch sizes"),
+    ("dot", [floats(1), ROW], {}, "differ"),
+    ("einsum", [[ROW]], {"equation": "a->b"}, "distinct and given"),
+]
+
+
+@pytest.mark.parametrize(("name", "operands", "attributes", "expected"), VALUES)
+def test_value(name, operands, attributes, expected):
+    np.testing.assert_array_equal(evaluate(name, operands, attributes), expected, strict=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("name", "operands", "attributes", "wrt", "expected"), GRADIENTS)
+def test_gradient(name, operands, attributes, wrt, expected, dynamic):
+    found = evaluate(name, operands, attributes, f"vjp{{seed=ones wrt={wrt}}}", dynamic)
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("name", "operands", "attributes", "message"), FAULTS)
+def test_fault(name, operands, attributes, message, dynamic):
+    with pytest.raises(IRError, match=message):
+        evaluate(name, operands, attributes, dynamic=dynamic)
