@@ -127,6 +127,19 @@ def _require_room(types: Sequence[Type], machine: Machine) -> None:
             raise IRError(message, hint="if that is meant, raise the limit with --max-bytes")
 
 
+def size_check(op: Operation, reads: list[int]) -> Action:
+    """The step that holds the operands of a composite to its own rules, on the sizes of one run."""
+    sizer = _Sizer(op)
+
+    def step(machine: Machine) -> None:
+        try:
+            sizer([machine.slots[slot] for slot in reads], machine)
+        except IRError as error:
+            raise op.blame(error) from error.__cause__
+
+    return step
+
+
 def kernel_step(
     op: Operation,
     origin: Operation,

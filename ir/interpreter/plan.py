@@ -15,7 +15,7 @@ from irtool.ir.aliasing import Aliases
 from irtool.ir.constants import constant
 from irtool.ir.core import Block, Operation, Value
 from irtool.ir.diagnostics import Diagnostic, IRError
-from irtool.ir.interpreter.machine import Action, Machine, kernel_step
+from irtool.ir.interpreter.machine import Action, Machine, kernel_step, size_check
 from irtool.ir.program import Program, collector_paused, input_name, output_name
 from irtool.ir.signature import Role
 from irtool.ir.types import TensorType
@@ -97,6 +97,7 @@ class Plan:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
         body = inference.expansion(definition, op.params, inference.facts(definition, op.operands), op.wanted)
+        checked = self._check_sizes(op, reads, steps) if op is origin and definition.origin is None else {}
         inner: Scope = {value: slot for value, slot in zip(body.operands, reads) if value is not None}
         for part in body.block:
             self._op(part, origin, inner, steps)
@@ -104,7 +105,27 @@ class Plan:
         moves = [(inner[v], self._new_slot(), slot) for v, slot in zip(body.results, writes) if v is not None and slot]
         if op.definition.aliases:
             steps += [_move(source, between) for source, between, _ in moves]
-        steps += [_move(between if op.definition.aliases else source, slot) for source, between, slot in moves]
+        for source, between, slot in moves:
+            steps.append(_move(between if op.definition.aliases else source, slot))
+            steps[-1].needs |= checked
+
+    def _check_sizes(self, op: Operation, reads: list[int], steps: list[_Step]) -> dict[int, int]:
+        """A body may broadcast what its op forbids, so check sizes of -1. Gives what its results then need."""
+        if all(value is None or value.type.static for value in op.operands):
+            return {}
+        needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in inference.informative(op.definition)}
+        needs.pop(NOWHERE, None)
+        check, done = size_check(op, reads), self._new_slot()
+
+        def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+            def action(machine: Machine) -> None:
+                check(machine)
+                _release(machine.slots, release)
+
+            return action
+
+        steps.append(_Step(needs, [done], False, make))
+        return {done: _SHAPE}
 
     def _kernel(self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope) -> _Step:
         definition, needs = op.definition, dict[int, int]()
