@@ -105,8 +105,8 @@ class Plan:
         moves = [(inner[v], self._new_slot(), slot) for v, slot in zip(body.results, writes) if v is not None and slot]
         if op.definition.aliases:
             steps += [_move(source, between) for source, between, _ in moves]
-        for source, between, slot in moves:
-            steps.append(_move(between if op.definition.aliases else source, slot))
+        for computed, between, slot in moves:
+            steps.append(_move(between if op.definition.aliases else computed, slot))
             steps[-1].needs |= checked
 
     def _check_sizes(self, op: Operation, reads: list[int], steps: list[_Step]) -> dict[int, int]:
