@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.formulas import full_like, scalar, splat
+from irtool.dialects.pd_op.formulas import expand_like, full_like, scalar, splat
 from irtool.ir import ANYWHERE, CPU, DType, IRError, TensorType, Type, Value, VecType
 from irtool.ir.attributes import to_float32
 from irtool.ir.basis import basis
@@ -46,6 +46,11 @@ def _add(a: Value, b: Value) -> Value:
     return pd.add_n_array(builtin.combine(a, b)) if isinstance(a.type, ArrayType) else a + b
 
 
+def _ranked_like(derivative: Value, value: Value) -> Value:
+    lost = isinstance(derivative.type, TensorType) and derivative.type.dims is None and value.tensor.dims is not None
+    return expand_like(derivative, value) if lost else derivative
+
+
 def _input(name: str, type: Type, stop_gradient: bool) -> Value:
     if not isinstance(type, TensorType):
         raise IRError(f"the input '{name}' would be {type}, but only a tensor can be an input")
@@ -66,6 +71,7 @@ basis.number = _number
 basis.integers = _integers
 basis.zeros_like = _zeros_like
 basis.add = _add
+basis.ranked_like = _ranked_like
 basis.splat = splat
 basis.cast = lambda value, dtype: pd.cast(value, dtype=dtype)
 basis.pack = lambda values: builtin.combine(*values)

@@ -17,6 +17,7 @@ class Basis:
     integers: Callable[[Sequence[int | Value]], Value]  # an operand that stands for a list of integers
     zeros_like: Callable[[Value], Value]  # these two take tensors, vecs and tensor arrays
     add: Callable[[Value, Value], Value]
+    ranked_like: Callable[[Value, Value], Value]  # a derivative, with the rank of its value if it has lost its own
     splat: Callable[[Value], Any]  # the one number that fills a constant, or None
     cast: Callable[[Value, DType], Value]
     pack: Callable[[Sequence[Value]], Value]

@@ -16,6 +16,7 @@ from irtool.ir.text.dumps import decode, find_dumps
 from irtool.ir.text.reader import read_dump
 
 PathLike = str | os.PathLike[str]
+_MAX_LISTED = 1000
 
 
 def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
@@ -27,13 +28,11 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
         return read_dump(dumps[0])
     if dump is not None and 1 <= dump <= len(dumps):
         return read_dump(dumps[dump - 1])
-    if not dumps:
-        raise IRError("there is no program in this text", whole_file(name))
     holds = f"this holds {len(dumps)} program{'s' * (len(dumps) != 1)}"
     # A location with no text, so that each entry is one line.
     entries = [
         note(f"dump {number}: {found.title or 'no title'}", Location(Source(name), found.location.line))
-        for number, found in enumerate(dumps, 1)
+        for number, found in enumerate(dumps[:_MAX_LISTED], 1)
     ]
     message = holds if dump is None else f"there is no dump {dump}: {holds}"
     raise IRError(message, whole_file(name), "pick one with --dump N", entries)

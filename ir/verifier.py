@@ -29,9 +29,10 @@ def _verify_block(block: Block, visible: set[Value]) -> None:
             _verify_block(region, visible)
         if op.definition.control:
             for link in links(op):
-                for source in link.sources:
-                    if not all(compatible(source.type, target.type) for target in link.targets):
-                        raise op.error(f"{source} is {source.type}, but flows into a {link.targets[0].type}")
+                type = joined(link.sources)
+                if type is None or not all(compatible(type, target.type) for target in link.targets):
+                    found = " and ".join(str(source.type) for source in link.sources)
+                    raise op.error(f"{found} would flow into a {link.targets[0].type}")
         for result, type in zip(op.results, _inferred(op) or ()):
             if type is not result.type and not compatible(result.type, type) and _matters(result, type):
                 raise op.error(f"result {result.index} has the type {result.type}, but should be {type}")
@@ -132,6 +133,8 @@ def _retype(block: Block) -> None:
         types = _inferred(op)
         for result, type in zip(op.results, types or [result.type for result in op.results]):
             declared = result.printed or result.type
+            if op.definition.control and _lost_rank(type, declared):
+                type = _sanitized(declared)
             result.type = type if declared.plain is declared else placed_like(type, declared)
             if type is NULL and declared is not NULL:
                 result.type = declared
@@ -158,6 +161,11 @@ def _retype_regions(op: Operation) -> None:
             changed |= any(argument.type is not type for argument in link.targets[1:])
             for target in link.targets:
                 target.type = type
+
+
+def _lost_rank(inferred: Type, declared: Type) -> bool:
+    """For a variable that only a region defines, Paddle passes a scalar from outside, which no run should get."""
+    return isinstance(inferred, TensorType) and inferred.dims is None and compatible(inferred, declared)
 
 
 def _sanitized(type: Type) -> Type:

@@ -121,3 +121,21 @@ def test_a_loop_that_never_ends_is_refused():
     program = build(lambda x: irtool.loop(lambda y: pd.sum(y) > 0, lambda y: [y], [x])[0], x=[1])
     with pytest.raises(irtool.IRError, match="more than 100 trips"):
         irtool.run(program, {"x": [1]}, limits=irtool.Limits(max_trips=100))
+
+
+DEFINED_IN_THE_LOOP = """
+(%0) = "pd_op.data" () {dtype:float64,name:"x",shape:[2,2]} : () -> T
+(%1) = "pd_op.full" () {dtype:bool,shape:[],value:1} : () -> tensor<b>
+(%2) = "pd_op.full" () {dtype:float64,shape:[],value:0} : () -> tensor<f64>
+(%3, %4) = "pd_op.while" (cond=%1, inputs=%2, %1) {
+^%arg_0 {}, %arg_1 {}
+    (%5) = "pd_op.matmul" (%0, %0) {transpose_x:false,transpose_y:false} : (T, T) -> T
+    (%6) = "pd_op.logical_not" (%arg_1) {} : (tensor<b>) -> tensor<b>
+    () = "cf.yield" (%arg_1, %5, %6) {} : (tensor<b>, T, tensor<b>) ->
+}
+(%7) = "pd_op.matmul" (%3, %0) {transpose_x:false,transpose_y:false} : (T, T) -> T
+""".replace("T", "tensor<2x2xf64>")
+
+
+def test_a_variable_that_only_the_loop_defines_starts_as_a_scalar():
+    assert_derivatives(irtool.parse(DEFINED_IN_THE_LOOP), x=np.outer(X, X) + np.eye(2))

@@ -257,3 +257,28 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 
 derived_gradient(gelu, "x out_grad -> x")
+
+
+@_activation({"threshold": 2.5})
+def hardshrink(x: Value, *, threshold: Float32 = 0.5) -> Value:
+    """x, or 0 where |x| is within the threshold."""
+    return pd.where(abs(x) <= threshold, 0, x)
+
+
+@_activation({"threshold": 2.5})
+def softshrink(x: Value, *, threshold: Float32 = 0.5) -> Value:
+    """x, moved towards 0 by the threshold, but not past it."""
+    return pd.where(abs(x) <= threshold, 0, x - pd.sign(x) * threshold)
+
+
+for _op in (hardshrink, softshrink):
+    pointwise(_op, lambda g, x, *, threshold: pd.where(abs(x) > threshold, g, 0))
+
+
+@_activation({"threshold": -1.0, "value": 3.0}, inplace=True)
+def thresholded_relu(x: Value, *, threshold: Float32 = 1.0, value: Float32 = 0.0) -> Value:
+    """x where it exceeds the threshold, and `value` elsewhere."""
+    return pd.where(x > threshold, x, value)
+
+
+pointwise(thresholded_relu, lambda g, x, *, threshold: pd.where(x > threshold, g, 0))

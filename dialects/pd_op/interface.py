@@ -36,8 +36,10 @@ def data(*, name: str, shape: IntArray | None = None, dtype: DType, place: Place
 
 @shape_rule(data)
 def _(*, name: str, shape: Dims | None, dtype: DType) -> Type:
-    if shape and -1 in shape and name.endswith("@GRAD"):  # a seed copies a result's shape, with Paddle's invented 0s
-        shape = tuple(size or -1 for size in shape)
+    """Paddle gives a seed the shape of its result, with what it has misprinted there for want of a size."""
+    if shape and -1 in shape and name.endswith("@GRAD"):
+        # A 0 comes from computing with -1; an absurd size, from reading past the end of a shape of unknown rank.
+        shape = None if max(shape) >= 1 << 40 else tuple(size or -1 for size in shape)
     return TensorType(shape, dtype)
 
 

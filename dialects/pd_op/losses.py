@@ -1,16 +1,17 @@
 """Cross-entropy losses."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.formulas import cast, full_like
+from irtool.dialects.pd_op.formulas import as_float, cast, full_like, size
 from irtool.ir import (
     FLOAT,
     INTEGER,
     Array,
     DType,
+    Float32,
     TensorType,
     Type,
     Value,
@@ -143,3 +144,84 @@ def sigmoid_cross_entropy_with_logits(
 
 
 derived_gradient(sigmoid_cross_entropy_with_logits, "x label pos_weight out_grad -> x")
+
+
+_PROBABILITIES = real(2, 3, low=0.1, high=0.9)
+
+
+@composite(
+    like="input", dtypes={"input label": FLOAT}, widen=True, inplace=True, samples=[sample(*[_PROBABILITIES] * 2)]
+)
+def bce_loss(input: Value, label: Value) -> Value:
+    """The cross-entropy of a probability and a label. Each logarithm is cut at -100."""
+    unify(input.shape, label.shape, "the shapes of the input and the label")
+
+    def logarithm(p: Value) -> Value:
+        impossible = pd.equal(p, 0)
+        return pd.maximum(pd.where(impossible, -200, pd.log(pd.where(impossible, 1, p))), -100)
+
+    return (label - 1) * logarithm(1 - input) - label * logarithm(input)
+
+
+derived_gradient(bce_loss, "input label out_grad -> input")
+
+
+@composite(
+    results="out residual",
+    internal="residual",
+    dtypes={"input label": FLOAT},
+    samples=[sample(real(2, 3), real(2, 3), delta=1.5)],
+)
+def huber_loss(input: Value, label: Value, *, delta: Float32) -> tuple[Value, Value]:
+    """Half the square of label - input, continued in a straight line beyond `delta`."""
+    unify(input.shape, label.shape, "the shapes of the input and the label")
+    residual = label - input
+    return pd.where(abs(residual) <= delta, residual * residual * 0.5, (abs(residual) - delta / 2) * delta), residual
+
+
+@gradient(huber_loss, "input label")
+def _(residual: Value, out_grad: Value, *, delta: float) -> tuple[Value, Value]:
+    slope = out_grad * pd.clip(residual, -delta, delta)
+    return -slope, slope
+
+
+@composite(
+    dtypes={"x label": FLOAT},
+    widen=True,
+    samples=[
+        sample(real(2, 3), _PROBABILITIES, reduction="none"),
+        sample(real(2, 3), real(2, 3), reduction="sum", log_target=True),
+        sample(real(2, 3), _PROBABILITIES),
+    ],
+)
+def kldiv_loss(
+    x: Value, label: Value, *, reduction: Literal["mean", "sum", "none", "batchmean"] = "mean", log_target: bool = False
+) -> Value:
+    """label * (log(label) - x), and 0 where the label is not positive. With `log_target` the label is its logarithm."""
+    unify(x.shape, label.shape, "the shapes of x and the label")
+    absent = label <= 0
+    terms = (
+        pd.exp(label) * (label - x)
+        if log_target
+        else pd.where(absent, 0, label * (pd.log(pd.where(absent, 1, label)) - pd.where(absent, 0, x)))
+    )
+    if reduction == "batchmean":
+        return pd.sum(terms) / as_float(size(x, 0), x.dtype)
+    return terms if reduction == "none" else pd.sum(terms) if reduction == "sum" else pd.mean(terms, [])
+
+
+derived_gradient(kldiv_loss, "x label out_grad -> x", shape_only="x")
+
+
+@composite(
+    like="label",
+    dtypes={"label prior_dist": FLOAT},
+    samples=[sample(_PROBABILITIES, None, epsilon=0.25), sample(_PROBABILITIES, positive(1, 3), epsilon=0.5)],
+)
+def label_smooth(label: Value, prior_dist: Value | None, *, epsilon: Float32 = 0.0) -> Value:
+    """A mixture of the label and a prior over the last axis, which is uniform by default."""
+    prior = 1 / as_float(size(label, -1), label.dtype) if prior_dist is None else pd.reshape(prior_dist, [-1])
+    return label * (1 - epsilon) + prior * epsilon
+
+
+gradient(label_smooth, "label")(lambda out_grad, *, epsilon: out_grad * (1 - epsilon))

@@ -41,9 +41,13 @@ class Pushforward:
                     given = {i: t for i in self.activity.operands(op) if (t := self._of(op.operands[i])) is not None}
                     found = jvp(op, given, tuple(result in self.activity for result in op.results))
                     for result, tangent in zip(op.results, found):
-                        if tangent is not None:  # a value that is itself differentiated has a tangent already
-                            own = self.tangents.get(result)
-                            self.tangents[result] = tangent if own is None else basis.add(own, tangent)
+                        if tangent is not None:
+                            self._add(result, tangent)
+
+    def _add(self, value: Value, tangent: Value) -> None:
+        """An intermediate value that is itself differentiated has a tangent already."""
+        own, tangent = self.tangents.get(value), basis.ranked_like(tangent, value)
+        self.tangents[value] = tangent if own is None else basis.add(own, tangent)
 
     def _of(self, value: Value | None) -> Value | None:
         return None if value is None else self.tangents.get(value)
@@ -62,8 +66,7 @@ class Pushforward:
             for region, source in zip(op.regions, link.sources[looping:]):
                 with Builder.at_end(region):
                     yielded.append(self.dense(source))
-            tangent, own = add_result(op, yielded), self.tangents.get(link.targets[0])
-            self.tangents[link.targets[0]] = tangent if own is None else basis.add(own, tangent)
+            self._add(link.targets[0], add_result(op, yielded))
 
 
 def jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) -> Slots:

@@ -36,7 +36,7 @@ class Backprop:
 
     def add(self, value: Value | None, cotangent: Value | None) -> None:
         if value is not None and cotangent is not None and value in self.activity:
-            earlier = self.cotangents.get(value)
+            earlier, cotangent = self.cotangents.get(value), basis.ranked_like(cotangent, value)
             self.cotangents[value] = cotangent if earlier is None else basis.add(earlier, cotangent)
 
     def dense(self, value: Value) -> Value:
