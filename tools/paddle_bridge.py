@@ -15,7 +15,7 @@ import numpy as np
 from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.basis import basis
 from irtool.ir.diagnostics import UsageError
-from irtool.ir.interpreter.run import convert_inputs, require_inputs
+from irtool.ir.interpreter.run import check_companions, convert_inputs, require_inputs
 from irtool.ir.opdef import lookup
 from irtool.ir.program import Program, input_name, location_of, output_name
 from irtool.ir.saved.lowering import lower
@@ -44,6 +44,8 @@ def run_in_paddle(
     outputs = _run_one(job, device, seed)
     for name in (name for name in job.outputs if name not in outputs):
         raise IRError(f"Paddle computed nothing for the output '{name}'", location_of(job.outputs[name]))
+    declared = program.inputs
+    check_companions(declared, convert_inputs(program, declared, inputs or {}), outputs)
     return outputs
 
 
@@ -101,9 +103,9 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
                 if not isinstance(value.type, TensorType):
                     raise IRError(f"the output '{name}' is {value.type}, not a tensor", op.location)
                 if name not in job.outputs:
-                    basis.output(f"output_{len(job.outputs)}", value, len(job.outputs))
-                    job.outputs[name] = value
-                op.replace(value)
+                    position = len(job.outputs)
+                    job.outputs[name] = basis.output(f"output_{position}", value, position)
+                op.replace(job.outputs[name])
     return job
 
 
@@ -229,6 +231,7 @@ def to_paddle(program: Program, scope: Any = None) -> Any:
         except Exception as error:
             raise _failure(f"{type(error).__name__}: {error}", program) from error
     scope = paddle.static.global_scope() if scope is None else scope
+    place = paddle.set_device(paddle.get_device())
     for name, array in weights.items():
-        scope.var(name).get_tensor().set(np.array(_to_bits(array)), paddle.framework._current_expected_place())
+        scope.var(name).get_tensor().set(np.array(_to_bits(array)), place)
     return result

@@ -68,7 +68,7 @@ def run(
     results = [machine.slots[slot] for slot in plan.outputs.values()]
     machine.slots.clear()
     found = {name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)}
-    _check_companions(declared, arrays, found)
+    check_companions(declared, arrays, found)
     return found
 
 
@@ -146,7 +146,7 @@ def companion(name: str) -> tuple[str, bool] | None:
     return (match[1], match[2] == "GRAD") if match else None
 
 
-def _check_companions(declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+def check_companions(declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
     """Sizes of -1 would let a misshapen seed broadcast without a word."""
     for name, array in inputs.items():
         if not declared[name].type.static and (found := companion(name)):
