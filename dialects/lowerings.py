@@ -73,7 +73,7 @@ def _(definition: OpDef, target_shape: tuple[int, ...], **given: Any) -> Results
     return _rebuilt(definition, target_shape=target_shape if target is None else target_shape or target.shape, **given)
 
 
-@_lowering("split_with_num")
+@_lowering("split split_with_num")
 def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
     """Paddle's Python function counts the axis from the front, and its kernel relies on that."""
     known = constant(axis)
@@ -101,6 +101,15 @@ def _(definition: OpDef, wanted: tuple[bool, ...], mean: Value, variance: Value,
     if not any(wanted[1:3]):
         return definition.all(mean=mean, variance=variance, **given)
     return pd.batch_norm_.all(mean=pd.assign(mean), variance=pd.assign(variance), **given)
+
+
+@_lowering("addmm_grad batch_norm_grad grid_sample_grad instance_norm_grad layer_norm_grad prelu_grad")
+def _(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    """Paddle's kernels crash, or get one gradient wrong, unless they are asked for all of them."""
+    present = tuple(given[name.removesuffix("_grad")] is not None for name in definition.results or ())
+    if definition is pd.batch_norm_grad and present[1] != present[2]:
+        return _by_body(definition, wanted, **given)
+    return _rebuilt(definition, present, **given)
 
 
 @_lowering("transpose_")

@@ -63,8 +63,8 @@ def _expand(op: Operation) -> list[Operation]:
         except IRError as error:
             raise op.blame(error) from error.__cause__
     made = builder.created
-    if [(new.definition, new.operands, new.params) for new in made] == [(op.definition, op.operands, op.params)]:
-        made[0].erase()  # Paddle takes this use as it is
+    if len(made) == 1 and _covers(op, made[0]):  # Paddle takes this use as it is
+        made[0].erase()
         return []
     for old, new in zip(op.results, results):
         if new is not None and (target := old.alias_of) is not None and alias_root(new) is not alias_root(target):
@@ -73,6 +73,11 @@ def _expand(op: Operation) -> list[Operation]:
         _pass_on_flags(op, made, results)
     op.replace(results)
     return [new for new in made if new.definition is not op.definition]
+
+
+def _covers(op: Operation, new: Operation) -> bool:
+    same = (op.definition, op.operands, op.params) == (new.definition, new.operands, new.params)
+    return same and all(has or not needs for has, needs in zip(op.wanted, new.wanted))
 
 
 def _stops(value: Value | None) -> bool | None:
