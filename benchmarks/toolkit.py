@@ -1,5 +1,6 @@
 """Reading, printing and transforming programs, and the interpreter's use of memory."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -46,9 +47,11 @@ def _mlir(program: irtool.Program) -> str:
 
 
 def _command(script: str, path: Path, text: str, *arguments: str) -> Callable[[], str]:
+    """Its first run caches bytecode beside `path`, whether or not the package came with any."""
     path.write_text(text)
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.parent)}
     command = [sys.executable, "-m", script, *arguments, str(path)]
-    return lambda: subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return lambda: subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 
 
 def _against_xdsl(work: str, text: str, peer: irtool.Program, rounds: int, least: float, *flags: str) -> Row:
