@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from irtool.dialects.pd_op.windows import Axis
 from irtool.ir import Array, Dims
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 17
 """How many elements of patches stay in the cache."""
 
 
@@ -56,31 +56,34 @@ def _grouped(array: Array, axis: int, groups: int) -> Array:
     return array.reshape(*array.shape[:axis], groups, array.shape[axis] // groups, math.prod(array.shape[axis + 1 :]))
 
 
-def _blocks(patches: Array) -> Iterator[tuple[slice, Array]]:
-    """The columns of runs of channels. Writing them all out would be most of a depthwise convolution."""
-    rank = patches.ndim // 2 - 1
-    matrix = (math.prod(patches.shape[2:-rank]), math.prod(patches.shape[-rank:]))
-    step = max(_BLOCK * patches.shape[1] // max(patches.size, 1), 1)
-    for block in (slice(start, start + step) for start in range(0, patches.shape[1], step)):
-        part = patches[:, block]
-        yield block, np.ascontiguousarray(part).reshape(*part.shape[:2], *matrix)
+def _blocks(image: Array, axes: Sequence[Axis], sizes: Dims) -> Iterator[tuple[slice, Array]]:
+    """The columns of runs of channels, padded to `sizes`. Each run reuses the memory of the last, which is cached."""
+    batch, channels = image.shape[:2]
+    matrix = (math.prod(a.width for a in axes), math.prod(a.windows for a in axes))
+    step = min(_BLOCK // max(batch * math.prod(matrix), 1) + 1, channels)
+    padded, columns = np.zeros((batch, step, *sizes), image.dtype), np.empty((batch, step, *matrix), image.dtype)
+    inside, patches = padded[_frame(axes)[1]], _patches(padded, axes)
+    unrolled = columns.reshape(patches.shape)
+    for start in range(0, channels, step):
+        count = min(step, channels - start)
+        inside[:, :count] = image[:, start : start + count]
+        unrolled[:, :count] = patches[:, :count]
+        yield slice(start, start + count), columns[:, :count]
 
 
-def _depthwise(image: Array, filter: Array, axes: Sequence[Axis]) -> Array:
+def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) -> None:
     first, *rest = axes
-    if all(a.stride == 1 for a in axes):
-        # With a window at every position of a padded row, a row of the columns is one copy. The extra ones are cut.
-        padded = np.ascontiguousarray(_padded(image, [first._replace(windows=first.windows + 1), *rest]))
-        rest = [a._replace(windows=size) for a, size in zip(rest, padded.shape[3:])]
-    else:
-        padded = _padded(image, axes)
-    sizes, weights = [a.windows for a in (first, *rest)], _grouped(np.ascontiguousarray(filter), 0, image.shape[1])
-    response = np.empty((len(image), *weights.shape[:2], math.prod(sizes)), image.dtype)
-    for block, columns in _blocks(_patches(padded, [first, *rest])):
-        np.matmul(weights[block], columns, out=response[:, block])
-    return np.ascontiguousarray(
-        response.reshape(len(image), len(filter), *sizes)[:, :, *(slice(a.windows) for a in axes)]
-    )
+    sizes = _frame(axes)[0]
+    if all(a.stride == 1 and a.windows for a in axes):
+        # With a window at every position of a padded row, a row of the columns is one copy. The extra windows run
+        # over into a further row of padding, and are cut.
+        rest, sizes = [a._replace(windows=size) for a, size in zip(rest, sizes[1:])], (sizes[0] + 1, *sizes[1:])
+    weights = _grouped(np.ascontiguousarray(filter), 0, image.shape[1])
+    windows, kept = [a.windows for a in (first, *rest)], (..., *(slice(a.windows) for a in axes))
+    targets = out.reshape(len(out), *weights.shape[:2], *out.shape[2:])
+    for block, columns in _blocks(image, [first, *rest], sizes):
+        response = weights[block] @ columns
+        targets[:, block] = response.reshape(*response.shape[:3], *windows)[kept]
 
 
 def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis]) -> Array:
@@ -99,15 +102,17 @@ def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis
             targets.append(slice(start, None, a.stride))
             size = max(a.windows + min(before, 0), 0)
             inverse.append(Axis(size, width, 1, 1, max(before, 0), 0, len(range(start, a.size, a.stride))))
-        image[:, :, *targets] = _depthwise(response[:, :, *sources], np.flip(taps, tuple(range(2, taps.ndim))), inverse)
+        _depthwise(response[:, :, *sources], np.flip(taps, tuple(range(2, taps.ndim))), inverse, image[:, :, *targets])
     return image
 
 
 def convolve(image: Array, filter: Array, axes: Sequence[Axis], groups: int) -> Array:
+    response = np.empty((len(image), len(filter), *(a.windows for a in axes)), image.dtype)
     if image.shape[1] == groups:
-        return _depthwise(image, filter, axes)
-    response: Array = _grouped(filter, 0, groups) @ _columns(image, axes, groups)
-    return response.reshape(len(image), len(filter), *(a.windows for a in axes))
+        _depthwise(image, filter, axes, response)
+    else:
+        np.matmul(_grouped(filter, 0, groups), _columns(image, axes, groups), out=_grouped(response, 1, groups))
+    return response
 
 
 def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: int) -> Array:
@@ -126,12 +131,17 @@ def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: 
     return padded[inside]
 
 
+def _abreast(matrices: Array) -> Array:
+    """Those of a batch side by side, so that the sum over the batch is part of one product."""
+    batch, groups, rows, columns = matrices.shape
+    return matrices.transpose(1, 2, 0, 3).reshape(groups, rows, batch * columns)
+
+
 def filter_adjoint(image: Array, response: Array, axes: Sequence[Axis], groups: int) -> Array:
     rows = _grouped(response, 1, groups)
     if image.shape[1] == groups:
-        blocks = _blocks(_patches(_padded(image, axes), axes))
-        each: Array = np.concatenate([rows[:, block] @ columns.swapaxes(2, 3) for block, columns in blocks], 1)
+        blocks = _blocks(image, axes, _frame(axes)[0])
+        total: Array = np.concatenate([rows[:, block] @ columns.swapaxes(2, 3) for block, columns in blocks], 1).sum(0)
     else:
-        each = rows @ _columns(image, axes, groups).swapaxes(2, 3)
-    total: Array = each if len(each) == 1 else each.sum(0)
+        total = _abreast(rows) @ _abreast(_columns(image, axes, groups)).swapaxes(1, 2)
     return total.reshape(response.shape[1], image.shape[1] // groups, *(a.width for a in axes))
