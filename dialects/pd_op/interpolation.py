@@ -58,7 +58,7 @@ def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Tap
 
 def _positions(resize: Resize, ratio: np.float32, centred: bool, method: str) -> Array:
     """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two never."""
-    dtype = np.float64 if method in ("linear", "bicubic") else np.float32
+    dtype: Any = np.float64 if method in ("linear", "bicubic") else np.float32
     steps: Array = np.arange(resize.new_size, dtype=np.float32)
     positions: Array = (steps.astype(dtype) + 0.5) * ratio - 0.5 if centred else steps * ratio
     return positions.astype(dtype)

@@ -79,11 +79,11 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) ->
         # over into a further row of padding, and are cut.
         rest, sizes = [a._replace(windows=size) for a, size in zip(rest, sizes[1:])], (sizes[0] + 1, *sizes[1:])
     weights = _grouped(np.ascontiguousarray(filter), 0, image.shape[1])
-    windows, kept = [a.windows for a in (first, *rest)], (..., *(slice(a.windows) for a in axes))
+    windows, kept = [a.windows for a in (first, *rest)], [slice(a.windows) for a in axes]
     targets = out.reshape(len(out), *weights.shape[:2], *out.shape[2:])
     for block, columns in _blocks(image, [first, *rest], sizes):
         response = weights[block] @ columns
-        targets[:, block] = response.reshape(*response.shape[:3], *windows)[kept]
+        targets[:, block] = response.reshape(*response.shape[:3], *windows)[:, :, :, *kept]
 
 
 def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis]) -> Array:
