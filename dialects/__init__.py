@@ -1,5 +1,5 @@
-"""The ops. Importing this package registers them."""
+"""The ops. Importing this package makes them known."""
 
-from irtool.dialects import basis, builtin, cf, dist, lowerings, pd, pd_op
+from irtool.dialects import basis, builtin, cf, dist, pd, pd_op
 
-__all__ = ["basis", "builtin", "cf", "dist", "lowerings", "pd", "pd_op"]
+__all__ = ["basis", "builtin", "cf", "dist", "pd", "pd_op"]

@@ -1,6 +1,5 @@
 """Source locations, and the errors, warnings and remarks that point at them."""
 
-import difflib
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -143,6 +142,8 @@ def located(error: Exception, subject: str, location: Location | None) -> IRErro
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A hint for a name that is not among `known`."""
+    import difflib
+
     names = list(known)
     if close := difflib.get_close_matches(name[:200], names, n=1):
         return f"did you mean '{close[0]}'?"

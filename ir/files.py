@@ -1,21 +1,18 @@
 """Loading and saving programs, whatever their format."""
 
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
 
 from irtool.ir import formats
 from irtool.ir.diagnostics import IRError, Location, Source, note, whole_file
+from irtool.ir.output import PathLike, replacing, restored_on_failure
 from irtool.ir.program import Program
 from irtool.ir.text.dumps import decode, find_dumps
 from irtool.ir.text.reader import read_dump
 
-PathLike = str | os.PathLike[str]
 _MAX_LISTED = 1000
 
 
@@ -104,7 +101,7 @@ def _save_model(program: Program, path: PathLike) -> None:
         raise IRError(
             "the program has no values for its weights, so these would pass for them", whole_file(params), hint
         )
-    with _restored_on_failure(params), replacing(path) as file:
+    with restored_on_failure(params), replacing(path) as file:
         file.write(text.encode())
         file.flush()
         if weights:
@@ -126,54 +123,3 @@ def _reading(path: PathLike) -> Iterator[None]:
 def read_bytes(path: PathLike) -> bytes:
     with _reading(path):
         return sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
-
-
-@contextmanager
-def _restored_on_failure(path: Path) -> Iterator[None]:
-    """Two files cannot be replaced in one step, so the first is put back if the second fails."""
-    target = Path(os.path.realpath(path))
-    if not os.path.isfile(target):
-        try:
-            yield
-        except BaseException:
-            if os.path.isfile(target):
-                target.unlink()
-            raise
-        return
-    with _writing(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".irtool-") as folder:
-        backup = Path(folder, "backup")
-        try:
-            backup.hardlink_to(target)
-        except OSError:
-            shutil.copy2(target, backup)
-        try:
-            yield
-        except BaseException:
-            backup.replace(target)
-            raise
-
-
-@contextmanager
-def _writing(path: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise IRError(f"cannot write it: {error.strerror}", whole_file(path)) from None
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
-    with _writing(path):
-        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe cannot be replaced
-            with open(path, "wb") as stream:
-                yield stream
-            return
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".irtool-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                yield file
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)

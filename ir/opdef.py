@@ -12,6 +12,7 @@ import attrs
 from irtool.ir.attributes import FLOAT32, FLOAT64, NUMBER, Attribute, format_attribute
 from irtool.ir.core import Operation, Value
 from irtool.ir.diagnostics import IRError
+from irtool.ir.registry import Registry
 from irtool.ir.signature import REQUIRED, AttributeSpec, Form, Operand
 from irtool.ir.types import DType
 
@@ -177,7 +178,7 @@ def current_builder() -> Builder:
     return builder
 
 
-registry: dict[str, OpDef] = {}
+registry = Registry[OpDef]()
 _unknown: dict[str, OpDef] = {}
 
 
@@ -186,8 +187,7 @@ def qualified(name: str) -> str:
 
 
 def register(definition: OpDef) -> OpDef:
-    registry[definition.name] = definition
-    return definition
+    return registry.add(definition.name, definition)
 
 
 def lookup(name: str) -> OpDef:

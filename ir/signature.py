@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, NamedTuple, Union
 
 import attrs
 import numpy as np
-import numpy.typing as npt
 
 from irtool.ir.attributes import KINDS, AttributeKind, list_of, one_of
 from irtool.ir.core import Value
@@ -35,7 +34,7 @@ class Role(enum.Enum):
 
 
 # Operands of a kernel.
-Array = npt.NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 Arrays = Annotated[list[Array], Form.VEC]
 ArrayShape = Annotated[Array, Role.SHAPE]
 SpareArray = Annotated[Array, Role.SPARE]

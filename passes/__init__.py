@@ -1,9 +1,6 @@
-"""The passes, and the manager that runs them. Importing this package registers them all."""
-
-import importlib
-import pkgutil
+"""The passes, and the manager that runs them. A new module here is found by itself."""
 
 import irtool.dialects  # noqa: F401 - passes build its ops
+from irtool.passes.pipeline import registry
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+registry.defer(__name__, __path__[0], first=["derivatives", "cleanup", "decompose"])

@@ -38,7 +38,7 @@ def body_of(definition: OpDef) -> Function | None:
 
 
 def definitions_named(names: Names, program: Program) -> set[OpDef]:
-    known = registry | {op.name: op.definition for op in program.walk()} if names else {}
+    known = dict(registry) | {op.name: op.definition for op in program.walk()} if names else {}
     for name in (name for name in names if qualified(name) not in known):
         raise UsageError(f"there is no op '{name}'", hint=nearest(qualified(name), known))
     return {known[qualified(name)] for name in names}

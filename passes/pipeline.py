@@ -10,6 +10,7 @@ import attrs
 
 from irtool.ir.diagnostics import Location, Source, UsageError, listing, nearest, remark
 from irtool.ir.program import Program
+from irtool.ir.registry import Registry
 from irtool.ir.rewrite import Rule, apply_rules
 
 Names = tuple[str, ...]
@@ -70,7 +71,7 @@ class Pass:
         return self.function(program, **options)
 
 
-registry: dict[str, Pass] = {}
+registry = Registry[Pass]()
 
 
 def define_pass(
@@ -79,8 +80,7 @@ def define_pass(
     """Register `function(program, *, option=default, ...)` as a pass."""
 
     def register(function: Callable[..., object]) -> Pass:
-        registry[name] = Pass(name, function, kind, doc or inspect.getdoc(function) or "")
-        return registry[name]
+        return registry.add(name, Pass(name, function, kind, doc or inspect.getdoc(function) or ""))
 
     return register
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from irtool.ir.diagnostics import Diagnostic, IRError, handling, note, whole_file
-from irtool.ir.files import replacing
+from irtool.ir.output import replacing
 from irtool.ir.program import Program
 from irtool.passes.manager import InvalidResultError, run_stages
 from irtool.passes.pipeline import Stage

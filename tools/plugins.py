@@ -37,7 +37,7 @@ def definitions_restored() -> Iterator[None]:
     try:
         yield
     finally:
-        tables: list[tuple[Any, Any]] = [(opdef.registry, ops), (pipeline.registry, passes)]
+        tables: list[tuple[Any, Any]] = [(opdef.registry.defined, ops), (pipeline.registry.defined, passes)]
         for table, saved in [*tables, *((vars(op), saved) for op, saved in fields.items())]:
             table.clear()
             table.update(saved)

@@ -1,7 +1,7 @@
-"""Paddle's operators, in one module for each family. Importing this package registers them all."""
+"""Paddle's operators, in one module for each family. A new module here is found by itself."""
 
-import importlib
-import pkgutil
+from irtool.ir.opdef import registry
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+_COMMON = "interface arithmetic creation functions reshaping matrices activations sums joining logic slicing"
+
+registry.defer(__name__, __path__[0], first=_COMMON.split())

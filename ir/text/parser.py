@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
@@ -12,6 +11,7 @@ from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
 from irtool.ir.attributes import Attribute, Verbatim
 from irtool.ir.diagnostics import IRError, Location, nearest
 from irtool.ir.limits import MAX_NESTING, MAX_RANK
+from irtool.ir.text.tables import build_parser
 from irtool.ir.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
 
 T = TypeVar("T")
@@ -133,9 +133,7 @@ def _placement(text: str, dims: list[int] | None) -> Placement:
 
 @cache
 def _lark() -> Lark:
-    grammar = Path(__file__).with_name("pir.lark").read_text(encoding="utf-8")
-    starts = ["program", "attributes", "signature", "result_types"]
-    return Lark(grammar, parser="lalr", start=starts, transformer=_Build())
+    return build_parser(_Build())
 
 
 _EXPECTED = {

@@ -1,6 +1,8 @@
 """The `irtool` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -10,6 +12,8 @@ from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nea
 from irtool.tools.plugins import definitions_restored, load_installed_plugins, load_plugin
 
 __all__ = ["main"]
+
+atexit.register(gc.freeze)  # or Python would walk every op of the program once more, just to free it
 
 COMMANDS = {
     "opt": "run passes on a program, and print it",

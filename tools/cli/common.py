@@ -18,6 +18,7 @@ from irtool.ir import files
 from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest, whole_file
 from irtool.ir.interpreter.run import without_strangers
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.output import replacing
 from irtool.ir.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
@@ -115,7 +116,7 @@ def write_text(text: str, path: str | None) -> None:
     if path is None or path == "-":
         sys.stdout.write(text)
     else:
-        with files.replacing(path) as file:
+        with replacing(path) as file:
             file.write(text.encode())
 
 

@@ -14,9 +14,9 @@ import numpy as np
 
 from irtool.ir import Array
 from irtool.ir.diagnostics import UsageError, printable
-from irtool.ir.files import replacing
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import run
+from irtool.ir.output import replacing
 from irtool.passes.sampling import type_of
 from irtool.tools.cli import common
 from irtool.tools.observers import NanCheck, Observers, Profile, Trace

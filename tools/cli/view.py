@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 from irtool.ir.diagnostics import UsageError
-from irtool.ir.files import replacing
+from irtool.ir.output import replacing
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common
