@@ -110,6 +110,13 @@ class Program:
         if not self._marked_outputs():
             self.add_outputs(self.outputs)
 
+    def merge_repeated_inputs(self) -> None:
+        """Two declarations of one name are one tensor, whose gradient must gather from both."""
+        first = self.inputs
+        for op in self.block:
+            if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
+                op.replace(value)
+
     def renumber(self) -> None:
         """Name the values as the printer would, unless they still have their names from a file."""
         if self.renumbered:

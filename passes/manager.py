@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 import attrs
 
 from irtool.ir.diagnostics import IRError, note
-from irtool.ir.program import Program, collector_paused, input_name
+from irtool.ir.program import Program, collector_paused
 from irtool.ir.verifier import verify
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
 from irtool.passes.placement import new_ops_placed
@@ -44,7 +44,7 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
     if "%" in stage.text:
         program.renumber()
     program.mark_outputs()
-    _merge_repeated_inputs(program)
+    program.merge_repeated_inputs()
     with cuts_as_ops(program), new_ops_placed(program):
         reported = stage.pass_(program, **stage.options)
     program.renumbered = True
@@ -59,11 +59,3 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
 
 class InvalidResultError(IRError):
     """A pass left a program that does not verify."""
-
-
-def _merge_repeated_inputs(program: Program) -> None:
-    """Two declarations of one name are one tensor, whose gradient must gather from both."""
-    first = program.inputs
-    for op in program.block:
-        if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
-            op.replace(value)

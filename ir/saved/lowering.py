@@ -7,7 +7,7 @@ from irtool.ir.builder import Builder
 from irtool.ir.core import Operation, Value, alias_root
 from irtool.ir.diagnostics import IRError
 from irtool.ir.inference import expand
-from irtool.ir.opdef import lookup
+from irtool.ir.opdef import lookup, registry
 from irtool.ir.program import Program, input_name
 from irtool.ir.saved.encoding import PARAMETER, PARAMETER_NAME
 from irtool.ir.saved.weights import is_stored
@@ -17,6 +17,7 @@ _FLAG = "stop_gradient"
 
 def lower(program: Program) -> None:
     """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows."""
+    registry.load()  # the lowerings are in a module of their own
     program.mark_outputs()
     _declare_inputs(program)
     pending = list(program.walk())[::-1]
@@ -36,11 +37,8 @@ def _declare_inputs(program: Program) -> None:
             stop = argument.attributes.get(_FLAG) in (True, (True,))
             argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
     block.arguments = []
-    first = program.inputs
-    for op in block:
-        if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
-            op.replace(value)
-    for name, value in first.items():
+    program.merge_repeated_inputs()
+    for name, value in program.inputs.items():
         if name in program.weights and not is_stored(value):
             _make_parameter(name, value)
 
