@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
 
@@ -14,7 +14,6 @@ from irtool.ir.limits import MAX_NESTING, MAX_RANK
 from irtool.ir.text.tables import build_parser
 from irtool.ir.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
 
-T = TypeVar("T")
 Signature = tuple[tuple[Type, ...] | None, tuple[Type, ...]]
 
 
@@ -28,7 +27,7 @@ class OpSyntax(NamedTuple):
     operands: Token
     attributes: Token | None
     types: Token | None  # a signature, result types alone, or nothing
-    regions: list[BlockSyntax]
+    regions: Sequence[BlockSyntax]
 
 
 _ELEMENTS = {dtype.value: dtype for dtype in DType} | {"bool": DType.bool}
@@ -68,9 +67,9 @@ class _Build(Transformer[Token, Any]):
         return BlockSyntax(parts[1] or [], parts[2:])
 
     def plain_op(self, parts: list[Any]) -> OpSyntax:
-        return OpSyntax(*parts)
+        return OpSyntax(parts[0], parts[1], parts[2], parts[3], ())
 
-    def branch_op(self, parts: list[Any]) -> OpSyntax:
+    def region_op(self, parts: list[Any]) -> OpSyntax:
         return OpSyntax(parts[0], parts[1], parts[2], parts[3], [parts[4], *parts[5]])
 
     def loop_op(self, parts: list[Any]) -> OpSyntax:
@@ -177,18 +176,16 @@ class Parser:
 
     def types(self, token: Token) -> Signature:
         """Operand types, if the op prints them, and result types."""
-        start = "signature" if token[0] == ":" else "result_types"
-        types: Signature = self._remembered(token, lambda: self._piece(start, token))
-        return types
+        found: Signature | None = self._pieces.get(text := token.value)
+        if found is None:
+            found = self._pieces[text] = self._piece("signature" if text[0] == ":" else "result_types", token)
+        return found
 
     def attributes(self, token: Token | None) -> Mapping[str, Attribute]:
-        return {} if token is None else self._remembered(token, lambda: self._attributes(token))
-
-    def _remembered(self, text: str, parse: Callable[[], T]) -> T:
-        found: T | None = self._pieces.get(text)
-        if found is None:
-            found = self._pieces[text] = parse()
-        return found
+        found: Mapping[str, Attribute] | None = {} if token is None else self._pieces.get(token.value)
+        if token is not None and found is None:
+            found = self._pieces[token.value] = self._attributes(token)
+        return found or {}
 
     def _attributes(self, token: Token) -> dict[str, Attribute]:
         # `struct_name` makes most dictionaries unique, so remember their entries one by one where that is plain.

@@ -1,6 +1,5 @@
 """Printing a program as Paddle 3 does."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from irtool.ir.attributes import Attribute, format_attribute
@@ -31,7 +30,7 @@ def print_lines(block: Block) -> list[tuple[str, Operation | None]]:
 def value_names(block: Block) -> dict[Value, str]:
     """Names in print order. Keyword arguments keep theirs."""
     names: dict[Value, str] = {argument: argument.name or "" for argument in block.arguments}
-    counts: Counter[str] = Counter()
+    counts = dict.fromkeys(["", "arg_", *_HANDLES.values()], 0)
 
     def visit(ops: Block) -> None:
         for op in ops:
@@ -57,7 +56,7 @@ class _Printer:
     def __init__(self, names: Mapping[Value, str]) -> None:
         self.names = names
         self.lines: list[tuple[str, Operation | None]] = []
-        self.printed: dict[int, str] = {}  # ops share attribute mappings, which live as long as this printer
+        self.printed: dict[int, str] = {}  # by identity: ops share attributes and their mappings, which outlive this
 
     def line(self, text: str, op: Operation | None = None) -> None:
         self.lines.append((text, op))
@@ -68,7 +67,11 @@ class _Printer:
     def attributes(self, attributes: Mapping[str, Attribute]) -> str:
         text = self.printed.get(id(attributes))
         if text is None:
-            entries = [f"{name}:{format_attribute(attributes[name])}" for name in sorted(attributes)]
+            printed = self.printed
+            entries = [
+                f"{name}:{printed.get(id(value)) or printed.setdefault(id(value), format_attribute(value))}"
+                for name, value in sorted(attributes.items())
+            ]
             text = self.printed[id(attributes)] = "{" + ",".join(entries) + "}"
         return text
 

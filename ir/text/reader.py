@@ -60,7 +60,7 @@ class _Reader:
         if syntax.regions and depth >= MAX_NESTING:
             raise IRError(f"regions nest more than {MAX_NESTING} deep", location)
         definition, attributes = self.upgrader.identify(match[1], self.parser.attributes(syntax.attributes))
-        regions = [self.block(region, depth + 1) for region in syntax.regions]
+        regions = [self.block(region, depth + 1) for region in syntax.regions] if syntax.regions else ()
         op = Operation(definition, operands, attributes, result_types or [UNTYPED] * len(names), regions, location)
         for name, result in zip(names, op.results):
             if result_types:
