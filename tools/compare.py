@@ -13,10 +13,10 @@ from irtool.ir.diagnostics import Diagnostic, handling, listing, note
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.ir.program import Program
 from irtool.ir.regions import links
-from irtool.tools.gradcheck import in_float64
 from irtool.tools.inputs import Arrays, InputSource
 from irtool.tools.isolate import Recorder
 from irtool.tools.observers import arrays_in
+from irtool.tools.precision import in_float64
 
 TOLERANCES = {
     "float64": 1e-9,

@@ -6,20 +6,16 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.dialects import pd
-from irtool.dialects.pd_op.interface import detaches
-from irtool.ir import FLOAT, Array, Builder, DType, IRError, NotStaticError, Operation, TensorType, Type, VecType
-from irtool.ir.diagnostics import Diagnostic, note, remark
-from irtool.ir.inference import infer_op
+from irtool.ir import Array, IRError, Operation
+from irtool.ir.diagnostics import Diagnostic, note
 from irtool.ir.interpreter.run import convert_inputs, run
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.program import Program, location_of
-from irtool.ir.types import ArrayType
 from irtool.passes import derivatives
-from irtool.passes.functionalize import remove_writes
 from irtool.passes.manager import apply
-from irtool.passes.pipeline import Pass, Stage
+from irtool.passes.pipeline import Stage
 from irtool.tools.isolate import Recorder, can_isolate, isolate
+from irtool.tools.precision import in_float64
 
 TOLERANCE = 1e-5
 STEP = 1e-6
@@ -81,56 +77,6 @@ def gradcheck(
             break
         points = [higher for point in points for higher in point.derivatives()]
     return report
-
-
-def in_float64(program: Program) -> Program:
-    """The program without writes and without cuts of the gradient, and with every float a float64."""
-    cuts: list[Operation] = []
-
-    def widen(program: Program) -> None:
-        remove_writes(program)
-        for op in program.walk():
-            if op.definition is pd.share_data and detaches(op):
-                cuts.append(op)
-                op.replace(op.operands)
-                continue
-            for name, value in op.attributes.items():
-                if isinstance(value, DType) and value in FLOAT:
-                    op.set_attribute(name, DType.float64)
-            for result in (*op.results, *(argument for region in op.regions for argument in region.arguments)):
-                result.type, result.printed = _widened(result.type), None
-        for argument in program.block.arguments:
-            argument.type, argument.printed = _widened(argument.type), None
-        for op in program.walk():
-            _cast_fixed_results(op)
-
-    wide = apply(program, Pass("widen", widen, "rewrite", ""))
-    if cuts:
-        remark("differences cannot see stop_gradient, so gradients are checked as if it were not set", cuts[0].location)
-    return wide
-
-
-def _widened(type: Type) -> Type:
-    if isinstance(type, TensorType) and type.dtype in FLOAT:
-        return TensorType(type.dims, DType.float64, type.placement)
-    if isinstance(type, ArrayType) and type.dtype in FLOAT:
-        return ArrayType(DType.float64)
-    return VecType(map(_widened, type.elements)) if isinstance(type, VecType) else type
-
-
-def _cast_fixed_results(op: Operation) -> None:
-    """Some results are float32 whatever the operands, as that of `one_hot` is."""
-    try:
-        types = infer_op(op) if op.definition.known else ()
-    except NotStaticError:
-        return
-    for result, type in zip(op.results, types):
-        if _widened(type) is not type:
-            result.type = type
-            if isinstance(type, TensorType) and result.uses:
-                with Builder.after(op):
-                    wide = pd.cast(result, dtype=DType.float64)
-                result.replace_uses(wide, but=wide.op)
 
 
 @attrs.frozen

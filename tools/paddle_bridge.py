@@ -176,7 +176,10 @@ def _failure(report: str, program: Program | None = None) -> IRError:
 
 def _require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
-        raise IRError("PaddlePaddle is not installed", hint="pip install 'irtool[paddle]'")
+        raise IRError(
+            "PaddlePaddle is not installed",
+            hint="install irtool with its extra [paddle], or pip install paddlepaddle==3.3.1 setuptools",
+        )
 
 
 def from_paddle(program: Any, scope: Any = None) -> Program:

@@ -10,11 +10,9 @@ examples:
 """
 
 import argparse
-import sys
 from pathlib import Path
 
 from irtool.ir.diagnostics import UsageError
-from irtool.ir.output import replacing
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common
@@ -37,13 +35,9 @@ def execute(arguments: argparse.Namespace) -> None:
     stages = parse_pipeline(arguments.pipeline)
     program = common.read_program(arguments)
     if ending == ".html":
-        run_stages(program, stages, [page := Page(program)])
+        run_stages(program, stages, [page := Page(program), common.crash_guard(arguments)])
         text = str(page)
     else:
-        run_stages(program, stages)
+        run_stages(program, stages, [common.crash_guard(arguments)])
         text = (to_svg if ending == ".svg" else to_dot)(graph_of(program))
-    if arguments.output == "-":
-        sys.stdout.write(text)
-    else:
-        with replacing(arguments.output) as file:
-            file.write(text.encode())
+    common.write_text(text, arguments.output)
