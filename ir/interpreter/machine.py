@@ -48,6 +48,10 @@ class Machine:
 
 Action = Callable[[Machine], None]
 
+# glibc keeps freed memory up to twice the largest block that it has mapped and freed, if that is below 32 MiB. So this
+# untouched array lets tensors reuse the pages of dead ones, where each would otherwise fault in fresh ones.
+np.empty(31 << 20, np.uint8)
+
 
 def _references(holder: list[Any], index: int) -> tuple[int, int]:
     array = holder[index]
