@@ -1,7 +1,8 @@
 """Kernels for the composites in which networks spend their time. The bodies remain the definitions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -95,19 +96,36 @@ class _Channels:
         return mean, deviations, np.square(deviations).sum(self.others) / self.count
 
 
+@contextmanager
+def _unbuffered() -> Iterator[None]:
+    """NumPy copies a broadcast operand to lengthen rows that are shorter than its buffer, which costs more here."""
+    size = np.setbufsize(256)
+    try:
+        yield
+    finally:
+        np.setbufsize(size)
+
+
 @kernel(batch_norm)
 def _(x: Array, mean: Array, variance: Array, scale: Any, bias: Any, **named: Any) -> tuple[Array, ...]:
     channels, momentum = _Channels(x, named["data_format"]), named["momentum"]
-    if uses_running_statistics(**named):
-        out, used, running = channels.less(x, mean), (mean, variance), (mean, variance)
+    if fixed := uses_running_statistics(**named):
+        used = running = mean, variance
     else:
-        batch_mean, out, batch_variance = channels.moments(x)
+        batch_mean, x, batch_variance = channels.moments(x)
         used = batch_mean.astype(mean.dtype), batch_variance.astype(mean.dtype)
         running = mean * momentum + used[0] * (1 - momentum), variance * momentum + used[1] * (1 - momentum)
     inverse = 1 / np.sqrt(used[1] + named["epsilon"])
-    out *= channels.along(inverse if scale is None else inverse * scale)
-    if bias is not None:
-        out += channels.along(bias)
+    factor, shift = inverse if scale is None else inverse * scale, bias
+    with _unbuffered():
+        # A mean that is too small to cancel digits can join the bias, which saves a pass.
+        if fixed and mean.dtype == x.dtype and (np.abs(mean * inverse) < 4).all() and np.isfinite(factor).all():
+            shift = (0 if bias is None else bias) - mean * factor
+        elif fixed:
+            x = channels.less(x, mean)
+        out = np.multiply(x, channels.along(factor), out=scratch(x))
+        if shift is not None:
+            out += channels.along(shift)
     return out, *running, used[0], inverse, np.empty(0, np.uint8)
 
 

@@ -44,9 +44,16 @@ def _is_pointwise(axes: Sequence[Axis]) -> bool:
     return all(a.width == a.stride == 1 and a.before == 0 and a.windows == a.size for a in axes)
 
 
+def _copied(patches: Array) -> Array:
+    """Short rows are copied faster if NumPy takes each for one element."""
+    if patches.size and patches.strides[-1] == patches.itemsize:
+        return patches.view(f"V{patches.shape[-1] * patches.itemsize}").copy().view(patches.dtype)
+    return patches.copy()
+
+
 def _columns(image: Array, axes: Sequence[Axis], groups: int) -> Array:
     """For each group, a matrix with one patch in each column."""
-    patches = image if _is_pointwise(axes) else _patches(_padded(image, axes), axes)
+    patches = image if _is_pointwise(axes) else _copied(_patches(_padded(image, axes), axes))
     rows = image.shape[1] // groups * math.prod(a.width for a in axes)
     return patches.reshape(len(image), groups, rows, math.prod(a.windows for a in axes))
 
