@@ -37,7 +37,7 @@ def _distribution(x: Array, approximate: bool) -> Any:
         from scipy import special
 
         return special.ndtr(x)
-    first, *middle, last = _ROUGH if approximate else _NORMAL
+    first, *middle, last = (c / math.log(2) for c in (_ROUGH if approximate else _NORMAL))  # exp2 is the faster
     square = x * x
     y = square * -first
     for coefficient in middle:
@@ -45,7 +45,7 @@ def _distribution(x: Array, approximate: bool) -> Any:
         y *= square
     y -= last
     y *= x
-    np.exp(y, out=y)
+    np.exp2(y, out=y)
     y += 1
     return np.reciprocal(y, out=y)
 
@@ -54,7 +54,7 @@ def _gelu_slope(x: Array, approximate: bool) -> Any:
     p, square = _distribution(x, approximate), x * x
     if approximate:
         return p + p * (1 - p) * x * (square * (3 * _ROUGH[0]) + _ROUGH[1])
-    return p + np.exp(square * -0.5) * x * (1 / math.sqrt(2 * math.pi))
+    return p + np.exp2(square * (-0.5 / math.log(2))) * x * (1 / math.sqrt(2 * math.pi))
 
 
 def _times(y: Array, function: Callable[[Array, bool], Any], x: Array, approximate: bool) -> Array:
@@ -88,7 +88,8 @@ class _Channels:
         return vector.astype(self.dtype, copy=False).reshape(self.shape)
 
     def less(self, x: Array, vector: Array) -> Any:
-        return np.subtract(x, self.along(vector), out=scratch(x))
+        with _unbuffered():
+            return np.subtract(x, self.along(vector), out=scratch(x))
 
     def moments(self, x: Array) -> tuple[Array, Array, Array]:
         mean = x.sum(self.others) / self.count
@@ -145,4 +146,5 @@ def _(
         deviations *= channels.along(scale_grad * inverse / channels.count)
         out_grad = np.subtract(channels.less(out_grad, bias_grad / channels.count), deviations, out=deviations)
     factor = channels.along(inverse if scale is None else inverse * scale)
-    return np.multiply(out_grad, factor, out=deviations), scale_grad, bias_grad
+    with _unbuffered():
+        return np.multiply(out_grad, factor, out=deviations), scale_grad, bias_grad
