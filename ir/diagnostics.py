@@ -112,6 +112,10 @@ class UsageError(IRError):
     """The request is wrong whatever the program: an unknown pass, say."""
 
 
+class LimitError(IRError):
+    """A run would take more than its `Limits`."""
+
+
 class NotStaticError(IRError):
     """A rank or a constant is needed that only running the program would tell."""
 

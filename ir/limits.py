@@ -20,7 +20,7 @@ class Limits:
     """What one run may use: the bytes of any one tensor, and loop trips in all."""
 
     max_bytes: int = 4 << 30
-    max_trips: int = 500_000
+    max_trips: int = 250_000
 
 
 DEFAULT_LIMITS = Limits()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container
 
 from irtool.ir.aliasing import Aliases, written
+from irtool.ir.constants import constant
 from irtool.ir.core import Argument, Operation, Value
 from irtool.ir.program import Program, input_name, output_name
 from irtool.ir.regions import Link, drop_results, links
@@ -16,13 +17,15 @@ def _is_essential(op: Operation, keep_draws: bool) -> bool:
     if definition.state or definition.input_name:
         return False
     draws = definition.known and op.results and not definition.output_name
+    draws = draws and any(value is not None and constant(value) is None for value in op.operands)
     return op.has_own_effects and (keep_draws or not draws)
 
 
 class Liveness:
     """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results.
 
-    With `keep_draws`, an unused random op is live, since dropping it would change the numbers that later ones draw.
+    An unused random op is live, since dropping it would change the numbers that later ones draw. Without
+    `keep_draws`, that does not keep its operands alive.
     """
 
     def __init__(self, program: Program, keep_draws: bool = True) -> None:
@@ -66,7 +69,7 @@ class Liveness:
 
 
 def remove_dead(program: Program, inputs: bool = False) -> None:
-    """Erase what is not live; with `inputs`, also inputs and random ops."""
+    """Erase what is not live; with `inputs`, also inputs, and the random ops that read them."""
     live = Liveness(program, keep_draws=not inputs)
     ops = list(program.walk())
     for op in ops:

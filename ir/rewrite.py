@@ -84,12 +84,14 @@ class Rule:
         for result in op.results[len(values) :]:
             if result.uses:
                 return f"result {result.index} of {op.name} is used, and the rule gives no value for it"
+        roots = [alias_root(value) for value in values if value is not None]
         for old, new in zip(op.results, values):
             if new is old:
                 return "the rule returned the op's own result"
             if new is not None and not compatible(old.type, new.type):
                 raise op.error(f"the rule '{self.name}' would replace {old.type} by {new.type}")
-            fresh = new is not None and new.op in scope.created and not new.uses and values.count(new) == 1
+            root = None if new is None else alias_root(new)
+            fresh = root is not None and root.op in scope.created and roots.count(root) == 1
             if new is not None and not fresh and (old.mutable or new.mutable):
                 return f"{old} and {new} would become one tensor, and one of them is overwritten"
         return None

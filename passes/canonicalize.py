@@ -8,7 +8,7 @@ import numpy as np
 from irtool.dialects import builtin, pd
 from irtool.dialects.pd_op import control
 from irtool.dialects.pd_op.formulas import splat, sum_like
-from irtool.ir import FLOAT, INTEGER, Array, Dims, DType, Operation, TensorType, Value, constant, same_shape
+from irtool.ir import FLOAT, HALF, INTEGER, Array, Dims, DType, Operation, TensorType, Value, constant, same_shape
 from irtool.ir.constants import contents, small
 from irtool.ir.inference import expand
 from irtool.ir.opdef import Function, OpDef, current_builder
@@ -143,6 +143,31 @@ def times_minus_one(x: Value) -> Value:
 @_rule(lambda x, y, shape: pd.expand(x, shape) * y, when=lambda y, op: same_shape(y, op.result))
 def needless_expand(x: Value, y: Value) -> Value:
     return x * y
+
+
+def _filled(value: Value) -> bool:
+    return bool(value.op and value.op.definition is pd.full_like and splat(value) is not None and value.dtype in FLOAT)
+
+
+@_rule(lambda x, y: x * y, when=lambda y: _filled(y))
+def times_a_fill(x: Value, y: Value) -> Value | None:
+    if absorbs(x, y):
+        return pd.multiply(x, splat(y))
+    assert y.op is not None
+    known = absorbs(y, x) and splat(x) is not None
+    return pd.full_like(y.op.operands[0], float(splat(x) * splat(y)), dtype=y.dtype) if known else None
+
+
+@_rule(lambda x: pd.relu(pd.relu(x)))
+def relu_twice(x: Value) -> Value:
+    return pd.relu(x)
+
+
+@_rule(lambda x, first, second: pd.scale(pd.scale(x, first), second), when=lambda x: x.dtype in FLOAT - HALF)
+def scale_twice(x: Value, first: Value, second: Value) -> Value | None:
+    """Only by moderate factors, so that no overflow comes or goes."""
+    factors = [splat(first), splat(second)]
+    return pd.scale(x, float(np.prod(factors))) if all(f is not None and 1e-3 < abs(f) < 1e3 for f in factors) else None
 
 
 @_rule(pd.where, when=lambda condition: splat(condition) is not None)

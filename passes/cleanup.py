@@ -34,6 +34,6 @@ def _merge(block: Block, seen: dict[object, Operation]) -> None:
 def dce(program: Program, *, inputs: bool = False) -> None:
     """Remove the ops, results of regions and gradients that no output or effect depends on.
 
-    inputs: also remove such inputs, and unused random ops
+    inputs: also remove such inputs, with the unused random ops that read them
     """
     remove_dead(program, inputs)

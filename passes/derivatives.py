@@ -9,6 +9,7 @@ from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.diagnostics import UsageError
+from irtool.ir.interpreter.run import companion
 from irtool.ir.program import UPDATED, Program, location_of
 from irtool.ir.types import compatible
 from irtool.passes.functionalize import remove_writes
@@ -38,6 +39,8 @@ def vjp(program: Program, *, of: Names = (), wrt: Names = (), seed: Names = (), 
         for index, (name, result) in enumerate(results.items()):
             builder.location = location_of(result)
             start = _fitted(seed[index], given[seed[index]], result) if given else seeds.get(name)
+            if start is not None and seeds and not _checked_by_name(name, suffix):
+                start = expand_like(start, result)
             backprop.add(result, full_like(result, 1) if start is None else start)
         backprop.through(ops)
         gradients = {name + suffix: backprop.dense(value) for name, value in sources.items()}
@@ -69,6 +72,18 @@ def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") 
     with Builder(program.block):
         found = {name + suffix: state.dense(value) for name, value in results.items()}
     program.add_outputs(found)
+    for name, source in sources.items():
+        tangent = tangents[source]
+        if not _checked_by_name(name, suffix) and (last := tangent.op if name in program.inputs else source.op):
+            with Builder.after(last):
+                fitted = expand_like(tangent, source)
+            if fitted is not tangent:
+                tangent.replace_uses(fitted, but=fitted.op)
+
+
+def _checked_by_name(name: str, suffix: str) -> bool:
+    """A run holds `Y@GRAD` to the shape of `Y`. Any other seed is broadcast to its value, so that it cannot exceed it."""
+    return not name.startswith("%") and companion(name + suffix) is not None
 
 
 def free_suffix(program: Program, stem: str) -> str:

@@ -1,5 +1,6 @@
 """Replacing in-place ops by ops that return fresh tensors."""
 
+from irtool.dialects import pd
 from irtool.dialects.pd_op.interface import detach, detaches
 from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.aliasing import Aliases, written
@@ -7,6 +8,7 @@ from irtool.ir.diagnostics import warn
 from irtool.ir.inference import expand
 from irtool.ir.program import UPDATED, Program
 from irtool.ir.regions import add_result, carry, inside
+from irtool.ir.types import compatible
 from irtool.passes.pipeline import define_pass
 
 
@@ -20,49 +22,55 @@ def remove_writes(program: Program) -> dict[Value, Value]:
     """Functionalize, and return the values that now stand for results which are gone."""
     if not any(op.definition.mutated for op in program.walk()):
         return {}
-    aliases = program.analysis(Aliases)
-    aliases.require_fitting_reads()
-    state = _Functionalizer(aliases)
-    inputs, current = program.inputs, dict[Value, Value]()
-    state.block(program.block, current)
-    program.add_outputs({name + UPDATED: current[value] for name, value in inputs.items() if value in current})
+    program.analysis(Aliases).require_fitting_reads()
+    state = _Functionalizer()
+    state.block(program.block)
+    updated = {name: state.current[value] for name, value in program.inputs.items() if value in state.current}
+    program.add_outputs({name + UPDATED: value for name, value in updated.items()})
+    for builder in reversed(state.refreshes):
+        builder.prune()
     return state.replaced
 
 
 class _Functionalizer:
-    """Walks in program order, with the newest value of each tensor that has been written, keyed by its root."""
+    """Walks in program order, with the newest value of each written tensor.
 
-    def __init__(self, aliases: Aliases) -> None:
-        self.aliases = aliases
+    `detach` makes a view: a name that shares the tensor's data, but has a gradient of its own. So the newest value is
+    kept for each view, keyed by its first name.
+    """
+
+    def __init__(self) -> None:
         self.replaced: dict[Value, Value] = {}
-        self.roots: dict[Value, Value] = {}  # of the new values, which `aliases` has not seen
-        self.views: dict[Value, Value] = {}  # a name -> the `detach` through which it sees its tensor, if any
-        self.last_view: dict[Value, Value | None] = {}  # a root -> the view through which it was last written
+        self.current: dict[Value, Value] = {}
+        self.views: dict[Value, Value] = {}  # a later name -> the first name of its view
+        self.siblings: dict[Value, list[Value]] = {}  # a view -> all those of its tensor that are in scope
+        self.refreshes: list[Builder] = []
 
-    def root(self, name: Value) -> Value:
-        return self.roots[name] if name in self.roots else self.aliases.root(name)
+    def view(self, name: Value) -> Value:
+        return self.views.get(name, name)
 
-    def block(self, block: Block, current: dict[Value, Value]) -> None:
+    def block(self, block: Block) -> None:
+        opened = []
         for op in block:
             names = op.operands
-            if any(name is not None and self.root(name) in current for name in names):
-                with Builder.before(op):
-                    op.set_operands([None if name is None else self.read(name, current) for name in names])
+            if any(name is not None and self.view(name) in self.current for name in names):
+                op.set_operands([None if name is None else self.current.get(self.view(name), name) for name in names])
             if op.regions:
-                self.regions(op, current)
+                self.regions(op)
+            elif op.definition is pd.share_data_ and detaches(op) and names[0] is not None:
+                op.redefine(pd.share_data)
+                family = self.siblings.setdefault(self.view(names[0]), [self.view(names[0])])
+                self.siblings[op.result] = family
+                family.append(op.result)
+                opened.append(op.result)
             elif op.definition.aliases:
-                self.write(op, names, current)
+                self.write(op, names)
             elif op.definition.mutated:
                 warn(f"{op.name} seems to be in place, but irtool does not know it, and leaves it", op.location)
+        for view in opened:
+            self.siblings[view].remove(view)
 
-    def read(self, name: Value, current: dict[Value, Value]) -> Value:
-        root = self.root(name)
-        if root not in current:
-            return name
-        view = self.views.get(name)
-        return current[root] if view is None or view is self.last_view.get(root) else detach(current[root])
-
-    def write(self, op: Operation, names: tuple[Value | None, ...], current: dict[Value, Value]) -> None:
+    def write(self, op: Operation, names: tuple[Value | None, ...]) -> None:
         definition, old, writes = op.definition, op.results, op.write_count
         new: list[Value | None] = list(old)
         if definition.functional:
@@ -70,34 +78,49 @@ class _Functionalizer:
         else:
             with Builder.before(op):
                 new = expand(definition, op.operands, op.params, op.wanted)
+                new = [pd.assign(v) if v is not None and v in op.operands else v for v in new]  # a name of its own
         for index, operand in definition.aliases.items():
             name, value = names[operand], new[index]
             if name is None or value is None:
                 continue
-            view = old[index] if not writes and op.definition.flows and detaches(op) else self.views.get(name)
-            if view is not None:
-                self.views[old[index]] = self.views[value] = view
-            self.roots[value] = self.root(name)
+            view = self.views[value] = self.view(name)
             if writes:
-                root = self.root(name)
-                current[root], self.last_view[root] = value, view
+                with Builder.after(op) as builder:
+                    for other in self.siblings.get(view, ()):
+                        self.current[other] = _with_data(self.current.get(other, other), value)
+                self.current[view] = value
+                self.refreshes.append(builder)
         if not definition.functional:
             self.replaced |= {result: value for result, value in zip(old, new) if value is not None}
             op.replace(new)
 
-    def regions(self, op: Operation, current: dict[Value, Value]) -> None:
+    def regions(self, op: Operation) -> None:
         """Outer tensors that the regions write become results, and in a loop also carried values."""
-        roots = dict.fromkeys(self.root(v) for inner in op.walk() for v in written(inner))
-        outer = [root for root in roots if not any(inside(root, region) for region in op.regions)]
+        entered: dict[Value, Value] = {}  # an in-place result in the regions -> the name that its chain starts from
+        for result in (result for inner in op.walk() for result in inner.results):
+            if (source := result.alias_of) is not None:
+                entered[result] = entered.get(source, source)
+        targets = (self.view(entered.get(name, name)) for inner in op.walk() for name in written(inner))
+        views = dict.fromkeys(view for target in targets for view in self.siblings.get(target, [target]))
+        outer = [view for view in views if not any(inside(view, region) for region in op.regions)]
         if outer and not op.definition.control:
             raise op.error(f"its region overwrites {outer[0]}, and irtool does not know when that region runs")
-        entry = {root: current.get(root, root) for root in outer}
+        entry = {view: self.current.get(view, view) for view in outer}
         if op.definition.control == "loop":
-            entry = {root: carry(op, value) for root, value in entry.items()}
+            entry = {view: carry(op, value) for view, value in entry.items()}
         exits = []
         for region in op.regions:
-            current |= entry
-            self.block(region, current)
-            exits.append([current[root] for root in outer])
-        for root, *yielded in zip(outer, *exits):
-            current[root] = add_result(op, yielded)
+            self.current |= entry
+            self.block(region)
+            exits.append([self.current[view] for view in outer])
+        for view, *yielded in zip(outer, *exits):
+            self.current[view] = add_result(op, yielded)
+
+
+def _with_data(view: Value, data: Value) -> Value:
+    """What a view holds after a write through another: the new data, and its own gradient as before."""
+    if not data.type.differentiable:
+        return data
+    if (view.op and view.op.definition is pd.share_data and detaches(view.op)) or not compatible(view.type, data.type):
+        return detach(data)
+    return detach(data) + pd.where(pd.isfinite(view), view - detach(view), 0)

@@ -8,8 +8,10 @@ operands would make and lose such cuts by accident. So while a pass runs, each c
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from irtool.dialects import pd
 from irtool.dialects.pd_op.interface import detach
 from irtool.ir import Builder, Operation, TensorType, Value
+from irtool.ir.aliasing import Aliases
 from irtool.ir.attributes import Attribute
 from irtool.ir.program import Program
 from irtool.ir.regions import links
@@ -42,14 +44,13 @@ def _can_cut(op: Operation) -> bool:
 
 
 def cut_results(op: Operation) -> list[Value]:
-    """The results that are used, and whose flags cut the gradient."""
+    """The results that are used or written in place, and whose flags cut the gradient."""
     flags = op.attributes.get(_FLAG)
-    if (
-        not (isinstance(flags, tuple) and True in flags and _can_cut(op) and _wants_gradient(op))
-        or op.definition.output_name
-    ):
+    if not (isinstance(flags, tuple) and True in flags and _can_cut(op) and _wants_gradient(op)):
         return []
-    return [r for r in op.results if r.uses and flag(r) and r.type.differentiable and isinstance(r.type, TensorType)]
+    seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
+    floats = [r for r in seen if r.type.differentiable and isinstance(r.type, TensorType)]
+    return [] if op.definition.output_name else [result for result in floats if flag(result)]
 
 
 def _set_flag(value: Value, stop: bool) -> None:
@@ -58,44 +59,73 @@ def _set_flag(value: Value, stop: bool) -> None:
     value.op.set_attribute(_FLAG, tuple(flags))
 
 
-def make_cuts_explicit(program: Program) -> list[Operation]:
-    made = []
-    for value in [value for op in program.walk() for value in cut_results(op)]:
+def make_cuts_explicit(program: Program) -> dict[Value, list[Operation]]:
+    """For each cut result, the ops that now say so; none if nothing reads it."""
+    cuts = [value for op in program.walk() for value in cut_results(op)]
+    unread = _never_read_again(program, [value for value in cuts if value.alias_of is not None])
+    made: dict[Value, list[Operation]] = {value: [] for value in unread}
+    for value in (value for value in cuts if value not in unread):
         assert value.op is not None
-        with Builder.after(value.op):
-            detached = detach(value, alias=value.alias_of is not None)
-        assert detached.op is not None
-        value.replace_uses(detached, but=detached.op)
-        detached.type, detached.name, value.name = value.type, value.name, None
+        with Builder.after(value.op) as builder:
+            detached = detach(value)
+            detached.type = value.type
+            if value.alias_of is not None and value.op.write_count:  # the cut holds under every name of the tensor
+                pd.assign_out_(detached, value)
+            else:
+                builder.created[0].redefine(pd.share_data if value.alias_of is None else pd.share_data_)
+                value.replace_uses(detached, but=detached.op)
+                detached.name, value.name = value.name, None
         _set_flag(value, False)
-        made.append(detached.op)
+        made[value] = builder.created
     return made
+
+
+def _never_read_again(program: Program, written: list[Value]) -> set[Value]:
+    """Such as the parameter after an optimizer's step."""
+    if not written:
+        return set()
+    aliases = program.analysis(Aliases)
+    newest = {aliases.root(v): aliases.version(v, op) for op in program.walk() for v in op.operands if v is not None}
+    return {
+        v
+        for v in written
+        if v.op and not v.op.parent and not v.uses and newest[aliases.root(v)] < aliases.version(v, v.op)
+    }
 
 
 @contextmanager
 def cuts_as_ops(program: Program) -> Iterator[None]:
-    made = set(make_cuts_explicit(program))
+    made = make_cuts_explicit(program)
     yield
     shared: dict[object, dict[str, Attribute]] = {}
     for op in program.walk():
-        if op in made:
-            _fold_cut(op)
-        elif _FLAG in op.attributes:
+        if _FLAG in op.attributes:
             for value in cut_results(op):
-                _set_flag(value, False)
+                if value.uses or made.get(value) != []:
+                    _set_flag(value, False)
         elif op.results and op.definition.known and op.result.name is None:
             _propagate(op, shared)
+    for ops in made.values():
+        if ops and all(op.block for op in ops):
+            _fold_cut(ops)
 
 
-def _fold_cut(op: Operation) -> None:
+def _fold_cut(ops: list[Operation]) -> None:
     """Back into a flag, if the flag would say the same."""
-    source = op.operands[0]
-    if source is None or source.op is None or source.use_count > 1:
+    cut, source = ops[0], ops[0].operands[0]
+    if source is None or source.op is None or not (_can_cut(source.op) and _wants_gradient(source.op)):
         return
-    if _can_cut(source.op) and _wants_gradient(source.op) and op.previous is source.op:
-        source.name = op.result.name
-        op.replace(source)
-        _set_flag(source, True)
+    if len(ops) == 1 and source.use_count == 1:
+        source.name = cut.result.name
+        cut.replace(source)
+    elif (
+        len(ops) == 2 and ops[1].definition is pd.assign_out_ and source.alias_of is not None and source.op.write_count
+    ):
+        for op in reversed(ops):
+            op.replace(source)
+    else:
+        return
+    _set_flag(source, True)
 
 
 def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> None:

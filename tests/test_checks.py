@@ -30,7 +30,9 @@ def other_branch(x):
 
 def through_detach(x):
     y = pd.exp(x)
-    pd.scale_(pd.share_data_(y), 2.0)
+    view = pd.share_data_(y)
+    view.op.set_attribute("stop_gradient", (True,))
+    pd.scale_(view, 2.0)
     return y
 
 

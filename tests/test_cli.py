@@ -251,3 +251,36 @@ def test_the_pytest_plugin_in_another_repository(pytester):
     pytester.runpytest().assert_outcomes(passed=1)
     golden.write_text(golden.read_text() + "\n// CHECK: pd_op.sin\n")
     pytester.runpytest().assert_outcomes(failed=1)
+
+
+def test_gradcheck_is_not_blinded_by_a_large_output(cli, file):
+    plugin = file(WRONG_GRADIENT.format(rule="3.003 * x * x"), "plugin.py")
+    program = build(lambda x: {"y": pd.assign(x), "mask": pd.full_like(x, -1e9)}, x=[3])
+    assert cli("gradcheck", file(str(program).replace("pd_op.assign", "my.cube")), "--load", plugin).status == 1
+
+
+@pytest.mark.parametrize(("op", "x"), [(pd.sin, [1e4, 1e6, 1e8]), (pd.log, [1e-7, 1e-9, 1e9])])
+def test_gradcheck_raises_no_alarm_where_differences_do_not_converge(cli, file, op, x):
+    assert cli("gradcheck", file(build(op, x=[3])), "--order", "2", "--input", f"x={x}").status == 0
+
+
+def masked(op):
+    return lambda x: op(x) + pd.assign_value(shape=[4], dtype=x.dtype, values=[0, 0, 0, -1e9])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dtype"),
+    [
+        (pd.abs, pd.assign, DType.int64),
+        (lambda x: pd.logical_or(x, pd.logical_not(x)), pd.assign, DType.bool),
+        (masked(pd.sin), masked(pd.cos), DType.float32),
+        (pd.exp_, pd.exp, DType.float32),
+    ],
+)
+def test_diff_sees_signs_masks_and_writes(cli, file, first, second, dtype):
+    assert cli("diff", file(build(first, dtype, x=[4]), "a.ir"), file(build(second, dtype, x=[4]), "b.ir")).status == 1
+
+
+def test_a_program_equals_its_functional_form(cli, file):
+    program = build(pd.exp_, x=[2])
+    assert cli("diff", file(program, "a.ir"), file(irtool.apply(program, "functionalize"), "b.ir")).status == 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from programs import assert_close, build, op_names, run
+from programs import assert_close, build, op_names, repeat, run
 
 import irtool
 from irtool import DType, IRError, pd
@@ -134,3 +134,52 @@ def test_a_smooth_loss_keeps_its_derivatives_where_its_formula_has_a_kink():
     program = build(lambda x: pd.sigmoid_cross_entropy_with_logits(x, pd.full_like(x, 0.25)), x=[1])
     found = run(program, "decompose,vjp{seed=ones},vjp{of=x@GRAD seed=ones}", x=[0])
     assert_close([found["x@GRAD"], found["x@GRAD2"]], [[0.25], [0.25]])
+
+
+def detached(x):
+    view = pd.share_data_(x)
+    view.op.set_attribute("stop_gradient", (True,))
+    return view
+
+
+def clipped_weight(x):
+    pd.scale_(detached(x), 0.5)
+    return x * x
+
+
+def written_in_a_branch(x):
+    view = detached(x * 2)
+    irtool.branch(pd.sum(x) > 9, lambda: [pd.scale_(view, 3.0)], lambda: [view])
+    return view * x
+
+
+def read_in_a_loop(x):
+    y = x * 1
+    view = detached(y)
+    return repeat(2, lambda total: [[pd.scale_(y, 2.0), total + view][1]], x)[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "slope"),
+    [(clipped_weight, X * X / 4, X), (written_in_a_branch, 2 * X * X, 2 * X), (read_in_a_loop, 7 * X, np.ones(3))],
+)
+def test_a_detached_name_shares_the_data_and_not_the_gradient(function, value, slope):
+    found = run(irtool.apply(build(function, x=[3]), "functionalize"), "vjp{seed=ones}", x=X)
+    assert_close([found["y"], found["x@GRAD"]], [value, slope])
+
+
+@pytest.mark.parametrize("before", BEFORE)
+@pytest.mark.parametrize("name", ["%1", "%2"])
+def test_a_cut_on_a_write_holds_under_either_name(name, before):
+    program = flagged(("sin", "%0", "false"), ("square_", "%1", "true"), ("multiply", f"%0, {name}", "false"))
+    gradient = run(irtool.parse(str(irtool.apply(program, before))), "vjp{seed=ones}", x=X)["x@GRAD"]
+    assert_close(gradient, np.sin(X) ** 2)
+    assert op_names(irtool.apply(program, "cse,dce")) == ["data", "sin", "square_", "multiply", "fetch"]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "seed"), [("vjp{suffix=_g}", "y_g"), ("jvp{suffix=_t}", "x_t"), ("jvp{wrt=%1}", "%1@TANGENT")]
+)
+def test_a_seed_of_any_name_cannot_exceed_its_value(pipeline, seed):
+    with pytest.raises(IRError, match="does not broadcast"):
+        run(build(lambda x: pd.exp(pd.sin(x)), x=[-1]), pipeline, x=[2], **{seed: X})

@@ -129,3 +129,13 @@ def test_aliases_count_versions_and_are_cached_until_a_change():
     assert program.analysis(Aliases) is aliases
     root(program).set_operand(0, x)
     assert program.analysis(Aliases) is not aliases
+
+
+def test_a_fresh_result_is_not_replaced_by_a_name_of_an_older_tensor():
+    def function(x):
+        always = pd.full(shape=[], value=1, dtype=irtool.DType.bool)
+        (y,) = irtool.branch(always, lambda: [pd.square_(x)], lambda: [x])
+        pd.scale_(x, 10.0)
+        return y
+
+    assert run(build(function, x=[]), "canonicalize", x=2)["y"] == 4

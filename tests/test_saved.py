@@ -376,5 +376,5 @@ def test_the_paddle_backend_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "paddle", None)
     program = irtool.load(DATA / "written.json")
     for call in (lambda: run_in_paddle(program, {"x": [[1, 2]]}), lambda: irtool.to_paddle(program)):
-        with pytest.raises(IRError, match=r"not installed\nhint: pip install 'irtool\[paddle\]'"):
+        with pytest.raises(IRError, match=r"not installed\nhint: .*extra \[paddle\]"):
             call()

@@ -9,10 +9,12 @@ import numpy as np
 
 from irtool.dialects.pd_op.formulas import splat
 from irtool.ir import Array, IRError, Operation, Value
+from irtool.ir.aliasing import Aliases
 from irtool.ir.diagnostics import Diagnostic, handling, listing, note
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.ir.program import Program
 from irtool.ir.regions import links
+from irtool.passes.manager import apply
 from irtool.tools.inputs import Arrays, InputSource
 from irtool.tools.isolate import Recorder
 from irtool.tools.observers import arrays_in
@@ -26,7 +28,7 @@ TOLERANCES = {
     "float16": 4e-3,
     "bfloat16": 3e-2,
 }
-"""Relative to each element, and to the largest of its tensor. Integers must be equal."""
+"""Relative to each element, and to the scale of its tensor. Integers must be equal."""
 
 
 @attrs.frozen
@@ -54,6 +56,11 @@ def _brief(array: Array) -> str:
     )
 
 
+def _scale(sizes: Array) -> float:
+    """The size of the terms whose rounding an element may carry. A few huge ones, as in a mask, do not count."""
+    return max(min(sizes.max(), max(100 * np.quantile(sizes, 0.25), 1)), 1e-3) if sizes.size else 1e-3
+
+
 def mismatch(expected: Array, actual: Array, tolerance: float | None = None, noise: float = 0) -> str | None:
     """How two arrays differ, beyond the tolerance and `noise`; or None."""
     if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
@@ -63,7 +70,7 @@ def mismatch(expected: Array, actual: Array, tolerance: float | None = None, noi
     else:
         tolerance = TOLERANCES[expected.dtype.name] if tolerance is None else tolerance
         want, got = (array.astype(complex if array.dtype.kind == "c" else float) for array in (expected, actual))
-        floor = tolerance * max(np.abs(want[np.isfinite(want)]).max(initial=0), 1e-3) + noise
+        floor = tolerance * _scale(np.abs(want[np.isfinite(want) & (want != 0)])) + noise
         close = np.isclose(got, want, tolerance, floor, equal_nan=True)
     wrong = np.argwhere(~np.asarray(close))
     if not len(wrong):
@@ -80,9 +87,20 @@ class Comparison:
     source: InputSource
     tolerance: float | None = None
     runs: int = 0
+    finite: bool = False  # whether any number that was compared is
 
     def with_program(self, other: Program, extra_outputs: bool = False) -> Difference | None:
-        expected, found = list(self.reference.outputs), list(other.outputs)
+        """What the programs leave in their inputs counts too, as their `X@UPDATED` outputs."""
+        if not (_writes_inputs(self.reference) or _writes_inputs(other)):
+            return self._with_outputs(other, list(self.reference.outputs), extra_outputs)
+        with handling(lambda _: None):
+            functional = attrs.evolve(self, reference=apply(self.reference, "functionalize"))
+            difference = functional.with_program(apply(other, "functionalize"), extra_outputs)
+        shared = [name for name in self.reference.outputs if name in other.outputs]
+        return difference or self._with_outputs(other, shared, extra_outputs=True)
+
+    def _with_outputs(self, other: Program, expected: list[str], extra_outputs: bool) -> Difference | None:
+        found = list(other.outputs)
         missing = [name for name in expected if name not in found]
         added = [] if extra_outputs else [name for name in found if name not in expected]
         if missing or added:
@@ -119,7 +137,9 @@ class Comparison:
 
     def _first_wrong(self, inputs: Arrays, expected: Arrays, actual: Arrays) -> tuple[str, str] | None:
         exact: Arrays | None = None
-        for name, want in expected.items():
+        for name in actual:
+            want = expected[name]
+            self.finite |= bool(np.isfinite(want).any())
             problem = mismatch(want, actual[name], self.tolerance)
             if problem and self.tolerance is None and want.dtype.name in ("float32", "float16", "bfloat16"):
                 # The reference has rounding errors of its own. Allow the other program a few times as much.
@@ -163,6 +183,10 @@ class Comparison:
                     pending.append(value)
         ops = (op for op in _by_completion(self.reference) if any(result in lost for result in op.results))
         return next((op for op in ops if not op.definition.variadic or op.regions), start.op)
+
+
+def _writes_inputs(program: Program) -> bool:
+    return any(map(program.analysis(Aliases).writes, program.inputs.values()))
 
 
 def _by_completion(program: Program) -> list[Operation]:

@@ -128,7 +128,7 @@ class _Point:
             name: self.random.uniform(0.5, 1.5, y.shape) * self.random.choice([-1, 1], y.shape) * self.finite[name]
             for name, y in self.outputs.items()
         }
-        self.seeds = {name + self.suffix["vjp"]: weight for name, weight in self.weights.items()}
+        self.seeds: Arrays = {name + self.suffix["vjp"]: weight for name, weight in self.weights.items()}
 
     def run(self, program: Program, changed: Arrays, outputs: Sequence[str]) -> Arrays:
         return run(
@@ -139,14 +139,16 @@ class _Point:
         return float(sum((arrays[name + suffix] * self.weights[name])[self.finite[name]].sum() for name in self.of))
 
     def derivatives(self) -> Iterator["_Point"]:
-        tangents = {name + self.suffix["jvp"]: self.random.uniform(-1, 1, self.inputs[name].shape) for name in self.wrt}
+        tangents: Arrays = {
+            name + self.suffix["jvp"]: self.random.uniform(-1, 1, self.inputs[name].shape) for name in self.wrt
+        }
         for mode, added, outputs in (("vjp", self.seeds, self.wrt), ("jvp", tangents, self.of)):
             of, wrt = tuple(name + self.suffix[mode] for name in outputs), (*self.wrt, *added)
             yield _Point(self.derived[mode], self.inputs | added, of, wrt, (*self.passes, mode), self.settings)
 
     def compare(self, name: str, direction: Array, gradient: Array) -> _Comparison:
         x = self.inputs[name]
-        step = STEP * max(float(np.abs(x[direction != 0]).min(initial=np.inf)), 1)
+        step = max(STEP, 1e-9 * float(np.abs(x[direction != 0]).max()))
         tangents = {other + self.suffix["jvp"]: np.zeros_like(self.inputs[other]) for other in self.wrt}
         tangents[name + self.suffix["jvp"]] = direction
         pushed = self.run(self.derived["jvp"], tangents, [y + self.suffix["jvp"] for y in self.of])
@@ -154,27 +156,31 @@ class _Point:
             "vjp": float((gradient * direction)[direction != 0].sum()),
             "jvp": self.weighted(pushed, self.suffix["jvp"]),
         }
-        comparison = _Comparison(actual, *self.differences(name, direction, step))
+        reached = {y: pushed[y + self.suffix["jvp"]] != 0 for y in self.of}
+        comparison = _Comparison(actual, *self.differences(name, direction, step, reached))
         if not any(map(comparison.fails, actual)):
             return comparison
-        # A jump like that of sign(x) at 0 looks alike from both sides, but its slope depends on the step.
-        drift = abs(self.differences(name, direction, 4 * step)[0] - comparison.expected)
-        kink = comparison.kink or not drift <= 0.01 * abs(comparison.expected) + comparison.slack
-        return attrs.evolve(comparison, slack=comparison.slack + 2 * drift, kink=kink)
+        # Trust the differences only if they have converged: a jump, a pole or a fast wave makes them depend on the step.
+        coarse, fine = (self.differences(name, direction, step * factor, reached) for factor in (4, 1 / 4))
+        drift = float(np.abs(np.subtract([coarse[0], fine[0]], comparison.expected)).max())
+        steepening = comparison.kink and not fine[1] <= 2 * comparison.slack
+        if steepening or not drift <= 0.01 * abs(comparison.expected) + comparison.slack:
+            return attrs.evolve(comparison, slack=np.inf, kink=True)
+        return attrs.evolve(comparison, slack=comparison.slack + 2 * drift)
 
-    def differences(self, name: str, direction: Array, step: float) -> tuple[float, float, bool]:
-        """The central difference, its slack, and whether the two sides show a kink."""
+    def differences(self, name: str, direction: Array, step: float, reached: Arrays) -> tuple[float, float, bool]:
+        """The central difference, its slack, and whether that hides the slope, as at a kink."""
         x, at = self.inputs[name], self.outputs
         above, below = (self.run(self.program, {name: x + sign * step * direction}, self.of) for sign in (1, -1))
         if any(side[y].shape != at[y].shape for side in (above, below) for y in self.of):
             return np.nan, np.inf, True
         right = self.weighted({y: above[y] - at[y] for y in self.of}) / step
         left = self.weighted({y: at[y] - below[y] for y in self.of}) / step
-        moved = sum(np.abs(at[y][(above[y] != below[y]) & self.finite[y]]).sum() for y in self.of)
-        largest = max(np.abs(at[y][self.finite[y]]).max(initial=1e-3) for y in self.of)
-        rounding = _ROUNDING * float(moved + largest) / step
-        kink = not abs(right - left) <= 0.01 * max(abs(right), abs(left)) + rounding + 100 * step
-        return (right + left) / 2, abs(right - left) + rounding, kink
+        moved = sum(np.abs(at[y][((above[y] != below[y]) | reached[y]) & self.finite[y]]).sum() for y in self.of)
+        # A small output may be the difference of larger terms, whose rounding it carries.
+        terms = min(max(np.abs(at[y][self.finite[y]]).max(initial=1e-3) for y in self.of), 1)
+        slack = abs(right - left) + _ROUNDING * float(moved + terms) / step
+        return (right + left) / 2, slack, not slack <= 0.01 * max(abs(right), abs(left)) + 100 * STEP
 
     def check(self, report: Report, blame: bool) -> None:
         with np.errstate(all="ignore"):

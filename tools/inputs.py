@@ -10,15 +10,16 @@ import attrs
 import numpy as np
 
 from irtool.ir import FLOAT, Array, Dims, DType, IRError, Value
-from irtool.ir.diagnostics import nearest
+from irtool.ir.diagnostics import LimitError, nearest
 from irtool.ir.interpreter.run import companion, convert_inputs, run
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.program import Program, location_of
 from irtool.ir.samples import Draw
 from irtool.ir.types import byte_size, sizes_fit, tensors
 
-Style = Literal["plain", "positive", "awkward", "extreme"]
+Style = Literal["plain", "positive", "negative", "integers", "awkward", "extreme"]
 Arrays = dict[str, Array]
+_RANGES = {"positive": (0.1, 0.9), "negative": (-2.5, -0.1)}
 _AWKWARD = {"awkward": [0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 6.0], "extreme": [0.0, 1.0, -1.0, 30.0, -30.0, 800.0, -800.0]}
 
 
@@ -64,13 +65,15 @@ class InputSource:
         choices += [{key: 1 if key[1] == 0 else size for key, size in sizes.items()}]
         choices += [{key: int(random.choice([1, size])) for key, size in sizes.items()} for _ in range(4)]
         distinct = {tuple(choice.values()): choice for choice in choices if choice != sizes}
-        styles: list[Style] = ["positive", "awkward", "extreme"]
+        styles: list[Style] = ["positive", "negative", "integers", "awkward", "extreme"]
         yield from self._attempts(program, [*((c, "plain") for c in distinct.values()), *((sizes, s) for s in styles)])
 
     def _attempts(self, program: Program, plans: list[tuple[Any, Style]]) -> Iterator[tuple[Arrays, Arrays]]:
+        # Odd values may well keep a loop from ending, so give up on them sooner.
+        hasty = attrs.evolve(self, limits=attrs.evolve(self.limits, max_trips=self.limits.max_trips // 50))
         for sizes, style in plans:
             try:
-                yield self._try(program, sizes, style)
+                yield hasty._try(program, sizes, style)
             except IRError:  # these sizes or values do not suit the program
                 continue
 
@@ -109,6 +112,8 @@ class InputSource:
             for style in ("plain", "positive", "awkward") if integers else ("plain",):
                 try:
                     return sizes, self._try(program, sizes, style)
+                except LimitError:
+                    raise
                 except IRError as error:
                     failures.append(error)
         if free:
@@ -152,7 +157,9 @@ def _finite(outputs: Arrays) -> bool:
 
 def _values(value: Value, shape: Dims, style: Style, random: "np.random.Generator") -> Any:
     if value.dtype is DType.bool:
-        return random.random(shape) < 0.5
+        return random.random(shape) < {"positive": 1, "negative": 0}.get(style, 0.5)
+    if value.dtype not in FLOAT and style == "integers":
+        return random.integers(2, 10, shape) * np.resize([-1, 1], shape)
     if value.dtype not in FLOAT:
         # 0 and 1 suit an index. A lone integer is more likely a count, and a loop should make several trips.
         counts = math.prod(shape) == 1 and style == "plain" and not any(user.definition.linear for user in value.uses)
@@ -160,7 +167,7 @@ def _values(value: Value, shape: Dims, style: Style, random: "np.random.Generato
     weight = value.op is not None and value.op.attributes.get("persistable") == (True,)
     if style in _AWKWARD and not weight:
         return random.choice(_AWKWARD[style], shape)
-    low, high = _domain(value) or ((0.1, 0.9) if style == "positive" else (-1.5, 1.5))
+    low, high = _domain(value) or _RANGES.get(style, (-1.5, 1.5))
     # Weights are scaled by their fan-in, or a deep network would overflow.
     fan_in = shape[0] if len(shape) == 2 else math.prod(shape[1:])
     return random.uniform(low, high, shape) / (math.sqrt(max(fan_in, 1)) if weight else 1)

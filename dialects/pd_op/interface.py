@@ -104,8 +104,8 @@ def share_data(x: Array) -> Array:
 in_place(share_data, writes=0).doc = "Another name for the same tensor; see `pd_op.share_data`."
 
 
-def detach(x: Value, alias: bool = False) -> Value:
-    result = (pd.share_data_ if alias else share_data)(x)
+def detach(x: Value) -> Value:
+    result = share_data(x)
     assert result.op is not None
     result.op.set_attribute("stop_gradient", (True,))
     return result

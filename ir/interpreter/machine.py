@@ -9,7 +9,7 @@ import numpy as np
 
 from irtool.ir import inference
 from irtool.ir.core import Operation
-from irtool.ir.diagnostics import IRError, NotStaticError, require
+from irtool.ir.diagnostics import IRError, LimitError, NotStaticError, require
 from irtool.ir.kernels import CONVERTERS, BoundKernel, conform, hollowed
 from irtool.ir.limits import Limits
 from irtool.ir.opdef import remember
@@ -43,7 +43,7 @@ class Machine:
         self.trips += 1
         if self.trips > self.limits.max_trips:
             hint = "if the loop is meant to run this long, raise the limit with --max-trips"
-            raise IRError(f"loops have made more than {self.limits.max_trips:,} trips", hint=hint)
+            raise LimitError(f"loops have made more than {self.limits.max_trips:,} trips", hint=hint)
 
 
 Action = Callable[[Machine], None]
@@ -128,7 +128,7 @@ def _require_room(types: Sequence[Type], machine: Machine) -> None:
     for type in types:
         if (size := byte_size(type)) > machine.limits.max_bytes:
             message = f"the result {type} takes {size:,} bytes, and the limit is {machine.limits.max_bytes:,}"
-            raise IRError(message, hint="if that is meant, raise the limit with --max-bytes")
+            raise LimitError(message, hint="if that is meant, raise the limit with --max-bytes")
 
 
 def size_check(op: Operation, reads: list[int]) -> Action:

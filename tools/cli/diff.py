@@ -9,7 +9,7 @@ examples:
 
 import argparse
 
-from irtool.ir.diagnostics import IRError, UsageError
+from irtool.ir.diagnostics import IRError, UsageError, warn
 from irtool.tools.cli import common
 from irtool.tools.compare import Comparison
 
@@ -43,4 +43,6 @@ def execute(arguments: argparse.Namespace) -> None:
         text = f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
     if difference:
         raise IRError.of([difference.diagnostic(subject, program)])
+    if not comparison.finite:
+        warn("no output had a finite element, so that says little", program.location, "give inputs with --input")
     print(f"same results on {comparison.runs} set{'s' * (comparison.runs > 1)} of inputs{text}")

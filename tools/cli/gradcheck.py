@@ -6,7 +6,7 @@ example:
 
 import argparse
 
-from irtool.ir.diagnostics import IRError
+from irtool.ir.diagnostics import IRError, warn
 from irtool.tools.cli import common
 from irtool.tools.gradcheck import TOLERANCE, Settings, diagnose, gradcheck
 
@@ -32,7 +32,9 @@ def execute(arguments: argparse.Namespace) -> None:
     if report.not_finite:
         hint = "give inputs at which they are; `irtool run --check-nan` finds the op"
         raise IRError("nothing could be checked, since no output is finite", program.location, hint)
-    skipped = f"; {report.skipped} more lie at a kink or a pole" if report.skipped else ""
+    if not report.compared:
+        warn("no derivative could be compared at these inputs", program.location, "try others, or another --seed")
+    skipped = f"; {report.skipped} more lie at a kink or a pole, or are lost in rounding" if report.skipped else ""
     print(
         f"ok: {report.compared} derivatives up to order {arguments.order} agree to {TOLERANCE:g} in both modes{skipped}"
     )
