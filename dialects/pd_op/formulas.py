@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.ir import DType, Value, constant, require_broadcasts, same_shape
+from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, same_shape
 from irtool.ir.attributes import shortest_float32, to_float32
 from irtool.ir.shapes import absorbs
 
@@ -50,6 +50,11 @@ def cast(x: Value, dtype: DType) -> Value:
 def as_scalar(number: Value, dtype: DType) -> Value:
     """An operand that stands for one number, as a value of rank 0."""
     return cast(number if number.ndim == 0 else pd.reshape(number, []), dtype)
+
+
+def counted(ints: Value, length: int) -> Value:
+    """An operand that stands for a list of integers, with the length that the op's attributes imply."""
+    return pd.reshape(ints, [length]) if isinstance(ints.type, TensorType) and not ints.type.static else ints
 
 
 def as_number(total: Value, number: Value) -> Value:

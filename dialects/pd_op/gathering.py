@@ -3,8 +3,8 @@
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.formulas import full_like, reshape_like, sizes, unbroadcast
-from irtool.dialects.pd_op.indices import checked, offsets, raveled, scattered
+from irtool.dialects.pd_op.formulas import counted, full_like, reshape_like, sizes, unbroadcast
+from irtool.dialects.pd_op.indices import checked, offsets, raveled, scattered, tickets
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -24,11 +24,11 @@ from irtool.ir import (
     Value,
     broadcast,
     composite,
-    constant_ints,
     double_gradient,
     given,
     gradient,
     index,
+    known_ints,
     mask,
     normal_axis,
     pinned,
@@ -75,7 +75,10 @@ def _(x: TensorType, index: TensorType, axis: int | None) -> Type:
 
 @gradient(gather, "x")
 def _(x: Shape, index: Value, out_grad: Value, axis: Value) -> Value:
-    (along,) = constant_ints(axis, "the axis")
+    (along,) = known_ints(counted(axis, 1))
+    if along is None:
+        sources = raveled(gather(tickets(x), index, axis))
+        return reshape_like(index_add(raveled(full_like(x, 0)), sources, raveled(out_grad)), x)
     slices = out_grad if index.ndim else pd.unsqueeze(out_grad, [along])
     return index_add(full_like(x, 0), raveled(index), slices, axis=along)
 

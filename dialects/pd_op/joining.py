@@ -6,12 +6,13 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.formulas import size
+from irtool.dialects.pd_op.formulas import as_scalar, counted, size
 from irtool.ir import (
     ANY,
     Array,
     Arrays,
     Dims,
+    DType,
     Int,
     Ints,
     KnownInts,
@@ -22,9 +23,9 @@ from irtool.ir import (
     Value,
     Values,
     VecType,
-    constant_ints,
     double_gradient,
     gradient,
+    known_ints,
     normal_axis,
     pinned,
     primitive,
@@ -73,7 +74,9 @@ def _(x: list[TensorType], axis: int | None) -> Type:
 
 @gradient(concat, "x")
 def _(x: Shapes, out_grad: Value, axis: Value) -> Value:
-    (along,) = constant_ints(axis, "the axis")
+    (along,) = known_ints(counted(axis, 1))
+    if along is None:
+        return pd.split(out_grad, [pd.gather(pd.shape64(part), as_scalar(axis, DType.int64)) for part in x], axis)
     return pd.split(out_grad, [size(part, along) for part in x], axis)
 
 
@@ -98,6 +101,8 @@ def split(x: Array, sections: Ints, axis: Int) -> list[Array]:
 
 @shape_rule(split)
 def _(x: TensorType, sections: KnownInts, axis: int | None) -> Type:
+    if axis is None:
+        return _repeated(x.like([-1] * x.ndim), len(_sections(-1, sections)))
     axis = normal_axis(axis, x.ndim)
     return VecType(x.like(with_size(x.shape, axis, n)) for n in _sections(x.shape[axis], sections))
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.formulas import as_number, full_like, size, sizes
+from irtool.dialects.pd_op.formulas import as_number, counted, full_like, size, sizes
 from irtool.dialects.pd_op.indices import counting, entries, filled, raveled
 from irtool.ir import (
     REAL,
@@ -136,7 +136,7 @@ def _(x: TensorType, paddings: KnownInts, *, mode: str, data_format: str) -> Typ
 
 @gradient(pad3d, "x")
 def _(x: Shape, out_grad: Value, paddings: Value, *, mode: str, data_format: str) -> Value:
-    widths = entries(paddings)
+    widths = entries(counted(paddings, 6))
     if mode == "constant":
         return pad3d(out_grad, [-width for width in widths], data_format=data_format)
     for axis, *pair in zip(_spatial_axes(data_format), widths[::2], widths[1::2]):

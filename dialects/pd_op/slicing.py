@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.creation import Numbers
-from irtool.dialects.pd_op.formulas import full_like, sum_like
+from irtool.dialects.pd_op.formulas import counted, full_like, sum_like
 from irtool.ir import (
     ANY,
     Array,
@@ -94,7 +94,7 @@ def _(input: TensorType, starts: KnownInts, ends: KnownInts, *, axes: Dims, decr
 
 @gradient(slice, "input")
 def _(input: Shape, out_grad: Value, starts: Value, ends: Value, *, axes: Dims, decrease_axis: Dims) -> Value:
-    zeros = full_like(input, 0)
+    zeros, starts, ends = full_like(input, 0), counted(starts, len(axes)), counted(ends, len(axes))
     if decrease_axis:  # Paddle's `set_value` reads -1 : 0 as empty
         ends = _runtime_indexed_ends(axes, starts, ends, decrease_axis)
     return pd.set_value_with_tensor(
@@ -122,7 +122,8 @@ def _(x: TensorType, starts: KnownInts, ends: KnownInts, strides: KnownInts, *, 
 
 @gradient(strided_slice, "x")
 def _(x: Shape, out_grad: Value, starts: Value, ends: Value, strides: Value, *, axes: Dims) -> Value:
-    return pd.set_value_with_tensor(full_like(x, 0), out_grad, starts, ends, strides, axes=axes)
+    bounds = [counted(ints, len(axes)) for ints in (starts, ends, strides)]
+    return pd.set_value_with_tensor(full_like(x, 0), out_grad, *bounds, axes=axes)
 
 
 def _assigned_shape(window: Dims, decrease_axes: Dims, none_axes: Dims) -> Dims:
@@ -185,6 +186,7 @@ def _(x: TensorType, values: TensorType, starts: KnownInts, ends: KnownInts, ste
 @gradient(set_value_with_tensor, "x values")
 def _(values: Shape, out_grad: Value, starts: Value, ends: Value, steps: Value, **named: Dims) -> tuple[Value, Value]:
     axes, decrease_axes, none_axes = named["axes"], named["decrease_axes"], named["none_axes"]
+    starts, ends, steps = (counted(ints, len(axes)) for ints in (starts, ends, steps))
     cleared = set_value_with_tensor(out_grad, 0, starts, ends, steps, **named)
     if decrease_axes:
         ends = _runtime_indexed_ends(axes, starts, ends, decrease_axes)
@@ -225,6 +227,7 @@ def set_value(
     values: Numbers,
 ) -> Value:
     """x, after x[start:end:step] = a constant."""
+    starts, ends, steps = (counted(ints, len(axes)) for ints in (starts, ends, steps))
     assigned = pd.assign_value(shape=shape, dtype=x.dtype, values=values)
     return set_value_with_tensor(
         x, assigned, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes
