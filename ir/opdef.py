@@ -83,6 +83,7 @@ class OpDef:
     aliases: Mapping[int, int] = {}  # result -> the operand that is the same tensor
     writes: int | Callable[[Operation], int] = 0
     reshapes: bool = False  # the write may change the tensor's type
+    mistyped: bool = False  # Paddle may print a wrong dtype for a result
     functional: OpDef | None = None
     state: Callable[[Operation], object] | None = None  # the stack that it reads or changes
     input_name: str | None = None  # the attribute that names the input or output which the op stands for

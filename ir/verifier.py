@@ -184,9 +184,13 @@ def _misprinted(value: Value) -> bool:
     return invented or not compatible(printed, inferred)
 
 
+def _mistyped(value: Value) -> bool:
+    return value.printed is not None and join(value.printed.plain, value.type.plain) is None
+
+
 def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inferred = value.type
-    if join(printed.plain, inferred.plain) is None:
+    if _mistyped(value) and not (op.definition.mistyped or any(v is not None and _mistyped(v) for v in op.operands)):
         raise op.error(f"type mismatch: {value} is written as {printed}, but is {inferred}")
     # A misprint spreads to the users of the value, and a loop prints the shapes of its first trip.
     inherited = op.definition.control == "loop" or any(v is not None and _misprinted(v) for v in op.operands)

@@ -12,9 +12,10 @@ import numpy as np
 
 from irtool.dialects import builtin
 from irtool.dialects.cf import IN_REGIONS
-from irtool.dialects.pd_op.formulas import expand_like, scalar
+from irtool.dialects.pd_op.formulas import cast, expand_like, scalar
 from irtool.ir import (
     Array,
+    Dims,
     DType,
     Float32,
     Int,
@@ -124,6 +125,19 @@ def _(array: Shape, i: Value, out_grad: Value) -> Value:
     return array_write(basis.zeros_like(array), out_grad, i)
 
 
+@primitive(linear="input", lacks=IN_REGIONS)
+def slice_array_dense(input: Object, starts: Int) -> Any:
+    """The tensor at an index, which may count from the end."""
+    require(-len(input) <= starts < len(input), f"index {starts} is out of range for an array of length {len(input)}")
+    require(input[starts] is not None, f"nothing was written at index {starts}")
+    return input[starts]
+
+
+@vjp_rule(slice_array_dense, "input")
+def _(input: Shape, starts: Value, out_grad: Value) -> Value:
+    return array_write(basis.zeros_like(input), out_grad, cast(starts, DType.int64) % array_length(input))
+
+
 @primitive(results="out out_index", internal="out_index", linear="x", lacks=IN_REGIONS)
 def array_to_tensor(x: Object, *, axis: int = 0, use_stack: bool = False) -> tuple[Array, Array]:
     """The tensors of an array, stacked or concatenated, and the size of each along the axis."""
@@ -132,11 +146,23 @@ def array_to_tensor(x: Object, *, axis: int = 0, use_stack: bool = False) -> tup
     return (np.stack if use_stack else np.concatenate)(x, axis), np.array(lengths)
 
 
-@shape_rule(array_read, array_to_tensor)
+@shape_rule(array_read, slice_array_dense, array_to_tensor)
 def _(*, op: Operation) -> list[Type]:
     """An array's type has no shape, so the declared one is taken, and checked as the program runs."""
-    dtype = _array(op.operands[0].type if op.operands[0] is not None else None).dtype
-    return [op.result.tensor.astype(dtype), *(result.type for result in op.results[1:])]
+    array, declared = op.operands[0], op.result.tensor
+    dtype = _array(None if array is None else array.type).dtype
+    # Paddle declares [-1] for whatever it reads from a fresh array of gradients.
+    if array is not None and array.op and array.op.definition is create_array_like and declared.dims == (-1,):
+        declared = declared if (shape := _written_shape(array.op.operands[0])) is None else declared.like(shape)
+    return [declared.astype(dtype), *(result.type for result in op.results[1:])]
+
+
+def _written_shape(array: Value | None) -> Dims | None:
+    """Unknown sizes in the rank of all that is written into an array, if that is one rank."""
+    writes = [op for op in (array.uses if array is not None else ()) if op.definition is array_write_]
+    written = [x.type for op in writes if (x := op.operands[1]) is not None]
+    ranks = {len(type.dims) for type in written if isinstance(type, TensorType) and type.dims is not None}
+    return (-1,) * ranks.pop() if len(ranks) == 1 else None
 
 
 @vjp_rule(array_to_tensor, "x")

@@ -95,6 +95,8 @@ def momentum_(
     return new, cast(v, velocity.dtype), master
 
 
+momentum_.mistyped = True  # the new parameter is float32, even if the old one is float64
+
 _ADAM_STATE = "param moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
 
 

@@ -45,6 +45,7 @@ def every(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
+some.mistyped = every.mistyped = True  # Paddle declares the dtype of x
 shape_rule(some, every)(lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool))
 
 
