@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import irtool
+from irtool.dialects import pd
 from irtool.ir import Builder, DType, IRError, TensorType
 from irtool.ir.opdef import registry
 from irtool.ir.program import Program
@@ -71,6 +72,14 @@ VALUES = [
     ("einsum", [[floats([1, 2], [3, 4])]], {"equation": "ii"}, np.float64(5)),
     ("einsum", [[floats([1, 2])]], {"equation": "ba"}, floats([1], [2])),
     ("addmm", [floats([NAN]), floats([2]), floats([3])], {"beta": 0.0}, floats([6])),
+    ("fmax", [floats(NAN, 1, 3), floats(2, NAN, 0)], {}, floats(2, 1, 3)),
+    ("logit", [floats(0, 0.5, 1)], {"eps": 0.0}, floats(-INF, 0, INF)),
+    ("trace", [ints([1, 2], [3, 4])], {}, np.int32(5)),
+    ("diag", [floats(1)], {"offset": -1, "padding_value": 2.0}, floats([2, 2], [1, 2])),
+    ("linspace", [0, 5, 3], {"dtype": DType.int32}, ints(0, 2, 5)),
+    ("sequence_mask", [ints(2, 0), -1], {"out_dtype": DType.int32}, ints([1, 1], [0, 0])),
+    ("nll_loss", [floats([1, 2], [3, 4]), ints(1, 0), floats(1, 3)], {}, np.float64(-2.25)),
+    ("nll_loss", [floats([1, 2]), ints(-100), None], {}, np.float64(0)),
 ]
 
 GRADIENTS = [
@@ -89,6 +98,9 @@ GRADIENTS = [
         [0.5, 0.5],
     ),
     ("slice", [ROW, [-1], [0]], {"axes": [0], "decrease_axis": [0]}, "x0", [0, 0, 0, 1]),
+    ("fmin", [floats(NAN, 1, 3, 5), floats(2, NAN, 3, 4)], {}, "x0", [0, 1, 1, 0]),
+    ("gather", [floats([1, 2], [3, 4]), ints(1, 1), ints(-1)], {}, "x0", [[0, 2], [0, 2]]),
+    ("concat", [[floats([1]), floats([2, 3])], ints(-1)], {}, "x1", [[1, 1]]),
 ]
 
 FAULTS = [
@@ -101,6 +113,7 @@ FAULTS = [
     ("bmm", [np.ones((1, 2, 2)), np.ones((3, 2, 2))], {}, "batch sizes"),
     ("dot", [floats(1), ROW], {}, "differ"),
     ("einsum", [[ROW]], {"equation": "a->b"}, "distinct and given"),
+    ("nll_loss", [floats([1, 2]), ints(-1), None], {}, "out of range"),
 ]
 
 
@@ -121,3 +134,26 @@ def test_gradient(name, operands, attributes, wrt, expected, dynamic):
 def test_fault(name, operands, attributes, message, dynamic):
     with pytest.raises(IRError, match=message):
         evaluate(name, operands, attributes, dynamic=dynamic)
+
+
+def test_bounds_of_unknown_length_take_it_from_the_axes():
+    program = Program()
+    x = program.add_input("x", TensorType([4], DType.float64))
+    bounds = [program.add_input(name, TensorType([-1], DType.int32)) for name in ("starts", "ends")]
+    with Builder(program.block) as builder:
+        op = builder.create(pd.slice, [x, *bounds], {"axes": (0,)}, types=[TensorType([-1], DType.float64)])
+    program.add_outputs({"y": op.result})
+    found = irtool.run(irtool.apply(program, "vjp{seed=ones wrt=x}"), {"x": ROW, "starts": ints(1), "ends": ints(3)})
+    np.testing.assert_array_equal(found["x@GRAD"], [0, 1, 1, 0])
+
+
+def test_a_dtype_that_paddle_misprints_is_a_warning():
+    text = """{
+    (%0) = "pd_op.data" () {dtype:int32,name:"x",place:Place(undefined:0),shape:[2]} : () -> tensor<2xi32>
+    (%1) = "pd_op.all" (%0) {axis:[],keepdim:false} : (tensor<2xi32>) -> tensor<i32>
+    (%2) = "pd_op.fetch" (%1) {col:0,name:"y"} : (tensor<i32>) -> tensor<i32>
+}"""
+    with pytest.warns(Warning, match="written as tensor<i32>"):
+        program = irtool.parse(text)
+    assert str(program).strip() == text
+    np.testing.assert_array_equal(irtool.run(program, {"x": ints(1, 2)})["y"], np.True_, strict=True)

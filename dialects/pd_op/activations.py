@@ -282,3 +282,22 @@ def thresholded_relu(x: Value, *, threshold: Float32 = 1.0, value: Float32 = 0.0
 
 
 pointwise(thresholded_relu, lambda g, x, *, threshold: pd.where(x > threshold, g, 0))
+
+
+@_activation({"scale_a": 0.25, "scale_b": 2.0})
+def stanh(x: Value, *, scale_a: Float32 = 0.67, scale_b: Float32 = 1.7159) -> Value:
+    """scale_b * tanh(scale_a * x)."""
+    return pd.tanh(x * scale_a) * scale_b
+
+
+derived_gradient(stanh, "x out_grad -> x")
+
+
+@_activation(inplace=True, samples=[sample(real(2, 3, low=0.1, high=0.9), eps=eps) for eps in (0.0, 0.25)])
+def logit(x: Value, *, eps: float = 1e-6) -> Value:
+    """The inverse of `sigmoid`. Unless eps is 0, x is first held between eps and 1 - eps."""
+    p = pd.where(x < eps, eps, pd.where(x > 1 - eps, 1 - eps, x)) if eps else x
+    return pd.log(p / (1 - p))
+
+
+derived_gradient(logit, "x out_grad -> x")

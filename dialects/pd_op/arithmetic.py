@@ -115,8 +115,14 @@ def _share_ties(g: Value, x: Value, y: Value, wins: Value, loses: Value) -> tupl
     return pd.where(wins, g, tied), pd.where(loses, g, tied)
 
 
+def _route(g: Value, to_first: Value) -> tuple[Value, Value]:
+    return pd.where(to_first, g, 0), pd.where(to_first, 0, g)
+
+
 binary("maximum", np.maximum, lambda g, x, y: _share_ties(g, x, y, x > y, x < y), commutative=True)
 binary("minimum", np.minimum, lambda g, x, y: _share_ties(g, x, y, x < y, x > y), commutative=True)
+binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)))
+binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)))
 binary("atan2", np.arctan2, lambda g, x, y: (g * y / (r := x * x + y * y), -(g * x) / r), dtypes={"x y": FLOAT})
 
 

@@ -10,6 +10,7 @@ from irtool.ir import (
     ANYWHERE,
     CPU,
     INDEX,
+    REAL,
     Array,
     ArrayShape,
     Dims,
@@ -192,6 +193,18 @@ def _(start: float | None, end: float | None, step: float | None, *, dtype: DTyp
     return TensorType([-1 if start is None or end is None or step is None else _steps(start, end, step)], dtype)
 
 
+@primitive(
+    lacks={"derivative": "Paddle treats its operands as numbers"},
+    samples=[sample(1.0, -2.0, 4, dtype=DType.float32), sample(0, 9, 1, dtype=DType.int64)],
+)
+def linspace(start: Number, stop: Number, number: Int, *, dtype: DType, place: Place = ANYWHERE) -> Array:
+    """Evenly spaced numbers from `start` to `stop`. Integers round towards zero."""
+    return np.linspace(numbers(start, dtype).item(), numbers(stop, dtype).item(), number)
+
+
+shape_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
+
+
 @primitive(lacks=_COUNTS, samples=[sample(2, 3), sample(2, -1, dtype=DType.int64)])
 def eye(num_rows: Int, num_columns: Int, *, dtype: DType = DType.float32, place: Place = ANYWHERE) -> Array:
     """The identity matrix. With -1 columns it is square."""
@@ -214,6 +227,25 @@ def one_hot(x: Array, num_classes: Int) -> Array:
 @shape_rule(one_hot)
 def _(x: TensorType, num_classes: int | None) -> Type:
     return TensorType([*x.shape, *sized((num_classes,), DType.float32).shape], DType.float32)
+
+
+@primitive(
+    results="y",
+    dtypes={"x": REAL},
+    lacks=_COUNTS,
+    samples=[
+        sample(index(2, 3, below=4), 5, out_dtype=DType.float32),
+        sample(index(3, below=4), -1, out_dtype=DType.bool),
+    ],
+)
+def sequence_mask(x: Array, max_len: Int, *, out_dtype: DType) -> Array:
+    """For each length in x, a row that starts with so many ones. If max_len is negative, the longest fills its row."""
+    return np.arange(int(x.max(initial=0)) if max_len < 0 else max_len) < x[..., None]
+
+
+@shape_rule(sequence_mask)
+def _(x: TensorType, max_len: int | None, *, out_dtype: DType) -> Type:
+    return TensorType([*x.shape, -1 if max_len is None else max(max_len, -1)], out_dtype)
 
 
 @primitive(moves=True, samples=[sample(real(2, 3)), sample(real())])

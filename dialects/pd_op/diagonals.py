@@ -3,11 +3,14 @@
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.formulas import size
-from irtool.dialects.pd_op.indices import counting, permuted
+from irtool.dialects.pd_op.formulas import full_like, reshape_like, scalar, size
+from irtool.dialects.pd_op.indices import counting, permuted, raveled
 from irtool.ir import (
     ANY,
+    NUMERIC,
     Array,
+    Float32,
+    Shape,
     TensorType,
     Type,
     Value,
@@ -75,3 +78,34 @@ def diagonal(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Va
 
 
 derived_gradient(diagonal, "x out_grad -> x", shape_only="x")
+
+
+@composite(
+    linear="x", dtypes={"x": NUMERIC}, samples=[sample(real(2, 3)), sample(real(3, 2, 4), offset=-1, axis1=-1, axis2=0)]
+)
+def trace(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    """The sum of a diagonal."""
+    return pd.sum(diagonal(x, offset=offset, axis1=axis1, axis2=axis2), [-1], dtype=x.dtype)
+
+
+derived_gradient(trace, "x out_grad -> x", shape_only="x")
+
+
+@composite(samples=[sample(real(3)), sample(real(2), offset=-1, padding_value=2.0), sample(real(2, 3), offset=1)])
+def diag(x: Value, *, offset: int = 0, padding_value: Float32 = 0.0) -> Value:
+    """A diagonal of a matrix; or a square matrix with a list on that diagonal, and one value elsewhere."""
+    require(x.ndim <= 2, f"x is {x.type}, but must have rank 2 or less")
+    if x.ndim == 2:
+        return diagonal(x, offset=offset)
+    line = raveled(x)
+    steps, side = counting(size(line, 0)), size(line, 0) + abs(offset)
+    padding = pd.expand(scalar(padding_value, x.dtype), [side, side])
+    return pd.index_put(padding, [steps + max(-offset, 0), steps + max(offset, 0)], line)
+
+
+@gradient(diag, "x", without="padding_value")
+def _(x: Shape, out_grad: Value, *, offset: int) -> Value:
+    if x.ndim < 2:
+        return reshape_like(diagonal(out_grad, offset=offset), x)
+    steps = counting(size(out_grad, 0))
+    return pd.index_put(full_like(x, 0), [steps + max(-offset, 0), steps + max(offset, 0)], out_grad)

@@ -12,6 +12,7 @@ from irtool.ir import (
     Array,
     DType,
     Float32,
+    Int64,
     TensorType,
     Type,
     Value,
@@ -116,6 +117,42 @@ def _(
         return pd.put_along_axis(softmax * weight, classes, -weight, axis=axis, reduce="add")
     picked = pd.where(ignored, 1, pd.take_along_axis(softmax, classes, axis=axis))
     return pd.put_along_axis(full_like(softmax, 0), classes, -weight / picked, axis=axis, reduce="add")
+
+
+@composite(
+    results="out total_weight",
+    internal="total_weight",
+    dtypes={"input weight": FLOAT, "label": INTEGER},
+    samples=[
+        sample(real(3, 4), given([2, 0, 1]), None),
+        sample(real(3, 4), given([2, 0, 1]), positive(4), ignore_index=0),
+        sample(real(2, 3, 1, 2), index(2, 1, 2, below=3), positive(3), reduction="none"),
+    ],
+)
+def nll_loss(
+    input: Value,
+    label: Value,
+    weight: Value | None,
+    *,
+    ignore_index: Int64 = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+) -> tuple[Value, Value]:
+    """Minus the input at the label along axis 1, times the weight of that class. A mean divides by the total weight."""
+    require(input.ndim >= 2, "the input must have an axis of samples and one of classes")
+    unify(label.shape, with_size(input.shape, 1), "the label's shape and the one that it should have")
+    ignored, classes = _classes(label, ignore_index)
+    classes = pd.unsqueeze(pd.where(classes < 0, size(input, 1), classes), [1])  # none counts from the end
+    picked = pd.squeeze(pd.take_along_axis(input, classes, axis=1), [1])
+    weights = (
+        full_like(picked, 1) if weight is None else pd.gather_nd(weight, pd.unsqueeze(pd.squeeze(classes, [1]), [-1]))
+    )
+    terms, total = pd.where(ignored, 0, -picked) * weights, pd.sum(pd.where(ignored, 0, weights))
+    if reduction == "mean":
+        return pd.sum(terms) / pd.where(pd.equal(total, 0), 1, total), total
+    return terms if reduction == "none" else pd.sum(terms), total
+
+
+derived_gradient(nll_loss, "input label weight total_weight out_grad -> input", shape_only="input")
 
 
 @composite(

@@ -1,25 +1,30 @@
 """Repeating the elements of a tensor, rotating them, and moving them between channels and pixels."""
 
+from functools import reduce
 from typing import Literal
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.formulas import Size, full_like, reshape_like, size, sizes
+from irtool.dialects.pd_op.formulas import Size, counted, full_like, reshape_like, size, sizes, sum_like
 from irtool.dialects.pd_op.indices import counting, entries
 from irtool.ir import (
+    ANY,
     INDEX,
     Array,
     Dims,
+    DType,
     Int64,
     Int64s,
     Ints,
     KnownInts,
     Shape,
+    Shapes,
     Spare,
     TensorType,
     Type,
     Value,
+    Values,
     composite,
     double_gradient,
     given,
@@ -163,7 +168,35 @@ def _(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
 
 @gradient(roll, "x")
 def _(x: Spare, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
-    return roll(out_grad, [-shift for shift in entries(shifts)], axis=axis)
+    return roll(out_grad, [-shift for shift in entries(counted(shifts, max(len(axis), 1)))], axis=axis)
+
+
+@composite(linear="input", dtypes={"input": ANY}, samples=[sample([real(2, 1), real(3), real()])])
+def broadcast_tensors(input: Values) -> list[Value]:
+    """Each tensor, in the shape to which they all broadcast."""
+    require(input, "there is nothing to broadcast")
+    common = reduce(pd.logical_or, [full_like(x, 0, DType.bool) for x in input])
+    return [pd.expand_as(x, common, target_shape=common.shape) for x in input]
+
+
+@gradient(broadcast_tensors, "input")
+def _(input: Shapes, out_grad: Values) -> list[Value]:
+    return [sum_like(g, x) for g, x in zip(out_grad, input)]
+
+
+@composite(linear="inputs", dtypes={"inputs": ANY}, samples=[sample([real(2), real(), real(3)])])
+def meshgrid(inputs: Values) -> list[Value]:
+    """A grid with an axis for each list, and for each list the grid's coordinates along its axis."""
+    require(inputs and all(x.ndim <= 1 for x in inputs), "there must be tensors, of rank 0 or 1")
+    shape = [size(x, 0) if x.ndim else 1 for x in inputs]
+    lines = [[n if other == axis else 1 for other, n in enumerate(shape)] for axis in range(len(shape))]
+    return [pd.expand(pd.reshape(x, line), shape) for x, line in zip(inputs, lines)]
+
+
+@gradient(meshgrid, "inputs")
+def _(inputs: Shapes, out_grad: Values) -> list[Value]:
+    others = [[other for other in range(len(inputs)) if other != axis] for axis in range(len(inputs))]
+    return [reshape_like(pd.sum(g, axes) if axes else g, x) for x, g, axes in zip(inputs, out_grad, others)]
 
 
 Layout = Literal["NCHW", "NHWC"]
