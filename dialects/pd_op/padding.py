@@ -151,7 +151,7 @@ def _(x: Shape, out_grad: Value, paddings: Value, *, mode: str, data_format: str
 
 @jvp_rule(pad3d)
 def _(x_tangent: Value, paddings: Value, *, mode: str, data_format: str) -> Value:
-    return pad3d(x_tangent, paddings, mode=mode, data_format=data_format)
+    return pad3d(x_tangent, counted(paddings, 6), mode=mode, data_format=data_format)
 
 
 double_gradient(pad3d, "grad_x_grad paddings -> grad_out")
