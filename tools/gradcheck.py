@@ -140,7 +140,8 @@ class _Point:
 
     def derivatives(self) -> Iterator["_Point"]:
         tangents: Arrays = {
-            name + self.suffix["jvp"]: self.random.uniform(-1, 1, self.inputs[name].shape) for name in self.wrt
+            name + self.suffix["jvp"]: np.asarray(self.random.uniform(-1, 1, self.inputs[name].shape))
+            for name in self.wrt
         }
         for mode, added, outputs in (("vjp", self.seeds, self.wrt), ("jvp", tangents, self.of)):
             of, wrt = tuple(name + self.suffix[mode] for name in outputs), (*self.wrt, *added)

@@ -1,15 +1,15 @@
 """Kernels for the composites in which networks spend their time. The bodies remain the definitions."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.activations import CUBIC, gelu
-from irtool.dialects.pd_op.norms import batch_norm, batch_norm_grad, channel_axis, uses_running_statistics
+from irtool.dialects.pd_op.norms import batch_norm, batch_norm_grad, channel_axis, layer_norm, uses_running_statistics
+from irtool.dialects.pd_op.sums import sums_along
 from irtool.ir import Array, kernel, scratch, unify
 
 _BLOCK = 1 << 15
@@ -88,23 +88,12 @@ class _Channels:
         return vector.astype(self.dtype, copy=False).reshape(self.shape)
 
     def less(self, x: Array, vector: Array) -> Any:
-        with _unbuffered():
-            return np.subtract(x, self.along(vector), out=scratch(x))
+        return np.subtract(x, self.along(vector), out=scratch(x))
 
     def moments(self, x: Array) -> tuple[Array, Array, Array]:
         mean = x.sum(self.others) / self.count
         deviations = self.less(x, mean)
         return mean, deviations, np.square(deviations).sum(self.others) / self.count
-
-
-@contextmanager
-def _unbuffered() -> Iterator[None]:
-    """NumPy copies a broadcast operand to lengthen rows that are shorter than its buffer, which costs more here."""
-    size = np.setbufsize(256)
-    try:
-        yield
-    finally:
-        np.setbufsize(size)
 
 
 @kernel(batch_norm)
@@ -118,15 +107,14 @@ def _(x: Array, mean: Array, variance: Array, scale: Any, bias: Any, **named: An
         running = mean * momentum + used[0] * (1 - momentum), variance * momentum + used[1] * (1 - momentum)
     inverse = 1 / np.sqrt(used[1] + named["epsilon"])
     factor, shift = inverse if scale is None else inverse * scale, bias
-    with _unbuffered():
-        # A mean that is too small to cancel digits can join the bias, which saves a pass.
-        if fixed and mean.dtype == x.dtype and (np.abs(mean * inverse) < 4).all() and np.isfinite(factor).all():
-            shift = (0 if bias is None else bias) - mean * factor
-        elif fixed:
-            x = channels.less(x, mean)
-        out = np.multiply(x, channels.along(factor), out=scratch(x))
-        if shift is not None:
-            out += channels.along(shift)
+    # A mean that is too small to cancel digits can join the bias, which saves a pass.
+    if fixed and mean.dtype == x.dtype and (np.abs(mean * inverse) < 4).all() and np.isfinite(factor).all():
+        shift = (0 if bias is None else bias) - mean * factor
+    elif fixed:
+        x = channels.less(x, mean)
+    out = np.multiply(x, channels.along(factor), out=scratch(x))
+    if shift is not None:
+        out += channels.along(shift)
     return out, *running, used[0], inverse, np.empty(0, np.uint8)
 
 
@@ -146,5 +134,19 @@ def _(
         deviations *= channels.along(scale_grad * inverse / channels.count)
         out_grad = np.subtract(channels.less(out_grad, bias_grad / channels.count), deviations, out=deviations)
     factor = channels.along(inverse if scale is None else inverse * scale)
-    with _unbuffered():
-        return np.multiply(out_grad, factor, out=deviations), scale_grad, bias_grad
+    return np.multiply(out_grad, factor, out=deviations), scale_grad, bias_grad
+
+
+@kernel(layer_norm)
+def _(x: Array, scale: Any, bias: Any, *, epsilon: float, begin_norm_axis: int) -> tuple[Array, ...]:
+    leading, width = x.shape[:begin_norm_axis], math.prod(x.shape[begin_norm_axis:])
+    rows = x.reshape(math.prod(leading), width)
+    mean = sums_along(rows, -1) / width
+    out = np.subtract(rows, mean, out=scratch(rows))
+    variance = sums_along(np.square(out), -1) / width
+    out *= 1 / np.sqrt(variance + epsilon)
+    if scale is not None:
+        out *= scale.astype(out.dtype, copy=False)
+    if bias is not None:
+        out += bias.astype(out.dtype, copy=False)
+    return out.reshape(x.shape), mean.reshape(leading), variance.reshape(leading)

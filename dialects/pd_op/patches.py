@@ -4,6 +4,7 @@ An image is (batch, channels, *sizes), a filter (features, channels / groups, *w
 (batch, features, *windows).
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -117,8 +118,20 @@ def convolve(image: Array, filter: Array, axes: Sequence[Axis], groups: int) -> 
     response = np.empty((len(image), len(filter), *(a.windows for a in axes)), image.dtype)
     if image.shape[1] == groups:
         _depthwise(image, filter, axes, response)
-    else:
-        np.matmul(_grouped(filter, 0, groups), _columns(image, axes, groups), out=_grouped(response, 1, groups))
+        return response
+    weights, out = _grouped(filter, 0, groups), _grouped(response, 1, groups)
+    if _is_pointwise(axes) or not response.size or filter.size > _BLOCK:
+        np.matmul(weights, _columns(image, axes, groups), out=out)
+        return response
+    # Small filters are cheap to pack again, so go by bands of rows whose patches stay in the cache.
+    patches, row = _patches(_padded(image, axes), axes), math.prod(response.shape[3:])
+    depth = weights.shape[-1]
+    step = max(_BLOCK * 2 // (max(depth, 1) * groups * row), 1)
+    samples = max(step // axes[0].windows, 1)
+    for sample, start in itertools.product(range(0, len(image), samples), range(0, axes[0].windows, step)):
+        band = _copied(patches[sample : sample + samples, :, *(slice(None),) * len(axes), start : start + step])
+        target = out[sample : sample + samples, :, :, start * row : (start + step) * row]
+        np.matmul(weights, band.reshape(len(band), groups, depth, target.shape[-1]), out=target)
     return response
 
 

@@ -6,9 +6,18 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.interface import detach
+from irtool.dialects.pd_op.sums import sums_along
 from irtool.ir import FLOAT, Array, Value, composite, gradient, kernel, normal_axis, real, sample, scratch
 
-_SAMPLES = [sample(real(2, 3)), sample(real(3, 2, 2), axis=0), sample(real()), sample(real(0, 2))]
+_SAFE = 30
+"""Within this of 0, no sum of powers overflows and no quotient underflows, even in float32."""
+_SAMPLES = [
+    sample(real(2, 3, low=98, high=102)),
+    sample(real(2, 3)),
+    sample(real(3, 2, 2), axis=0),
+    sample(real()),
+    sample(real(0, 2)),
+]
 
 
 def _shifted(x: Value, axis: int) -> Value:
@@ -30,10 +39,11 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 @kernel(softmax)
 def _(x: Array, *, axis: int) -> Any:
-    along = axis if x.ndim else None
-    powers = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=scratch(x)))
-    np.exp(powers, out=powers)
-    return np.divide(powers, powers.sum(along, keepdims=True), out=powers)
+    along, out = axis if x.ndim else None, scratch(x)
+    if not (x.size and -_SAFE < x.min() and x.max() < _SAFE):  # far quicker to ask than the maximum of each row
+        x = out = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=out))
+    powers = np.asarray(np.exp(x, out=out))
+    return np.divide(powers, sums_along(powers, along), out=powers)
 
 
 @gradient(softmax, "x")

@@ -58,6 +58,19 @@ def with_reduced_axes(y: Value, x: Value, axis: Value | Dims, keepdim: bool, red
     return y if axes == tuple(range(len(axes))) else pd.unsqueeze(y, axes)
 
 
+def sums_along(x: Array, axis: int | None) -> Any:
+    """With the axis kept. BLAS sums short rows several times faster, and as accurately as NumPy does at that length."""
+    if (
+        axis in (-1, x.ndim - 1)
+        and x.ndim > 1
+        and x.flags.c_contiguous
+        and 0 < x.shape[-1] <= 1024
+        and x.dtype.kind == "f"
+    ):
+        return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)).reshape(*x.shape[:-1], 1)
+    return x.sum(axis, keepdims=True)
+
+
 def reduction_samples(**attributes: Any) -> list[Any]:
     """For a reduction whose axes are an operand or an attribute called `axis`."""
     cases = [((2, 3), [], False), ((2, 3, 2), [-1, 0], True), ((3, 2), [1], False), ((), [], False)]

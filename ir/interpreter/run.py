@@ -1,7 +1,8 @@
 """Running a program on a caller's arrays."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -62,7 +63,7 @@ def run(
     machine = Machine(plan.slots.copy(), seed, limits, observer)
     for name, array in arrays.items():
         machine.slots[plan.inputs[name]] = array
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _short_buffers():
         for action in plan.actions:
             action(machine)
     results = [machine.slots[slot] for slot in plan.outputs.values()]
@@ -70,6 +71,16 @@ def run(
     found = {name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)}
     check_companions(declared, arrays, found)
     return found
+
+
+@contextmanager
+def _short_buffers() -> Iterator[None]:
+    """NumPy copies a broadcast operand to lengthen rows that are shorter than its buffer, which costs more here."""
+    size = np.setbufsize(256)
+    try:
+        yield
+    finally:
+        np.setbufsize(size)
 
 
 def _detach(program: Program, name: str, results: list[Any], index: int) -> Array:
