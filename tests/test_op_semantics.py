@@ -80,6 +80,10 @@ VALUES = [
     ("sequence_mask", [ints(2, 0), -1], {"out_dtype": DType.int32}, ints([1, 1], [0, 0])),
     ("nll_loss", [floats([1, 2], [3, 4]), ints(1, 0), floats(1, 3)], {}, np.float64(-2.25)),
     ("nll_loss", [floats([1, 2]), ints(-100), None], {}, np.float64(0)),
+    ("isclose", [floats(1, 2, NAN), floats(2, 1, NAN), 0.5, 0.0], {}, np.array([True, False, False])),
+    ("kron", [floats(1, 2), floats([1], [3])], {}, floats([1, 2], [3, 6])),
+    ("dist", [floats(4, 5), floats(1)], {}, np.float64(5)),
+    ("clip_by_norm", [floats(3, 4)], {"max_norm": 2.5}, floats(1.5, 2)),
 ]
 
 GRADIENTS = [

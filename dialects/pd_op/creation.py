@@ -29,6 +29,7 @@ from irtool.ir import (
     TensorType,
     Type,
     Value,
+    composite,
     index,
     normal_axis,
     primitive,
@@ -134,6 +135,21 @@ def full_with_tensor(value: Number, shape: Ints, *, dtype: DType = DType.float32
 @shape_rule(full_with_tensor)
 def _(shape: KnownInts, *, dtype: DType) -> Type:
     return sized(shape, dtype)
+
+
+@primitive(lacks=_COUNTS, samples=[sample([2, 3], dtype=DType.float64)])
+def empty(shape: Ints, *, dtype: DType = DType.float32, place: Place = CPU) -> Array:
+    """A tensor to be written later. Paddle leaves its elements undefined; here they are zeros."""
+    return _filled(shape, 0, dtype)
+
+
+shape_rule(empty)(lambda shape, *, dtype: sized(shape, dtype))
+
+
+@composite(samples=[sample(real(2, 3)), sample(real(2), dtype=DType.int32)])
+def empty_like(x: Shape, *, dtype: DType = DType.Undefined, place: Place = ANYWHERE) -> Value:
+    """`empty`, in the shape of x."""
+    return full_like(x, 0.0, dtype=dtype, place=place)
 
 
 @primitive(like="x", inplace=True, samples=[sample(real(2, 3), real(1))])

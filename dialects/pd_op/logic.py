@@ -1,9 +1,29 @@
 """Comparisons, tests, and logical and bitwise ops."""
 
+from typing import Any
+
 import numpy as np
 
 from irtool.dialects.pd_op.elementwise import binary, unary
-from irtool.ir import ANY, BOOL, INTEGER, DType, TensorType, broadcast, in_place, index, mask, sample, shape_rule
+from irtool.ir import (
+    ANY,
+    BOOL,
+    FLOAT,
+    INTEGER,
+    Array,
+    DType,
+    Number,
+    TensorType,
+    broadcast,
+    in_place,
+    index,
+    mask,
+    primitive,
+    real,
+    sample,
+    shape_rule,
+    unify,
+)
 
 
 def _predicate(name: str, function: np.ufunc, *, inplace: bool = True, commutative: bool = False) -> None:
@@ -31,6 +51,25 @@ _predicate("logical_not", np.logical_not)
 _predicate("isnan", np.isnan, inplace=False)
 _predicate("isinf", np.isinf, inplace=False)
 _predicate("isfinite", np.isfinite, inplace=False)
+
+
+_CLOSE = [sample(real(2, 3), real(2, 3), 0.5, 0.25), sample(real(), real(), 0.0, 0.0, equal_nan=True)]
+
+
+@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+    """Is |x - y| at most atol + rtol * |y|?"""
+    return np.isclose(x, y, rtol, atol, equal_nan)
+
+
+@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+    """Does `isclose` hold throughout?"""
+    return np.isclose(x, y, rtol, atol, equal_nan).all()
+
+
+shape_rule(isclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes"), DType.bool))
+shape_rule(allclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes")[:0], DType.bool))
 
 _BITS = INTEGER | BOOL
 _PAIRS = [sample(index(2, 3, low=-9, below=9), index(3, below=9)), sample(mask(3), mask(3))]

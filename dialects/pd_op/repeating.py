@@ -11,6 +11,7 @@ from irtool.dialects.pd_op.indices import counting, entries
 from irtool.ir import (
     ANY,
     INDEX,
+    NUMERIC,
     Array,
     Dims,
     DType,
@@ -26,6 +27,7 @@ from irtool.ir import (
     Value,
     Values,
     composite,
+    derived_gradient,
     double_gradient,
     given,
     gradient,
@@ -197,6 +199,18 @@ def meshgrid(inputs: Values) -> list[Value]:
 def _(inputs: Shapes, out_grad: Values) -> list[Value]:
     others = [[other for other in range(len(inputs)) if other != axis] for axis in range(len(inputs))]
     return [reshape_like(pd.sum(g, axes) if axes else g, x) for x, g, axes in zip(inputs, out_grad, others)]
+
+
+@composite(dtypes={"x y": NUMERIC}, samples=[sample(real(2, 3), real(2, 1)), sample(real(2), real(2, 2))])
+def kron(x: Value, y: Value) -> Value:
+    """The Kronecker product: a copy of y for each element of x, times that element."""
+    pairs = list(zip([*[1] * (y.ndim - x.ndim), *sizes(x)], [*[1] * (x.ndim - y.ndim), *sizes(y)]))
+    outer = pd.reshape(x, [k for m, _ in pairs for k in (m, 1)])
+    inner = pd.reshape(y, [k for _, n in pairs for k in (1, n)])
+    return pd.reshape(outer * inner, [m * n for m, n in pairs])
+
+
+derived_gradient(kron, "x y out_grad -> x y")
 
 
 Layout = Literal["NCHW", "NHWC"]

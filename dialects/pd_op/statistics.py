@@ -26,6 +26,7 @@ from irtool.ir import (
     mask,
     primitive,
     real,
+    require,
     sample,
     shape_rule,
 )
@@ -153,3 +154,21 @@ def std(x: Value, *, axis: Int64s = (), keepdim: bool = False, unbiased: bool = 
 
 derived_gradient(var, "x out_grad -> x")
 derived_gradient(std, "x out out_grad -> x")
+
+
+@composite(dtypes={"x y": FLOAT}, samples=[sample(real(2, 3), real(3)), sample(real(2), real(2), p=3.0)])
+def dist(x: Value, y: Value, *, p: Float32 = 2.0) -> Value:
+    """The p-norm of x - y."""
+    return pd.p_norm(x - y, porder=p, asvector=True)
+
+
+derived_gradient(dist, "x y out out_grad -> x y")
+
+
+@composite(
+    like="x", dtypes={"x": FLOAT}, widen=True, samples=[sample(real(2, 3), max_norm=norm) for norm in (0.5, 9.0)]
+)
+def clip_by_norm(x: Value, *, max_norm: Float32) -> Value:
+    """x, scaled down if its Euclidean norm exceeds `max_norm`."""
+    require(max_norm > 0, "max_norm must be positive")
+    return x * (max_norm / pd.maximum(pd.p_norm(x, porder=2.0, asvector=True), max_norm))
