@@ -15,7 +15,7 @@ from irtool.ir.opdef import Function, OpDef, current_builder
 from irtool.ir.rewrite import Rule, rule
 from irtool.ir.shapes import absorbs
 from irtool.ir.signature import Role
-from irtool.ir.types import COMPLEX
+from irtool.ir.types import COMPLEX, NULL
 from irtool.passes.pipeline import rewrite_pass
 
 RULES: list[Rule] = []
@@ -186,8 +186,9 @@ def _combined(vec: Value) -> list[Value | None] | None:
 
 
 @_rule(builtin.split)
-def split_of_combine(x: Value) -> list[Value | None] | None:
-    return _combined(x)
+def split_of_combine(x: Value, op: Operation) -> list[Value | None] | None:
+    elements = _combined(x)
+    return elements and [None if old.type is NULL else new for old, new in zip(op.results, elements)]
 
 
 @_rule(builtin.element)

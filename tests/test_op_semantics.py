@@ -161,3 +161,15 @@ def test_a_dtype_that_paddle_misprints_is_a_warning():
         program = irtool.parse(text)
     assert str(program).strip() == text
     np.testing.assert_array_equal(irtool.run(program, {"x": ints(1, 2)})["y"], np.True_, strict=True)
+
+
+def test_a_split_may_leave_an_element_out():
+    text = """{
+    (%0) = "pd_op.data" () {dtype:float64,name:"x",place:Place(undefined:0),shape:[4]} : () -> tensor<4xf64>
+    (%1) = "builtin.combine" (%0, %0) {} : (tensor<4xf64>, tensor<4xf64>) -> vec[tensor<4xf64>,tensor<4xf64>]
+    (%2, %3) = "builtin.split" (%1) {} : (vec[tensor<4xf64>,tensor<4xf64>]) -> <<NULL TYPE>>, tensor<4xf64>
+    (%4) = "pd_op.fetch" (%3) {col:0,name:"y"} : (tensor<4xf64>) -> tensor<4xf64>
+}"""
+    program = irtool.apply(irtool.parse(text), "canonicalize,dce")
+    assert "builtin.split" not in str(program)
+    np.testing.assert_array_equal(irtool.run(program, {"x": ROW})["y"], ROW)
