@@ -5,7 +5,7 @@ from irtool.ir import opdef as _opdef
 
 
 def __getattr__(name: str) -> _opdef.OpDef:
-    definition = _opdef.registry.get("pd_op." + name)
+    definition = _opdef.registry.defined.get("pd_op." + name) or _opdef.registry.get("pd_op." + name)
     if definition is None:
         hint = "" if name.startswith("_") else ": " + _diagnostics.nearest(name, __dir__())
         raise AttributeError(f"there is no op pd_op.{name}{hint}")

@@ -56,6 +56,16 @@ class Pattern:
         if not isinstance(result, Value) or result.op is None:
             raise TypeError("a pattern must apply at least one op")
         self.root = result.op
+        operands = [value for value in self.root.operands if value is not None]
+        self._producers = {value.op.definition for value in operands if value.op}
+        self._has_number = any(isinstance(v, _Literal) and not isinstance(v.literal, Sequence) for v in operands)
+
+    def could_match(self, op: Operation) -> bool:
+        """A quick look at the operands, which rules out most ops."""
+        operands = [value for value in op.operands if value is not None and value.op]
+        if self._producers and not self._producers <= {value.op.definition for value in operands if value.op}:
+            return False
+        return not self._has_number or any(basis.splat(value) is not None for value in operands)
 
     def matches(self, op: Operation, reasons: list[tuple[int, str]] | None = None) -> Iterator[Bindings]:
         """Each way in which it matches. `reasons` collects why attempts failed, with how far each had got."""

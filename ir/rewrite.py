@@ -149,7 +149,8 @@ def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
         if op.definition not in by_root:
             by_root[op.definition] = [r for r in rules if r.root in (None, op.definition)]
         with Builder.before(op) as builder:
-            match = next(((r, values) for r in by_root[op.definition] if (values := r.attempt(op))), None)
+            candidates = (r for r in by_root[op.definition] if r.pattern is None or r.pattern.could_match(op))
+            match = next(((r, values) for r in candidates if (values := r.attempt(op))), None)
         if match is None:
             continue
         fired[match[0].name] += 1

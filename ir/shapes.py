@@ -1,6 +1,7 @@
 """Arithmetic on shapes with unknown sizes, and proofs that two values have one shape."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from irtool.ir.core import Value
 from irtool.ir.diagnostics import IRError, NotStaticError, require
@@ -66,9 +67,10 @@ def same_shape(a: Value, b: Value) -> bool:
 
 def absorbs(x: Value, other: Value) -> bool:
     """Is it certain that broadcasting `x` with `other` gives the shape of `x`?"""
-    return _absorbs_by_type(x.tensor.dims, other.tensor.dims) or same_shape(x, other)
+    return x is other or _absorbs_by_type(x.tensor.dims, other.tensor.dims) or same_shape(x, other)
 
 
+@lru_cache(4096)
 def _absorbs_by_type(dims: Dims | None, other: Dims | None) -> bool:
     if dims is None or other is None:
         return other == ()
@@ -84,7 +86,7 @@ def shape_source(value: Value) -> Value:
         if unvisited := [parent for parent in parents if parent.shape_source is None]:
             pending += unvisited
             continue
-        widest = (parent for parent in parents if all(absorbs(parent, other) for other in parents))
+        widest = (p for p in parents if all(other is p or absorbs(p, other) for other in parents))
         current.shape_source = next((parent.shape_source for parent in widest), current)
         pending.pop()
     return value.shape_source

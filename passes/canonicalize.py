@@ -47,9 +47,9 @@ def _is_constant(value: Value | None, role: Role) -> bool:
     return value is None or (role is Role.SHAPE and value.type.static) or contents(value) is not None
 
 
-@_rule(None)
+@_rule(None, when=lambda op: op.operands and not op.regions and all(result.type.static for result in op.results))
 def fold_constants(op: Operation) -> list[Value | None] | None:
-    if not op.operands or op.regions or not all(isinstance(r.type, TensorType) and small(r.type) for r in op.results):
+    if not all(isinstance(r.type, TensorType) and small(r.type) for r in op.results):
         return None
     results: Any = op.results
     if op.definition.kernel is None:
@@ -145,17 +145,15 @@ def needless_expand(x: Value, y: Value) -> Value:
     return x * y
 
 
-def _filled(value: Value) -> bool:
-    return bool(value.op and value.op.definition is pd.full_like and splat(value) is not None and value.dtype in FLOAT)
-
-
-@_rule(lambda x, y: x * y, when=lambda y: _filled(y))
-def times_a_fill(x: Value, y: Value) -> Value | None:
-    if absorbs(x, y):
-        return pd.multiply(x, splat(y))
-    assert y.op is not None
-    known = absorbs(y, x) and splat(x) is not None
-    return pd.full_like(y.op.operands[0], float(splat(x) * splat(y)), dtype=y.dtype) if known else None
+@_rule(lambda x, like, value, dtype: x * pd.full_like(like, value, dtype=dtype), when=lambda dtype: dtype in FLOAT)
+def times_a_fill(x: Value, like: Value, value: Value, dtype: DType) -> Value | None:
+    if (fill := splat(value)) is None or like.mutable:
+        return None
+    if absorbs(x, like):
+        return pd.multiply(x, fill)
+    return (
+        pd.full_like(like, float(splat(x) * fill), dtype=dtype) if absorbs(like, x) and splat(x) is not None else None
+    )
 
 
 @_rule(lambda x: pd.relu(pd.relu(x)))

@@ -5,6 +5,7 @@ from programs import assert_close, build, op_names, repeat, run
 
 import irtool
 from irtool import Aliases, Builder, IRError, define_pass, pd, rewrite_pass, rule
+from irtool.dialects import builtin
 
 pytestmark = pytest.mark.usefixtures("scratch_definitions")
 
@@ -139,3 +140,28 @@ def test_a_fresh_result_is_not_replaced_by_a_name_of_an_older_tensor():
         return y
 
     assert run(build(function, x=[]), "canonicalize", x=2)["y"] == 4
+
+
+def stacked_and_split(x, w):
+    first, second = builtin.split.all(builtin.combine(x, w))
+    return first + second
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x, w: pd.relu(pd.relu(x)) + -w, ["relu", "subtract"]),
+        (lambda x, w: pd.scale(pd.scale(x, 2.0), 3.0), ["full", "scale"]),
+        (lambda x, w: pd.full_like(x * x, 1.0) * 2 * x, ["full", "multiply"]),
+        (lambda x, w: pd.full_like(w, 1.0) * x, ["full", "full_like", "multiply"]),
+        (lambda x, w: pd.reduce_as(pd.exp(x), x), ["exp"]),
+        (lambda x, w: pd.reduce_as(x * w, x), ["multiply", "reduce_as"]),
+        (lambda x, w: pd.transpose(x, perm=[1, 0]) @ w, ["matmul"]),
+        (stacked_and_split, ["add"]),
+    ],
+)
+def test_canonicalize_simplifies_just_what_it_can_prove(function, left):
+    program = build(function, x=[-1, -1], w=[-1, -1])
+    assert op_names(irtool.apply(program, "canonicalize,dce"))[2:-1] == left
+    inputs = {"x": [[1, -2], [3, 4]], "w": [[5, 6], [-7, 8]]}
+    assert_close(run(program, "canonicalize", **inputs)["y"], run(program, **inputs)["y"])

@@ -14,6 +14,9 @@ Size = int | Value
 """A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""
 
 
+_SPREADING = frozenset({"pd_op.full_like", "pd_op.expand", "pd_op.expand_as"})
+
+
 def scalar(value: Any, dtype: DType) -> Value:
     if dtype is DType.float32 and isinstance(value, float) and to_float32(value) == value:
         value = shortest_float32(value)
@@ -31,9 +34,9 @@ def splat(value: Value) -> Any:
     while (op := value.op) and not value.mutable:
         if (data := constant(value)) is not None and data.size:
             return data.flat[0].item() if (data == data.flat[0]).all() else None
-        if op.definition is pd.full:
+        if op.name == "pd_op.full":
             return np.array(op.params["value"]).astype(value.dtype.numpy).item()
-        spread = op.definition.linear if op.definition in (pd.full_like, pd.expand, pd.expand_as) else ()
+        spread = op.definition.linear if op.name in _SPREADING else ()
         if not spread or (source := op.operands[spread[0]]) is None:
             break
         if source.dtype is not value.dtype:
