@@ -82,7 +82,7 @@ def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") 
 
 
 def _checked_by_name(name: str, suffix: str) -> bool:
-    """A run holds `Y@GRAD` to the shape of `Y`. Any other seed is broadcast to its value, so that it cannot exceed it."""
+    """A run holds `Y@GRAD` to the shape of `Y`. Any other seed is broadcast to its value, so as not to exceed it."""
     return not name.startswith("%") and companion(name + suffix) is not None
 
 

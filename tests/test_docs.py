@@ -1,7 +1,7 @@
 """Every snippet and command in the docs runs, and prints what the page shows.
 
-A `python` or `text` block whose first line names a file is saved as that file; any other `python` block is executed. In a
-`console` block, `...` stands for any text, and a command must fail just if an error is shown.
+A `python` or `text` block whose first line names a file is saved as that file; any other `python` block is executed.
+In a `console` block, `...` stands for any text, and a command must fail just if an error is shown.
 """
 
 import importlib

@@ -161,7 +161,7 @@ class _Point:
         comparison = _Comparison(actual, *self.differences(name, direction, step, reached))
         if not any(map(comparison.fails, actual)):
             return comparison
-        # Trust the differences only if they have converged: a jump, a pole or a fast wave makes them depend on the step.
+        # Trust only differences that have converged: a jump, a pole or a fast wave makes them depend on the step.
         coarse, fine = (self.differences(name, direction, step * factor, reached) for factor in (4, 1 / 4))
         drift = float(np.abs(np.subtract([coarse[0], fine[0]], comparison.expected)).max())
         steepening = comparison.kink and not fine[1] <= 2 * comparison.slack

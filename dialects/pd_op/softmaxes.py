@@ -40,7 +40,7 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 @kernel(softmax)
 def _(x: Array, *, axis: int) -> Any:
     along, out = axis if x.ndim else None, scratch(x)
-    if not (x.size and -_SAFE < x.min() and x.max() < _SAFE):  # far quicker to ask than the maximum of each row
+    if not (x.size and x.min() > -_SAFE and x.max() < _SAFE):  # far quicker to ask than the maximum of each row
         x = out = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=out))
     powers = np.asarray(np.exp(x, out=out))
     return np.divide(powers, sums_along(powers, along), out=powers)
