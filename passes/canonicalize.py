@@ -145,15 +145,16 @@ def needless_expand(x: Value, y: Value) -> Value:
     return x * y
 
 
-@_rule(lambda x, like, value, dtype: x * pd.full_like(like, value, dtype=dtype), when=lambda dtype: dtype in FLOAT)
-def times_a_fill(x: Value, like: Value, value: Value, dtype: DType) -> Value | None:
-    if (fill := splat(value)) is None or like.mutable:
+@_rule(lambda x, like, value, dtype: x * pd.full_like(like, value, dtype=dtype), when=lambda x: x.dtype in FLOAT)
+def times_a_fill(x: Value, like: Value, op: Operation) -> Value | None:
+    filled = op.operands[1 if op.operands[0] is x else 0]
+    if filled is None or filled.dtype is not x.dtype or like.mutable or (fill := splat(filled)) is None:
         return None
     if absorbs(x, like):
         return pd.multiply(x, fill)
-    return (
-        pd.full_like(like, float(splat(x) * fill), dtype=dtype) if absorbs(like, x) and splat(x) is not None else None
-    )
+    if absorbs(like, x) and splat(x) is not None:
+        return pd.full_like(like, float(splat(x) * fill), dtype=x.dtype)
+    return None
 
 
 @_rule(lambda x: pd.relu(pd.relu(x)))

@@ -13,7 +13,6 @@ from irtool.ir.shapes import absorbs
 Size = int | Value
 """A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""
 
-
 _SPREADING = frozenset({"pd_op.full_like", "pd_op.expand", "pd_op.expand_as"})
 
 
