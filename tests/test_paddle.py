@@ -42,6 +42,7 @@ EXCEPTIONS = [
     ("conv2d_grad_grad", (3,), "it divides by the size of an empty batch"),
     ("cross_entropy_with_softmax_grad", (3,), "it assumes that soft labels sum to 1"),
     ("einsum einsum_grad", (1, 3), "it crashes with no '->', or on three operands"),
+    ("empty empty_like", (0, 1), "the contents are whatever the memory held"),
     ("group_norm_grad", (1,), "it is wrong with a bias and no scale"),
     ("index_put_grad", (0, 1), "an assignment that is overwritten still gets a gradient"),
     ("scatter_grad", (0,), "an assignment that is overwritten still gets a gradient"),
@@ -322,3 +323,18 @@ def test_a_loop_fills_a_tensor_array(paddle):
     for wanted, found, again in zip(theirs, ours, functional, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-12, strict=True)
         np.testing.assert_allclose(again, wanted, rtol=1e-12, strict=True)
+
+
+def test_paddles_own_backward_pass_through_an_array_runs(paddle):
+    """It declares a wrong shape for what it reads from the array of gradients."""
+    arrays, x = paddle.tensor, paddle.static.data("x", [2, 3], "float64")
+    x.stop_gradient = False
+    zero = paddle.zeros([1], "int64")
+    array = arrays.array_write(x * x, zero)
+    arrays.array_write(paddle.sin(x), zero + 1, array)
+    y = arrays.array_read(array, zero) * arrays.array_read(array, zero + 1)
+    outputs = [y, array[1], *paddle.static.gradients(y, x)]
+    with pytest.warns(irtool.IRWarning, match="array_read"):
+        theirs, ours = both_run(paddle, outputs, {"x": np.linspace(-1, 2, 6).reshape(2, 3)})
+    for wanted, found in zip(theirs, ours, strict=True):
+        np.testing.assert_allclose(found, wanted, rtol=1e-12, strict=True)

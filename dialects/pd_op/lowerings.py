@@ -95,6 +95,18 @@ def _(definition: OpDef, out_size: Value | None, scale_tensor: Value | None, **g
     return _rebuilt(definition, out_size=out_size, scale_tensor=scale_tensor, **given)
 
 
+@_lowering("isclose allclose")
+def _(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
+    """Likewise the tolerances."""
+    return _rebuilt(definition, rtol=cast(rtol, DType.float64), atol=cast(atol, DType.float64), **given)
+
+
+@_lowering("clip_by_norm")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Paddle has a kernel for float32 only."""
+    return (_rebuilt if given["x"].dtype is DType.float32 else _by_body)(definition, **given)
+
+
 @_lowering("batch_norm")
 def _(definition: OpDef, wanted: tuple[bool, ...], mean: Value, variance: Value, **given: Any) -> Results:
     """Paddle's kernel takes `mean_out` to be `mean` already, which is so only in place."""
