@@ -41,7 +41,8 @@ def _activation(*variants: dict[str, Any], **options: Unpack[Options]) -> Callab
 
 def _relu(x: Array) -> Any:
     """max(x, 0)."""
-    return np.maximum(x, 0, out=scratch(x))
+    zeros = np.zeros(x.shape[-2 if x.ndim > 2 else -1 :], x.dtype)  # NumPy's loop for a scalar is four times slower
+    return np.maximum(x, zeros, out=scratch(x))
 
 
 unary("relu", _relu, lambda g, out: pd.where(out > 0, g, 0), second="out grad_x_grad -> grad_out", inplace=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,8 @@ def maxima(x: Array, spans: Sequence[Spans]) -> Array:
     if x.size == 0:
         return np.full((*x.shape[:2], *vacant.shape), NO_MAXIMUM, x.dtype)
     for axis, span in enumerate(spans, 2):
-        x = x.take(span.table()[0], axis).max(axis)
+        taps = (x.take(elements, axis, mode="clip") for elements in span.table()[0])  # "clip" spares a check
+        x = reduce(lambda best, tap: np.maximum(best, tap, out=best), taps)
     x[:, :, vacant] = NO_MAXIMUM
     return x
 
@@ -100,7 +102,7 @@ def winners(x: Array, spans: Sequence[Spans]) -> Array:
     found = np.arange(area, dtype=np.min_scalar_type(-2 * area)).reshape(1, 1, *x.shape[2:])
     for axis, span in reversed(list(enumerate(spans, 2))):  # the last axis first, so that ties go by rows
         elements = span.table()[0]
-        values, places = (np.moveaxis(array.take(elements, axis), axis, 0) for array in (x, found))
+        values, places = (np.moveaxis(array.take(elements, axis, mode="clip"), axis, 0) for array in (x, found))
         x = values.max(0)
         # Places rise within a window, so the first maximum is the least once the others are pushed out of reach.
         found = (places + ((values != x) & (values == values)) * found.dtype.type(area)).min(0)

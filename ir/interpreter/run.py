@@ -76,7 +76,7 @@ def run(
 @contextmanager
 def _short_buffers() -> Iterator[None]:
     """NumPy copies a broadcast operand to lengthen rows that are shorter than its buffer, which costs more here."""
-    size = np.setbufsize(256)
+    size = np.setbufsize(1024)
     try:
         yield
     finally:
