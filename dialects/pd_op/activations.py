@@ -4,7 +4,6 @@ A piecewise body selects with `where`, so that at a kink it has the derivatives 
 piece sees only arguments that are safe for it: an overflow in the piece not taken would still spoil a gradient.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, Literal, Unpack
 
@@ -39,6 +38,12 @@ def _activation(*variants: dict[str, Any], **options: Unpack[Options]) -> Callab
     return composite(**(defaults | options))
 
 
+def _masked(g: Array, keep: Array) -> Any:
+    """where(keep, g, 0). Multiplying the bits has no branch to mispredict, and clears a NaN too."""
+    bits = g.view(f"i{g.itemsize}")
+    return np.asarray(np.multiply(bits, keep, out=scratch(bits) if bits.shape == keep.shape else None)).view(g.dtype)
+
+
 def _relu(x: Array) -> Any:
     """max(x, 0)."""
     zeros = np.zeros(x.shape[-2 if x.ndim > 2 else -1 :], x.dtype)  # NumPy's loop for a scalar is four times slower
@@ -46,6 +51,7 @@ def _relu(x: Array) -> Any:
 
 
 unary("relu", _relu, lambda g, out: pd.where(out > 0, g, 0), second="out grad_x_grad -> grad_out", inplace=True)
+kernel(pd.relu_grad)(lambda out, out_grad: _masked(out_grad, out > 0))
 
 
 def _sigmoid(x: Array) -> Any:
@@ -64,6 +70,7 @@ def relu6(x: Value) -> Value:
 
 kernel(relu6)(lambda x: np.clip(x, 0, 6, out=scratch(x)))
 pointwise(relu6, lambda g, out: pd.where((out > 0) & (out < 6), g, 0))
+kernel(pd.relu6_grad)(lambda out, out_grad: _masked(out_grad, (out > 0) & (out < 6)))
 
 
 @_activation({"t_min": -1.5, "t_max": 2.0}, inplace=True)
@@ -245,19 +252,6 @@ def swiglu(x: Value, y: Value | None = None) -> Value:
 
 
 derived_gradient(swiglu, "x y out_grad -> x y")
-
-CUBIC = 0.044715
-
-
-@_activation({"approximate": True})
-def gelu(x: Value, *, approximate: bool = False) -> Value:
-    """x times the normal distribution function at x, or its approximation by tanh."""
-    if approximate:
-        return x * 0.5 * (1 + pd.tanh((x + x * x * x * CUBIC) * math.sqrt(2 / math.pi)))
-    return x * 0.5 * (1 + pd.erf(x * math.sqrt(0.5)))
-
-
-derived_gradient(gelu, "x out_grad -> x")
 
 
 @_activation({"threshold": 2.5})

@@ -16,7 +16,6 @@ from irtool.ir.constants import constant
 from irtool.ir.core import Block, Operation, Value
 from irtool.ir.diagnostics import Diagnostic, IRError
 from irtool.ir.interpreter.machine import Action, Machine, kernel_step, size_check
-from irtool.ir.opdef import registry
 from irtool.ir.program import Program, collector_paused, input_name, output_name
 from irtool.ir.signature import Role
 from irtool.ir.types import TensorType
@@ -39,7 +38,6 @@ class Plan:
     """An `observed` plan runs and shows every op."""
 
     def __init__(self, program: Program, observed: bool = False) -> None:
-        registry.load()  # a composite may get its kernel from another module
         _require_runnable(program)
         program.analysis(Aliases).require_fitting_reads()
         self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
