@@ -1,6 +1,7 @@
 """Reading, printing and transforming programs, and the interpreter's use of memory."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -97,7 +98,10 @@ def _transform(length: int) -> tuple[float, int]:
 
 
 def scaling() -> Iterator[Row]:
-    (small, _), (large, peak) = min(_transform(10_000) for _ in range(3)), _transform(100_000)
+    """The long run averages over the machine's busy spells, so the short one is averaged too, before and after."""
+    runs = [_transform(length) for length in (10_000, 10_000, 100_000, 10_000, 10_000)]
+    large, peak = runs.pop(2)
+    small = statistics.mean(time for time, _ in runs)
     work = f"`{PIPELINE}` on a chain of 100,000 ops"
     yield Row(work, seconds(large), "irtool on 10,000", seconds(small), large / small, "≤ 13", large <= 13 * small)
     yield Row("the same, peak memory", f"{peak >> 20} MiB", "the limit", "1024 MiB", peak / 2**30, "< 1", peak < 2**30)

@@ -74,6 +74,8 @@ def _foldable(op: Operation) -> bool:
         return True
     if definition.kernel is None or definition.input_name or op.regions or definition.effects is not False:
         return False
+    if not definition.moves and any(value.contents is None for value in _data_operands(op)):
+        return False
     return all(small(result.type) for result in op.results)
 
 

@@ -14,11 +14,10 @@ from irtool.ir.types import NULL
 def _is_essential(op: Operation, keep_draws: bool) -> bool:
     """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
     definition = op.definition
-    if definition.state or definition.input_name:
+    if definition.state or definition.input_name or not op.has_own_effects:
         return False
     draws = definition.known and op.results and not definition.output_name
-    draws = draws and any(value is not None and constant(value) is None for value in op.operands)
-    return op.has_own_effects and (keep_draws or not draws)
+    return keep_draws or not (draws and any(value is not None and constant(value) is None for value in op.operands))
 
 
 class Liveness:

@@ -62,10 +62,9 @@ class Pattern:
 
     def could_match(self, op: Operation) -> bool:
         """A quick look at the operands, which rules out most ops."""
-        operands = [value for value in op.operands if value is not None and value.op]
-        if self._producers and not self._producers <= {value.op.definition for value in operands if value.op}:
-            return False
-        return not self._has_number or any(basis.splat(value) is not None for value in operands)
+        if self._producers:
+            return self._producers <= {value.op.definition for value in op.operands if value is not None and value.op}
+        return not self._has_number or any(v is not None and basis.splat(v) is not None for v in op.operands)
 
     def matches(self, op: Operation, reasons: list[tuple[int, str]] | None = None) -> Iterator[Bindings]:
         """Each way in which it matches. `reasons` collects why attempts failed, with how far each had got."""

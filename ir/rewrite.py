@@ -65,11 +65,14 @@ class Rule:
             reasons.append((0, f"the rule is for {self.root or 'ops without effects'}, and this is {op.name}"))
 
     def _call(self, function: Function, op: Operation, bindings: Bindings) -> Any:
-        names = (*parameters(function).positional, *parameters(function).keyword)
-        for name in (name for name in names if name != "op" and name not in bindings):
-            known = listing(["op", *(key for key in bindings if isinstance(key, str))])
-            raise TypeError(f"the rule '{self.name}' asks for '{name}', but there are only: {known}")
-        return function(**{name: bindings.get(name, op) for name in names})
+        positional, keyword, _, _ = parameters(function)
+        given = {"op": op, **bindings}
+        try:
+            arguments = {name: given[name] for name in positional + keyword}
+        except KeyError as missing:
+            known = listing(key for key in given if isinstance(key, str))
+            raise TypeError(f"the rule '{self.name}' asks for {missing}, but there are only: {known}") from None
+        return function(**arguments)
 
     def _refusal(self, op: Operation, bindings: Bindings) -> str | None:
         inner = [matched for matched in bindings.values() if isinstance(matched, Operation) and matched is not op]

@@ -43,18 +43,20 @@ def _literal(data: Array, dtype: DType) -> Value | None:
     return pd.assign_value(shape=data.shape, dtype=dtype, values=values) if data.size <= _MAX_LISTED else None
 
 
-def _is_constant(value: Value | None, role: Role) -> bool:
-    return value is None or (role is Role.SHAPE and value.type.static) or contents(value) is not None
+def _reads_constants(op: Operation) -> bool:
+    for index, value in enumerate(op.operands):
+        if value is not None and contents(value) is None:
+            if not (value.type.static and op.definition.operand(index).role is Role.SHAPE):
+                return False
+    return bool(op.operands) and not op.regions
 
 
-@_rule(None, when=lambda op: op.operands and not op.regions and all(result.type.static for result in op.results))
+@_rule(None, when=_reads_constants)
 def fold_constants(op: Operation) -> list[Value | None] | None:
     if not all(isinstance(r.type, TensorType) and small(r.type) for r in op.results):
         return None
     results: Any = op.results
     if op.definition.kernel is None:
-        if not all(_is_constant(value, op.definition.operand(i).role) for i, value in enumerate(op.operands)):
-            return None
         results = expand(op.definition, op.operands, op.params, op.wanted)
     folded = [None if v is None or (data := constant(v)) is None else _literal(data, v.dtype) for v in results]
     return None if any(value is None for value in folded) else folded
