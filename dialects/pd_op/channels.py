@@ -5,13 +5,7 @@ from typing import Literal
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.formulas import cast
-from irtool.ir import (
-    HALF,
-    DType,
-    TensorType,
-    Value,
-    unify,
-)
+from irtool.ir import HALF, DType, TensorType, Value, unify
 
 Layout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NC", "AnyLayout"]
 

@@ -7,17 +7,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.ir import (
-    FLOAT,
-    Array,
-    Value,
-    composite,
-    derived_gradient,
-    kernel,
-    real,
-    sample,
-    unify,
-)
+from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, real, sample, unify
 
 _BLOCK = 1 << 15
 """Elements at a time, so that the temporaries of a long formula stay in the cache."""
