@@ -1,4 +1,4 @@
-"""Cross-entropy losses."""
+"""Losses, and the smoothing of their labels."""
 
 from typing import Any, Literal
 
