@@ -262,8 +262,10 @@ class Operation:
                 del operand.uses[self]
             if index in mutated:
                 operand.writers += change
+                _forget_folded([operand])
 
     def _changed(self) -> None:
+        _forget_folded(self.results)
         for result in self.results:
             result.forget()
         if self.block:
@@ -351,6 +353,16 @@ class Block:
             block = block.parent.block
         if block.analyses:
             block.analyses.clear()
+
+
+def _forget_folded(values: Iterable[Value]) -> None:
+    """Drop the known data of the values, and of all that was folded from it."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.contents is not None and value.contents is not NOT_COMPUTED:
+            value.contents = NOT_COMPUTED
+            pending += [result for user in value.uses for result in user.results]
 
 
 def defining_block(value: Value) -> Block | None:

@@ -28,7 +28,7 @@ class Options(TypedDict, total=False):
     bilinear: str  # the result is linear in each of these two
     commutative: bool
     moves: bool  # the kernel only rearranges the elements of its first operand
-    widen: bool  # the body computes in float32 on half-precision operands
+    widen: bool  # the body and the derivative compute in float32 on half-precision operands
     inplace: bool  # also define `X_`, which overwrites the first operand
     aliases: Mapping[str, str]  # result -> the operand that it is
     writes: int | Callable[[Operation], int]  # default: 1 if there are aliases

@@ -260,7 +260,8 @@ def expand(
                 types = infer(definition, params, known, wanted)
             else:
                 given = [_like([t for i in group if (t := _type(known[i]))]) for group in definition.like]
-                types = given or [TensorType(None, halves[0])] * len(wanted)
+                given += [NULL] * (len(wanted) - len(given))
+                types = [TensorType(None, halves[0]) if type is NULL else type for type in given]
             operands = [_cast(v, DType.float32) if v is not None and _is_half(v) else v for v in operands]
 
         def argument(name: str) -> Any:

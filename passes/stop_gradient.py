@@ -13,6 +13,7 @@ from irtool.dialects.pd_op.interface import detach
 from irtool.ir import Builder, Operation, TensorType, Value
 from irtool.ir.aliasing import Aliases
 from irtool.ir.attributes import Attribute
+from irtool.ir.core import Argument
 from irtool.ir.program import Program
 from irtool.ir.regions import links
 from irtool.ir.signature import Role
@@ -26,16 +27,18 @@ def flag(value: Value) -> bool | None:
     return bool(flags[value.index]) if isinstance(flags, tuple) and value.index < len(flags) else None
 
 
-def _wants_gradient(op: Operation) -> bool:
-    """Has an operand, whose data the op reads, the flag false?"""
-    for index, value in enumerate(op.operands):
-        if value is not None and value.type.differentiable and op.definition.operand(index).role is not Role.SHAPE:
-            if flag(value) is False:
-                return True
-            if value.op and value.op.definition.control == "loop":  # the text has no flags for its results
-                if all(flag(source) is False for source in links(value.op)[value.index].sources):
-                    return True
-    return False
+def _has_gradient(value: Value) -> bool:
+    """Had it the flag false when its users were built?
+
+    Paddle revises the flags of a loop's arguments afterwards, and prints none for its results. So these count only
+    if what flows into them agrees.
+    """
+    if isinstance(value, Argument) and (loop := value.block.parent):
+        initial = loop.operands[loop.regions[0].arguments.index(value) + 1] if loop.definition.control else None
+        return value.attributes.get(_FLAG) is False and initial is not None and _has_gradient(initial)
+    if value.op and value.op.definition.control == "loop" and not flag(value):
+        return all(flag(source) is False for source in links(value.op)[value.index].sources)
+    return flag(value) is False
 
 
 def _can_cut(op: Operation) -> bool:
@@ -43,14 +46,24 @@ def _can_cut(op: Operation) -> bool:
     return definition.known and not (definition.flows or op.regions)
 
 
+def _would_cut(result: Value) -> bool:
+    """Would Paddle have given the result the flag false, so that true must be someone's choice?"""
+    op = result.op
+    assert op is not None
+    if op.definition.control:
+        return all(map(_has_gradient, links(op)[result.index].sources))
+    operand = op.definition.operand
+    read = (v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE)
+    return _can_cut(op) and any(value.type.differentiable and _has_gradient(value) for value in read)
+
+
 def cut_results(op: Operation) -> list[Value]:
     """The results that are used or written in place, and whose flags cut the gradient."""
     flags = op.attributes.get(_FLAG)
-    if not (isinstance(flags, tuple) and True in flags and _can_cut(op) and _wants_gradient(op)):
+    if not (isinstance(flags, tuple) and True in flags) or op.definition.output_name:
         return []
     seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
-    floats = [r for r in seen if r.type.differentiable and isinstance(r.type, TensorType)]
-    return [] if op.definition.output_name else [result for result in floats if flag(result)]
+    return [r for r in seen if r.type.differentiable and isinstance(r.type, TensorType) and flag(r) and _would_cut(r)]
 
 
 def _set_flag(value: Value, stop: bool) -> None:
@@ -113,7 +126,7 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
 def _fold_cut(ops: list[Operation]) -> None:
     """Back into a flag, if the flag would say the same."""
     cut, source = ops[0], ops[0].operands[0]
-    if source is None or source.op is None or not (_can_cut(source.op) and _wants_gradient(source.op)):
+    if source is None or source.op is None or source.op.definition.control == "loop" or not _would_cut(source):
         return
     if len(ops) == 1 and source.use_count == 1:
         source.name = cut.result.name

@@ -34,7 +34,9 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.basis import basis
+from irtool.ir.diagnostics import NotStaticError
 from irtool.ir.opdef import current_builder
+from irtool.ir.regions import links
 from irtool.ir.signature import Form, Role
 from irtool.ir.types import ArrayType
 
@@ -55,7 +57,11 @@ def create_array(*, dtype: DType) -> Items:
     return ()
 
 
-shape_rule(create_array)(lambda *, dtype: ArrayType(dtype))
+@shape_rule(create_array)
+def _(*, dtype: DType) -> Type:
+    if dtype is DType.Undefined:  # for a Python list, Paddle revises the type at the first write, but not the attribute
+        raise NotStaticError("its dtype must be given")
+    return ArrayType(dtype)
 
 
 @primitive(lacks=IN_REGIONS)
@@ -160,6 +166,9 @@ def _(*, op: Operation) -> list[Type]:
 def _written_shape(array: Value | None) -> Dims | None:
     """Unknown sizes in the rank of all that is written into an array, if that is one rank."""
     writes = [op for op in (array.uses if array is not None else ()) if op.definition is array_write_]
+    while array is not None and (op := array.op) and not writes:  # after `functionalize`, a write is a producer
+        writes = [op] if op.definition is array_write else []
+        array = links(op)[array.index].sources[-1] if op.definition.control else None
     written = [x.type for op in writes if (x := op.operands[1]) is not None]
     ranks = {len(type.dims) for type in written if isinstance(type, TensorType) and type.dims is not None}
     return (-1,) * ranks.pop() if len(ranks) == 1 else None

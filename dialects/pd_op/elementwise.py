@@ -11,10 +11,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from irtool.dialects.pd_op.formulas import full_like, rebroadcast, unbroadcast
+from irtool.dialects.pd_op.formulas import cast, full_like, rebroadcast, unbroadcast
 from irtool.ir import (
     FLOAT,
+    HALF,
     NUMERIC,
+    DType,
     OpDef,
     Value,
     double_gradient,
@@ -50,7 +52,7 @@ def unary(
         kernel = lambda x: ufunc(x, out=scratch(x))  # noqa: E731
     low, high = domain
     samples = [sample(real(2, 3, low=low, high=high)), sample(real(low=low, high=high)), sample(real(0, 2))]
-    defaults: Options = {"name": name, "like": "x", "dtypes": {"x": FLOAT}, "samples": samples}
+    defaults: Options = {"name": name, "like": "x", "dtypes": {"x": FLOAT}, "widen": True, "samples": samples}
     defaults.update(options)
     definition = primitive(kernel, **defaults)
     if derivative:
@@ -74,7 +76,7 @@ def binary(
         kernel = lambda x, y: ufunc(x, y, out=scratch(x, y))  # noqa: E731
     pairs = [((2, 3), (2, 3)), ((2, 1, 3), (2, 1)), ((3,), ()), ((0, 2), (2,))]
     samples = [sample(*(real(*shape, low=domain[0], high=domain[1]) for shape in pair)) for pair in pairs]
-    defaults: Options = {"name": name, "like": "x y", "dtypes": {"x y": NUMERIC}, "samples": samples}
+    defaults: Options = {"name": name, "like": "x y", "dtypes": {"x y": NUMERIC}, "widen": True, "samples": samples}
     defaults.update(options)
     definition = primitive(kernel, **defaults)
     if derivative:
@@ -104,8 +106,9 @@ def pointwise(
 
     def terms(g: Value, given: dict[str, Any]) -> Sequence[Value | None]:
         params = {spec.parameter: given[spec.parameter] for spec in definition.attributes if spec.parameter in given}
-        found = call(derivative, lambda name: given.get(name, g), params)
-        return found if isinstance(found, tuple) else (found,)
+        working = DType.float32 if definition.widen and g.dtype in HALF else g.dtype
+        found = call(derivative, lambda name: cast(given.get(name, g), working), params)
+        return [None if t is None else cast(t, g.dtype) for t in (found if isinstance(found, tuple) else (found,))]
 
     def reverse(out_grad: Value, **given: Any) -> tuple[Value | None, ...]:
         found = terms(out_grad, given)
