@@ -44,14 +44,13 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
-from irtool.ir.define import Options
 from irtool.ir.types import COMPLEX
 
 _POSITIVE = (0.5, 2.5)
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
 _WITH_BOOL = {"x y": REAL | COMPLEX}
-_PLAIN: Options = {"inplace": True, "widen": False}  # each derivative is one op, and so is rounded once
 
+# These three need no widening: each derivative is one op, and so is rounded once.
 binary(
     "add",
     np.add,
@@ -59,10 +58,11 @@ binary(
     second=_SUM_LIKE,
     legacy_axis=True,
     commutative=True,
+    inplace=True,
     dtypes=_WITH_BOOL,
-    **_PLAIN,
+    widen=False,
 )
-binary("subtract", np.subtract, lambda g: (g, -g), second=_SUM_LIKE, legacy_axis=True, **_PLAIN)
+binary("subtract", np.subtract, lambda g: (g, -g), second=_SUM_LIKE, legacy_axis=True, inplace=True, widen=False)
 binary(
     "multiply",
     np.multiply,
@@ -70,8 +70,9 @@ binary(
     second="x y grad_out grad_x_grad grad_y_grad -> x y grad_out",
     legacy_axis=True,
     commutative=True,
+    inplace=True,
     dtypes=_WITH_BOOL,
-    **_PLAIN,
+    widen=False,
 )
 
 
