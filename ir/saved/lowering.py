@@ -1,10 +1,11 @@
 """Restating a program in the terms that a saved model has, and that Paddle can run."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 from irtool.ir.basis import basis
 from irtool.ir.builder import Builder
-from irtool.ir.core import Operation, Value, alias_root
+from irtool.ir.core import Block, Operation, Value, alias_root
 from irtool.ir.diagnostics import IRError
 from irtool.ir.inference import expand
 from irtool.ir.opdef import lookup, registry
@@ -28,6 +29,23 @@ def lower(program: Program) -> None:
             raise op.error("Paddle's saved format has no stacks", hint)
         if op.definition.lowering:
             pending += reversed(_expand(op))
+    _read_newest_names(program.block, {}, ChainMap())
+
+
+def _read_newest_names(block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value]) -> None:
+    """Paddle's executor orders a read after a write only if it names the write's operand or result."""
+    for op in block:
+        for index, value in enumerate(op.operands):
+            last = None if value is None else newest.get(first.get(value, value))
+            if last is not None and value is not last and value is not last.alias_of:
+                if _stops(value) == _stops(last) or not any(map(_stops, op.results)):  # or it would move a cut
+                    op.set_operand(index, last)
+        for region in op.regions:
+            _read_newest_names(region, first, newest.new_child())
+        for result in op.results:
+            if (source := result.alias_of) is not None and op.write_count:
+                first[result] = first.get(source, source)
+                newest[first[result]] = result
 
 
 def _declare_inputs(program: Program) -> None:
