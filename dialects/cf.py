@@ -25,6 +25,8 @@ from irtool.ir import (
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.constants import contents
+from irtool.ir.interpreter.machine import Machine
+from irtool.ir.kernels import footprint
 from irtool.ir.opdef import Function, OpDef, current_builder
 from irtool.ir.regions import enclosing
 from irtool.ir.types import join
@@ -76,8 +78,9 @@ def _entries(op: Operation) -> Iterator[tuple[object, object]]:
 
 
 @_stack_op(name="cf.tuple_push", results="", flows=_entries)
-def tuple_push(inlet: Object, *values: Object) -> None:
+def tuple_push(inlet: Object, *values: Object, machine: Machine) -> None:
     """Push a snapshot of some values."""
+    machine.count_stacked(footprint(values))
     inlet.append(values)
 
 
@@ -88,10 +91,11 @@ def _(inlet: Type) -> tuple[()]:
 
 
 @_stack_op(name="cf.tuple_pop", results=None, flows=_entries)
-def tuple_pop(outlet: Object, *, op: Operation) -> tuple[Any, ...]:
+def tuple_pop(outlet: Object, *, op: Operation, machine: Machine) -> tuple[Any, ...]:
     """Pop the tuple that was pushed last."""
     require(outlet, "the stack is empty")
     require(len(outlet[-1]) == len(op.results), f"the top of the stack has {len(outlet[-1])} values")
+    machine.count_stacked(-footprint(outlet[-1]))
     return cast(tuple[Any, ...], outlet.pop())
 
 

@@ -47,6 +47,11 @@ def hollowed(value: Any) -> Any:
     return [hollowed(item) for item in value] if type(value) is list else value
 
 
+def footprint(values: Sequence[Any]) -> int:
+    """The bytes of the arrays among `values`. A broadcast or hollow one takes next to none."""
+    return sum(v.nbytes for v in values if isinstance(v, np.ndarray) and 0 not in v.strides)
+
+
 def _to_number(array: Array) -> Any:
     require(array.size == 1, f"an operand must hold one number, but has shape {list(array.shape)}")
     return array.item()

@@ -17,7 +17,7 @@ MAX_FOLDED_ELEMENTS = 1024
 
 @attrs.frozen
 class Limits:
-    """What one run may use: the bytes of any one tensor, and loop trips in all."""
+    """What one run may use: the bytes of one tensor, half as many in stacks or a tensor array, and loop trips."""
 
     max_bytes: int = 4 << 30
     max_trips: int = 250_000

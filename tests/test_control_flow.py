@@ -139,3 +139,45 @@ DEFINED_IN_THE_LOOP = """
 
 def test_a_variable_that_only_the_loop_defines_starts_as_a_scalar():
     assert_derivatives(irtool.parse(DEFINED_IN_THE_LOOP), x=np.outer(X, X) + np.eye(2))
+
+
+def endless(x):
+    return irtool.loop(lambda y: pd.sum(y) > 0, lambda y: [pd.sqrt(y)], [x])[0]
+
+
+def endless_array(x):
+    array = pd.create_array(dtype=DType.float64)
+    irtool.loop(lambda i: i >= 0, lambda i: [[pd.array_write_(array, x + x, i), i + 1][1]], [integer(0)])
+    return read(array, integer(0))
+
+
+@pytest.mark.parametrize(
+    ("function", "pipeline", "subject"),
+    [(endless, "vjp{seed=ones}", "the stacks hold"), (endless_array, "", "the array holds")],
+)
+def test_a_loop_that_keeps_ever_more_is_refused(function, pipeline, subject):
+    program = irtool.apply(build(function, x=[100]), pipeline)
+    with pytest.raises(irtool.IRError, match=f"{subject} more than 8,000 bytes"):
+        irtool.run(program, {"x": np.ones(100)}, limits=irtool.Limits(max_bytes=16_000, max_trips=100))
+
+
+CLEANUPS = ["", "functionalize", "decompose,canonicalize,cse,dce"]
+
+
+def printed_by_paddle(name, pipeline):
+    return irtool.parse(str(irtool.apply(irtool.load(f"tests/data/paddle-3.3.1/{name}.ir"), pipeline)))
+
+
+@pytest.mark.parametrize("before", CLEANUPS)
+@pytest.mark.parametrize(
+    ("name", "slope"), [("no_grad_in_loop", np.sin(X) * np.sin(X * np.sin(X))), ("stopped_branch", np.cos(X))]
+)
+def test_a_cut_holds_inside_a_loop_and_on_a_branch(name, slope, before):
+    assert_close(run(printed_by_paddle(name, before), "vjp{seed=ones}", x=X)["x@GRAD"], slope)
+
+
+@pytest.mark.parametrize("before", CLEANUPS)
+def test_a_python_list_becomes_an_array_with_no_dtype(before):
+    program = printed_by_paddle("python_list", before)
+    assert_close(irtool.run(program, {"x": X})["y"], [np.sin(X), np.sin(np.sin(X)), np.sin(np.sin(np.sin(X)))])
+    assert_derivatives(program, order=2, x=X)

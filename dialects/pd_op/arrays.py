@@ -35,6 +35,8 @@ from irtool.ir import (
 )
 from irtool.ir.basis import basis
 from irtool.ir.diagnostics import NotStaticError
+from irtool.ir.interpreter.machine import Machine
+from irtool.ir.kernels import footprint
 from irtool.ir.opdef import current_builder
 from irtool.ir.regions import links
 from irtool.ir.signature import Form, Role
@@ -97,10 +99,13 @@ def _write_to_copy(array: Value, x: Value, i: Value) -> Value:
 
 
 @primitive(linear="array x", moves=True, lowering=_write_to_copy, lacks=IN_REGIONS)
-def array_write(array: Object, x: Array, i: Int) -> Items:
+def array_write(array: Object, x: Array, i: Int, *, machine: Machine) -> Items:
     """The array with x at index i. Paddle has this in place only."""
     require(0 <= i <= len(array) + _MAX_GAP, f"index {i} is out of range for an array of length {len(array)}")
-    return (*array[:i], *(None,) * (i - len(array)), x, *array[i + 1 :])
+    written = (*array[:i], *(None,) * (i - len(array)), x, *array[i + 1 :])
+    if len(written) * footprint([x]) > machine.max_kept:  # only then is it worth adding up
+        machine.require_kept(footprint(written), "the array holds")
+    return written
 
 
 array_write_ = in_place(array_write)

@@ -34,6 +34,8 @@ class Machine:
         self.limits = limits
         self.observer = observer
         self.trips = 0
+        self.stacked = 0  # bytes
+        self.max_kept = limits.max_bytes // 2  # on all stacks, or in one tensor array
 
     @cached_property
     def random(self) -> "np.random.Generator":
@@ -44,6 +46,15 @@ class Machine:
         if self.trips > self.limits.max_trips:
             hint = "if the loop is meant to run this long, raise the limit with --max-trips"
             raise LimitError(f"loops have made more than {self.limits.max_trips:,} trips", hint=hint)
+
+    def count_stacked(self, change: int) -> None:
+        self.stacked += change
+        self.require_kept(self.stacked, "the stacks hold")
+
+    def require_kept(self, size: int, subject: str) -> None:
+        if size > self.max_kept:
+            hint = "if that is meant, raise the limit, which is half of --max-bytes"
+            raise LimitError(f"{subject} more than {self.max_kept:,} bytes", hint=hint)
 
 
 Action = Callable[[Machine], None]

@@ -39,6 +39,9 @@ class Plan:
 
     def __init__(self, program: Program, observed: bool = False) -> None:
         _require_runnable(program)
+        for op in program.walk():  # an edit does not reach what was folded through a stack or a region
+            for result in op.results:
+                result.forget()
         program.analysis(Aliases).require_fitting_reads()
         self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
         self.inputs = {name: self._new_slot() for name in program.inputs}
