@@ -1,5 +1,6 @@
 """The checks that every op must pass, driven by its samples. Each raises AssertionError or IRError on a fault."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -122,9 +123,20 @@ def modes_agree(definition: OpDef) -> None:
             )
 
 
-def _differentiable(definition: OpDef, dynamic: bool) -> Iterator[Case]:
+def half_derivatives(definition: OpDef) -> None:
+    """Both modes can be built and run in float16, and give each derivative the dtype of its value."""
+    for program, inputs in itertools.islice(_differentiable(definition, False, DType.float16), 2):
+        tangents = {f"{x}@TANGENT": inputs[x] for x in derivatives.default_wrt(program)}
+        pulled = run(apply(program, "vjp{seed=ones suffix=@BACK}"), inputs)
+        found = inputs | pulled | run(apply(program, "jvp"), inputs | tangents)
+        for name, array in found.items():
+            dtype = found[name.removesuffix("@BACK").removesuffix("@TANGENT")].dtype
+            assert array.dtype == dtype, f"{name} is {array.dtype}, not {dtype}\n{program}"
+
+
+def _differentiable(definition: OpDef, dynamic: bool, dtype: DType = DType.float64) -> Iterator[Case]:
     if "derivative" not in forward_definition(definition).lacks:
-        for case in cases(definition, dynamic=dynamic):
+        for case in cases(definition, dtype, dynamic):
             if derivatives.default_of(case.program) and derivatives.default_wrt(case.program):
                 yield case
 
@@ -153,5 +165,15 @@ def operands(definition: OpDef) -> None:
 
 CHECKS: dict[str, Callable[[OpDef], None]] = {
     check.__name__: check
-    for check in (facets, round_trip, types, decomposition, differences, modes_agree, in_place, operands)
+    for check in (
+        facets,
+        round_trip,
+        types,
+        decomposition,
+        differences,
+        modes_agree,
+        half_derivatives,
+        in_place,
+        operands,
+    )
 }
