@@ -46,6 +46,7 @@ EXCEPTIONS = [
     ("group_norm_grad", (1,), "it is wrong with a bias and no scale"),
     ("index_put_grad", (0, 1), "an assignment that is overwritten still gets a gradient"),
     ("scatter_grad", (0,), "an assignment that is overwritten still gets a gradient"),
+    ("scatter_grad", (1,), "it leaves the gradient of updates beyond the last index uninitialized"),
     ("layer_norm layer_norm_grad", (2,), "it refuses begin_norm_axis 0"),
     ("matmul_grad matmul_double_grad", (2, 4), "it fails on some transposed operands that broadcast"),
     ("matmul_double_grad", (5, 7), "it fails on a transposed vector, and leaves an empty sum uninitialized"),
@@ -159,7 +160,7 @@ def test_values_are_those_just_after_each_op():
         return pd.exp_(doubled) + doubled
 
     program, inputs = build(function, x=[0.0, 1.0])
-    values = paddle_values(program, inputs)
+    ((_, values),) = paddle_values(program, [inputs])
     assert [value.op.name for value in values] == ["pd_op.data", "pd_op.add", "pd_op.exp_", "pd_op.add"]
     np.testing.assert_allclose(list(values.values()), [[0, 1], [0, 2], [1, np.e**2], [2, 2 * np.e**2]])
 
@@ -334,7 +335,42 @@ def test_paddles_own_backward_pass_through_an_array_runs(paddle):
     arrays.array_write(paddle.sin(x), zero + 1, array)
     y = arrays.array_read(array, zero) * arrays.array_read(array, zero + 1)
     outputs = [y, array[1], *paddle.static.gradients(y, x)]
+    feed = {"x": np.linspace(-1, 2, 6).reshape(2, 3)}
     with pytest.warns(irtool.IRWarning, match="array_read"):
-        theirs, ours = both_run(paddle, outputs, {"x": np.linspace(-1, 2, 6).reshape(2, 3)})
-    for wanted, found in zip(theirs, ours, strict=True):
+        theirs, ours = both_run(paddle, outputs, feed)
+        program = irtool.from_paddle(paddle.static.default_main_program())
+        functional = irtool.run(irtool.parse(str(irtool.apply(program, "functionalize"))), feed).values()
+    for wanted, found, again in zip(theirs, ours, functional, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-12, strict=True)
+        np.testing.assert_allclose(again, wanted, rtol=1e-12, strict=True)
+
+
+def test_a_read_under_an_old_name_follows_every_write():
+    def twice(x):
+        y = x * x
+        pd.add_(pd.sin_(pd.sin_(y)), x)
+        return pd.abs(y)
+
+    def filled(x):
+        y = x * x
+        pd.index_fill_(y, pd.full(shape=[1], value=1, dtype=DType.int64), pd.full(shape=[], value=7, dtype=F64), axis=1)
+        return pd.abs(y)
+
+    x = np.linspace(-1, 2, 90_000).reshape(300, 300)
+    programs = [build(function, x=x) for function in (twice, filled)] * 3
+    for found, case in zip(in_one_process(programs), programs):
+        assert_agrees(found, case)
+
+
+def test_diff_tries_awkward_values_in_paddle(cli, tmp_path):
+    for function, status in ((pd.log_softmax, 1), (pd.softmax, 0)):
+        irtool.save(build(function, x=np.zeros((2, 8))).program, tmp_path / "program.ir")
+        outcome = cli("diff", tmp_path / "program.ir", "--against", "paddle")
+        assert (outcome.status, "first part at pd_op.log_softmax" in outcome.err) == (status, status == 1)
+
+
+def test_inputs_are_drawn_for_an_op_that_only_paddle_knows(cli, paddle, tmp_path):
+    x = paddle.static.data("x", [-1, 1, 3, 3])
+    y = paddle.nn.functional.unfold(x, 2)
+    paddle.static.save_inference_model(str(tmp_path / "net"), [x], [y], paddle.static.Executor())
+    assert "tensor<3x4x4xf32>" in cli("run", tmp_path / "net.json", "--backend=paddle", "--random-inputs").out

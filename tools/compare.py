@@ -120,13 +120,10 @@ class Comparison:
                 return Difference(wrong[1], self._parting(wrong[0], inputs, _among(theirs, self.tolerance)), inputs)
         return None
 
-    def with_values(self, inputs: Arrays, theirs: Mapping[Value, Array]) -> Difference | None:
-        """Against another executor's value for each result of the reference."""
+    def with_values(self, inputs: Arrays, actual: Arrays, theirs: Mapping[Value, Array]) -> Difference | None:
+        """Against another executor's outputs, and its value for each result of the reference."""
         self.runs += 1
         outputs, ours = self.source.run(self.reference, inputs), self._values(self.reference, inputs)
-        actual = {name: theirs[value] for name, value in self.reference.outputs.items() if value in theirs}
-        marks = {op.operands[0]: op.result for op in self.reference.block if op.definition.output_name and op.results}
-        actual |= {name: theirs[marks[v]] for name, v in self.reference.outputs.items() if marks.get(v) in theirs}
         if not (wrong := self._first_wrong(inputs, outputs, outputs | actual)):
             return None
 

@@ -3,13 +3,14 @@
 import itertools
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, Literal
 
 import attrs
 import numpy as np
 
-from irtool.ir import FLOAT, Array, Dims, DType, IRError, Value
+from irtool.ir import FLOAT, Array, Dims, DType, IRError, TensorType, Value
 from irtool.ir.diagnostics import LimitError, nearest
 from irtool.ir.interpreter.run import companion, convert_inputs, run
 from irtool.ir.limits import DEFAULT_LIMITS, Limits
@@ -44,6 +45,8 @@ class InputSource:
 
     def draw(self, program: Program) -> Arrays:
         """All inputs, such that the program runs and, if that can be had, gives finite outputs."""
+        if not all(op.definition.known for op in program.walk()):  # only Paddle can run it, so nothing can be tried
+            return self._drawn(program, defaultdict(lambda: 3), "plain")
         sizes, first = self._working_sizes(program)
         if not self._missing(program):
             return first[0]
@@ -78,7 +81,8 @@ class InputSource:
                 continue
 
     def _missing(self, program: Program) -> dict[str, Value]:
-        return {n: v for n, v in program.inputs.items() if n not in self.given and n not in program.weights}
+        drawable = {name: value for name, value in program.inputs.items() if isinstance(value.type, TensorType)}
+        return {n: v for n, v in drawable.items() if n not in self.given and n not in program.weights}
 
     def _working_sizes(self, program: Program) -> tuple[dict[tuple[str, int], int], tuple[Arrays, Arrays]]:
         """A size for each -1, by trial: one for every first axis, and one for all the others."""
@@ -122,6 +126,10 @@ class InputSource:
         raise failures[0]
 
     def _try(self, program: Program, sizes: Mapping[tuple[str, int], int], style: Style) -> tuple[Arrays, Arrays]:
+        inputs = self._drawn(program, sizes, style)
+        return inputs, self.run(program, inputs)
+
+    def _drawn(self, program: Program, sizes: Mapping[tuple[str, int], int], style: Style) -> Arrays:
         inputs = convert_inputs(program, program.inputs, self.given)
         missing = self._missing(program)
         for name in sorted(missing, key=lambda name: bool(_twin(program, name))):
@@ -131,13 +139,13 @@ class InputSource:
             elif twin:
                 shape = (self.run(program, inputs, outputs=[twin[0]]) if twin[1] else inputs)[twin[0]].shape
             else:
-                shape = tuple(sizes.get((name, axis), size) for axis, size in enumerate(value.shape))
+                shape = tuple(sizes[name, axis] if size == -1 else size for axis, size in enumerate(value.shape))
             if (size := byte_size(value.tensor.like(shape))) > self.limits.max_bytes:
                 message = f"the input '{name}' takes {size:,} bytes, and the limit is {self.limits.max_bytes:,}"
                 raise IRError(message, location_of(value), "if that is meant, raise the limit with --max-bytes")
             random = np.random.default_rng([self.seed, zlib.crc32(name.encode(errors="replace"))])
             inputs[name] = np.asarray(_values(value, shape, style, random)).astype(value.dtype.numpy)
-        return inputs, self.run(program, inputs)
+        return inputs
 
 
 def _twin(program: Program, name: str) -> tuple[str, bool] | None:

@@ -41,7 +41,9 @@ def run_in_paddle(
 ) -> dict[str, Array]:
     """As `irtool.run`, but by Paddle's executor, in a child process."""
     job = prepare(program, inputs or {})
-    outputs = _run_one(job, device, seed)
+    (outputs,) = run_jobs([job], device, seed)
+    if isinstance(outputs, IRError):
+        raise outputs
     for name in (name for name in job.outputs if name not in outputs):
         raise IRError(f"Paddle computed nothing for the output '{name}'", location_of(job.outputs[name]))
     declared = program.inputs
@@ -50,26 +52,29 @@ def run_in_paddle(
 
 
 def paddle_values(
-    program: Program, inputs: Mapping[str, Any] | None = None, device: str = "cpu", seed: int = 0
-) -> dict[Value, Array]:
-    """Paddle's value for each tensor result of the top-level ops, as it is just after its op.
+    program: Program, input_sets: Sequence[Mapping[str, Any]], device: str = "cpu", seed: int = 0
+) -> list[tuple[dict[str, Array], dict[Value, Array]] | IRError]:
+    """For each set of inputs, Paddle's outputs, and each top-level tensor as it is just after its op.
 
     Results that are neither used nor meant for users are left out, and so are those that Paddle does not compute.
     """
     copies: dict[Value, Value] = {}
     probe = Program(program.block.clone(copies), program.weights, program.location)
-    for op in probe.block:
-        if op.definition.output_name and not any(result.uses for result in op.results):
-            op.erase()
-    known = {*program.weights, *(inputs or {})}
-    values = [result for op in program.block for result in op.results if _is_observable(result, known)]
-    for position, value in enumerate(values):
+    probe.mark_outputs()
+    outputs, known = probe.outputs, {*program.weights, *input_sets[0]}
+    observable = [result for op in program.block for result in op.results if _is_observable(result, known)]
+    values = {f"\0{index}": value for index, value in enumerate(observable)}  # no output has such a name
+    for position, (name, value) in enumerate(values.items(), len(outputs)):
         copy = copies[value]
         assert copy.op is not None
         with Builder.after(copy.op):
-            basis.output(f"value {position}", copy, position)
-    outputs = _run_one(prepare(probe, inputs or {}), device, seed)
-    return {value: outputs[name] for i, value in enumerate(values) if (name := f"value {i}") in outputs}
+            basis.output(name, copy, position)
+    return [
+        found
+        if isinstance(found, IRError)
+        else ({n: found[n] for n in outputs if n in found}, {v: found[n] for n, v in values.items() if n in found})
+        for found in run_jobs([prepare(probe, inputs) for inputs in input_sets], device, seed)
+    ]
 
 
 def _is_observable(value: Value, given: set[str]) -> bool:
@@ -116,13 +121,6 @@ def _to_bits(array: Array) -> Array:
 
 def _from_bits(array: Array) -> Array:
     return array.view(DType.bfloat16.numpy) if array.dtype == np.uint16 else array
-
-
-def _run_one(job: Job, device: str, seed: int) -> dict[str, Array]:
-    (result,) = run_jobs([job], device, seed)
-    if isinstance(result, IRError):
-        raise result
-    return result
 
 
 def run_jobs(

@@ -1,6 +1,7 @@
 """Run two programs on the same inputs, or one program here and in Paddle. The status is 1 if they differ.
 
-Missing inputs are drawn, with several sizes for each -1 and with awkward values.
+Missing inputs are drawn, with several sizes for each -1 and with awkward values. --pass, --dump, --fetch and
+--params apply to both programs; to hold a pass against its input, use `irtool opt --check-each`.
 
 examples:
   irtool diff examples/matmul_chain.ir examples/matmul_chain.ir
@@ -11,7 +12,7 @@ import argparse
 
 from irtool.ir.diagnostics import IRError, UsageError, warn
 from irtool.tools.cli import common
-from irtool.tools.compare import Comparison
+from irtool.tools.compare import Comparison, Difference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,14 +32,10 @@ def execute(arguments: argparse.Namespace) -> None:
     source = common.input_source(arguments, program)
     comparison = Comparison(program, source, arguments.tolerance)
     if arguments.against:
-        from irtool.tools.paddle_bridge import paddle_values
-
-        program.mark_outputs()
-        inputs = source.draw(program)
-        difference = comparison.with_values(inputs, paddle_values(program, inputs, arguments.device))
-        subject, text = "Paddle differs from irtool", ""
+        difference, subject, text = _against_paddle(comparison, arguments.device), "Paddle differs from irtool", ""
     else:
         other = common.read_and_transform(arguments, arguments.other)
+        program.weights = other.weights | program.weights
         difference, subject = comparison.with_program(other), f"{arguments.other} differs"
         text = f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
     if difference:
@@ -46,3 +43,17 @@ def execute(arguments: argparse.Namespace) -> None:
     if not comparison.finite:
         warn("no output had a finite element, so that says little", program.location, "give inputs with --input")
     print(f"same results on {comparison.runs} set{'s' * (comparison.runs > 1)} of inputs{text}")
+
+
+def _against_paddle(comparison: Comparison, device: str) -> Difference | None:
+    """Paddle must run the first set of inputs. It may refuse the odd sizes and values of the others."""
+    from irtool.tools.paddle_bridge import paddle_values
+
+    input_sets = [inputs for inputs, _ in comparison.source.variations(comparison.reference)]
+    for inputs, found in zip(input_sets, paddle_values(comparison.reference, input_sets, device)):
+        if isinstance(found, IRError):
+            if inputs is input_sets[0]:
+                raise found
+        elif difference := comparison.with_values(inputs, *found):
+            return difference
+    return None
