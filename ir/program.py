@@ -38,6 +38,11 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {self.location}: {sum(1 for _ in self.walk())} ops>"
 
+    def __deepcopy__(self, _: object) -> "Program":
+        copy = self.clone()
+        copy.weights = {name: array.copy() for name, array in self.weights.items()}
+        return copy
+
     def _repr_html_(self) -> str | None:
         return Program.renderer(self) if Program.renderer else None
 
@@ -117,12 +122,15 @@ class Program:
             if op.definition.input_name and (value := first[input_name(op.result) or ""]) is not op.result:
                 op.replace(value)
 
-    def renumber(self) -> None:
-        """Name the values as the printer would, unless they still have their names from a file."""
-        if self.renumbered:
-            for value, name in value_names(self.block).items():
-                value.name = name
-            self.renumbered = False
+    def renumber(self) -> dict[str, str]:
+        """Name the values as the printer would, unless they still have their names from a file. Gives the changes."""
+        changes = {}
+        for value, name in value_names(self.block).items() if self.renumbered else ():
+            if value.name not in (None, name):
+                changes[value.name] = name
+            value.name = name
+        self.renumbered = False
+        return changes
 
     def find(self, references: Iterable[str], outputs_first: bool = False) -> dict[str, Value]:
         """The values that names of inputs and outputs, or `%N`, stand for."""
@@ -134,7 +142,8 @@ class Program:
 
     def _numbered(self, reference: str, known: Iterable[str]) -> Value:
         if not reference.startswith("%"):
-            raise IRError(f"no input or output is named '{reference}'", self.location, nearest(reference, known))
+            hint = "a space separates a pass's options" if "=" in reference else nearest(reference, known)
+            raise IRError(f"no input or output is named '{reference}'", self.location, hint)
         self.renumber()
         for op in self.walk():
             for value in op.results:

@@ -118,7 +118,11 @@ def _prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Name
     if not results:
         raise IRError("there is no float output to differentiate", program.location)
     if not sources:
-        raise IRError("no float input is without stop_gradient", program.location, "name the inputs: wrt=x,w")
+        raise IRError(
+            "no float input is without stop_gradient",
+            program.location,
+            "name the inputs, as in vjp{wrt=x,w} or --wrt x,w",
+        )
     _require_floats([*results.items(), *sources.items()])
     return results, sources, seeds
 

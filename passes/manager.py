@@ -1,12 +1,13 @@
 """Running a pipeline, with what every pass may take for granted before it and needs done after it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 import attrs
 
-from irtool.ir.diagnostics import IRError, note
+from irtool.ir.diagnostics import IRError, note, warn
 from irtool.ir.program import Program, collector_paused
 from irtool.ir.verifier import verify
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
@@ -42,7 +43,10 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
     if stage.pass_.kind == "check":
         return stage.pass_(program, **stage.options)
     if "%" in stage.text:
-        program.renumber()
+        changes = program.renumber()
+        for name in filter(changes.__contains__, dict.fromkeys(re.findall(r"%\w+", stage.text))):
+            hint = f"the value that was {name} is now {changes[name]}"
+            warn(f"in '{stage.text}', {name} counts as the earlier passes would print it", program.location, hint)
     program.mark_outputs()
     program.merge_repeated_inputs()
     with cuts_as_ops(program), new_ops_placed(program):

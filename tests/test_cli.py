@@ -1,6 +1,8 @@
 """The commands, as users call them."""
 
+import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -46,6 +48,9 @@ def file(tmp_path):
         (["run", CHAIN, "--inputs", CHAIN], 1, "not a whole .npy or .npz file"),
         (["run", CHAIN, "--random-inputs", "--max-bytes", "100"], 1, "--max-bytes"),
         (["run", CHAIN, "--shape", "inp=two"], 2, "is not a shape"),
+        (["run", CHAIN, "--random-inputs", "-o", "out.npy"], 2, "write -o OUT.npz"),
+        (["opt", CHAIN, "--pass=vjp{wrt=w1,seed=ones}"], 1, "a space separates a pass's options"),
+        (["reduce", CHAIN, "--test", "no-such-command {}"], 2, "cannot find or run the test"),
         (["diff", CHAIN], 2, "give either"),
         (["reduce", CHAIN, "--test", "false"], 1, "nothing to keep"),
         (["ops", "convd2"], 2, "did you mean"),
@@ -113,6 +118,21 @@ def test_an_unmet_or_unexpected_diagnostic_fails(cli, file):
     assert outcome.status == 1
     assert "the expected error 'nothing' was not produced" in outcome.err
     assert "unexpected error: undefined value %9" in outcome.err
+
+
+@pytest.mark.parametrize("comment", ["expected-error {one brace}", "expected-warning@next {{text}}"])
+def test_a_malformed_expectation_is_not_passed_over(cli, file, comment):
+    outcome = cli("opt", file(f"// {comment}\n{Path(CHAIN).read_text()}"), "--verify-diagnostics")
+    assert outcome.status == 1
+    assert ":1:4: error: this expectation is malformed" in outcome.err
+
+
+def test_standard_output_is_utf_8_whatever_the_locale(tmp_path):
+    path = tmp_path / "program.ir"
+    path.write_bytes(str(build(pd.exp, **{"输入": [1]})).encode())
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = subprocess.check_output([sys.executable, "-m", "irtool", "opt", path], env=environment)
+    assert list(irtool.parse(printed.decode()).inputs) == ["输入"]
 
 
 def test_a_crash_leaves_a_reproducer_that_reduce_can_shrink(cli, file, tmp_path):

@@ -183,3 +183,20 @@ def test_a_cut_on_a_write_holds_under_either_name(name, before):
 def test_a_seed_of_any_name_cannot_exceed_its_value(pipeline, seed):
     with pytest.raises(IRError, match="does not broadcast"):
         run(build(lambda x: pd.exp(pd.sin(x)), x=[-1]), pipeline, x=[2], **{seed: X})
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"), [(pd.asinh, 1 / np.hypot(300, 1)), (lambda x: pd.atan2(x, 300.0), 1 / 600)]
+)
+def test_a_half_precision_derivative_does_not_overflow_on_the_way(function, slope):
+    program = build(function, DType.float16, x=[])
+    pulled, pushed = run(program, "vjp{seed=ones}", x=300), run(program, "jvp", x=300, **{"x@TANGENT": 1})
+    np.testing.assert_allclose([pulled["x@GRAD"], pushed["y@TANGENT"]], slope, 1e-3)
+
+
+def test_a_number_that_an_earlier_pass_has_moved_gets_a_warning():
+    program = flagged(("sin", "%0", "false"), ("cos", "%0", "false"), ("exp", "%2", "false"), ("exp", "%3", "false"))
+    program.add_outputs({"y": program.find(["%4"])["%4"]})
+    with pytest.warns(irtool.IRWarning, match="%2 counts as the earlier passes would print it"):
+        gradient = irtool.apply(program, "dce,vjp{wrt=%2 seed=ones}")
+    assert_close(irtool.run(gradient, {"x": X})["%2@GRAD"], np.exp(np.exp(np.cos(X))))

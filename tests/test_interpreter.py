@@ -1,5 +1,6 @@
 """Inputs, memory, planning, randomness and limits."""
 
+import copy
 import tracemalloc
 from functools import reduce
 
@@ -133,3 +134,23 @@ def test_a_plain_print_has_its_unused_values_as_outputs():
 def test_long_programs_do_not_recurse():
     program = build(lambda x: reduce(lambda y, _: pd.sin(y) * y, range(1500), x), x=[-1])
     assert run(program, "vjp{seed=ones},decompose,canonicalize,cse,dce", x=[0])["x@GRAD"] == 0
+
+
+def test_an_edit_reaches_what_was_folded_from_the_old_value():
+    program = build(lambda x: x * pd.exp(pd.full(shape=[], value=0, dtype=DType.float64) + 1), x=[])
+    assert_close(irtool.run(program, {"x": 1})["y"], np.e)
+    full, *_, exp = (op for op in program.walk() if op.definition in (pd.full, pd.exp))
+    full.set_attribute("value", 1)
+    assert_close([irtool.constant(exp.result), irtool.run(program, {"x": 1})["y"]], np.e**2)
+    with irtool.Builder.after(full):
+        pd.add_(full.result, program.inputs["x"])
+    assert irtool.constant(exp.result) is None
+    assert_close(irtool.run(program, {"x": 1})["y"], np.e**3)
+
+
+def test_a_deep_copy_shares_neither_ops_nor_weights():
+    program = irtool.load("tests/data/saved/written.json")
+    twin = copy.deepcopy(program)
+    assert str(twin) == str(program) and not set(twin.walk()) & set(program.walk())
+    assert twin.weights["w"].tolist() == program.weights["w"].tolist()
+    assert not np.shares_memory(twin.weights["w"], program.weights["w"])

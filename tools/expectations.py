@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from irtool.ir.diagnostics import Diagnostic, Location, Source
+from irtool.ir.diagnostics import Diagnostic, IRError, Location, Source
 
-_EXPECTATION = re.compile(r"expected-(error|warning|remark|note)\s*(?:@([-+]\d+|above|below))?\s*\{\{(.*?)\}\}(?!\})")
+_EXPECTATION = re.compile(
+    r"expected-(error|warning|remark|note)(?:\s*(?:@([-+]\d+|above|below))?\s*\{\{(.*?)\}\}(?!\}))?"
+)
 
 
 def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str, Location]]:
@@ -14,6 +16,9 @@ def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str,
     for number in lines:
         text = source.lines[number - 1]
         for match in _EXPECTATION.finditer(text, text.find("//")) if "//" in text else ():
+            location = Location(source, number, match.start() + 1)
+            if match[3] is None:
+                raise IRError("this expectation is malformed", location, f"write expected-{match[1]} {{{{text}}}}")
             offset = match[2] or ("+0" if number in code else "below")
             if offset == "below":
                 line = min((n for n in code if n > number), default=number)
@@ -21,7 +26,7 @@ def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str,
                 line = max((n for n in code if n < number), default=number)
             else:
                 line = number + int(offset)
-            yield match[1], line, match[3], Location(source, number, match.start() + 1)
+            yield match[1], line, match[3], location
 
 
 def unmet(source: Source, lines: range, emitted: Iterable[Diagnostic]) -> list[Diagnostic]:

@@ -2,8 +2,10 @@
 
 import argparse
 import atexit
+import errno
 import gc
 import importlib
+import io
 import os
 import sys
 from contextlib import nullcontext
@@ -29,6 +31,8 @@ COMMANDS = {
 
 def main() -> int:
     """Run the command in `sys.argv`. The status is 0 if all is well, 1 for a fault, and 2 for a wrong command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # as in files, whatever the locale
     try:
         with handling(_report):
             return _execute(sys.argv[1:])
@@ -42,9 +46,14 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `irtool opt big.ir | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try to flush it again
+        if error.errno == errno.EPIPE:  # as in `irtool opt big.ir | head`
+            return 0
+        _report(Diagnostic("error", f"cannot write the output: {error.strerror}"))
+        return 1
 
 
 def _report(diagnostic: Diagnostic) -> None:

@@ -194,6 +194,6 @@ def _load_arrays(path: str) -> Any:
             return dict(loaded)
     except OSError as error:
         raise IRError(f"cannot read it: {error.strerror or error}", whole_file(path)) from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError):
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, NotImplementedError):
         hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
         raise IRError("this is not a whole .npy or .npz file of numbers", whole_file(path), hint) from None

@@ -77,11 +77,12 @@ def _shell_test(command: str, path: Path, timeout: float) -> Callable[[Program],
         path.write_bytes(str(program).encode())
         quiet = subprocess.DEVNULL
         try:
-            return not subprocess.run(
-                line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout
-            ).returncode
+            ended = subprocess.run(line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout)
         except subprocess.TimeoutExpired:
             return False
+        if ended.returncode in (126, 127):
+            raise UsageError(f"the shell cannot find or run the test: {command}")
+        return ended.returncode == 0
 
     return test
 

@@ -47,6 +47,8 @@ def execute(arguments: argparse.Namespace) -> None:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == "numpy" and arguments.device != "cpu":
         raise UsageError("--device needs --backend=paddle")
+    if str(arguments.output).endswith(".npy"):
+        raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
     program = common.read_and_transform(arguments)
     source = common.input_source(arguments, program)
     inputs = source.draw(program) if arguments.random_inputs else source.given
