@@ -129,7 +129,7 @@ def test_a_malformed_expectation_is_not_passed_over(cli, file, comment):
 
 def test_standard_output_is_utf_8_whatever_the_locale(tmp_path):
     path = tmp_path / "program.ir"
-    path.write_bytes(str(build(pd.exp, **{"输入": [1]})).encode())
+    path.write_bytes(str(build(pd.exp, x=[1])).replace('"x"', '"输入"').encode())
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     printed = subprocess.check_output([sys.executable, "-m", "irtool", "opt", path], env=environment)
     assert list(irtool.parse(printed.decode()).inputs) == ["输入"]
