@@ -9,7 +9,7 @@ MAX_RANK = 32
 """NumPy's own limit before version 2."""
 
 MAX_VEC_LENGTH = 65536
-"""The parts that one op may split a tensor into."""
+"""The parts that one op may split a tensor into, and the entries of a tensor array, which each write copies."""
 
 MAX_FOLDED_ELEMENTS = 1024
 """The largest tensor that is computed ahead of a run."""

@@ -161,6 +161,17 @@ def test_a_loop_that_keeps_ever_more_is_refused(function, pipeline, subject):
         irtool.run(program, {"x": np.ones(100)}, limits=irtool.Limits(max_bytes=16_000, max_trips=100))
 
 
+def test_a_tensor_array_has_a_longest_length():
+    def length(index):
+        return build(
+            lambda x: pd.array_length(pd.array_write_(pd.create_array(dtype=x.dtype), x, integer(index))), x=[2]
+        )
+
+    assert run(length(65_535), x=X)["y"].tolist() == [65_536]
+    with pytest.raises(irtool.IRError, match="at most 65,536 tensors"):
+        run(length(65_536), x=X)
+
+
 CLEANUPS = ["", "functionalize", "decompose,canonicalize,cse,dce"]
 
 

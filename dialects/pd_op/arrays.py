@@ -34,9 +34,10 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.basis import basis
-from irtool.ir.diagnostics import NotStaticError
+from irtool.ir.diagnostics import LimitError, NotStaticError
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.kernels import footprint
+from irtool.ir.limits import MAX_VEC_LENGTH
 from irtool.ir.opdef import current_builder
 from irtool.ir.regions import links
 from irtool.ir.signature import Form, Role
@@ -44,7 +45,6 @@ from irtool.ir.types import ArrayType
 
 Items = tuple[Array | None, ...]
 ObjectShape = Annotated[Any, Form.ANY, Role.SHAPE]
-_MAX_GAP = 1 << 20
 
 
 def _array(type: Type | None) -> ArrayType:
@@ -101,8 +101,11 @@ def _write_to_copy(array: Value, x: Value, i: Value) -> Value:
 @primitive(linear="array x", moves=True, lowering=_write_to_copy, lacks=IN_REGIONS)
 def array_write(array: Object, x: Array, i: Int, *, machine: Machine) -> Items:
     """The array with x at index i. Paddle has this in place only."""
-    require(0 <= i <= len(array) + _MAX_GAP, f"index {i} is out of range for an array of length {len(array)}")
-    written = (*array[:i], *(None,) * (i - len(array)), x, *array[i + 1 :])
+    require(i >= 0, f"index {i} is out of range for an array of length {len(array)}")
+    if i >= MAX_VEC_LENGTH:
+        raise LimitError(f"index {i} is out of range: a tensor array holds at most {MAX_VEC_LENGTH:,} tensors")
+    tail = (*(None,) * (i - len(array)), x, *array[i + 1 :])
+    written: Items = array[:i] + tail  # one copy, where unpacking would make three
     if len(written) * footprint([x]) > machine.max_kept:  # only then is it worth adding up
         machine.require_kept(footprint(written), "the array holds")
     return written
