@@ -120,17 +120,18 @@ class Comparison:
                 return Difference(wrong[1], self._parting(wrong[0], inputs, _among(theirs, self.tolerance)), inputs)
         return None
 
-    def with_values(self, inputs: Arrays, actual: Arrays, theirs: Mapping[Value, Array]) -> Difference | None:
-        """Against another executor's outputs, and its value for each result of the reference."""
+    def with_values(
+        self, inputs: Arrays, outputs: Arrays, actual: Arrays, theirs: Mapping[Value, Array]
+    ) -> Difference | None:
+        """One of the source's variations against another executor's outputs, and its value for each result."""
         self.runs += 1
-        outputs, ours = self.source.run(self.reference, inputs), self._values(self.reference, inputs)
         if not (wrong := self._first_wrong(inputs, outputs, outputs | actual)):
             return None
 
         def agrees(value: Value, array: Array) -> bool:
             return value in theirs and not mismatch(array, theirs[value], self.tolerance)
 
-        return Difference(wrong[1], self._parting(wrong[0], inputs, agrees, ours), inputs)
+        return Difference(wrong[1], self._parting(wrong[0], inputs, agrees), inputs)
 
     def _first_wrong(self, inputs: Arrays, expected: Arrays, actual: Arrays) -> tuple[str, str] | None:
         exact: Arrays | None = None
@@ -162,11 +163,9 @@ class Comparison:
         self.source.run(program, inputs, outputs=outputs, observer=recorder)
         return {value: data for op, found in recorder.results.items() for value, data in zip(op.results, found)}
 
-    def _parting(
-        self, output: str, inputs: Arrays, agrees: Callable[[Value, Array], bool], ours: dict[Value, Any] | None = None
-    ) -> Operation | None:
+    def _parting(self, output: str, inputs: Arrays, agrees: Callable[[Value, Array], bool]) -> Operation | None:
         """Walk back from a wrong output through values that the other side lacks. The earliest op is the one."""
-        ours = self._values(self.reference, inputs) if ours is None else ours
+        ours = self._values(self.reference, inputs)
         start = self.reference.outputs[output]
         lost, pending = {start}, [start]
         while pending:

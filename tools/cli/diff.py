@@ -49,11 +49,12 @@ def _against_paddle(comparison: Comparison, device: str) -> Difference | None:
     """Paddle must run the first set of inputs. It may refuse the odd sizes and values of the others."""
     from irtool.tools.paddle_bridge import paddle_values
 
-    input_sets = [inputs for inputs, _ in comparison.source.variations(comparison.reference)]
-    for inputs, found in zip(input_sets, paddle_values(comparison.reference, input_sets, device)):
+    variations = list(comparison.source.variations(comparison.reference))
+    input_sets = [inputs for inputs, _ in variations]
+    for (inputs, outputs), found in zip(variations, paddle_values(comparison.reference, input_sets, device)):
         if isinstance(found, IRError):
             if inputs is input_sets[0]:
                 raise found
-        elif difference := comparison.with_values(inputs, *found):
+        elif difference := comparison.with_values(inputs, outputs, *found):
             return difference
     return None
