@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 KEYWORD_PREFIX = "%kwarg_"
 UPDATED = "@UPDATED"
+STOP_GRADIENT = "stop_gradient"
 
 
 class Program:
@@ -164,6 +165,14 @@ def input_name(value: Value) -> str | None:
 
 def output_name(op: Operation) -> str | None:
     return op.params[op.definition.output_name] if op.definition.output_name else None
+
+
+def stop_flag(value: Value | None) -> bool | None:
+    """A result's `stop_gradient`, or None where the text gives none."""
+    if value is None or value.op is None:
+        return None
+    flags = value.op.attributes.get(STOP_GRADIENT)
+    return bool(flags[value.index]) if isinstance(flags, tuple) and value.index < len(flags) else None
 
 
 def location_of(value: Value) -> Location | None:

@@ -10,11 +10,10 @@ from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.diagnostics import UsageError
 from irtool.ir.interpreter.run import companion
-from irtool.ir.program import UPDATED, Program, location_of
+from irtool.ir.program import UPDATED, Program, location_of, stop_flag
 from irtool.ir.types import compatible
 from irtool.passes.functionalize import remove_writes
 from irtool.passes.pipeline import Names, define_pass
-from irtool.passes.stop_gradient import flag
 
 Named = dict[str, Value]
 
@@ -101,7 +100,7 @@ def default_of(program: Program) -> Names:
 
 
 def default_wrt(program: Program) -> Names:
-    return tuple(name for name, value in program.inputs.items() if is_float(value) and not flag(value))
+    return tuple(name for name, value in program.inputs.items() if is_float(value) and not stop_flag(value))
 
 
 def _prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Named, Named, Named]:

@@ -14,17 +14,9 @@ from irtool.ir import Builder, Operation, TensorType, Value
 from irtool.ir.aliasing import Aliases
 from irtool.ir.attributes import Attribute
 from irtool.ir.core import Argument
-from irtool.ir.program import Program
+from irtool.ir.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.regions import links
 from irtool.ir.signature import Role
-
-_FLAG = "stop_gradient"
-
-
-def flag(value: Value) -> bool | None:
-    """The value's `stop_gradient`, or None where the text does not give one that counts."""
-    flags = value.op.attributes.get(_FLAG) if value.op else None
-    return bool(flags[value.index]) if isinstance(flags, tuple) and value.index < len(flags) else None
 
 
 def _has_gradient(value: Value) -> bool:
@@ -35,10 +27,10 @@ def _has_gradient(value: Value) -> bool:
     """
     if isinstance(value, Argument) and (loop := value.block.parent):
         initial = loop.operands[loop.regions[0].arguments.index(value) + 1] if loop.definition.control else None
-        return value.attributes.get(_FLAG) is False and initial is not None and _has_gradient(initial)
-    if value.op and value.op.definition.control == "loop" and not flag(value):
-        return all(flag(source) is False for source in links(value.op)[value.index].sources)
-    return flag(value) is False
+        return value.attributes.get(STOP_GRADIENT) is False and initial is not None and _has_gradient(initial)
+    if value.op and value.op.definition.control == "loop" and not stop_flag(value):
+        return all(stop_flag(source) is False for source in links(value.op)[value.index].sources)
+    return stop_flag(value) is False
 
 
 def _can_cut(op: Operation) -> bool:
@@ -59,17 +51,19 @@ def _would_cut(result: Value) -> bool:
 
 def cut_results(op: Operation) -> list[Value]:
     """The results that are used or written in place, and whose flags cut the gradient."""
-    flags = op.attributes.get(_FLAG)
+    flags = op.attributes.get(STOP_GRADIENT)
     if not (isinstance(flags, tuple) and True in flags) or op.definition.output_name:
         return []
     seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
-    return [r for r in seen if r.type.differentiable and isinstance(r.type, TensorType) and flag(r) and _would_cut(r)]
+    return [
+        r for r in seen if r.type.differentiable and isinstance(r.type, TensorType) and stop_flag(r) and _would_cut(r)
+    ]
 
 
 def _set_flag(value: Value, stop: bool) -> None:
     assert value.op is not None
-    flags = [stop if result is value else bool(flag(result)) for result in value.op.results]
-    value.op.set_attribute(_FLAG, tuple(flags))
+    flags = [stop if result is value else bool(stop_flag(result)) for result in value.op.results]
+    value.op.set_attribute(STOP_GRADIENT, tuple(flags))
 
 
 def make_cuts_explicit(program: Program) -> dict[Value, list[Operation]]:
@@ -112,7 +106,7 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
     yield
     shared: dict[object, dict[str, Attribute]] = {}
     for op in program.walk():
-        if _FLAG in op.attributes:
+        if STOP_GRADIENT in op.attributes:
             for value in cut_results(op):
                 if value.uses or made.get(value) != []:
                     _set_flag(value, False)
@@ -145,7 +139,7 @@ def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> Non
     """Give a new op the flags that Paddle would. Equal dictionaries are shared, which saves most of their memory."""
     if op.definition.control == "loop" or op.definition.state:
         return
-    stopped = _can_cut(op) and all(v is None or not v.type.differentiable or flag(v) for v in op.operands)
+    stopped = _can_cut(op) and all(v is None or not v.type.differentiable or stop_flag(v) for v in op.operands)
     flags = tuple([stopped or not result.type.differentiable for result in op.results])
     key = (op.definition, op.params, flags) if len(op.attributes) == len(op.params) else op
-    op.attributes = shared.setdefault(key, {**op.attributes, _FLAG: flags})
+    op.attributes = shared.setdefault(key, {**op.attributes, STOP_GRADIENT: flags})

@@ -9,11 +9,9 @@ from irtool.ir.core import Block, Operation, Value, alias_root
 from irtool.ir.diagnostics import IRError
 from irtool.ir.inference import expand
 from irtool.ir.opdef import lookup, registry
-from irtool.ir.program import Program, input_name
+from irtool.ir.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.saved.encoding import PARAMETER, PARAMETER_NAME
 from irtool.ir.saved.weights import is_stored
-
-_FLAG = "stop_gradient"
 
 
 def lower(program: Program) -> None:
@@ -38,7 +36,7 @@ def _read_newest_names(block: Block, first: dict[Value, Value], newest: ChainMap
         for index, value in enumerate(op.operands):
             last = None if value is None else newest.get(first.get(value, value))
             if last is not None and value is not last and value is not last.alias_of:
-                if _stops(value) == _stops(last) or not any(map(_stops, op.results)):  # or it would move a cut
+                if stop_flag(value) == stop_flag(last) or not any(map(stop_flag, op.results)):  # or it would move a cut
                     op.set_operand(index, last)
         for region in op.regions:
             _read_newest_names(region, first, newest.new_child())
@@ -52,7 +50,7 @@ def _declare_inputs(program: Program) -> None:
     block = program.block
     with Builder(block, block.first, program.location):
         for argument in block.arguments:
-            stop = argument.attributes.get(_FLAG) in (True, (True,))
+            stop = argument.attributes.get(STOP_GRADIENT) in (True, (True,))
             argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
     block.arguments = []
     program.merge_repeated_inputs()
@@ -63,7 +61,7 @@ def _declare_inputs(program: Program) -> None:
 
 def _make_parameter(name: str, value: Value) -> None:
     assert value.op is not None
-    attributes = {PARAMETER_NAME: name, _FLAG: value.op.attributes.get(_FLAG, (False,))}
+    attributes = {PARAMETER_NAME: name, STOP_GRADIENT: value.op.attributes.get(STOP_GRADIENT, (False,))}
     with Builder.before(value.op) as builder:
         value.op.replace(builder.create(lookup(PARAMETER), [], attributes, types=[value.type]).results)
 
@@ -85,7 +83,7 @@ def _expand(op: Operation) -> list[Operation]:
     for old, new in zip(op.results, results):
         if new is not None and (target := old.alias_of) is not None and alias_root(new) is not alias_root(target):
             raise op.error("its lowering does not write the operand that it overwrites")
-    if _FLAG in op.attributes:
+    if STOP_GRADIENT in op.attributes:
         _pass_on_flags(op, made, results)
     op.replace(results)
     return [new for new in made if new.definition is not op.definition]
@@ -96,18 +94,9 @@ def _covers(op: Operation, new: Operation) -> bool:
     return same and all(has or not needs for has, needs in zip(op.wanted, new.wanted))
 
 
-def _stops(value: Value | None) -> bool | None:
-    flags = value.op.attributes.get(_FLAG) if value is not None and value.op else None
-    return (
-        bool(flags[value.index])
-        if value is not None and isinstance(flags, tuple) and value.index < len(flags)
-        else None
-    )
-
-
 def _pass_on_flags(op: Operation, made: Sequence[Operation], results: Sequence[Value | None]) -> None:
     """Flags that cut the gradient where the op's did, and nowhere else."""
-    stopped = not any(_stops(value) is False for value in op.operands)
-    final = {new: bool(_stops(old)) for old, new in zip(op.results, results)}
+    stopped = not any(stop_flag(value) is False for value in op.operands)
+    final = {new: bool(stop_flag(old)) for old, new in zip(op.results, results)}
     for new in made:
-        new.set_attribute(_FLAG, tuple([final.get(result, stopped) for result in new.results]))
+        new.set_attribute(STOP_GRADIENT, tuple([final.get(result, stopped) for result in new.results]))
