@@ -11,6 +11,7 @@ from irtool.ir.types import ArrayType
 from irtool.tools.gradcheck import Settings, gradcheck
 
 X = np.array([0.7, -1.2])
+CLEANUPS = ["", "functionalize", "decompose,canonicalize,cse,dce"]
 
 
 def assert_derivatives(program, order=3, **inputs):
@@ -95,7 +96,7 @@ def powers(x):
     return {"last": read(array, integer(3)), "all": stacked, "length": pd.array_length(array)}
 
 
-@pytest.mark.parametrize("pipeline", ["", "functionalize", "decompose,canonicalize,cse,dce"])
+@pytest.mark.parametrize("pipeline", CLEANUPS)
 def test_tensor_arrays_see_writes_under_their_old_name(pipeline):
     found = run(build(powers, x=[2]), pipeline, x=X)
     assert_close(found["all"], [np.sin(X), X**2, X**4, X**8])
@@ -170,9 +171,6 @@ def test_a_tensor_array_has_a_longest_length():
     assert run(length(65_535), x=X)["y"].tolist() == [65_536]
     with pytest.raises(irtool.IRError, match="at most 65,536 tensors"):
         run(length(65_536), x=X)
-
-
-CLEANUPS = ["", "functionalize", "decompose,canonicalize,cse,dce"]
 
 
 def printed_by_paddle(name, pipeline):

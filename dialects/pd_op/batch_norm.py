@@ -48,7 +48,7 @@ def _uses_running_statistics(is_test: bool, use_global_stats: bool, trainable_st
     return use_global_stats or (is_test and not trainable_statistics)
 
 
-def _other_axes(x: Value, axis: int) -> list[int]:
+def _other_axes(x: Value | Array, axis: int) -> list[int]:
     return [other for other in range(x.ndim) if other != axis]
 
 
@@ -155,7 +155,7 @@ class _Channels:
     def __init__(self, x: Array, data_format: str) -> None:
         axis = channel_axis(x.ndim, data_format)
         self.dtype, self.shape = x.dtype, (x.shape[axis],) + (1,) * (x.ndim - axis - 1)
-        self.others = (*range(axis), *range(axis + 1, x.ndim))
+        self.others = tuple(_other_axes(x, axis))
         self.count = math.prod(x.shape[other] for other in self.others)
 
     def along(self, vector: Array) -> Array:
