@@ -154,3 +154,19 @@ def test_a_deep_copy_shares_neither_ops_nor_weights():
     assert str(twin) == str(program) and not set(twin.walk()) & set(program.walk())
     assert twin.weights["w"].tolist() == program.weights["w"].tolist()
     assert not np.shares_memory(twin.weights["w"], program.weights["w"])
+
+
+THROUGH_A_STACK = """
+(%0) = "pd_op.full" () {dtype:float64,shape:[],value:1} : () -> tensor<f64>
+(%1, %2, %3) = "cf.stack_create" () {} : () -> cf.stack, cf.inlet, cf.outlet
+() = "cf.tuple_push" (%2, %0) {} : (cf.inlet, tensor<f64>) ->
+(%4) = "cf.tuple_pop" (%3) {} : (cf.outlet) -> tensor<f64>
+(%5) = "pd_op.exp" (%4) {} : (tensor<f64>) -> tensor<f64>
+"""
+
+
+def test_an_edit_reaches_what_was_folded_through_a_stack():
+    program = irtool.parse(THROUGH_A_STACK)
+    assert_close(irtool.run(program, {})["out0"], np.e)
+    next(program.walk()).set_attribute("value", 2)
+    assert_close(irtool.run(program, {})["out0"], np.e**2)
