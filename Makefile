@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-paddle test-browser bench docs
+.PHONY: demo test lint test-install test-paddle test-browser bench docs index
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -23,6 +23,7 @@ lint: .venv/stamp-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=src $(BIN)/lint-imports --no-cache
+	$(BIN)/python -m irtool.tools.indexing --check
 
 test-install: .venv/stamp-dev
 	$(BIN)/pytest -q -m install
@@ -38,3 +39,6 @@ bench: .venv/stamp-bench
 
 docs: .venv/stamp-dev
 	$(BIN)/pytest -q tests/test_docs.py -k op_table --update-goldens
+
+index: .venv/stamp-dev
+	$(BIN)/python -m irtool.tools.indexing

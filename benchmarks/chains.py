@@ -12,7 +12,12 @@ from irtool import pd
 from irtool.ir import Builder, DType, TensorType, Value
 
 PIPELINE = "vjp,decompose,canonicalize,cse,dce"
-_LINKS: list[Callable[[Value, Value], Value]] = [lambda y, _: pd.tanh(y), pd.multiply, lambda y, _: pd.sin(y), pd.add]
+_LINKS: list[Callable[[Value, Value], Value]] = [
+    lambda y, _: pd.tanh(y),
+    pd.multiply,
+    lambda y, _: pd.sin(y),
+    pd.add,
+]
 
 
 def chain(length: int, size: int = 8, fetched: bool = True) -> irtool.Program:

@@ -35,7 +35,9 @@ def _runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[s
 def _predictor(traced: Traced, executor: Any, x: Array) -> Runner:
     with tempfile.TemporaryDirectory() as folder:
         prefix = str(Path(folder, "model"))
-        paddle.static.save_inference_model(prefix, [traced.x], [traced.y], executor, program=traced.main)
+        paddle.static.save_inference_model(
+            prefix, [traced.x], [traced.y], executor, program=traced.main
+        )
         config = paddle.inference.Config(prefix + ".json", prefix + ".pdiparams")
         config.enable_onednn()
         config.set_cpu_math_library_num_threads(1)
@@ -67,14 +69,20 @@ def compare(model: Model) -> Iterator[Row]:
     yield race(f"{model.title}, forward", forward_time, EXECUTOR, theirs, 1)
 
     with paddle.static.program_guard(traced.main):
-        gradients = paddle.static.gradients(traced.y, traced.sources, paddle.static.data("seed", seed.shape, "float32"))
+        gradients = paddle.static.gradients(
+            traced.y, traced.sources, paddle.static.data("seed", seed.shape, "float32")
+        )
 
     def backward() -> Any:
-        return executor.run(traced.main, feed={"x": x, "seed": seed}, fetch_list=[traced.y, *gradients])
+        return executor.run(
+            traced.main, feed={"x": x, "seed": seed}, fetch_list=[traced.y, *gradients]
+        )
 
     names = [y, *(f"{source.name}@GRAD" for source in traced.sources)]
     both = _runner(irtool.apply(program, "vjp"), {"x": x, f"{y}@GRAD": seed}, names)
-    _require_agreement(both, backward, 2e-2)  # rounding puts a few elements on the other side of a relu's kink
+    _require_agreement(
+        both, backward, 2e-2
+    )  # rounding puts a few elements on the other side of a relu's kink
     our_time, theirs = fastest(ROUNDS, both, backward)
     yield race(f"{model.title}, with all gradients", our_time, EXECUTOR, theirs, 1)
 

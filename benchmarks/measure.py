@@ -10,7 +10,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-HEADER = "| work | irtool | peer | peer's figure | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
+HEADER = (
+    "| work | irtool | peer | peer's figure | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
+)
 
 
 class Row(NamedTuple):

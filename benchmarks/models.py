@@ -44,5 +44,9 @@ def trace(model: Model) -> Traced:
         layer = model.layer()
         layer.eval()
         y = layer(x)
-    parameters = [parameter for parameter in main.global_block().all_parameters() if not parameter.stop_gradient]
+    parameters = [
+        parameter
+        for parameter in main.global_block().all_parameters()
+        if not parameter.stop_gradient
+    ]
     return Traced(main, startup, x, y, [x, *parameters])

@@ -17,13 +17,17 @@ from benchmarks.chains import PIPELINE, chain
 from benchmarks.measure import Row, fastest, race, seconds
 from benchmarks.models import BIG, trace
 from irtool.ir import TensorType, Type, Value, VecType
-from irtool.ir.attributes import Attribute
+from irtool.ir.core.attributes import Attribute
 
 
 def _mlir_type(type: Type) -> str:
     if isinstance(type, VecType):
         return f"tuple<{', '.join(map(_mlir_type, type.elements))}>"
-    return str(type).replace("-1", "?").replace("xb>", "xi1>") if isinstance(type, TensorType) else "none"
+    return (
+        str(type).replace("-1", "?").replace("xb>", "xi1>")
+        if isinstance(type, TensorType)
+        else "none"
+    )
 
 
 def _mlir_attribute(value: Attribute) -> str:
@@ -40,8 +44,13 @@ def _mlir(program: irtool.Program) -> str:
     for op in program.block:
         operands = [value for value in op.operands if value is not None]
         results = ", ".join(names.setdefault(result, f"%{len(names)}") for result in op.results)
-        attributes = ", ".join(f"{name} = {_mlir_attribute(value)}" for name, value in op.attributes.items())
-        taken, given = (", ".join(_mlir_type(value.type) for value in values) for values in (operands, op.results))
+        attributes = ", ".join(
+            f"{name} = {_mlir_attribute(value)}" for name, value in op.attributes.items()
+        )
+        taken, given = (
+            ", ".join(_mlir_type(value.type) for value in values)
+            for values in (operands, op.results)
+        )
         uses = ", ".join(names[value] for value in operands)
         lines.append(f'{results} = "{op.name}"({uses}) {{{attributes}}} : ({taken}) -> ({given})')
     return "\n".join(lines)
@@ -52,16 +61,25 @@ def _command(script: str, path: Path, text: str, *arguments: str) -> Callable[[]
     path.write_text(text)
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.parent)}
     command = [sys.executable, "-m", script, *arguments, str(path)]
-    return lambda: subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+    return lambda: (
+        subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+    )
 
 
-def _against_xdsl(work: str, text: str, peer: irtool.Program, rounds: int, least: float, *flags: str) -> Row:
+def _against_xdsl(
+    work: str, text: str, peer: irtool.Program, rounds: int, least: float, *flags: str
+) -> Row:
     with tempfile.TemporaryDirectory() as folder:
         ours = _command("irtool", Path(folder, "program.ir"), text, "opt", *flags)
         theirs = _command(
-            "xdsl.tools.xdsl_opt", Path(folder, "program.mlir"), _mlir(peer), "--allow-unregistered-dialect"
+            "xdsl.tools.xdsl_opt",
+            Path(folder, "program.mlir"),
+            _mlir(peer),
+            "--allow-unregistered-dialect",
         )
-        if not flags and not ours().count('"pd_op.') == theirs().count('"pd_op.') == text.count('"pd_op.'):
+        if not flags and not ours().count('"pd_op.') == theirs().count('"pd_op.') == text.count(
+            '"pd_op.'
+        ):
             raise SystemExit("ops were lost between reading and printing")
         our_time, their_time = fastest(rounds, ours, theirs)
     return race(work, our_time, "`xdsl-opt`", their_time, least)
@@ -70,12 +88,16 @@ def _against_xdsl(work: str, text: str, peer: irtool.Program, rounds: int, least
 def opt() -> Iterator[Row]:
     text = str(trace(BIG).main)
     program = irtool.parse(text)
-    yield _against_xdsl(f"`irtool opt` on {len(list(program.block)):,} ops, whole process", text, program, 3, 8)
+    yield _against_xdsl(
+        f"`irtool opt` on {len(list(program.block)):,} ops, whole process", text, program, 3, 8
+    )
 
 
 def startup() -> Iterator[Row]:
     work = "`irtool opt --pass=vjp` on 5 ops, whole process"
-    yield _against_xdsl(work, str(chain(3)), irtool.parse(str(chain(1, fetched=False))), 10, 1, "--pass=vjp")
+    yield _against_xdsl(
+        work, str(chain(3)), irtool.parse(str(chain(1, fetched=False))), 10, 1, "--pass=vjp"
+    )
 
 
 def vjp() -> Iterator[Row]:
@@ -84,10 +106,14 @@ def vjp() -> Iterator[Row]:
     found, expected = list[irtool.Program](), list[object]()
     (ours,) = fastest(3, lambda: found.append(irtool.apply(program, "vjp{seed=ones}")))
     with paddle.static.program_guard(traced.main):
-        (theirs,) = fastest(1, lambda: expected.extend(paddle.static.gradients(traced.y, traced.sources)))
+        (theirs,) = fastest(
+            1, lambda: expected.extend(paddle.static.gradients(traced.y, traced.sources))
+        )
     if len(found[0].outputs) != len(program.outputs) + len(expected):
         raise SystemExit("the numbers of gradients differ")
-    yield race(f"`vjp` on {len(list(program.block)):,} ops", ours, "`paddle.static.gradients`", theirs, 30)
+    yield race(
+        f"`vjp` on {len(list(program.block)):,} ops", ours, "`paddle.static.gradients`", theirs, 30
+    )
 
 
 def _transform(length: int) -> tuple[float, int]:
@@ -103,8 +129,24 @@ def scaling() -> Iterator[Row]:
     large, peak = runs.pop(2)
     small = statistics.mean(time for time, _ in runs)
     work = f"`{PIPELINE}` on a chain of 100,000 ops"
-    yield Row(work, seconds(large), "irtool on 10,000", seconds(small), large / small, "≤ 13", large <= 13 * small)
-    yield Row("the same, peak memory", f"{peak >> 20} MiB", "the limit", "1024 MiB", peak / 2**30, "< 1", peak < 2**30)
+    yield Row(
+        work,
+        seconds(large),
+        "irtool on 10,000",
+        seconds(small),
+        large / small,
+        "≤ 13",
+        large <= 13 * small,
+    )
+    yield Row(
+        "the same, peak memory",
+        f"{peak >> 20} MiB",
+        "the limit",
+        "1024 MiB",
+        peak / 2**30,
+        "< 1",
+        peak < 2**30,
+    )
 
 
 def memory() -> Iterator[Row]:
@@ -115,4 +157,12 @@ def memory() -> Iterator[Row]:
     peak = tracemalloc.get_traced_memory()[1] + x.nbytes
     tracemalloc.stop()
     work = "100 elementwise ops on 64 MiB, peak memory with the input"
-    yield Row(work, f"{peak >> 20} MiB", "one tensor", "64 MiB", peak / x.nbytes, "≤ 4", peak <= 4 * x.nbytes)
+    yield Row(
+        work,
+        f"{peak >> 20} MiB",
+        "one tensor",
+        "64 MiB",
+        peak / x.nbytes,
+        "≤ 4",
+        peak <= 4 * x.nbytes,
+    )

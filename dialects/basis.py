@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.formulas import expand_like, full_like, scalar, splat
+from irtool.dialects.pd_op.support.formulas import expand_like, full_like, scalar, splat
 from irtool.ir import ANYWHERE, CPU, DType, IRError, TensorType, Type, Value, VecType
-from irtool.ir.attributes import to_float32
-from irtool.ir.basis import basis
-from irtool.ir.opdef import current_builder, lookup
-from irtool.ir.types import ArrayType
+from irtool.ir.core.attributes import to_float32
+from irtool.ir.core.basis import basis
+from irtool.ir.core.opdef import current_builder
+from irtool.ir.core.types import ArrayType
+from irtool.ir.ops.registry import lookup
 
 
 def _op(name: str) -> Callable[..., Value]:
@@ -31,13 +32,19 @@ def _number(value: float) -> Value:
 def _integers(entries: Sequence[int | Value]) -> Value:
     if not any(isinstance(entry, Value) for entry in entries):
         return pd.full_int_array(value=entries)
-    return pd.stack([entry if isinstance(entry, Value) else scalar(entry, DType.int64) for entry in entries])
+    return pd.stack(
+        [entry if isinstance(entry, Value) else scalar(entry, DType.int64) for entry in entries]
+    )
 
 
 def _zeros_like(value: Value) -> Value:
     if isinstance(value.type, VecType):
         return builtin.combine(*map(_zeros_like, builtin.unpack(value)))
-    return pd.create_array_like(value, val=0) if isinstance(value.type, ArrayType) else full_like(value, 0)
+    return (
+        pd.create_array_like(value, val=0)
+        if isinstance(value.type, ArrayType)
+        else full_like(value, 0)
+    )
 
 
 def _add(a: Value, b: Value) -> Value:
@@ -47,7 +54,11 @@ def _add(a: Value, b: Value) -> Value:
 
 
 def _ranked_like(derivative: Value, value: Value) -> Value:
-    lost = isinstance(derivative.type, TensorType) and derivative.type.dims is None and value.tensor.dims is not None
+    lost = (
+        isinstance(derivative.type, TensorType)
+        and derivative.type.dims is None
+        and value.tensor.dims is not None
+    )
     return expand_like(derivative, value) if lost else derivative
 
 
@@ -55,7 +66,9 @@ def _input(name: str, type: Type, stop_gradient: bool) -> Value:
     if not isinstance(type, TensorType):
         raise IRError(f"the input '{name}' would be {type}, but only a tensor can be an input")
     attributes: dict[str, Any] = {"name": name, "dtype": type.dtype, "place": ANYWHERE}
-    attributes |= {"stop_gradient": (stop_gradient,)} | ({} if type.dims is None else {"shape": type.dims})
+    attributes |= {"stop_gradient": (stop_gradient,)} | (
+        {} if type.dims is None else {"shape": type.dims}
+    )
     return current_builder().create(pd.data, [], attributes, types=[type]).result
 
 
@@ -65,7 +78,11 @@ _OPERATORS = {
     "&": "logical_and", "|": "logical_or", "~": "logical_not", "abs": "abs",
 }  # fmt: skip
 
-basis.operators = {"**": _power, "neg": lambda x: pd.scale(x, -1.0), **{s: _op(n) for s, n in _OPERATORS.items()}}
+basis.operators = {
+    "**": _power,
+    "neg": lambda x: pd.scale(x, -1.0),
+    **{s: _op(n) for s, n in _OPERATORS.items()},
+}
 basis.scalar = scalar
 basis.number = _number
 basis.integers = _integers

@@ -21,7 +21,7 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
-from irtool.ir.basis import basis
+from irtool.ir.core.basis import basis
 
 BOUNDARY = {"samples": "it is an input or an output, as in every other op's samples"}
 
@@ -44,12 +44,24 @@ def named_constant(*, value: str) -> None:
 shape_rule(parameter, named_constant)(as_declared)
 
 
-@primitive(name="builtin.shadow_output", results="", output_name="output_name", effects=True, lacks=BOUNDARY)
+@primitive(
+    name="builtin.shadow_output",
+    results="",
+    output_name="output_name",
+    effects=True,
+    lacks=BOUNDARY,
+)
 def shadow_output(x: Object, *, output_name: str) -> None:
     """An output."""
 
 
-@primitive(name="builtin.set_parameter", results="", output_name="parameter_name", effects=True, lacks=BOUNDARY)
+@primitive(
+    name="builtin.set_parameter",
+    results="",
+    output_name="parameter_name",
+    effects=True,
+    lacks=BOUNDARY,
+)
 def set_parameter(x: Object, *, parameter_name: str) -> None:
     """An output that is the value of a weight."""
 
@@ -90,10 +102,14 @@ def _(x: Type) -> tuple[Type, ...]:
 
 @vjp_rule(split, "x")
 def _(out_grads: list[Value | None], *, op: Operation) -> list[Value]:
-    return [basis.zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)]
+    return [
+        basis.zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)
+    ]
 
 
-@primitive(name="builtin.slice", linear="x", moves=True, samples=[sample([real(2), real(3, 2)], index=1)])
+@primitive(
+    name="builtin.slice", linear="x", moves=True, samples=[sample([real(2), real(3, 2)], index=1)]
+)
 def element(x: Arrays, *, index: int) -> Array:
     """One element of a vec."""
     return x[index]
@@ -107,7 +123,9 @@ def _(x: list[Type], *, index: int) -> Type:
 
 @vjp_rule(element, "x")
 def _(x: Shapes, out_grad: Value, *, index: int) -> list[Value]:
-    return [out_grad if position == index else basis.zeros_like(part) for position, part in enumerate(x)]
+    return [
+        out_grad if position == index else basis.zeros_like(part) for position, part in enumerate(x)
+    ]
 
 
 def _elements(type: Type) -> tuple[Type, ...]:

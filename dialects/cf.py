@@ -24,12 +24,12 @@ from irtool.ir import (
 )
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
-from irtool.ir.constants import contents
+from irtool.ir.core.opdef import Function, OpDef, current_builder
+from irtool.ir.core.regions import enclosing
+from irtool.ir.core.types import join
 from irtool.ir.interpreter.machine import Machine
-from irtool.ir.kernels import footprint
-from irtool.ir.opdef import Function, OpDef, current_builder
-from irtool.ir.regions import enclosing
-from irtool.ir.types import join
+from irtool.ir.ops.constants import contents
+from irtool.ir.ops.kernels import footprint
 
 STACK, INLET, OUTLET = Type("cf.stack"), Type("cf.inlet"), Type("cf.outlet")
 IN_REGIONS = {"samples": "it needs a whole program; the tests of control flow cover it"}
@@ -94,7 +94,9 @@ def _(inlet: Type) -> tuple[()]:
 def tuple_pop(outlet: Object, *, op: Operation, machine: Machine) -> tuple[Any, ...]:
     """Pop the tuple that was pushed last."""
     require(outlet, "the stack is empty")
-    require(len(outlet[-1]) == len(op.results), f"the top of the stack has {len(outlet[-1])} values")
+    require(
+        len(outlet[-1]) == len(op.results), f"the top of the stack has {len(outlet[-1])} values"
+    )
     machine.count_stacked(-footprint(outlet[-1]))
     return cast(tuple[Any, ...], outlet.pop())
 
@@ -148,7 +150,11 @@ def new_stack(user: Operation) -> tuple[Value, Value]:
 
 
 def pop_like(outlet: Value, values: Sequence[Value]) -> tuple[Value, ...]:
-    return current_builder().create(tuple_pop, [outlet], {}, types=[value.type.plain for value in values]).results
+    return (
+        current_builder()
+        .create(tuple_pop, [outlet], {}, types=[value.type.plain for value in values])
+        .results
+    )
 
 
 def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Value, list[Value]]:
@@ -158,7 +164,11 @@ def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Val
         raise op.error("cannot be differentiated, since its stack comes from outside the program")
     if stack not in state.shared:
         state.shared[stack] = new_stack(stack)
-    active = [v for i, v in enumerate(_tuple_of(op)) if v.type.differentiable and (stack, i) in state.activity]
+    active = [
+        v
+        for i, v in enumerate(_tuple_of(op))
+        if v.type.differentiable and (stack, i) in state.activity
+    ]
     inlet, outlet = state.shared[stack]
     return inlet, outlet, active
 

@@ -13,8 +13,8 @@ from irtool.ir import (
     variant,
     vjp_rule,
 )
-from irtool.ir.opdef import current_builder
-from irtool.ir.types import Placement
+from irtool.ir.core.opdef import current_builder
+from irtool.ir.core.types import Placement
 
 _DECLARED = {"samples": "its result type is declared; the tests of mesh programs cover it"}
 
@@ -30,7 +30,9 @@ reshard = variant(shard_tensor, "dist_op.reshard", doc="Give a tensor on a mesh 
 
 @shape_rule(shard_tensor, reshard)
 def _(*, op: Operation) -> list[Type]:
-    require(op.result.tensor.placement, f"its result is {op.result.type}, but must be a pd_dist.tensor")
+    require(
+        op.result.tensor.placement, f"its result is {op.result.type}, but must be a pd_dist.tensor"
+    )
     return [value.type.plain for value in op.operands if value is not None]
 
 
@@ -39,7 +41,11 @@ def place(x: Value, placement: Placement | None) -> Value:
     if placement is None:
         return x
     definition = reshard if x.tensor.placement else shard_tensor
-    return current_builder().create(definition, [x], {}, types=[TensorType(x.tensor.dims, x.dtype, placement)]).result
+    return (
+        current_builder()
+        .create(definition, [x], {}, types=[TensorType(x.tensor.dims, x.dtype, placement)])
+        .result
+    )
 
 
 for _op in (shard_tensor, reshard):

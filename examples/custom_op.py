@@ -2,10 +2,23 @@
 
 import numpy as np
 
-from irtool import Array, TensorType, Value, gradient, pd, primitive, real, sample, shape_rule, unary
+from irtool import (
+    Array,
+    TensorType,
+    Value,
+    gradient,
+    pd,
+    primitive,
+    real,
+    sample,
+    shape_rule,
+    unary,
+)
 
 # An elementwise op: a kernel, and its derivative times g. That gives my.gauss_, my.gauss_grad, and every order.
-gauss = unary("my.gauss", lambda x: np.exp(-x * x), lambda g, x, out: g * -2 * x * out, inplace=True)
+gauss = unary(
+    "my.gauss", lambda x: np.exp(-x * x), lambda g, x, out: g * -2 * x * out, inplace=True
+)
 
 
 @primitive(name="my.differences", linear="x", samples=[sample(real(4)), sample(real(2, 3))])
@@ -23,4 +36,6 @@ def _(x: TensorType) -> TensorType:
 @gradient(differences, "x")
 def _(out_grad: Value) -> Value:
     others = [0, 0] * (out_grad.ndim - 1)
-    return pd.pad(out_grad, 0.0, paddings=[*others, 1, 0]) - pd.pad(out_grad, 0.0, paddings=[*others, 0, 1])
+    return pd.pad(out_grad, 0.0, paddings=[*others, 1, 0]) - pd.pad(
+        out_grad, 0.0, paddings=[*others, 0, 1]
+    )

@@ -9,9 +9,16 @@ from irtool import Builder, Operation, Program, define_pass, pd
 def foldable(norm: Operation, conv: Operation) -> bool:
     params = norm.params
     fixed = params["use_global_stats"] or (params["is_test"] and not params["trainable_statistics"])
-    plain = params["data_format"] == conv.params["data_format"] == "NCHW" and None not in norm.operands
+    plain = (
+        params["data_format"] == conv.params["data_format"] == "NCHW" and None not in norm.operands
+    )
     alone = conv.result.use_count == 1 and not any(result.uses for result in norm.results[1:])
-    return fixed and plain and alone and not any(v is not None and v.mutable for v in (*conv.operands, conv.result))
+    return (
+        fixed
+        and plain
+        and alone
+        and not any(v is not None and v.mutable for v in (*conv.operands, conv.result))
+    )
 
 
 @define_pass("fold-batch-norm")

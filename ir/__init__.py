@@ -3,19 +3,20 @@
 The names here are what an op's definition needs. `irtool` itself lists the public ones.
 """
 
-from irtool.ir import builder as builder  # first: it and `inference` import each other
-from irtool.ir.attributes import ANYWHERE, CPU, Float32, Int32s, Int64, Int64s, IntArray, Place
-from irtool.ir.autodiff.rules import derived_gradient, double_gradient, gradient, gradient_kernel, vjp_rule
-from irtool.ir.builder import Builder
-from irtool.ir.constants import constant, constant_ints, known_ints
-from irtool.ir.core import Block, Operation, Value
-from irtool.ir.define import composite, in_place, jvp_rule, kernel, primitive, shape_rule, variant
-from irtool.ir.diagnostics import IRError, NotStaticError, require
-from irtool.ir.kernels import scratch, writeable
-from irtool.ir.opdef import OpDef
-from irtool.ir.samples import given, index, mask, pinned, positive, real, sample
-from irtool.ir.shapes import broadcast, normal_axes, normal_axis, require_broadcasts, same_shape, unify, with_size
-from irtool.ir.signature import (
+from irtool.ir.core import builder as builder  # isort: skip
+from irtool.ir.autodiff.rules import (
+    derived_gradient,
+    double_gradient,
+    gradient,
+    gradient_kernel,
+    vjp_rule,
+)
+from irtool.ir.core.attributes import ANYWHERE, CPU, Float32, Int32s, Int64, Int64s, IntArray, Place
+from irtool.ir.core.builder import Builder
+from irtool.ir.core.diagnostics import IRError, NotStaticError, require
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.opdef import OpDef
+from irtool.ir.core.signature import (
     Array,
     Arrays,
     ArrayShape,
@@ -29,11 +30,11 @@ from irtool.ir.signature import (
     Object,
     Shape,
     Shapes,
-    Spare,
-    SpareArray,
+    Unused,
+    UnusedArray,
     Values,
 )
-from irtool.ir.types import (
+from irtool.ir.core.types import (
     ANY,
     BOOL,
     FLOAT,
@@ -49,6 +50,27 @@ from irtool.ir.types import (
     Type,
     VecType,
     product,
+)
+from irtool.ir.ops.constants import constant, constant_ints, known_ints
+from irtool.ir.ops.define import (
+    composite,
+    in_place,
+    jvp_rule,
+    kernel,
+    primitive,
+    shape_rule,
+    variant,
+)
+from irtool.ir.ops.kernels import scratch, writeable
+from irtool.ir.ops.samples import given, index, mask, pinned, positive, real, sample
+from irtool.ir.ops.shapes import (
+    broadcast,
+    normal_axes,
+    normal_axis,
+    require_broadcasts,
+    same_shape,
+    unify,
+    with_size,
 )
 
 __all__ = [
@@ -90,10 +112,10 @@ __all__ = [
     "Place",
     "Shape",
     "Shapes",
-    "Spare",
-    "SpareArray",
     "TensorType",
     "Type",
+    "Unused",
+    "UnusedArray",
     "Value",
     "Values",
     "VecType",

@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager, ExitStack
 
 import attrs
 
-from irtool.ir.diagnostics import IRError, note, warn
-from irtool.ir.program import Program, collector_paused
-from irtool.ir.verifier import verify
+from irtool.ir.core.diagnostics import IRError, note, warn
+from irtool.ir.core.program import Program, collector_paused
+from irtool.ir.core.verifier import verify
+from irtool.passes.distributed.placement import new_ops_placed
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
-from irtool.passes.placement import new_ops_placed
 from irtool.passes.stop_gradient import cuts_as_ops
 
 Instrument = Callable[[Stage, Program], AbstractContextManager[Counter[str] | None]]
@@ -27,7 +27,10 @@ def apply(program: Program, pipeline: Pipeline) -> Program:
 
 
 def run_stages(
-    program: Program, stages: Sequence[Stage], instruments: Sequence[Instrument] = (), verify_each: bool = True
+    program: Program,
+    stages: Sequence[Stage],
+    instruments: Sequence[Instrument] = (),
+    verify_each: bool = True,
 ) -> None:
     for stage in stages:
         with ExitStack() as stack:
@@ -46,7 +49,11 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
         changes = program.renumber()
         for name in filter(changes.__contains__, dict.fromkeys(re.findall(r"%\w+", stage.text))):
             hint = f"the value that was {name} is now {changes[name]}"
-            warn(f"in '{stage.text}', {name} counts as the earlier passes would print it", program.location, hint)
+            warn(
+                f"in '{stage.text}', {name} counts as the earlier passes would print it",
+                program.location,
+                hint,
+            )
     program.mark_outputs()
     program.merge_repeated_inputs()
     with cuts_as_ops(program), new_ops_placed(program):
@@ -57,7 +64,9 @@ def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
             verify(program)
     except IRError as error:
         blame = note(f"the pass '{stage.text}' left the program in this state", None)
-        raise InvalidResultError.of([attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]) from None
+        raise InvalidResultError.of(
+            [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]
+        ) from None
     return reported
 
 

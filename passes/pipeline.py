@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import attrs
 
-from irtool.ir.diagnostics import Location, Source, UsageError, listing, nearest, remark
-from irtool.ir.program import Program
-from irtool.ir.registry import Registry
-from irtool.ir.rewrite import Rule, apply_rules
+from irtool.ir.core.diagnostics import Location, Source, UsageError, listing, nearest, remark
+from irtool.ir.core.program import Program
+from irtool.ir.ops.registry import Registry
+from irtool.ir.rewrite.driver import Rule, apply_rules
 
 Names = tuple[str, ...]
 """The type of an option that is a list: `wrt=x,y`."""
@@ -63,7 +63,9 @@ class Pass:
                 raise TypeError(
                     f"the option '{parameter.name}' needs a default, and the type bool, int, float, str or Names"
                 )
-            options[parameter.name.replace("_", "-")] = Option(parameter.name, hint, parameter.default)
+            options[parameter.name.replace("_", "-")] = Option(
+                parameter.name, hint, parameter.default
+            )
         return options
 
     def __call__(self, program: Program, **options: Any) -> object:
@@ -71,7 +73,7 @@ class Pass:
         return self.function(program, **options)
 
 
-registry = Registry[Pass]()
+registry = Registry[Pass]("irtool.passes")
 
 
 def define_pass(
@@ -97,9 +99,9 @@ def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pa
         return fired
 
     summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."
-    return define_pass(name, doc=f"{summary}\n\nexplain: say why each rule does not match the ops that are left")(
-        rewrite
-    )
+    return define_pass(
+        name, doc=f"{summary}\n\nexplain: say why each rule does not match the ops that are left"
+    )(rewrite)
 
 
 @attrs.frozen
@@ -136,16 +138,24 @@ def _parse(text: str) -> Iterable[Stage]:
     while text[position:].strip():
         stage = _STAGE.match(text, position)
         if stage is None:
-            raise UsageError("this is not a pass", place(position), "a pipeline is written a,b{key=value other=x,y},c")
+            raise UsageError(
+                "this is not a pass",
+                place(position),
+                "a pipeline is written a,b{key=value other=x,y},c",
+            )
         if stage[1] not in registry:
-            raise UsageError(f"there is no pass '{stage[1]}'", place(stage.start(1)), nearest(stage[1], registry))
+            raise UsageError(
+                f"there is no pass '{stage[1]}'", place(stage.start(1)), nearest(stage[1], registry)
+            )
         found, options = registry[stage[1]], {}
         position = stage.start(2) + len(stage[2] or "") - len((stage[2] or "").lstrip())
         while position < stage.end(2):
             option = _OPTION.match(text, position, stage.end(2))
             if option is None:
                 raise UsageError(
-                    "this is not an option", place(position), "write key=value, with spaces between options"
+                    "this is not an option",
+                    place(position),
+                    "write key=value, with spaces between options",
                 )
             parameter, value = _option(found, option[1], option[2], place(position))
             if parameter in options:
@@ -159,7 +169,9 @@ def _option(owner: Pass, name: str, text: str | None, location: Location) -> tup
     options = owner.options
     option = options.get(name.replace("_", "-"))
     if option is None:
-        raise UsageError(f"the pass '{owner.name}' has no option '{name}'", location, nearest(name, options))
+        raise UsageError(
+            f"the pass '{owner.name}' has no option '{name}'", location, nearest(name, options)
+        )
     words = [word[1:-1] if word[0] in "\"'" else word for word in re.findall(_WORD, text or "")]
     try:
         if text is None and option.type is not bool:

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.interface import detach
+from irtool.dialects.pd_op.program.interface import detach
 from irtool.ir import Builder, Operation, TensorType, Value
-from irtool.ir.aliasing import Aliases
-from irtool.ir.attributes import Attribute
-from irtool.ir.core import Argument
-from irtool.ir.program import STOP_GRADIENT, Program, stop_flag
-from irtool.ir.regions import links
-from irtool.ir.signature import Role
+from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.core.attributes import Attribute
+from irtool.ir.core.graph import Argument
+from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
+from irtool.ir.core.regions import links
+from irtool.ir.core.signature import Role
 
 
 def _has_gradient(value: Value) -> bool:
@@ -26,8 +26,16 @@ def _has_gradient(value: Value) -> bool:
     if what flows into them agrees.
     """
     if isinstance(value, Argument) and (loop := value.block.parent):
-        initial = loop.operands[loop.regions[0].arguments.index(value) + 1] if loop.definition.control else None
-        return value.attributes.get(STOP_GRADIENT) is False and initial is not None and _has_gradient(initial)
+        initial = (
+            loop.operands[loop.regions[0].arguments.index(value) + 1]
+            if loop.definition.control
+            else None
+        )
+        return (
+            value.attributes.get(STOP_GRADIENT) is False
+            and initial is not None
+            and _has_gradient(initial)
+        )
     if value.op and value.op.definition.control == "loop" and not stop_flag(value):
         return all(stop_flag(source) is False for source in links(value.op)[value.index].sources)
     return stop_flag(value) is False
@@ -45,8 +53,12 @@ def _would_cut(result: Value) -> bool:
     if op.definition.control:
         return all(map(_has_gradient, links(op)[result.index].sources))
     operand = op.definition.operand
-    read = (v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE)
-    return _can_cut(op) and any(value.type.differentiable and _has_gradient(value) for value in read)
+    read = (
+        v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE
+    )
+    return _can_cut(op) and any(
+        value.type.differentiable and _has_gradient(value) for value in read
+    )
 
 
 def cut_results(op: Operation) -> list[Value]:
@@ -56,7 +68,12 @@ def cut_results(op: Operation) -> list[Value]:
         return []
     seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
     return [
-        r for r in seen if r.type.differentiable and isinstance(r.type, TensorType) and stop_flag(r) and _would_cut(r)
+        r
+        for r in seen
+        if r.type.differentiable
+        and isinstance(r.type, TensorType)
+        and stop_flag(r)
+        and _would_cut(r)
     ]
 
 
@@ -76,10 +93,14 @@ def make_cuts_explicit(program: Program) -> dict[Value, list[Operation]]:
         with Builder.after(value.op) as builder:
             detached = detach(value)
             detached.type = value.type
-            if value.alias_of is not None and value.op.write_count:  # the cut holds under every name of the tensor
+            if (
+                value.alias_of is not None and value.op.write_count
+            ):  # the cut holds under every name of the tensor
                 pd.assign_out_(detached, value)
             else:
-                builder.created[0].redefine(pd.share_data if value.alias_of is None else pd.share_data_)
+                builder.created[0].redefine(
+                    pd.share_data if value.alias_of is None else pd.share_data_
+                )
                 value.replace_uses(detached, but=detached.op)
                 detached.name, value.name = value.name, None
         _set_flag(value, False)
@@ -92,11 +113,19 @@ def _never_read_again(program: Program, written: list[Value]) -> set[Value]:
     if not written:
         return set()
     aliases = program.analysis(Aliases)
-    newest = {aliases.root(v): aliases.version(v, op) for op in program.walk() for v in op.operands if v is not None}
+    newest = {
+        aliases.root(v): aliases.version(v, op)
+        for op in program.walk()
+        for v in op.operands
+        if v is not None
+    }
     return {
         v
         for v in written
-        if v.op and not v.op.parent and not v.uses and newest[aliases.root(v)] < aliases.version(v, v.op)
+        if v.op
+        and not v.op.parent
+        and not v.uses
+        and newest[aliases.root(v)] < aliases.version(v, v.op)
     }
 
 
@@ -120,13 +149,21 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
 def _fold_cut(ops: list[Operation]) -> None:
     """Back into a flag, if the flag would say the same."""
     cut, source = ops[0], ops[0].operands[0]
-    if source is None or source.op is None or source.op.definition.control == "loop" or not _would_cut(source):
+    if (
+        source is None
+        or source.op is None
+        or source.op.definition.control == "loop"
+        or not _would_cut(source)
+    ):
         return
     if len(ops) == 1 and source.use_count == 1:
         source.name = cut.result.name
         cut.replace(source)
     elif (
-        len(ops) == 2 and ops[1].definition is pd.assign_out_ and source.alias_of is not None and source.op.write_count
+        len(ops) == 2
+        and ops[1].definition is pd.assign_out_
+        and source.alias_of is not None
+        and source.op.write_count
     ):
         for op in reversed(ops):
             op.replace(source)
@@ -139,7 +176,9 @@ def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> Non
     """Give a new op the flags that Paddle would. Equal dictionaries are shared, which saves most of their memory."""
     if op.definition.control == "loop" or op.definition.state:
         return
-    stopped = _can_cut(op) and all(v is None or not v.type.differentiable or stop_flag(v) for v in op.operands)
+    stopped = _can_cut(op) and all(
+        v is None or not v.type.differentiable or stop_flag(v) for v in op.operands
+    )
     flags = tuple([stopped or not result.type.differentiable for result in op.results])
     key = (op.definition, op.params, flags) if len(op.attributes) == len(op.params) else op
     op.attributes = shared.setdefault(key, {**op.attributes, STOP_GRADIENT: flags})

@@ -1,16 +1,22 @@
 """Building programs for tests."""
 
+from pathlib import Path
+
 import numpy as np
 
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
+
+ROOT = Path(__file__).parent.parent
 
 
 def build(function, dtype=DType.float64, **shapes):
     """The program that `function` builds from inputs of these shapes, as it reads back from its text."""
     program = Program()
     with Builder(program.block):
-        results = function(*(program.add_input(name, TensorType(shape, dtype)) for name, shape in shapes.items()))
+        results = function(
+            *(program.add_input(name, TensorType(shape, dtype)) for name, shape in shapes.items())
+        )
     program.add_outputs(results if isinstance(results, dict) else {"y": results})
     return irtool.parse(str(program))
 
@@ -25,9 +31,11 @@ def integer(value):
 
 
 def repeat(trips, body, *initial):
-    return irtool.loop(lambda i, *_: i < trips, lambda i, *carried: (i + 1, *body(*carried)), [integer(0), *initial])[
-        1:
-    ]
+    return irtool.loop(
+        lambda i, *_: i < trips,
+        lambda i, *carried: (i + 1, *body(*carried)),
+        [integer(0), *initial],
+    )[1:]
 
 
 def op_names(program):

@@ -24,7 +24,9 @@ NEEDS_PADDLE = re.compile(r"paddle\.static|(?:--backend=|--against )paddle")
 
 
 def blocks(page):
-    return re.findall(r"^```(python|text|console)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(
+        r"^```(python|text|console)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+    )
 
 
 @pytest.fixture
@@ -39,11 +41,15 @@ def run_session(cli, session):
         if program == "irtool":
             status, *printed = cli(*words)
         else:
-            done = subprocess.run([sys.executable, "-m", program, *words], capture_output=True, text=True, check=False)
+            done = subprocess.run(
+                [sys.executable, "-m", program, *words], capture_output=True, text=True, check=False
+            )
             status, printed = done.returncode, [done.stdout, done.stderr]
         assert status == ("error:" in shown), f"{command}\n{printed}"
         pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
-        assert not shown or re.fullmatch(pattern, "".join(printed).strip(), re.DOTALL), f"{command}\n{printed}"
+        assert not shown or re.fullmatch(pattern, "".join(printed).strip(), re.DOTALL), (
+            f"{command}\n{printed}"
+        )
 
 
 @pytest.mark.usefixtures("workspace", "scratch_definitions")
@@ -92,7 +98,9 @@ def test_op_table_is_that_of_the_registry(request):
 
 
 def test_the_public_api_is_what_the_docs_list():
-    first_column = " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE))
+    first_column = " ".join(
+        re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    )
     assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {*irtool.__all__, "op_tests"}
 
 

@@ -5,12 +5,21 @@ import runpy
 import pytest
 
 from irtool.tools.catalogue import generated
-from irtool.tools.op_suite import CHECKS
+from irtool.tools.testing.op_suite import CHECKS
 
 
 def test_folding_batch_norm_keeps_a_resnet_the_same(cli):
     plugin, passes = "examples/fold_batch_norm.py", "--pass=functionalize,fold-batch-norm"
-    outcome = cli("opt", "examples/resnet18.ir", "--load", plugin, passes, "--check-each", "--shape", "x=1x3x16x16")
+    outcome = cli(
+        "opt",
+        "examples/resnet18.ir",
+        "--load",
+        plugin,
+        passes,
+        "--check-each",
+        "--shape",
+        "x=1x3x16x16",
+    )
     assert (outcome.status, outcome.err) == (0, "")
     assert "pd_op.batch_norm" not in outcome.out
 

@@ -2,17 +2,22 @@
 
 import inspect
 
-from irtool.ir.attributes import format_attribute
-from irtool.ir.opdef import OpDef, registry
-from irtool.ir.signature import REQUIRED, Form, Role
-from irtool.passes.decompose import body_of
-from irtool.passes.sampling import forward_definition
+from irtool.ir.core.attributes import format_attribute
+from irtool.ir.core.opdef import OpDef
+from irtool.ir.core.signature import REQUIRED, Form, Role
+from irtool.ir.ops.registry import registry
+from irtool.passes.checks.sampling import forward_definition
+from irtool.passes.transforms.decompose import body_of
 
 
 def signature(definition: OpDef) -> str:
     operands = [operand.name + "?" * operand.optional for operand in definition.operands]
     results = "..." if definition.results is None else ", ".join(definition.results) or "()"
-    attributes = " {" + ", ".join(spec.name for spec in definition.attributes) + "}" if definition.attributes else ""
+    attributes = (
+        " {" + ", ".join(spec.name for spec in definition.attributes) + "}"
+        if definition.attributes
+        else ""
+    )
     return f"({', '.join(operands)}{'...' * definition.variadic}){attributes} -> {results}"
 
 
@@ -21,7 +26,11 @@ def kind(definition: OpDef) -> str:
 
 
 def generated(definition: OpDef) -> list[OpDef]:
-    return [other for other in registry.values() if other is not definition and forward_definition(other) is definition]
+    return [
+        other
+        for other in registry.values()
+        if other is not definition and forward_definition(other) is definition
+    ]
 
 
 def summary(definition: OpDef) -> str:
@@ -34,7 +43,9 @@ def derivative(definition: OpDef) -> str:
         return f"none: {definition.lacks['derivative']}"
     named = [rule.op.name for rule in definition.vjp_rules if rule.op]
     own = definition.vjp_rules or definition.backward
-    return ", ".join(named) or ("its own rule" if own else "through its body" if definition.body else "none needed")
+    return ", ".join(named) or (
+        "its own rule" if own else "through its body" if definition.body else "none needed"
+    )
 
 
 def description(definition: OpDef) -> str:
@@ -45,8 +56,12 @@ def description(definition: OpDef) -> str:
     ]
     for index, operand in enumerate(definition.operands):
         traits = [operand.form.value if operand.form is not Form.ANY else "any type"]
-        traits += ["optional"] * operand.optional + [operand.role.value] * (operand.role is not Role.DATA)
-        traits += ["overwritten" if definition.writes else "aliased"] * (index in definition.mutated)
+        traits += ["optional"] * operand.optional + [operand.role.value] * (
+            operand.role is not Role.DATA
+        )
+        traits += ["overwritten" if definition.writes else "aliased"] * (
+            index in definition.mutated
+        )
         lines.append(f"  operand    {operand.name}: {', '.join(traits)}")
     for spec in definition.attributes:
         default = "" if spec.default in (REQUIRED, None) else f" = {format_attribute(spec.default)}"

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from irtool.ir import inference, opdef
-from irtool.ir.diagnostics import IRError, Location, Source, whole_file
+from irtool.ir.core.diagnostics import IRError, Location, Source, whole_file
+from irtool.ir.ops import inference
+from irtool.ir.ops.registry import registry
 from irtool.passes import pipeline
 
 GROUP = "irtool.plugins"
@@ -26,18 +27,23 @@ def load_plugin(path: str | Path) -> None:
     try:
         spec.loader.exec_module(module)
     except Exception as error:
-        raise IRError(f"the plugin does not load: {describe(error)}", place_of(error) or whole_file(path)) from error
+        raise IRError(
+            f"the plugin does not load: {describe(error)}", place_of(error) or whole_file(path)
+        ) from error
 
 
 @contextmanager
 def definitions_restored() -> Iterator[None]:
     """Afterwards, forget the ops, rules and passes that were defined inside."""
-    ops, passes = dict(opdef.registry), dict(pipeline.registry)
+    ops, passes = dict(registry), dict(pipeline.registry)
     fields = {op: {**vars(op), "vjp_rules": list(op.vjp_rules)} for op in ops.values()}
     try:
         yield
     finally:
-        tables: list[tuple[Any, Any]] = [(opdef.registry.defined, ops), (pipeline.registry.defined, passes)]
+        tables: list[tuple[Any, Any]] = [
+            (registry.defined, ops),
+            (pipeline.registry.defined, passes),
+        ]
         for table, saved in [*tables, *((vars(op), saved) for op, saved in fields.items())]:
             table.clear()
             table.update(saved)
@@ -48,7 +54,9 @@ def definitions_restored() -> Iterator[None]:
 def load_installed_plugins() -> None:
     """Import the modules that installed packages list under the entry point group `irtool.plugins`."""
     # importlib.metadata is slow to import, so first see whether any package so much as names the group.
-    listings = (file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt"))
+    listings = (
+        file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt")
+    )
     if not any(GROUP.encode() in file.read_bytes() for file in listings):
         return
     from importlib.metadata import entry_points
@@ -57,7 +65,9 @@ def load_installed_plugins() -> None:
         try:
             entry.load()
         except Exception as error:
-            raise IRError(f"the plugin '{entry.name}' does not load: {describe(error)}", place_of(error)) from error
+            raise IRError(
+                f"the plugin '{entry.name}' does not load: {describe(error)}", place_of(error)
+            ) from error
 
 
 def describe(error: BaseException) -> str:

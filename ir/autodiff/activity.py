@@ -3,17 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from irtool.ir.core import Operation, Value
-from irtool.ir.diagnostics import Diagnostic, IRError
-from irtool.ir.regions import captured, enclosing, links
-from irtool.ir.signature import Role
+from irtool.ir.core.diagnostics import Diagnostic, IRError
+from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.regions import captured, enclosing, links
+from irtool.ir.core.signature import Role
 
 
 class Activity:
     """`value in activity` if it is on such a path; `ops` are the ops on one, and the ops around those."""
 
     def __init__(
-        self, ops: Iterable[Operation], sources: Iterable[Value], sinks: Iterable[Value], need_rules: bool = True
+        self,
+        ops: Iterable[Operation],
+        sources: Iterable[Value],
+        sinks: Iterable[Value],
+        need_rules: bool = True,
     ) -> None:
         after: dict[object, list[object]] = defaultdict(list)
         before: dict[object, list[object]] = defaultdict(list)
@@ -27,7 +31,9 @@ class Activity:
         self.ops: set[Operation] = set()
         for op in order:
             custom = op.definition.flows or op.definition.control
-            if op in self._nodes or (custom and any(self._carries(op, flow) for flow in _flows(op))):
+            if op in self._nodes or (
+                custom and any(self._carries(op, flow) for flow in _flows(op))
+            ):
                 self.ops.update(enclosing(op))
         if need_rules:
             _require_rules([op for op in order if op in self.ops], self)
@@ -37,12 +43,20 @@ class Activity:
 
     def _carries(self, op: Operation, flow: tuple[object, object]) -> bool:
         # Every push and pop of an active stack takes part, or the stack's companion would fall out of step.
-        return all(node in self._nodes for node in flow if not (op.definition.state and isinstance(node, Value)))
+        return all(
+            node in self._nodes
+            for node in flow
+            if not (op.definition.state and isinstance(node, Value))
+        )
 
     def operands(self, op: Operation) -> list[int]:
         """The positions of the op's active operands."""
         operand = op.definition.operand
-        return [i for i, value in enumerate(op.operands) if value in self._nodes and operand(i).role is not Role.SHAPE]
+        return [
+            i
+            for i, value in enumerate(op.operands)
+            if value in self._nodes and operand(i).role is not Role.SHAPE
+        ]
 
 
 def _flows(op: Operation) -> Iterator[tuple[object, object]]:
@@ -56,14 +70,20 @@ def _flows(op: Operation) -> Iterator[tuple[object, object]]:
                 yield from ((argument, link.targets[0]) for argument in link.targets[1:])
     else:
         for index, value in enumerate([*op.operands, *(captured(op) if op.regions else ())]):
-            if value is not None and value.type.differentiable and definition.operand(index).role is not Role.SHAPE:
+            if (
+                value is not None
+                and value.type.differentiable
+                and definition.operand(index).role is not Role.SHAPE
+            ):
                 yield value, op
                 if not definition.known and index in definition.mutated:
                     yield op, value
         yield from ((op, result) for result in op.results if result.type.differentiable)
 
 
-def _reach(start: Iterable[object], edges: dict[object, list[object]], within: set[object] | None) -> set[object]:
+def _reach(
+    start: Iterable[object], edges: dict[object, list[object]], within: set[object] | None
+) -> set[object]:
     pending = list(start)
     reached = set(pending)
     while pending:
@@ -82,14 +102,23 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
         if definition.body or definition.backward or op.name in faults:
             continue
         covered = {index for rule in definition.vjp_rules for index in rule.wrt}
-        missing = [definition.operand(index).name for index in activity.operands(op) if index not in covered]
+        missing = [
+            definition.operand(index).name
+            for index in activity.operands(op)
+            if index not in covered
+        ]
         if not definition.known:
             reason = "irtool does not know this op"
         elif missing or op.regions:
-            reason = definition.lacks.get("derivative") or f"it has no derivative with respect to '{missing[0]}'"
+            reason = (
+                definition.lacks.get("derivative")
+                or f"it has no derivative with respect to '{missing[0]}'"
+            )
         else:
             continue
         hint = "a plugin can add the op or the rule (--load)"
-        faults[op.name] = Diagnostic("error", f"cannot differentiate through {op.name}: {reason}", op.location, hint)
+        faults[op.name] = Diagnostic(
+            "error", f"cannot differentiate through {op.name}: {reason}", op.location, hint
+        )
     if faults:
         raise IRError.of(list(faults.values()))

@@ -5,15 +5,23 @@ from functools import reduce
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
-from irtool.ir.autodiff.reverse import Slots, arguments, choose_rules, pullback, restore, stand_ins, vjp
-from irtool.ir.basis import basis
-from irtool.ir.builder import Builder
-from irtool.ir.core import Operation, Value
-from irtool.ir.diagnostics import IRError
-from irtool.ir.inference import as_results, expand
-from irtool.ir.opdef import current_builder
-from irtool.ir.regions import add_result, carry, links
-from irtool.ir.signature import call
+from irtool.ir.autodiff.reverse import (
+    Slots,
+    arguments,
+    choose_rules,
+    pullback,
+    restore,
+    stand_ins,
+    vjp,
+)
+from irtool.ir.core.basis import basis
+from irtool.ir.core.builder import Builder
+from irtool.ir.core.diagnostics import IRError
+from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.opdef import current_builder
+from irtool.ir.core.regions import add_result, carry, links
+from irtool.ir.core.signature import call
+from irtool.ir.ops.inference import as_results, expand
 
 
 class Pushforward:
@@ -38,7 +46,11 @@ class Pushforward:
                 elif op.definition.control:
                     self._through_regions(op)
                 else:
-                    given = {i: t for i in self.activity.operands(op) if (t := self._of(op.operands[i])) is not None}
+                    given = {
+                        i: t
+                        for i in self.activity.operands(op)
+                        if (t := self._of(op.operands[i])) is not None
+                    }
                     found = jvp(op, given, tuple(result in self.activity for result in op.results))
                     for result, tangent in zip(op.results, found):
                         if tangent is not None:
@@ -58,7 +70,9 @@ class Pushforward:
         looping = op.definition.control == "loop"
         for link in active if looping else ():
             with Builder.before(op):
-                self.tangents[link.targets[1]] = carry(op, self.dense(link.sources[0]), link.targets[1].type)
+                self.tangents[link.targets[1]] = carry(
+                    op, self.dense(link.sources[0]), link.targets[1].type
+                )
         for region in op.regions:
             self.through(region)
         for link in active:
@@ -75,7 +89,10 @@ def jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) 
         return ()
     with Builder.here() as scope:
         try:
-            found = [tangent if want else None for tangent, want in zip(_jvp(op, tangents, wanted), wanted)]
+            found = [
+                tangent if want else None
+                for tangent, want in zip(_jvp(op, tangents, wanted), wanted)
+            ]
         except IRError as error:
             raise op.blame(error) from error.__cause__
         scope.prune(found)
@@ -88,27 +105,51 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
     def again(changed: Mapping[int, Value]) -> Slots:
         operands = [changed.get(index, value) for index, value in enumerate(op.operands)]
         attributes = {
-            spec.name: op.attributes[spec.name] for spec in definition.attributes if spec.name in op.attributes
+            spec.name: op.attributes[spec.name]
+            for spec in definition.attributes
+            if spec.name in op.attributes
         }
         types = [result.type.plain for result in op.results]
         return current_builder().create(definition, operands, attributes, types=types).results
 
     if definition.jvp_rule:
-        extra = {f"{operand.name}_tangent": tangents.get(i) for i, operand in enumerate(definition.operands)}
-        return as_results(call(definition.jvp_rule, arguments(op, extra | {"op": op}), op.params), len(op.results))
-    linear = range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
+        extra = {
+            f"{operand.name}_tangent": tangents.get(i)
+            for i, operand in enumerate(definition.operands)
+        }
+        return as_results(
+            call(definition.jvp_rule, arguments(op, extra | {"op": op}), op.params), len(op.results)
+        )
+    linear = (
+        range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
+    )
     if all(index in linear for index in tangents):
-        others = [(i, value) for i in linear if i not in tangents and (value := op.operands[i]) is not None]
+        others = [
+            (i, value)
+            for i in linear
+            if i not in tangents and (value := op.operands[i]) is not None
+        ]
         return again({**tangents, **{index: basis.zeros_like(value) for index, value in others}})
     if all(index in definition.bilinear for index in tangents):
-        return [reduce(basis.add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None])]
+        return [
+            reduce(
+                basis.add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None]
+            )
+        ]
     results = [index for index, want in enumerate(wanted) if want]
     rules, _ = choose_rules(definition, results, list(tangents))
     if definition.body and all(rule.derived for rule in rules):
-        return pushforward(lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents)
+        return pushforward(
+            lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents
+        )
 
     def transposed(cotangents: Slots) -> Slots:
-        found = vjp(op, [g if want else None for g, want in zip(cotangents, wanted)], list(tangents), named=False)
+        found = vjp(
+            op,
+            [g if want else None for g, want in zip(cotangents, wanted)],
+            list(tangents),
+            named=False,
+        )
         return [found.get(index) for index in tangents]
 
     # The rule's derivative does not depend on the cotangent, so the result can stand in for it.
@@ -116,10 +157,16 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
     return [found.get(index) for index in range(len(op.results))]
 
 
-def pushforward(function: Callable[[Slots], Slots], values: Slots, tangents: Mapping[int, Value]) -> Slots:
+def pushforward(
+    function: Callable[[Slots], Slots], values: Slots, tangents: Mapping[int, Value]
+) -> Slots:
     """Build the tangents of what `function` builds from `values`."""
     fresh = stand_ins(values, tangents)
-    seeds = {source: tangent for index, tangent in tangents.items() if (source := fresh[index]) is not None}
+    seeds = {
+        source: tangent
+        for index, tangent in tangents.items()
+        if (source := fresh[index]) is not None
+    }
     with Builder.here() as scope:
         results = function(fresh)
         traced = [op for op in scope.created if op.block is not None]

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
-from irtool.ir.basis import basis
-from irtool.ir.builder import Builder
-from irtool.ir.core import Operation, Value
-from irtool.ir.diagnostics import IRError
-from irtool.ir.inference import as_results, expand
-from irtool.ir.opdef import OpDef, VjpRule, current_builder
-from irtool.ir.shapes import shape_source
-from irtool.ir.signature import Form, call
-from irtool.ir.types import NULL, VecType, compatible
+from irtool.ir.core.basis import basis
+from irtool.ir.core.builder import Builder
+from irtool.ir.core.diagnostics import IRError
+from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.opdef import OpDef, VjpRule, current_builder
+from irtool.ir.core.signature import Form, call
+from irtool.ir.core.types import NULL, VecType, compatible
+from irtool.ir.ops.inference import as_results, expand
+from irtool.ir.ops.shapes import shape_source
 
 Slots = Sequence[Value | None]
 
@@ -24,7 +24,9 @@ class Backprop:
     With `named`, rules that are Paddle ops appear as those (`multiply_grad`); otherwise as their bodies.
     """
 
-    def __init__(self, activity: Activity, named: bool, shared: dict[object, Any] | None = None) -> None:
+    def __init__(
+        self, activity: Activity, named: bool, shared: dict[object, Any] | None = None
+    ) -> None:
         self.activity = activity
         self.named = named
         self.shared = {} if shared is None else shared  # for rules that must agree across regions
@@ -59,7 +61,9 @@ class Backprop:
         builder.location = outer
 
 
-def choose_rules(definition: OpDef, given: Iterable[int], wanted: Sequence[int]) -> tuple[list[VjpRule], list[int]]:
+def choose_rules(
+    definition: OpDef, given: Iterable[int], wanted: Sequence[int]
+) -> tuple[list[VjpRule], list[int]]:
     """The rules to apply, newest first, and the operands that are left to the body."""
     chosen, left, given = [], list(wanted), set(given)
     for rule in reversed(definition.vjp_rules):
@@ -69,7 +73,9 @@ def choose_rules(definition: OpDef, given: Iterable[int], wanted: Sequence[int])
     return chosen, left
 
 
-def vjp(op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool) -> dict[int, Value | None]:
+def vjp(
+    op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool
+) -> dict[int, Value | None]:
     """The cotangents of the operands `wanted`, from those of the results."""
     definition = op.definition.functional or op.definition
     given = [index for index, cotangent in enumerate(cotangents) if cotangent is not None]
@@ -80,26 +86,43 @@ def vjp(op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool) ->
         rules, left = choose_rules(definition, given, wanted)
         for rule in rules:
             asked = [index for index in wanted if index in rule.wrt and index not in found]
-            values = _apply(rule, op, cotangents, tuple([index in asked for index in rule.wrt]), named)
+            values = _apply(
+                rule, op, cotangents, tuple([index in asked for index in rule.wrt]), named
+            )
             found |= {index: values[rule.wrt.index(index)] for index in asked}
-        if left and (definition.body is None or op.has_effects):  # a random op's body would draw afresh
-            raise IRError(f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results")
+        if left and (
+            definition.body is None or op.has_effects
+        ):  # a random op's body would draw afresh
+            raise IRError(
+                f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results"
+            )
         if left:
             wanted_results = tuple(cotangent is not None for cotangent in cotangents)
             found |= pullback(
-                lambda xs: expand(definition, xs, op.params, wanted_results), op.operands, left, cotangents
+                lambda xs: expand(definition, xs, op.params, wanted_results),
+                op.operands,
+                left,
+                cotangents,
             )
     except IRError as error:
         raise op.blame(error) from error.__cause__
     for index, cotangent in found.items():
         operand = op.operands[index]
-        if cotangent is not None and operand is not None and not compatible(cotangent.type, operand.type):
+        if (
+            cotangent is not None
+            and operand is not None
+            and not compatible(cotangent.type, operand.type)
+        ):
             name = definition.operand(index).name
-            raise op.error(f"its rule gives {cotangent.type} as the gradient of '{name}', which is {operand.type}")
+            raise op.error(
+                f"its rule gives {cotangent.type} as the gradient of '{name}', which is {operand.type}"
+            )
     return found
 
 
-def _apply(rule: VjpRule, op: Operation, cotangents: Slots, wanted: tuple[bool, ...], named: bool) -> Slots:
+def _apply(
+    rule: VjpRule, op: Operation, cotangents: Slots, wanted: tuple[bool, ...], named: bool
+) -> Slots:
     extra: dict[str, Any] = {"wanted": wanted, "op": op}
     for name, result, cotangent in zip(op.definition.results or (), op.results, cotangents):
         missing = cotangent is None and result.type is not NULL and rule.dense
@@ -109,12 +132,16 @@ def _apply(rule: VjpRule, op: Operation, cotangents: Slots, wanted: tuple[bool, 
     if rule.op is None:
         with Builder.here() as scope:
             returned = call(rule.function, arguments(op, extra), op.params)
-            values = [v if want else None for v, want in zip(as_results(returned, len(rule.wrt)), wanted)]
+            values = [
+                v if want else None for v, want in zip(as_results(returned, len(rule.wrt)), wanted)
+            ]
             scope.prune(values)
         return values
     lookup = arguments(op, extra, unpack=False)
     operands = [lookup(operand.name) for operand in rule.op.operands]
-    attributes = {spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes}
+    attributes = {
+        spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes
+    }
     attributes = {name: value for name, value in attributes.items() if value is not None}
     if named or rule.op.body is None:
         results = current_builder().create(rule.op, operands, attributes, wanted=wanted).results
@@ -129,18 +156,27 @@ def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> C
     def lookup(name: str) -> Any:
         index, listed = definition.operand_index.get(name), unpack
         if index is not None:
-            value, listed = op.operands[index], unpack and definition.operands[index].form is Form.VEC
+            value, listed = (
+                op.operands[index],
+                unpack and definition.operands[index].form is Form.VEC,
+            )
         elif name in (definition.results or ()):
             value = op.results[(definition.results or ()).index(name)]
         elif name in extra:
             value = extra[name]() if callable(extra[name]) else extra[name]
         else:
-            known = ", ".join([*definition.operand_index, *(definition.results or ()), *op.params, *extra])
+            known = ", ".join(
+                [*definition.operand_index, *(definition.results or ()), *op.params, *extra]
+            )
             raise IRError(f"a rule asks for '{name}', but there are only: {known}")
         if not isinstance(value, Value):
             return value
         return (
-            None if value.type is NULL else basis.unpack(value) if listed and isinstance(value.type, VecType) else value
+            None
+            if value.type is NULL
+            else basis.unpack(value)
+            if listed and isinstance(value.type, VecType)
+            else value
         )
 
     return lookup
@@ -158,7 +194,9 @@ def stand_ins(values: Slots, positions: Container[int]) -> list[Value | None]:
 
 def restore(fresh: Slots, values: Slots, results: Slots) -> list[Value | None]:
     """Put the real values in the place of their stand-ins, in the IR and in `results`."""
-    real = {copy: value for copy, value in zip(fresh, values) if copy is not None and copy is not value}
+    real = {
+        copy: value for copy, value in zip(fresh, values) if copy is not None and copy is not value
+    }
     for copy, value in real.items():
         assert value is not None
         copy.replace_uses(value)
@@ -172,12 +210,17 @@ def pullback(
     fresh = stand_ins(values, wrt)
     sources = [source for index in wrt if (source := fresh[index]) is not None]
     with Builder.here() as scope:
-        seeds = [(y, g) for y, g in zip(function(fresh), cotangents) if y is not None and g is not None]
+        seeds = [
+            (y, g) for y, g in zip(function(fresh), cotangents) if y is not None and g is not None
+        ]
         traced = [op for op in scope.created if op.block is not None]
         backprop = Backprop(Activity(traced, sources, [y for y, _ in seeds]), named=False)
         for result, cotangent in seeds:
             backprop.add(result, cotangent)
         backprop.through(traced)
-        found = [None if (source := fresh[index]) is None else backprop.cotangents.get(source) for index in wrt]
+        found = [
+            None if (source := fresh[index]) is None else backprop.cotangents.get(source)
+            for index in wrt
+        ]
         scope.prune(found)
     return dict(zip(wrt, restore(fresh, values, found)))

@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from irtool.ir import inference
-from irtool.ir.core import Operation
-from irtool.ir.diagnostics import IRError, LimitError, NotStaticError, require
-from irtool.ir.kernels import CONVERTERS, BoundKernel, conform, hollowed
-from irtool.ir.limits import Limits
-from irtool.ir.opdef import remember
-from irtool.ir.signature import parameters
-from irtool.ir.types import TensorType, Type, VecType, byte_size, compatible
+from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError, require
+from irtool.ir.core.graph import Operation
+from irtool.ir.core.limits import Limits
+from irtool.ir.core.opdef import remember
+from irtool.ir.core.signature import parameters
+from irtool.ir.core.types import TensorType, Type, VecType, byte_size, compatible
+from irtool.ir.ops import inference
+from irtool.ir.ops.kernels import CONVERTERS, BoundKernel, conform, to_meta
 
 
 class Observer(Protocol):
@@ -28,7 +28,9 @@ class Observer(Protocol):
 class Machine:
     """A kernel with a keyword parameter `machine` receives this."""
 
-    def __init__(self, slots: list[Any], seed: int, limits: Limits, observer: Observer | None) -> None:
+    def __init__(
+        self, slots: list[Any], seed: int, limits: Limits, observer: Observer | None
+    ) -> None:
         self.slots = slots
         self.seed = seed
         self.limits = limits
@@ -45,7 +47,9 @@ class Machine:
         self.trips += 1
         if self.trips > self.limits.max_trips:
             hint = "if the loop is meant to run this long, raise the limit with --max-trips"
-            raise LimitError(f"loops have made more than {self.limits.max_trips:,} trips", hint=hint)
+            raise LimitError(
+                f"loops have made more than {self.limits.max_trips:,} trips", hint=hint
+            )
 
     def count_stacked(self, change: int) -> None:
         self.stacked += change
@@ -69,10 +73,12 @@ def _references(holder: list[Any], index: int) -> tuple[int, int]:
     return sys.getrefcount(array), sys.getrefcount(array.base)
 
 
-_ALONE = _references([np.empty(2)[:1]], 0)  # measured, since the counts depend on the version of Python
+_ALONE = _references(
+    [np.empty(2)[:1]], 0
+)  # measured, since the counts depend on the version of Python
 
 
-def claim(holder: list[Any], index: int) -> bool:
+def donate(holder: list[Any], index: int) -> bool:
     """Make `holder[index]` writeable if nothing else can see its memory: no view, stack, vec or caller holds it."""
     array_count, base_count = _references(holder, index)
     if array_count != _ALONE[0]:
@@ -94,13 +100,20 @@ class _Sizer:
 
     def __init__(self, op: Operation) -> None:
         self.op = op
-        self.informative = [index for index in inference.informative(op.definition) if op.operands[index] is not None]
+        self.informative = [
+            index
+            for index in inference.informative(op.definition)
+            if op.operands[index] is not None
+        ]
         self.seen: dict[Any, Sequence[Type]] = {}
 
     def __call__(self, values: list[Any], machine: Machine) -> Sequence[Type]:
         key = [value.shape if type(value) is np.ndarray else _sizes(value) for value in values]
         for index in self.informative:
-            key[index] = (key[index], CONVERTERS[self.op.definition.operands[index].form](values[index]))
+            key[index] = (
+                key[index],
+                CONVERTERS[self.op.definition.operands[index].form](values[index]),
+            )
         types = self.seen.get(frozen := (machine.limits.max_bytes, *key))
         if types is None:
             types = self._infer(key)
@@ -121,7 +134,10 @@ class _Sizer:
         except NotStaticError:
             return declared
         for type, expected in zip(types, declared):
-            require(compatible(type, expected), f"the result would be {type}, but the program says {expected}")
+            require(
+                compatible(type, expected),
+                f"the result would be {type}, but the program says {expected}",
+            )
         return types
 
 
@@ -172,14 +188,18 @@ def kernel_step(
     """
     definition = op.definition.functional or op.definition
     function, picks, single = kernel.function, kernel.picks, kernel.single
-    freed, hollow = release
-    conversions = [(i, convert) for i, convert in enumerate(kernel.converters) if convert and i not in prepared]
+    freed, shape_only = release
+    conversions = [
+        (i, convert) for i, convert in enumerate(kernel.converters) if convert and i not in prepared
+    ]
     constants = list(prepared.items())
     donors = [
         position
         for position, index in enumerate(picks)
         if not regions and not definition.moves and (value := op.operands[index]) is not None
-        if isinstance(value.type, TensorType) and not kernel.converters[position] and reads[index] in (*freed, *hollow)
+        if isinstance(value.type, TensorType)
+        and not kernel.converters[position]
+        and reads[index] in (*freed, *shape_only)
     ]
     declared = [result.type for result in op.results]
     largest = max(map(byte_size, declared), default=0)
@@ -202,19 +222,25 @@ def kernel_step(
             for position, convert in conversions:
                 arguments[position] = convert(arguments[position])
             if regions:
-                results = function(*arguments, machine=machine, regions=[partial(r, machine) for r in regions])
+                results = function(
+                    *arguments, machine=machine, regions=[partial(r, machine) for r in regions]
+                )
             for slot in freed:
                 slots[slot] = None
-            for slot in hollow:
-                slots[slot] = hollowed(slots[slot])
+            for slot in shape_only:
+                slots[slot] = to_meta(slots[slot])
             if not regions:
                 for position in donors:
-                    claim(arguments, position)
-                results = function(*arguments, machine=machine) if needs_machine else function(*arguments)
+                    donate(arguments, position)
+                results = (
+                    function(*arguments, machine=machine) if needs_machine else function(*arguments)
+                )
             for slot, result, type in zip(writes, (results,) if single else results or (), types):
                 if slot:
                     slots[slot] = conform(result, type)
         except Exception as error:
-            raise origin.blame(error) from (error.__cause__ if isinstance(error, IRError) else error)
+            raise origin.blame(error) from (
+                error.__cause__ if isinstance(error, IRError) else error
+            )
 
     return step

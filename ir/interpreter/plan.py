@@ -10,15 +10,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.ir import inference, kernels
-from irtool.ir.aliasing import Aliases
-from irtool.ir.constants import constant
-from irtool.ir.core import Block, Operation, Value
-from irtool.ir.diagnostics import Diagnostic, IRError
+from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.core.diagnostics import Diagnostic, IRError
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.program import Program, collector_paused, input_name, output_name
+from irtool.ir.core.signature import Role
+from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.machine import Action, Machine, kernel_step, size_check
-from irtool.ir.program import Program, collector_paused, input_name, output_name
-from irtool.ir.signature import Role
-from irtool.ir.types import TensorType
+from irtool.ir.ops import inference, kernels
+from irtool.ir.ops.constants import constant
 
 NOWHERE = 0
 """The slot of absent operands and of results that nobody reads."""
@@ -31,7 +31,9 @@ class _Step:
     needs: dict[int, int]  # slot -> how much of it is read
     writes: list[int]
     keep: bool
-    make: Callable[[list[int], tuple[list[int], list[int]]], Action]  # from the live writes, and what to release
+    make: Callable[
+        [list[int], tuple[list[int], list[int]]], Action
+    ]  # from the live writes, and what to release
 
 
 class Plan:
@@ -39,7 +41,9 @@ class Plan:
 
     def __init__(self, program: Program, observed: bool = False) -> None:
         _require_runnable(program)
-        for op in program.walk():  # an edit does not reach what was folded through a stack or a region
+        for (
+            op
+        ) in program.walk():  # an edit does not reach what was folded through a stack or a region
             for result in op.results:
                 result.forget()
         program.analysis(Aliases).require_fitting_reads()
@@ -49,11 +53,16 @@ class Plan:
         self._observed = observed
         self._constants: set[int] = set()
         with collector_paused(), np.errstate(all="ignore"):
-            scope: Scope = {argument: self.inputs[input_name(argument) or ""] for argument in program.block.arguments}
+            scope: Scope = {
+                argument: self.inputs[input_name(argument) or ""]
+                for argument in program.block.arguments
+            }
             steps = self._block(program.block, scope)
             if not self.outputs:
                 self.outputs = {name: scope[value] for name, value in program.outputs.items()}
-            self.actions, self.needs = self._schedule(steps, dict.fromkeys(self.outputs.values(), _DATA), 0)
+            self.actions, self.needs = self._schedule(
+                steps, dict.fromkeys(self.outputs.values(), _DATA), 0
+            )
 
     def _new_slot(self, value: Any = None) -> int:
         self.slots.append(value)
@@ -67,7 +76,9 @@ class Plan:
             if op.definition.terminator:
                 break
             if self._observed:
-                steps.append(_observe("enter", op, [NOWHERE if v is None else scope[v] for v in op.operands]))
+                steps.append(
+                    _observe("enter", op, [NOWHERE if v is None else scope[v] for v in op.operands])
+                )
             if op.definition.input_name:
                 scope[op.result] = self.inputs[input_name(op.result) or ""]
             elif op.definition.output_name and op.operands[0] is not None:
@@ -99,13 +110,25 @@ class Plan:
         if definition.kernel is not None:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
-        body = inference.expansion(definition, op.params, inference.facts(definition, op.operands), op.wanted)
-        checked = self._check_sizes(op, reads, steps) if op is origin and definition.origin is None else {}
-        inner: Scope = {value: slot for value, slot in zip(body.operands, reads) if value is not None}
+        body = inference.expansion(
+            definition, op.params, inference.facts(definition, op.operands), op.wanted
+        )
+        checked = (
+            self._check_sizes(op, reads, steps)
+            if op is origin and definition.origin is None
+            else {}
+        )
+        inner: Scope = {
+            value: slot for value, slot in zip(body.operands, reads) if value is not None
+        }
         for part in body.block:
             self._op(part, origin, inner, steps)
         # Through fresh slots: a result may be an operand that another result is about to overwrite.
-        moves = [(inner[v], self._new_slot(), slot) for v, slot in zip(body.results, writes) if v is not None and slot]
+        moves = [
+            (inner[v], self._new_slot(), slot)
+            for v, slot in zip(body.results, writes)
+            if v is not None and slot
+        ]
         if op.definition.aliases:
             steps += [_move(source, between) for source, between, _ in moves]
         for computed, between, slot in moves:
@@ -116,7 +139,9 @@ class Plan:
         """A body may broadcast what its op forbids, so check sizes of -1. Gives what its results then need."""
         if all(value is None or value.type.static for value in op.operands):
             return {}
-        needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in inference.informative(op.definition)}
+        needs = dict.fromkeys(reads, _SHAPE) | {
+            reads[i]: _DATA for i in inference.informative(op.definition)
+        }
         needs.pop(NOWHERE, None)
         check, done = size_check(op, reads), self._new_slot()
 
@@ -130,15 +155,21 @@ class Plan:
         steps.append(_Step(needs, [done], False, make))
         return {done: _SHAPE}
 
-    def _kernel(self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope) -> _Step:
+    def _kernel(
+        self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope
+    ) -> _Step:
         definition, needs = op.definition, dict[int, int]()
         picks = kernels.bind(op).picks
         for index, (value, slot) in enumerate(zip(op.operands, reads)):
-            level = _DATA if index in picks and definition.operand(index).role is not Role.SHAPE else _SHAPE
+            level = (
+                _DATA
+                if index in picks and definition.operand(index).role is not Role.SHAPE
+                else _SHAPE
+            )
             if value is None:
                 continue
             if level == _SHAPE and isinstance(value.type, TensorType) and value.type.static:
-                reads[index] = self._new_slot(kernels.hollow(value.shape, value.dtype.numpy))
+                reads[index] = self._new_slot(kernels.meta_tensor(value.shape, value.dtype.numpy))
             else:
                 needs[slot] = max(needs.get(slot, 0), level)
         regions = [self._region(region, scope, needs) for region in op.regions]
@@ -154,13 +185,17 @@ class Plan:
 
         return _Step(needs, writes, op.has_own_effects or (bool(regions) and op.has_effects), make)
 
-    def _region(self, block: Block, scope: Scope, needs: dict[int, int]) -> Callable[..., list[Any]]:
+    def _region(
+        self, block: Block, scope: Scope, needs: dict[int, int]
+    ) -> Callable[..., list[Any]]:
         """A function of the machine and the block's arguments. What it reads of outer slots is added to `needs`."""
         first_local = len(self.slots)
         arguments = [scope.setdefault(argument, self._new_slot()) for argument in block.arguments]
         steps = self._block(block, scope)
         yielded = [
-            scope[value] for value in (block.terminator.operands if block.terminator else ()) if value is not None
+            scope[value]
+            for value in (block.terminator.operands if block.terminator else ())
+            if value is not None
         ]
         actions, inner = self._schedule(steps, dict.fromkeys(yielded, _DATA), first_local)
         for slot, level in inner.items():
@@ -183,11 +218,15 @@ class Plan:
 
         return run
 
-    def _schedule(self, steps: Sequence[_Step], live: dict[int, int], first_local: int) -> tuple[list[Action], Any]:
+    def _schedule(
+        self, steps: Sequence[_Step], live: dict[int, int], first_local: int
+    ) -> tuple[list[Action], Any]:
         """Walk backwards with what is still needed of each slot. Slots below `first_local` outlive the block."""
         actions = []
         for step in reversed(steps):
-            writes = [slot if slot in live or slot < first_local else NOWHERE for slot in step.writes]
+            writes = [
+                slot if slot in live or slot < first_local else NOWHERE for slot in step.writes
+            ]
             if not step.keep and not any(writes):
                 continue
             for slot in writes:
@@ -195,16 +234,16 @@ class Plan:
                     live.pop(slot, None)
                 elif slot:  # the write may not happen, so the old value must reach this far
                     live[slot] = _DATA
-            freed, hollow = [], []
+            freed, shape_only = [], []
             for slot, level in step.needs.items():
                 later = live.get(slot, 0)
                 if slot not in self._constants and (slot >= first_local or slot in writes):
                     if not later or slot in writes:
                         freed.append(slot)
                     elif later < level:
-                        hollow.append(slot)
+                        shape_only.append(slot)
                 live[slot] = max(later, level)
-            actions.append(step.make(writes, (freed, hollow)))
+            actions.append(step.make(writes, (freed, shape_only)))
         return actions[::-1], live
 
 
@@ -212,7 +251,7 @@ def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:
     for slot in release[0]:
         slots[slot] = None
     for slot in release[1]:
-        slots[slot] = kernels.hollowed(slots[slot])
+        slots[slot] = kernels.to_meta(slots[slot])
 
 
 def _move(source: int, target: int) -> _Step:
@@ -242,7 +281,13 @@ def _require_runnable(program: Program) -> None:
     faults: dict[str, Diagnostic] = {}
     for op in program.walk():
         if not op.definition.known and op.name not in faults:
-            hint = None if faults else "`irtool ops` lists the known ops, and a plugin can add one (--load)"
-            faults[op.name] = Diagnostic("error", f"cannot run {op.name}: irtool does not know it", op.location, hint)
+            hint = (
+                None
+                if faults
+                else "`irtool ops` lists the known ops, and a plugin can add one (--load)"
+            )
+            faults[op.name] = Diagnostic(
+                "error", f"cannot run {op.name}: irtool does not know it", op.location, hint
+            )
     if faults:
         raise IRError.of(list(faults.values()))

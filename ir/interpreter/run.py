@@ -8,15 +8,15 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.ir.core import Value
-from irtool.ir.diagnostics import IRError, listing, nearest, warn
-from irtool.ir.interpreter.machine import Machine, Observer, claim
+from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.core.diagnostics import IRError, listing, nearest, warn
+from irtool.ir.core.graph import Value
+from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.signature import Array
+from irtool.ir.core.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
+from irtool.ir.interpreter.machine import Machine, Observer, donate
 from irtool.ir.interpreter.plan import Plan
-from irtool.ir.limits import DEFAULT_LIMITS, Limits
-from irtool.ir.liveness import only_outputs
-from irtool.ir.program import Program, location_of
-from irtool.ir.signature import Array
-from irtool.ir.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
 
 _COMPANION = re.compile(r"(.*)@(GRAD|TANGENT)\d*", re.DOTALL)
 
@@ -55,11 +55,15 @@ def run(
             raise IRError(f"no output is named '{name}'", program.location, nearest(name, known))
     plan, declared = program.analysis(
         _Planner(
-            None if outputs is None or len(set(outputs)) == len(known) else frozenset(outputs), observer is not None
+            None if outputs is None or len(set(outputs)) == len(known) else frozenset(outputs),
+            observer is not None,
         )
     )
     arrays = convert_inputs(program, declared, inputs or {})
-    require_inputs(declared, [name for name, slot in plan.inputs.items() if slot in plan.needs and name not in arrays])
+    require_inputs(
+        declared,
+        [name for name, slot in plan.inputs.items() if slot in plan.needs and name not in arrays],
+    )
     machine = Machine(plan.slots.copy(), seed, limits, observer)
     for name, array in arrays.items():
         machine.slots[plan.inputs[name]] = array
@@ -68,7 +72,9 @@ def run(
             action(machine)
     results = [machine.slots[slot] for slot in plan.outputs.values()]
     machine.slots.clear()
-    found = {name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)}
+    found = {
+        name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)
+    }
     check_companions(declared, arrays, found)
     return found
 
@@ -87,7 +93,7 @@ def _detach(program: Program, name: str, results: list[Any], index: int) -> Arra
     if not isinstance(results[index], np.ndarray):
         value = program.outputs[name]
         raise IRError(f"the output '{name}' is {value.type}, not a tensor", location_of(value))
-    array: Array = results[index] if claim(results, index) else results[index].copy()
+    array: Array = results[index] if donate(results, index) else results[index].copy()
     return array
 
 
@@ -97,18 +103,24 @@ def require_inputs(declared: Mapping[str, Value], missing: list[str]) -> None:
         others = f", nor for {listing(repr(name) for name in missing[1:])}" if missing[1:] else ""
         hint = "give it with --input, --inputs or --params, or draw it with --random-inputs"
         raise IRError(
-            f"there is no value for the input '{missing[0]}' ({first.type}){others}", location_of(first), hint
+            f"there is no value for the input '{missing[0]}' ({first.type}){others}",
+            location_of(first),
+            hint,
         )
 
 
-def without_strangers(program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]) -> dict[str, Any]:
+def without_strangers(
+    program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]
+) -> dict[str, Any]:
     if strangers := [name for name in inputs if name not in declared]:
         message = f"no input is named {listing(map(repr, strangers), 4)}, so that is not used"
         warn(message, program.location, nearest(str(strangers[0]), declared))
     return {name: data for name, data in inputs.items() if name in declared}
 
 
-def convert_inputs(program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]) -> dict[str, Array]:
+def convert_inputs(
+    program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]
+) -> dict[str, Array]:
     """The program's weights and the given inputs, as read-only arrays of the declared types."""
     weights = {name: array for name, array in program.weights.items() if name in declared}
     given = weights | without_strangers(program, declared, inputs)
@@ -135,14 +147,26 @@ def _convert(name: str, data: Any, value: Value) -> Array:
             array = array.view(target)
         kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
         kinds = (
-            "fc" if type.dtype in COMPLEX else "f" if type.dtype in FLOAT else "iu" if type.dtype in INTEGER else "b"
+            "fc"
+            if type.dtype in COMPLEX
+            else "f"
+            if type.dtype in FLOAT
+            else "iu"
+            if type.dtype in INTEGER
+            else "b"
         )
         literal = not isinstance(data, np.ndarray | np.generic)  # Python's 1 may well mean 1.0
-        if kind not in kinds and not (literal and (array.size == 0 or (kind in "iu" and "f" in kinds))):
-            raise fault(f"the given array is {array.dtype}", "convert it yourself, if that is what you mean")
+        if kind not in kinds and not (
+            literal and (array.size == 0 or (kind in "iu" and "f" in kinds))
+        ):
+            raise fault(
+                f"the given array is {array.dtype}", "convert it yourself, if that is what you mean"
+            )
         with np.errstate(all="ignore"):
             converted = array.astype(target)
-            lost = np.isfinite(converted) != np.isfinite(array) if "f" in kinds else converted != array
+            lost = (
+                np.isfinite(converted) != np.isfinite(array) if "f" in kinds else converted != array
+            )
         if lost.any():
             raise fault(f"the given value {array[lost].flat[0]} does not fit in {type.dtype}")
         array = converted
@@ -157,7 +181,9 @@ def companion(name: str) -> tuple[str, bool] | None:
     return (match[1], match[2] == "GRAD") if match else None
 
 
-def check_companions(declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+def check_companions(
+    declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+) -> None:
     """Sizes of -1 would let a misshapen seed broadcast without a word."""
     for name, array in inputs.items():
         if not declared[name].type.static and (found := companion(name)):

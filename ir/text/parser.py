@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
 
-from irtool.ir.attributes import Attribute, Verbatim
-from irtool.ir.diagnostics import IRError, Location, nearest
-from irtool.ir.limits import MAX_NESTING, MAX_RANK
+from irtool.ir.core.attributes import Attribute, Verbatim
+from irtool.ir.core.diagnostics import IRError, Location, nearest
+from irtool.ir.core.limits import MAX_NESTING, MAX_RANK
+from irtool.ir.core.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
 from irtool.ir.text.tables import build_parser
-from irtool.ir.types import ArrayType, DType, Mesh, Placement, TensorType, Type, VecType
 
 Signature = tuple[tuple[Type, ...] | None, tuple[Type, ...]]
 
@@ -32,7 +32,9 @@ class OpSyntax(NamedTuple):
 
 _ELEMENTS = {dtype.value: dtype for dtype in DType} | {"bool": DType.bool}
 _WORDS: dict[str, Attribute] = {"true": True, "false": False, **DType.__members__}
-_PLACEMENT = re.compile(r"mesh_shape:\[([\d,]*)\],process_ids:\[([\d,]*)\],.*?dims_mappings:\[([-\d,]*)\]")
+_PLACEMENT = re.compile(
+    r"mesh_shape:\[([\d,]*)\],process_ids:\[([\d,]*)\],.*?dims_mappings:\[([-\d,]*)\]"
+)
 
 
 def _integers(text: str) -> tuple[int, ...]:
@@ -40,7 +42,11 @@ def _integers(text: str) -> tuple[int, ...]:
 
 
 def _real(text: str) -> int | float:
-    return int(text) if text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25 else float(text)
+    return (
+        int(text)
+        if text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25
+        else float(text)
+    )
 
 
 def _dictionary(entries: list[tuple[str, Attribute]]) -> dict[str, Attribute]:
@@ -95,7 +101,9 @@ class _Build(Transformer[Token, Any]):
         dims = None if sizes == "*x" else [int(size) for size in (sizes or "").split("x")[:-1]]
         if len(dims or ()) > MAX_RANK:
             raise IRError(f"a tensor has rank {len(dims or ())}, and the limit is {MAX_RANK}")
-        return TensorType(dims, _element(element), placement and _placement(" ".join(placement.split()), dims))
+        return TensorType(
+            dims, _element(element), placement and _placement(" ".join(placement.split()), dims)
+        )
 
     def array(self, parts: list[Any]) -> Type:
         return ArrayType(_element(parts[1]))
@@ -126,7 +134,9 @@ def _placement(text: str, dims: list[int] | None) -> Placement:
     if len(set(sharded)) < len(sharded) or not all(0 <= axis < len(shape) for axis in sharded):
         raise IRError(f"dims_mappings {list(mapping)} does not fit a mesh of shape {list(shape)}")
     if dims and len(mapping) != len(dims):
-        raise IRError(f"dims_mappings has {len(mapping)} entries, but the tensor has rank {len(dims)}")
+        raise IRError(
+            f"dims_mappings has {len(mapping)} entries, but the tensor has rank {len(dims)}"
+        )
     return Placement(Mesh(shape, processes), mapping, text)
 
 
@@ -166,7 +176,9 @@ class Parser:
     def location(self, token: Token, offset: int = 0) -> Location:
         line = self.origin.line + (token.line or 1) - 1
         if offset and (newline := token.rfind("\n", 0, offset)) >= 0:
-            return Location(self.origin.source, line + token.count("\n", 0, offset), offset - newline)
+            return Location(
+                self.origin.source, line + token.count("\n", 0, offset), offset - newline
+            )
         margin = self.origin.column - 1 if line == self.origin.line else 0
         return Location(self.origin.source, line, margin + (token.column or 1) + offset)
 
@@ -178,11 +190,15 @@ class Parser:
         """Operand types, if the op prints them, and result types."""
         found: Signature | None = self._pieces.get(text := token.value)
         if found is None:
-            found = self._pieces[text] = self._piece("signature" if text[0] == ":" else "result_types", token)
+            found = self._pieces[text] = self._piece(
+                "signature" if text[0] == ":" else "result_types", token
+            )
         return found
 
     def attributes(self, token: Token | None) -> Mapping[str, Attribute]:
-        found: Mapping[str, Attribute] | None = {} if token is None else self._pieces.get(token.value)
+        found: Mapping[str, Attribute] | None = (
+            {} if token is None else self._pieces.get(token.value)
+        )
         if token is not None and found is None:
             found = self._pieces[token.value] = self._attributes(token)
         return found or {}
@@ -201,7 +217,11 @@ class Parser:
         found: tuple[str, Attribute] | None = self._pieces.get(text)
         if found is None:
             name, _, value = text.partition(":")
-            parsed = {name: value[1:-1]} if value[0] == '"' else self._parse("attributes", Token("", f"{{{text}}}"))
+            parsed = (
+                {name: value[1:-1]}
+                if value[0] == '"'
+                else self._parse("attributes", Token("", f"{{{text}}}"))
+            )
             (found,) = parsed.items()
             self._pieces[text] = found
         return found
@@ -211,7 +231,9 @@ class Parser:
         for match in _BRACKETS.finditer(token) if token.count("[") > MAX_NESTING else ():
             depth += (match[0] == "[") - (match[0] == "]")
             if depth > MAX_NESTING:
-                raise IRError(f"lists nest more than {MAX_NESTING} deep", self.location(token, match.start()))
+                raise IRError(
+                    f"lists nest more than {MAX_NESTING} deep", self.location(token, match.start())
+                )
         return self._parse(start, token)
 
     def _parse(self, start: str, token: Token) -> Any:
@@ -232,11 +254,17 @@ class Parser:
         hint = None
         if rest.startswith(("..", "…")):
             hint = "lines were left out here, so this is a fragment; irtool needs the whole program"
-        elif token.type == "" and (ended or not token.rstrip().endswith("}")) and token.find("\n", offset) < 0:
+        elif (
+            token.type == ""
+            and (ended or not token.rstrip().endswith("}"))
+            and token.find("\n", offset) < 0
+        ):
             hint = "the dump is cut off" if ended else "the dump ends on this line; is it cut off?"
         elif "ATTRIBUTES" in terminals and rest.startswith("{"):
             hint = "a quote or a brace of these attributes is never closed"
         found = "the text ends" if ended else f"unexpected {rest!r}"
         return IRError(
-            f"syntax error: {found}" + (f"; expected {expected}" * bool(expected)), self.location(token, offset), hint
+            f"syntax error: {found}" + (f"; expected {expected}" * bool(expected)),
+            self.location(token, offset),
+            hint,
         )

@@ -6,9 +6,10 @@ The names here and in `irtool.testing` are the public API. The packages beneath 
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.control import branch, loop
-from irtool.dialects.pd_op.elementwise import binary, unary
-from irtool.dialects.pd_op.formulas import splat
+from irtool.dialects.paddle_files.files import load, parse, save
+from irtool.dialects.pd_op.program.control import branch, loop
+from irtool.dialects.pd_op.support.elementwise import binary, unary
+from irtool.dialects.pd_op.support.formulas import splat
 from irtool.ir import (
     Array,
     ArrayShape,
@@ -31,19 +32,18 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
-from irtool.ir.aliasing import Aliases
-from irtool.ir.diagnostics import IRError, IRWarning, remark
-from irtool.ir.files import load, parse, save
+from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.core.diagnostics import IRError, IRWarning, remark
+from irtool.ir.core.limits import Limits
+from irtool.ir.core.program import Program
+from irtool.ir.core.verifier import verify
 from irtool.ir.interpreter.run import run
-from irtool.ir.limits import Limits
-from irtool.ir.program import Program
-from irtool.ir.rewrite import Rule, rule
-from irtool.ir.verifier import verify
+from irtool.ir.rewrite.driver import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
 
 if TYPE_CHECKING:
-    from irtool.tools.paddle_bridge import from_paddle, to_paddle
+    from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
 
 __all__ = [
     "Aliases",
@@ -98,7 +98,7 @@ def __getattr__(name: str) -> Any:
     """The bridge is imported on first use, which keeps it out of every command's start-up."""
     if name not in ("from_paddle", "to_paddle"):
         raise AttributeError(f"module 'irtool' has no attribute '{name}'")
-    from irtool.tools import paddle_bridge
+    from irtool.tools.backends.paddle import bridge as paddle_bridge
 
     return getattr(paddle_bridge, name)
 

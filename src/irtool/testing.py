@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import pytest
 
-from irtool.ir.opdef import OpDef
+from irtool.ir.core.opdef import OpDef
 from irtool.tools.catalogue import generated
-from irtool.tools.op_suite import CHECKS
+from irtool.tools.testing.op_suite import CHECKS
 
 __all__ = ["op_tests"]
 

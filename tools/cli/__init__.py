@@ -10,12 +10,14 @@ import os
 import sys
 from contextlib import nullcontext
 
-from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
+from irtool.ir.core.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
 from irtool.tools.plugins import definitions_restored, load_installed_plugins, load_plugin
 
 __all__ = ["main"]
 
-atexit.register(gc.freeze)  # or Python would walk every op of the program once more, just to free it
+atexit.register(
+    gc.freeze
+)  # or Python would walk every op of the program once more, just to free it
 
 COMMANDS = {
     "opt": "run passes on a program, and print it",
@@ -32,7 +34,9 @@ COMMANDS = {
 def main() -> int:
     """Run the command in `sys.argv`. The status is 0 if all is well, 1 for a fault, and 2 for a wrong command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # as in files, whatever the locale
+        sys.stdout.reconfigure(
+            encoding="utf-8", errors="backslashreplace"
+        )  # as in files, whatever the locale
     try:
         with handling(_report):
             return _execute(sys.argv[1:])
@@ -49,7 +53,9 @@ def main() -> int:
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
             raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try to flush it again
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python would try to flush it again
         if error.errno == errno.EPIPE:  # as in `irtool opt big.ir | head`
             return 0
         _report(Diagnostic("error", f"cannot write the output: {error.strerror}"))

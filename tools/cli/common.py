@@ -14,18 +14,25 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from irtool.ir import files
-from irtool.ir.diagnostics import Diagnostic, IRError, UsageError, handling, nearest, whole_file
+from irtool.dialects.paddle_files import files
+from irtool.dialects.paddle_files.output import replacing
+from irtool.ir.core.diagnostics import (
+    Diagnostic,
+    IRError,
+    UsageError,
+    handling,
+    nearest,
+    whole_file,
+)
+from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.core.program import Program
 from irtool.ir.interpreter.run import without_strangers
-from irtool.ir.limits import DEFAULT_LIMITS, Limits
-from irtool.ir.output import replacing
-from irtool.ir.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
-from irtool.tools.crashes import CrashGuard
+from irtool.tools.debug.crashes import CrashGuard
 
 if TYPE_CHECKING:
-    from irtool.tools.inputs import InputSource
+    from irtool.tools.numerics.inputs import InputSource
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
@@ -38,36 +45,76 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 
 def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--load", action="append", default=[], metavar="FILE.py", help="load a plugin")
+    parser.add_argument(
+        "--load", action="append", default=[], metavar="FILE.py", help="load a plugin"
+    )
 
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="PIR text or a log, a saved .json model or its folder, or -")
+    parser.add_argument(
+        "file", metavar="FILE", help="PIR text or a log, a saved .json model or its folder, or -"
+    )
     add_plugin_flag(parser)
     group = parser.add_argument_group("reading")
-    group.add_argument("--dump", type=at_least(1), metavar="N", help="the N-th program of a log, from 1")
-    group.add_argument("--fetch", action="append", default=[], metavar="%N", help="make a value an output")
-    group.add_argument("--params", metavar="W.pdiparams", help="the weights (default: those beside a .json)")
-    group.add_argument("--strict", action="store_true", help="treat the reader's warnings as errors")
+    group.add_argument(
+        "--dump", type=at_least(1), metavar="N", help="the N-th program of a log, from 1"
+    )
+    group.add_argument(
+        "--fetch", action="append", default=[], metavar="%N", help="make a value an output"
+    )
+    group.add_argument(
+        "--params", metavar="W.pdiparams", help="the weights (default: those beside a .json)"
+    )
+    group.add_argument(
+        "--strict", action="store_true", help="treat the reader's warnings as errors"
+    )
 
 
 def add_pipeline_flag(parser: argparse.ArgumentParser) -> None:
     example = "passes to run, as in 'vjp{wrt=x,w},decompose'; see `irtool passes`"
-    parser.add_argument("--pass", "-p", dest="pipeline", action="append", default=[], metavar="PIPELINE", help=example)
+    parser.add_argument(
+        "--pass",
+        "-p",
+        dest="pipeline",
+        action="append",
+        default=[],
+        metavar="PIPELINE",
+        help=example,
+    )
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("executing")
-    group.add_argument("--inputs", action="append", default=[], metavar="IN.npz", help="arrays by name")
-    group.add_argument("--input", action="append", default=[], metavar="NAME=VALUE", help="x=x.npy or x='[1,2]'")
-    group.add_argument("--random-inputs", action="store_true", help="draw the inputs that are not given")
-    group.add_argument("--shape", action="append", default=[], metavar="NAME=2x3", help="the shape of a drawn input")
-    group.add_argument("--seed", type=at_least(0), default=0, help="for drawn inputs and random ops (default: 0)")
+    group.add_argument(
+        "--inputs", action="append", default=[], metavar="IN.npz", help="arrays by name"
+    )
+    group.add_argument(
+        "--input", action="append", default=[], metavar="NAME=VALUE", help="x=x.npy or x='[1,2]'"
+    )
+    group.add_argument(
+        "--random-inputs", action="store_true", help="draw the inputs that are not given"
+    )
+    group.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="NAME=2x3",
+        help="the shape of a drawn input",
+    )
+    group.add_argument(
+        "--seed", type=at_least(0), default=0, help="for drawn inputs and random ops (default: 0)"
+    )
     for flag, default, text in (
         ("--max-bytes", DEFAULT_LIMITS.max_bytes, "the largest tensor"),
         ("--max-trips", DEFAULT_LIMITS.max_trips, "loop trips in one run"),
     ):
-        group.add_argument(flag, type=at_least(0), default=default, metavar="N", help=f"{text} (default: {default})")
+        group.add_argument(
+            flag,
+            type=at_least(0),
+            default=default,
+            metavar="N",
+            help=f"{text} (default: {default})",
+        )
 
 
 def crash_guard(arguments: argparse.Namespace) -> CrashGuard:
@@ -101,7 +148,9 @@ def _warnings_as_errors() -> Iterator[None]:
 
 def with_fetches(program: Program, arguments: argparse.Namespace) -> Program:
     if arguments.fetch:
-        program.add_outputs(program.find(name for names in arguments.fetch for name in names.split(",")))
+        program.add_outputs(
+            program.find(name for names in arguments.fetch for name in names.split(","))
+        )
     return program
 
 
@@ -146,26 +195,34 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
 
 def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
     """With a program, the names are checked: an archive may hold more than it needs, but a flag must be right."""
-    from irtool.tools.inputs import InputSource
+    from irtool.tools.numerics.inputs import InputSource
 
     given: dict[str, Any] = {}
     for path in arguments.inputs:
         loaded = _load_arrays(path)
         if not isinstance(loaded, dict):
-            raise IRError("this holds one array with no name", whole_file(path), f"use --input NAME={path}")
+            raise IRError(
+                "this holds one array with no name", whole_file(path), f"use --input NAME={path}"
+            )
         given |= loaded if program is None else without_strangers(program, program.inputs, loaded)
     for name, text in (_assignment(word, "--input x=x.npy") for word in arguments.input):
         given[name] = _load_arrays(text) if text.endswith(".npy") else _literal(name, text)
     declared = given if program is None else program.inputs
     for name in (name for name in given if name not in declared):
-        raise IRError(f"no input is named '{name}'", program.location if program else None, nearest(name, declared))
+        raise IRError(
+            f"no input is named '{name}'",
+            program.location if program else None,
+            nearest(name, declared),
+        )
     shapes = {}
     for name, text in (_assignment(word, "--shape x=2x3") for word in arguments.shape):
         sizes = text.replace(",", "x").split("x") if text else []
         if not all(size.isdecimal() for size in sizes):
             raise UsageError(f"'{text}' is not a shape", hint=f"write --shape {name}=2x3")
         shapes[name] = tuple(map(int, sizes))
-    return InputSource(given, shapes, arguments.seed, Limits(arguments.max_bytes, arguments.max_trips))
+    return InputSource(
+        given, shapes, arguments.seed, Limits(arguments.max_bytes, arguments.max_trips)
+    )
 
 
 def _assignment(word: str, example: str) -> tuple[str, str]:
@@ -182,7 +239,10 @@ def _literal(name: str, text: str) -> Any:
             return read(source)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-    raise UsageError(f"the value of '{name}' is neither a .npy file nor a literal", hint=f"write {name}='[1.5, 2]'")
+    raise UsageError(
+        f"the value of '{name}' is neither a .npy file nor a literal",
+        hint=f"write {name}='[1.5, 2]'",
+    )
 
 
 def _load_arrays(path: str) -> Any:
@@ -196,4 +256,6 @@ def _load_arrays(path: str) -> Any:
         raise IRError(f"cannot read it: {error.strerror or error}", whole_file(path)) from None
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, NotImplementedError):
         hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
-        raise IRError("this is not a whole .npy or .npz file of numbers", whole_file(path), hint) from None
+        raise IRError(
+            "this is not a whole .npy or .npz file of numbers", whole_file(path), hint
+        ) from None

@@ -10,16 +10,20 @@ examples:
 
 import argparse
 
-from irtool.ir.diagnostics import IRError, UsageError, warn
+from irtool.ir.core.diagnostics import IRError, UsageError, warn
 from irtool.tools.cli import common
-from irtool.tools.compare import Comparison, Difference
+from irtool.tools.numerics.compare import Comparison, Difference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
     common.add_pipeline_flag(parser)
-    parser.add_argument("--against", choices=["paddle"], help="compare with Paddle's executor, in the place of OTHER")
+    parser.add_argument(
+        "--against",
+        choices=["paddle"],
+        help="compare with Paddle's executor, in the place of OTHER",
+    )
     parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
     parser.add_argument("--tolerance", type=float, metavar="T", help="relative (default: by dtype)")
     common.add_input_flags(parser)
@@ -32,26 +36,38 @@ def execute(arguments: argparse.Namespace) -> None:
     source = common.input_source(arguments, program)
     comparison = Comparison(program, source, arguments.tolerance)
     if arguments.against:
-        difference, subject, text = _against_paddle(comparison, arguments.device), "Paddle differs from irtool", ""
+        difference, subject, text = (
+            _against_paddle(comparison, arguments.device),
+            "Paddle differs from irtool",
+            "",
+        )
     else:
         other = common.read_and_transform(arguments, arguments.other)
         program.weights = other.weights | program.weights
         difference, subject = comparison.with_program(other), f"{arguments.other} differs"
-        text = f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
+        text = (
+            f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
+        )
     if difference:
         raise IRError.of([difference.diagnostic(subject, program)])
     if not comparison.finite:
-        warn("no output had a finite element, so that says little", program.location, "give inputs with --input")
+        warn(
+            "no output had a finite element, so that says little",
+            program.location,
+            "give inputs with --input",
+        )
     print(f"same results on {comparison.runs} set{'s' * (comparison.runs > 1)} of inputs{text}")
 
 
 def _against_paddle(comparison: Comparison, device: str) -> Difference | None:
     """Paddle must run the first set of inputs. It may refuse the odd sizes and values of the others."""
-    from irtool.tools.paddle_bridge import paddle_values
+    from irtool.tools.backends.paddle.bridge import paddle_values
 
     variations = list(comparison.source.variations(comparison.reference))
     input_sets = [inputs for inputs, _ in variations]
-    for (inputs, outputs), found in zip(variations, paddle_values(comparison.reference, input_sets, device)):
+    for (inputs, outputs), found in zip(
+        variations, paddle_values(comparison.reference, input_sets, device)
+    ):
         if isinstance(found, IRError):
             if inputs is input_sets[0]:
                 raise found

@@ -6,8 +6,8 @@ example:
 
 import argparse
 
-from irtool.ir.diagnostics import UsageError, nearest
-from irtool.ir.opdef import qualified, registry
+from irtool.ir.core.diagnostics import UsageError, nearest
+from irtool.ir.ops.registry import qualified, registry
 from irtool.tools import catalogue
 from irtool.tools.cli import common
 
@@ -24,4 +24,6 @@ def execute(arguments: argparse.Namespace) -> None:
     elif qualified(arguments.name) in registry:
         print(catalogue.description(registry[qualified(arguments.name)]))
     else:
-        raise UsageError(f"there is no op '{arguments.name}'", hint=nearest(qualified(arguments.name), registry))
+        raise UsageError(
+            f"there is no op '{arguments.name}'", hint=nearest(qualified(arguments.name), registry)
+        )

@@ -11,15 +11,15 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
-from irtool.ir import files
-from irtool.ir.diagnostics import Diagnostic, IRError, Source, UsageError, handling, whole_file
-from irtool.ir.program import Program
-from irtool.ir.text.dumps import decode
+from irtool.dialects.paddle_files import files
+from irtool.dialects.paddle_files.dumps import decode
+from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling, whole_file
+from irtool.ir.core.program import Program
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools import instruments
 from irtool.tools.cli import common
-from irtool.tools.expectations import unmet
+from irtool.tools.debug import instruments
+from irtool.tools.testing.expectations import unmet
 
 _SEPARATOR = "// -----"
 
@@ -27,7 +27,9 @@ _SEPARATOR = "// -----"
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_pipeline_flag(parser)
-    parser.add_argument("-o", dest="output", metavar="OUT", help="write here; a name in .json gives a saved model")
+    parser.add_argument(
+        "-o", dest="output", metavar="OUT", help="write here; a name in .json gives a saved model"
+    )
     group = parser.add_argument_group("debugging and testing passes")
     for flag, text in (
         ("--check-each", "run the program before and after each pass, and compare"),
@@ -37,12 +39,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("--timing", "print the time that each pass takes"),
         ("--statistics", "print what each pass adds and removes"),
         ("--no-verify-each", "verify after the last pass only"),
-        ("--split-input-file", f"treat the parts between '{_SEPARATOR}' lines as separate programs"),
-        ("--verify-diagnostics", "hold the diagnostics against the file's '// expected-error {{...}}' comments"),
+        (
+            "--split-input-file",
+            f"treat the parts between '{_SEPARATOR}' lines as separate programs",
+        ),
+        (
+            "--verify-diagnostics",
+            "hold the diagnostics against the file's '// expected-error {{...}}' comments",
+        ),
     ):
         group.add_argument(flag, action="store_true", help=text)
     group.add_argument(
-        "--reproducer", metavar="OUT.ir", help="where a crash leaves its reproducer (default: a temporary file)"
+        "--reproducer",
+        metavar="OUT.ir",
+        help="where a crash leaves its reproducer (default: a temporary file)",
     )
     common.add_input_flags(parser)
 
@@ -60,27 +70,39 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _transform(
-    arguments: argparse.Namespace, read: Callable[[], Program], stages: Sequence[Stage], timing: instruments.Timing
+    arguments: argparse.Namespace,
+    read: Callable[[], Program],
+    stages: Sequence[Stage],
+    timing: instruments.Timing,
 ) -> Program:
     with timing.of("read and verify"):
         program = read()
     chosen: list[Instrument] = []
     if arguments.check_each:
-        from irtool.tools.check_each import CheckEach
+        from irtool.tools.numerics.check_each import CheckEach
 
         chosen.append(CheckEach(common.input_source(arguments)))
     asked: list[tuple[bool, Instrument]] = [
         (arguments.print_ir_before_all, instruments.print_before),
-        (arguments.print_ir_after_all and not arguments.print_ir_after_change, instruments.print_after),
+        (
+            arguments.print_ir_after_all and not arguments.print_ir_after_change,
+            instruments.print_after,
+        ),
         (arguments.print_ir_after_change, instruments.print_after_change),
         (arguments.statistics, instruments.statistics),
     ]
-    chosen += [*(instrument for wanted, instrument in asked if wanted), common.crash_guard(arguments), timing]
+    chosen += [
+        *(instrument for wanted, instrument in asked if wanted),
+        common.crash_guard(arguments),
+        timing,
+    ]
     run_stages(program, stages, chosen, verify_each=not arguments.no_verify_each)
     return program
 
 
-def _execute_test_file(arguments: argparse.Namespace, stages: Sequence[Stage], timing: instruments.Timing) -> None:
+def _execute_test_file(
+    arguments: argparse.Namespace, stages: Sequence[Stage], timing: instruments.Timing
+) -> None:
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
     if str(arguments.output).endswith(".json"):
         raise UsageError("a test file's results can only be written as text")
@@ -97,7 +119,9 @@ def _execute_test_file(arguments: argparse.Namespace, stages: Sequence[Stage], t
 
         def read(part: str = part) -> Program:
             with common.reading(arguments):
-                return common.with_fetches(files.parse(part, name=source.name, dump=arguments.dump), arguments)
+                return common.with_fetches(
+                    files.parse(part, name=source.name, dump=arguments.dump), arguments
+                )
 
         emitted: list[Diagnostic] = []
         try:

@@ -16,22 +16,30 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from irtool.ir.diagnostics import IRError, UsageError, handling
-from irtool.ir.program import Program
+from irtool.ir.core.diagnostics import IRError, UsageError, handling
+from irtool.ir.core.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools.check_each import ChangedMeaningError, CheckEach
 from irtool.tools.cli import common
-from irtool.tools.inputs import InputSource
-from irtool.tools.reduce import reduce
+from irtool.tools.debug.reduce import reduce
+from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
+from irtool.tools.numerics.inputs import InputSource
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     parser.add_argument(
-        "--test", metavar="'CMD {}'", help="a shell command; status 0 means that {} is still interesting"
+        "--test",
+        metavar="'CMD {}'",
+        help="a shell command; status 0 means that {} is still interesting",
     )
-    parser.add_argument("--timeout", type=float, default=300, metavar="S", help="for one test (default: 300 seconds)")
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=300,
+        metavar="S",
+        help="for one test (default: 300 seconds)",
+    )
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT", help="write the result here")
     common.add_input_flags(parser)
@@ -42,18 +50,27 @@ def execute(arguments: argparse.Namespace) -> None:
         raise UsageError("give either --test or --pass")
     stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
     program = common.read_program(arguments)
-    with tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder, common.progress_bar() as progress:
+    with (
+        tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder,
+        common.progress_bar() as progress,
+    ):
         interesting: Callable[[Program], bool]
         if arguments.test is None:
             failure = _failure(program, stages, source)
             if failure is None:
-                raise IRError("the pipeline works on this program, so there is nothing to keep", program.location)
+                raise IRError(
+                    "the pipeline works on this program, so there is nothing to keep",
+                    program.location,
+                )
             interesting = lambda candidate: _failure(candidate, stages, source) == failure  # noqa: E731
         else:
-            interesting = _shell_test(arguments.test, Path(folder, "candidate.ir"), arguments.timeout)
+            interesting = _shell_test(
+                arguments.test, Path(folder, "candidate.ir"), arguments.timeout
+            )
             if not interesting(program):
                 raise IRError(
-                    "the test does not succeed on this program, so there is nothing to keep", program.location
+                    "the test does not succeed on this program, so there is nothing to keep",
+                    program.location,
                 )
         total = _count(program)
 
@@ -77,7 +94,9 @@ def _shell_test(command: str, path: Path, timeout: float) -> Callable[[Program],
         path.write_bytes(str(program).encode())
         quiet = subprocess.DEVNULL
         try:
-            ended = subprocess.run(line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout)
+            ended = subprocess.run(
+                line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout
+            )
         except subprocess.TimeoutExpired:
             return False
         if ended.returncode in (126, 127):

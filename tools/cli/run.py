@@ -12,14 +12,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from irtool.dialects.paddle_files.output import replacing
 from irtool.ir import Array
-from irtool.ir.diagnostics import UsageError, printable
+from irtool.ir.core.diagnostics import UsageError, printable
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import run
-from irtool.ir.output import replacing
-from irtool.passes.sampling import type_of
+from irtool.passes.checks.sampling import type_of
 from irtool.tools.cli import common
-from irtool.tools.observers import NanCheck, Observers, Profile, Trace
+from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,12 +27,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT.npz", help="write the outputs here")
     common.add_input_flags(parser)
-    parser.add_argument("--backend", choices=["numpy", "paddle"], default="numpy", help="what executes the program")
+    parser.add_argument(
+        "--backend", choices=["numpy", "paddle"], default="numpy", help="what executes the program"
+    )
     parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
     group = parser.add_argument_group("debugging")
-    group.add_argument("--check-nan", action="store_true", help="stop at the first op that makes a NaN or an infinity")
+    group.add_argument(
+        "--check-nan",
+        action="store_true",
+        help="stop at the first op that makes a NaN or an infinity",
+    )
     group.add_argument("--trace", action="store_true", help="print each op's results as it runs")
-    group.add_argument("--profile", action="store_true", help="print the time that each kind of op takes")
+    group.add_argument(
+        "--profile", action="store_true", help="print the time that each kind of op takes"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
@@ -53,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> None:
     source = common.input_source(arguments, program)
     inputs = source.draw(program) if arguments.random_inputs else source.given
     if arguments.backend == "paddle":
-        from irtool.tools.paddle_bridge import run_in_paddle
+        from irtool.tools.backends.paddle.bridge import run_in_paddle
 
         outputs = run_in_paddle(program, inputs, device=arguments.device, seed=source.seed)
     else:

@@ -12,7 +12,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from irtool.ir.diagnostics import UsageError
+from irtool.ir.core.diagnostics import UsageError
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common
@@ -25,13 +25,18 @@ from irtool.tools.view.svg import to_svg
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_pipeline_flag(parser)
-    parser.add_argument("-o", dest="output", default="-", metavar="OUT", help="a name in .svg, .html or .dot")
+    parser.add_argument(
+        "-o", dest="output", default="-", metavar="OUT", help="a name in .svg, .html or .dot"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> None:
     ending = ".svg" if arguments.output == "-" else Path(arguments.output).suffix.lower()
     if ending not in (".svg", ".html", ".dot"):
-        raise UsageError(f"cannot tell the format of '{arguments.output}'", hint="end the name in .svg, .html or .dot")
+        raise UsageError(
+            f"cannot tell the format of '{arguments.output}'",
+            hint="end the name in .svg, .html or .dot",
+        )
     stages = parse_pipeline(arguments.pipeline)
     program = common.read_program(arguments)
     if ending == ".html":

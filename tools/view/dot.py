@@ -23,7 +23,9 @@ def to_dot(graph: Graph) -> str:
     edges = [f"n{source.id} -> n{node.id}" for node in nodes for source in node.sources]
     ends = [(region.nodes[-1], node) for node in nodes for region in node.regions if region.nodes]
     edges += [
-        f"n{end.id} -> n{node.id} [style=dotted]" for end, node in ends if end.op and end.op.definition.terminator
+        f"n{end.id} -> n{node.id} [style=dotted]"
+        for end, node in ends
+        if end.op and end.op.definition.terminator
     ]
     return "\n".join([_HEADER, *_nodes(graph), *edges, "}\n"])
 
@@ -35,15 +37,23 @@ def _nodes(graph: Graph) -> Iterator[str]:
         if node.kind != "port":
             yield _node(node)
         for index, region in enumerate(node.regions):
-            yield from (f"subgraph cluster_{node.id}_{index} {{ label={region.label}", *_nodes(region), "}")
+            yield from (
+                f"subgraph cluster_{node.id}_{index} {{ label={region.label}",
+                *_nodes(region),
+                "}",
+            )
         if node.regions:
             yield "}"
 
 
 def _node(node: Node) -> str:
     lines = [node.title + node.operands, *node.details]
-    label = "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
-    fill, colour = _COLOURS["in place" if node.in_place else "backward" if node.backward else node.kind]
+    label = "\\n".join(
+        line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines
+    )
+    fill, colour = _COLOURS[
+        "in place" if node.in_place else "backward" if node.backward else node.kind
+    ]
     style = "filled" + ",rounded" * (node.kind != "op") + ",dashed" * node.backward
     looks = f'style="{style}" fillcolor="{fill}" color="{colour}" peripheries={1 + node.in_place}'
     return f'n{node.id} [label="{label}" {looks}]'

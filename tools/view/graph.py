@@ -6,14 +6,14 @@ from typing import Literal
 
 import attrs
 
-from irtool.ir.attributes import BOOKKEEPING, format_attribute
-from irtool.ir.constants import constant
-from irtool.ir.core import Block, Operation, Value
-from irtool.ir.diagnostics import printable
-from irtool.ir.program import Program, input_name, output_name
-from irtool.ir.signature import Form, to_attribute
-from irtool.ir.text.printer import value_names
-from irtool.ir.types import NULL, TensorType, Type, VecType
+from irtool.ir.core.attributes import BOOKKEEPING, format_attribute
+from irtool.ir.core.diagnostics import printable
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.printer import value_names
+from irtool.ir.core.program import Program, input_name, output_name
+from irtool.ir.core.signature import Form, to_attribute
+from irtool.ir.core.types import NULL, TensorType, Type, VecType
+from irtool.ir.ops.constants import constant
 
 _LONGEST = 46  # characters in a line of a node
 _MOST_RESULTS = 4
@@ -87,7 +87,9 @@ def backward_ops(program: Program) -> set[Operation]:
         if op.definition.input_name:
             backward = "@GRAD" in (input_name(op.result) or "")
         else:
-            tainted = op.parent in found or any(value is not None and value.op in found for value in op.operands)
+            tainted = op.parent in found or any(
+                value is not None and value.op in found for value in op.operands
+            )
             backward = tainted or op in only or op.name.rstrip("_").endswith("_grad")
         if backward:
             found.add(op)
@@ -103,7 +105,11 @@ def _short(text: str) -> str:
 
 def _type(type: Type) -> str:
     if isinstance(type, TensorType):
-        sizes = "*" if type.dims is None else "\N{MULTIPLICATION SIGN}".join(map(str, type.dims)).replace("-1", "?")
+        sizes = (
+            "*"
+            if type.dims is None
+            else "\N{MULTIPLICATION SIGN}".join(map(str, type.dims)).replace("-1", "?")
+        )
         return f"{sizes} {type.dtype.value}{' on a mesh' * bool(type.placement)}".lstrip()
     return f"[{', '.join(map(_type, type.elements))}]" if isinstance(type, VecType) else type.text
 
@@ -128,7 +134,9 @@ def _layers(block: Block) -> list[list[Operation]]:
 def _literal(value: Value, as_list: bool) -> str:
     data = constant(value)
     assert data is not None
-    items = [f"{item:g}" if isinstance(item, float) else str(item) for item in data.ravel().tolist()]
+    items = [
+        f"{item:g}" if isinstance(item, float) else str(item) for item in data.ravel().tolist()
+    ]
     return items[0] if len(items) == 1 and not as_list else f"[{','.join(items)}]"
 
 
@@ -153,11 +161,15 @@ class _Drawer:
         self.count = 0
         self.root = Graph()
         self.definer: dict[Value, Node] = {}
-        self.within: dict[tuple[Graph, Node], Node] = {}  # what stands for a node in a graph: itself, or a port
+        self.within: dict[
+            tuple[Graph, Node], Node
+        ] = {}  # what stands for a node in a graph: itself, or a port
         self.around: dict[Graph, tuple[Graph, Node]] = {}
         self.block(program.block, self.root)
 
-    def add(self, graph: Graph, kind: Kind, values: list[Value], op: Operation | None = None) -> Node:
+    def add(
+        self, graph: Graph, kind: Kind, values: list[Value], op: Operation | None = None
+    ) -> Node:
         node = Node(self.count, kind, op)
         self.count += 1
         graph.nodes.insert(0 if kind == "port" else len(graph.nodes), node)
@@ -173,7 +185,9 @@ class _Drawer:
         for weights in _layers(block):
             node = self.add(graph, "input", [op.result for op in weights])
             node.title, node.weights = f"{len(weights)} weights", weights
-            node.details = [_short(f"{input_name(op.result)} {self.typed(op.result)}") for op in weights]
+            node.details = [
+                _short(f"{input_name(op.result)} {self.typed(op.result)}") for op in weights
+            ]
         for op in block:
             if not (op.results and (op.result in self.definer or _folded(op.result))):
                 self.op(op, graph)
@@ -183,14 +197,22 @@ class _Drawer:
 
     def op(self, op: Operation, graph: Graph) -> None:
         definition = op.definition
-        kind: Kind = "input" if definition.input_name else "output" if definition.output_name else "op"
+        kind: Kind = (
+            "input" if definition.input_name else "output" if definition.output_name else "op"
+        )
         node = self.add(graph, kind, list(op.results), op)
         node.backward = op in self.backward
         node.in_place = op.write_count > 0 if definition.known else op.name.endswith("_")
         self.describe(node, op)
-        node.sources = list(dict.fromkeys(self.definer[value] for value in op.operands if value in self.definer))
+        node.sources = list(
+            dict.fromkeys(self.definer[value] for value in op.operands if value in self.definer)
+        )
         graph.edges += [Edge(self.reach(graph, origin), node, origin) for origin in node.sources]
-        labels = ("then", "else") if definition.control and len(op.regions) == 2 else ("body",) * len(op.regions)
+        labels = (
+            ("then", "else")
+            if definition.control and len(op.regions) == 2
+            else ("body",) * len(op.regions)
+        )
         for label, region in zip(labels, op.regions):
             node.regions.append(inner := Graph(label))
             self.around[inner] = graph, node
@@ -210,10 +232,16 @@ class _Drawer:
             title, details = input_name(op.result), list(map(self.typed, results))
         elif node.kind == "output":
             title = output_name(op)
-            details = [f"{self.operand(op, 0)}: {_type(value.type)}" for value in op.operands if value is not None]
+            details = [
+                f"{self.operand(op, 0)}: {_type(value.type)}"
+                for value in op.operands
+                if value is not None
+            ]
         else:
             title = op.name.removeprefix("pd_op.").removeprefix("builtin.").removeprefix("cf.")
-            node.operands = _short(f"({', '.join(self.operand(op, i) for i in range(len(op.operands)))})")
+            node.operands = _short(
+                f"({', '.join(self.operand(op, i) for i in range(len(op.operands)))})"
+            )
             used = [value for value in results if value.uses] or results
             shown = results if len(results) <= _MOST_RESULTS else used[: _MOST_RESULTS - 1]
             details = [*_settings(op), *map(self.typed, shown)]

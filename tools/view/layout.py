@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import attrs
 
-from irtool.ir.program import collector_paused
+from irtool.ir.core.program import collector_paused
 from irtool.tools.view.graph import Edge, Graph, Node
 
 CHARACTER, LINE, PADDING = 6.7, 14, 9  # for the 11px monospace font of graph.css
@@ -30,7 +30,9 @@ class Box:
     x: float = 0
     y: float = 0
     rank: int = 0
-    above: list[tuple["Box", float]] = attrs.Factory(list)  # each with where it would have this box, from its own x
+    above: list[tuple["Box", float]] = attrs.Factory(
+        list
+    )  # each with where it would have this box, from its own x
     below: list[tuple["Box", float]] = attrs.Factory(list)
 
     @property
@@ -48,7 +50,9 @@ def card_size(node: Node) -> Point:
     if node.kind == "port":
         return 0, 0
     width = max(map(text_width, [node.title + node.operands, *node.details]))
-    return width + PADDING * (2 if node.kind == "op" else 3), LINE * (1 + len(node.details)) + PADDING
+    return width + PADDING * (2 if node.kind == "op" else 3), LINE * (
+        1 + len(node.details)
+    ) + PADDING
 
 
 class Layout:
@@ -56,9 +60,13 @@ class Layout:
 
     def __init__(self, root: Graph) -> None:
         self.boxes: dict[Node | Graph, Box] = {}
-        self.routes: dict[Edge, list[Point]] = {}  # to be joined by curves that start and end downwards
+        self.routes: dict[
+            Edge, list[Point]
+        ] = {}  # to be joined by curves that start and end downwards
         self.far: set[Edge] = set()  # drawn behind the nodes, with no room made for them
-        self._entries: dict[Node, float] = {}  # where edges enter an op with regions, from its left side
+        self._entries: dict[
+            Node, float
+        ] = {}  # where edges enter an op with regions, from its left side
         with collector_paused():
             for graph in reversed(root.nested()):
                 self._graph(graph)
@@ -72,7 +80,9 @@ class Layout:
         for region in node.regions:
             box = self.boxes[region]
             box.x, box.y = width + box.width / 2, PADDING
-            self._entries |= {port: width + self.boxes[port].x for port in region.nodes if port.kind == "port"}
+            self._entries |= {
+                port: width + self.boxes[port].x for port in region.nodes if port.kind == "port"
+            }
             width, height = width + box.width + PADDING, max(height, box.height)
         return Box(width, height + 2 * PADDING)
 
@@ -90,7 +100,9 @@ class Layout:
         lanes = self._lanes(graph, layers)
         _arrange(layers)
         everything = [box for layer in layers for box in layer]
-        shift = (LABEL if graph.label else PADDING) - min((box.left for box in everything), default=0)
+        shift = (LABEL if graph.label else PADDING) - min(
+            (box.left for box in everything), default=0
+        )
         for box in everything:
             box.x += shift
         bands = _stack(layers)
@@ -108,7 +120,9 @@ class Layout:
         first = int(any(node.kind == "port" for node in graph.nodes[:1]))
         for node in graph.nodes:
             highest = first * (node.kind != "port")
-            boxes[node].rank = max((boxes[source].rank + 1 for source in sources[node]), default=highest)
+            boxes[node].rank = max(
+                (boxes[source].rank + 1 for source in sources[node]), default=highest
+            )
         for node in reversed(graph.nodes):
             if targets[node] and len(sources[node]) <= len(targets[node]) and node.kind != "port":
                 boxes[node].rank = min(boxes[target].rank for target in targets[node]) - 1
@@ -121,7 +135,9 @@ class Layout:
         """
         lanes = {node: [self.boxes[node]] for node in graph.nodes}
         room = 500 + 2 * len(graph.nodes)
-        for edge in sorted(graph.edges, key=lambda e: self.boxes[e.target].rank - self.boxes[e.source].rank):
+        for edge in sorted(
+            graph.edges, key=lambda e: self.boxes[e.target].rank - self.boxes[e.source].rank
+        ):
             lane, target = lanes[edge.source], self.boxes[edge.target]
             span = target.rank - lane[0].rank
             room -= span - 1
@@ -139,7 +155,9 @@ class Layout:
         arriving: dict[Node, list[Edge]] = defaultdict(list)
         for edge in graph.edges:
             source, target = self.boxes[edge.source], self.boxes[edge.target]
-            route = self.routes[edge] = [(source.x, source.y + source.height * (edge.source.kind != "port"))]
+            route = self.routes[edge] = [
+                (source.x, source.y + source.height * (edge.source.kind != "port"))
+            ]
             for box in lanes[edge.source][: 1 if edge in self.far else target.rank - source.rank]:
                 route += [(box.x, y) for y in bands[box.rank][box is source :]]
             arriving[edge.port or edge.target].append(edge)
@@ -160,11 +178,17 @@ def _link(upper: Box, lower: Box, entry: float) -> None:
 def _wish(box: Box, neighbours: list[tuple[Box, float]], straight: bool) -> float:
     """The middle of the neighbours or, to keep lines straight, their median."""
     if straight:  # a weight that hangs on an op does not pull it aside
-        neighbours = [link for link in neighbours if len(link[0].above) + len(link[0].below) > 1] or neighbours
+        neighbours = [
+            link for link in neighbours if len(link[0].above) + len(link[0].below) > 1
+        ] or neighbours
     if straight and not box.width:
         neighbours = [link for link in neighbours if not link[0].width] or neighbours
     places = sorted([other.x + offset for other, offset in neighbours]) or [box.x]
-    return (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2 if straight else sum(places) / len(places)
+    return (
+        (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
+        if straight
+        else sum(places) / len(places)
+    )
 
 
 def _arrange(layers: list[list[Box]]) -> None:
@@ -206,8 +230,14 @@ def _pack(layer: list[Box], wishes: list[float]) -> None:
     """The places nearest to the wishes that keep the boxes in order and apart, by pooling adjacent violators."""
     offsets = [0.0]
     for left, right in pairwise(layer):
-        offsets.append(offsets[-1] + (left.width + right.width) / 2 + (_SPACING if left.width or right.width else 8))
-    pools: list[tuple[float, float, int]] = []  # a weighted sum of wishes, the weight, and a count of boxes
+        offsets.append(
+            offsets[-1]
+            + (left.width + right.width) / 2
+            + (_SPACING if left.width or right.width else 8)
+        )
+    pools: list[
+        tuple[float, float, int]
+    ] = []  # a weighted sum of wishes, the weight, and a count of boxes
     for box, wish, offset in zip(layer, wishes, offsets):
         weight = (1.0 if box.above and box.below else 0.05) * (1 if box.width else 8)
         total, count = weight * (wish - offset), 1
@@ -224,7 +254,10 @@ def _stack(layers: list[list[Box]]) -> list[Point]:
     """Give the top and the bottom of each rank. Edges that travel far sideways get more room to turn."""
     bands: list[Point] = []
     for layer in layers:
-        travel = max((abs(other.x + offset - box.x) for box in layer for other, offset in box.above), default=0)
+        travel = max(
+            (abs(other.x + offset - box.x) for box in layer for other, offset in box.above),
+            default=0,
+        )
         top = bands[-1][1] + 24 + min(travel / 10, 50) if bands else PADDING
         height = max((box.height for box in layer), default=0)
         for box in layer:

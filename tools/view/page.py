@@ -9,10 +9,10 @@ from pathlib import Path
 from string import Template
 from typing import Any, NamedTuple
 
-from irtool.ir.core import Operation
-from irtool.ir.diagnostics import printable
-from irtool.ir.program import Program
-from irtool.ir.text.printer import print_lines
+from irtool.ir.core.diagnostics import printable
+from irtool.ir.core.graph import Operation
+from irtool.ir.core.printer import print_lines
+from irtool.ir.core.program import Program
 from irtool.passes.pipeline import Stage
 from irtool.tools.view.graph import graph_of
 from irtool.tools.view.svg import asset, legend_svg, to_svg
@@ -40,26 +40,36 @@ class Page:
         self._add(stage.text, program)
 
     def __str__(self) -> str:
-        steps = json.dumps(self._steps, separators=(",", ":")).replace("<", "\\u003c")  # no name can end the script
+        steps = json.dumps(self._steps, separators=(",", ":")).replace(
+            "<", "\\u003c"
+        )  # no name can end the script
         parts = {"style": asset("page.css"), "script": asset("page.js"), "legend": legend_svg()}
-        return Template(asset("page.html")).substitute(parts, title=escape(self._title), steps=steps)
+        return Template(asset("page.html")).substitute(
+            parts, title=escape(self._title), steps=steps
+        )
 
     def _add(self, name: str, program: Program) -> None:
         lines = [(printable(text), op) for text, op in print_lines(program.block)]
-        seen = {op: _Seen(text, (op.definition, op.operands, op.attributes)) for text, op in lines if op}
+        seen = {
+            op: _Seen(text, (op.definition, op.operands, op.attributes)) for text, op in lines if op
+        }
         graph, numbers = graph_of(program), {op: number for number, op in enumerate(seen)}
         nodes = [node for inner in graph.nested() for node in inner.nodes if node.kind != "port"]
         ids = {node: numbers[node.op] if node.op else len(numbers) + node.id for node in nodes}
         # A constant has no node, and a block argument no op, but each is something that an op reads.
         reads = {ids[node]: {ids[source] for source in node.sources} for node in nodes}
         for op, number in numbers.items():
-            reads.setdefault(number, set()).update(numbers[v.op] for v in op.operands if v is not None and v.op)
+            reads.setdefault(number, set()).update(
+                numbers[v.op] for v in op.operands if v is not None and v.op
+            )
         self._steps.append(
             {
                 "name": printable(name),
                 "lines": list(self._rows(lines, seen, numbers)),
                 "reads": {number: sorted(sources) for number, sources in reads.items()},
-                "parents": {number: numbers[op.parent] for op, number in numbers.items() if op.parent},
+                "parents": {
+                    number: numbers[op.parent] for op, number in numbers.items() if op.parent
+                },
                 "homes": {numbers[op]: ids[node] for node in nodes for op in node.weights},
                 "svg": to_svg(graph, ids),
             }
@@ -67,7 +77,10 @@ class Page:
         self._seen = seen
 
     def _rows(
-        self, lines: list[tuple[str, Operation | None]], seen: dict[Operation, _Seen], numbers: dict[Operation, int]
+        self,
+        lines: list[tuple[str, Operation | None]],
+        seen: dict[Operation, _Seen],
+        numbers: dict[Operation, int],
     ) -> Iterator[tuple[str, int | None, str]]:
         """Each line, its op, and what the pass did to it. An erased op follows the last op left before it."""
         erased: dict[Operation | None, list[str]] = defaultdict(list)

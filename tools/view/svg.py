@@ -5,7 +5,7 @@ from html import escape
 from itertools import pairwise
 from pathlib import Path
 
-from irtool.ir.program import Program
+from irtool.ir.core.program import Program
 from irtool.tools.view.graph import Edge, Graph, Node, graph_of
 from irtool.tools.view.layout import LINE, PADDING, Layout, card_size
 
@@ -26,8 +26,12 @@ def to_svg(graph: Graph, ids: Mapping[Node, int] | None = None) -> str:
     layout, (key, key_width) = Layout(graph), ("", 0.0) if ids is not None else _legend()
     box, top = layout.boxes[graph], _MARGIN + _LEGEND_HEIGHT * bool(key)
     width = max(box.width, key_width) + 2 * _MARGIN
-    drawing = _moved((width - box.width) / 2, top, "\n".join(_Painter(layout, ids or {}).graph(graph)))
-    return _document(width, box.height + top + _MARGIN, _moved((width - key_width) / 2, _MARGIN, key) + drawing)
+    drawing = _moved(
+        (width - box.width) / 2, top, "\n".join(_Painter(layout, ids or {}).graph(graph))
+    )
+    return _document(
+        width, box.height + top + _MARGIN, _moved((width - key_width) / 2, _MARGIN, key) + drawing
+    )
 
 
 def legend_svg() -> str:
@@ -67,9 +71,17 @@ def _card(node: Node, identity: str = "") -> str:
     radius = 4 if node.kind == "op" else min(height / 2, 16)
     parts = [f'<rect width="{width:.1f}" height="{height}" rx="{radius}"/>']
     if node.in_place:
-        parts.append(f'<rect x="2.5" y="2.5" width="{width - 5:.1f}" height="{height - 5}" rx="2"/>')
-    lines = [f'<tspan class="title">{escape(node.title)}</tspan>{escape(node.operands)}', *map(escape, node.details)]
-    parts += [f'<text x="{width / 2:.1f}" y="{LINE * row + 1}">{line}</text>' for row, line in enumerate(lines, 1)]
+        parts.append(
+            f'<rect x="2.5" y="2.5" width="{width - 5:.1f}" height="{height - 5}" rx="2"/>'
+        )
+    lines = [
+        f'<tspan class="title">{escape(node.title)}</tspan>{escape(node.operands)}',
+        *map(escape, node.details),
+    ]
+    parts += [
+        f'<text x="{width / 2:.1f}" y="{LINE * row + 1}">{line}</text>'
+        for row, line in enumerate(lines, 1)
+    ]
     classes = f"node {node.kind}" + " backward" * node.backward + " in-place" * node.in_place
     return f'<g class="{classes}"{identity}>{"".join(parts)}</g>'
 
@@ -80,18 +92,26 @@ class _Painter:
         self.ids = ids
 
     def identity(self, **nodes: Node) -> str:
-        return "".join(f' data-{key}="{self.ids[node]}"' for key, node in nodes.items() if node in self.ids)
+        return "".join(
+            f' data-{key}="{self.ids[node]}"' for key, node in nodes.items() if node in self.ids
+        )
 
     def graph(self, graph: Graph) -> Iterator[str]:
         edges = list(map(self.edge, graph.edges))
-        yield from (self.node(node) for node in graph.nodes if node.regions)  # edges lead into these
+        yield from (
+            self.node(node) for node in graph.nodes if node.regions
+        )  # edges lead into these
         yield from edges
-        yield from (self.node(node) for node in graph.nodes if not node.regions and node.kind != "port")
+        yield from (
+            self.node(node) for node in graph.nodes if not node.regions and node.kind != "port"
+        )
 
     def node(self, node: Node) -> str:
         box, body = self.layout.boxes[node], _card(node, self.identity(id=node))
         if node.regions:
-            frame = f'<rect class="frame" width="{box.width:.1f}" height="{box.height:.1f}" rx="8"/>'
+            frame = (
+                f'<rect class="frame" width="{box.width:.1f}" height="{box.height:.1f}" rx="8"/>'
+            )
             body = frame + _moved(PADDING, PADDING, body) + "".join(map(self.region, node.regions))
         return _moved(box.left, box.y, body)
 
@@ -106,7 +126,9 @@ class _Painter:
         steps = [f"M{route[0][0]:.1f} {route[0][1]:.1f}"]
         for (x0, y0), (x1, y1) in pairwise(route):
             if abs(x1 - x0) >= 0.1:
-                steps.append(f"C{x0:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {y1:.1f}")
+                steps.append(
+                    f"C{x0:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {y1:.1f}"
+                )
             else:
                 steps[len(steps) - steps[-1].startswith("V") :] = [f"V{y1:.1f}"]
         arrow = "" if edge.port else "m-3-5l3 5l3-5"

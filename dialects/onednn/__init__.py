@@ -1,0 +1,1 @@
+"""The onednn_op dialect, which Paddle Inference's CPU passes produce."""

@@ -1,0 +1,1 @@
+"""Paddle's files: text, logs, saved models, older versions, and what Paddle cannot run."""

@@ -1,0 +1,204 @@
+"""Finding the programs in a log or a paste. Cleaning keeps every line in its place."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+from irtool.dialects.paddle_files.noise import COMMENT, HEAD, LOGGED, OP_LIKE, STRING, clean
+from irtool.ir.core.diagnostics import IRError, Location, Source, warn
+from irtool.ir.core.limits import MAX_NESTING
+
+
+class Dump(NamedTuple):
+    title: str
+    location: Location
+    text: str
+
+
+def decode(data: bytes, location: Location) -> str:
+    """UTF-8, or UTF-16 as PowerShell writes it. Other bytes become escapes, so that different names stay so."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif unmarked := re.match(rb"((?:[\t-~]\0){8})|(?:\0[\t-~]){8}", data):
+        encoding = "utf-16-le" if unmarked[1] else "utf-16-be"
+    else:
+        encoding = "utf-8"
+    text = data.decode(encoding, "backslashreplace")
+    if "\0" in text and not re.search(HEAD + ' "', text):  # a log has NULs where its writer crashed
+        raise IRError("this is a binary file, not PIR text", location)
+    return text
+
+
+# These patterns only find where programs start and end. What they let through is for the grammar to judge.
+_GAP = rf"(?:\s++|{COMMENT})*+"
+_BRACED = r'\{(?:[^{}"]++|\{(?:[^{}"]++|\{(?:[^{}"]++|\{[^{}"]*+\})*+\})*+\})*+\}'
+_ATTRIBUTES = rf'\{{(?=\s*+(?:[\w.@]++\s*+:|\}}))(?:{STRING}|[^{{}}":\[,]++|[:\[,]|{_BRACED})*+\}}'
+_TYPE = r"(?:vec\[\s*+)*+(?:<<[^<>]*+>>|[\w.]++<[^<>{}\"]*+>|(?:cf|pd_op)\.\w*+)?+(?:\s*+\])*+"
+_OPENING = rf"\{{(?={_GAP}(?:{HEAD}|\^)|[^\S\n]*+(?:{COMMENT})?+(?:\n|\Z))"
+_PIECE = re.compile(
+    rf"""(?P<gap>{_GAP})(?:
+      (?P<ops>(?:(?:\n[ ]*+)?+\((?!%op_)[%\w, ]*+\)[ ]=[ ]"[^"\n]*+"[^{{}}"\n]*+
+          \{{(?:[^{{}}"\n]++|"[^"\n\\]*+")*+\}}[ ]:[ ][^{{}}"\n\#/:]*+(?<=[>\] ])(?=\n[ ]*+[(}}]))++)
+    | (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?:"[^"\n]*+"|[\w.]++)?+(?:\s*+\[id:\d++\])?+
+          (?:{_GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\))?+(?(loop)|(?:{_GAP}{_ATTRIBUTES})?+)
+          (?P<signature>{_GAP}:\s*+\((?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*+\))?+
+          (?:\s*+->(?:(?=\s*+[\w<])\s*+(?=[<\w.]*[<.\[]){_TYPE}(?:\s*+,\s*+{_TYPE})*+)?+)?+)
+    | (?P<label>\^(?:kw\s*+:|(?=%|\s))(?:{_GAP}%[^\s,(){{}}=]++(?:\s*+{_ATTRIBUTES})?+,?+)*+)
+    | (?P<shapes>\{{(?:\s*+\([^{{}}%"=]*+|[ \xa0]*+)\}})
+    | (?P<open>{_OPENING}|\{{(?=\s*+\}}))
+    | (?P<close>\}})
+    | (?P<else>else(?={_GAP}\{{))
+    | (?P<other>[^\n](?:[^\n{{\#/]++|(?!{_OPENING}|{COMMENT})[^\n])*+)
+    | \Z)""",
+    re.X,
+)
+_FIRST = re.compile(rf"{_GAP}(?:(\^kw)|\(\s*+(%[\w.]++))?")
+_BEGINNING = re.compile(r"\^kw|\(\s*+%(?:stack_)?0\b")
+_SINGLE_OP = re.compile(
+    r"Operation\(|\(%op_\d"
+)  # as `print(op)` and the shape pass show one op of a program
+_ELISION = ("...", "…")
+
+
+@attrs.define
+class _Span:
+    """A stretch of the text that is a program, or a part of one."""
+
+    start: int
+    end: int
+    braced: bool = False
+    depth: int = 0
+    first: str | None = None  # the first value that it defines
+    has_ops: bool = False
+    has_prose: bool = False
+    closed: bool = False
+    stray: bool = False  # a lone line that is like an op, without being one
+
+
+def _first_name(text: str, position: int) -> str | None:
+    match = _FIRST.match(text, position)
+    return match and (match[1] or match[2])
+
+
+def _spans(source: Source) -> Iterator[_Span]:
+    """A brace after an op opens its region, unless that op is the last of a dump that was cut off."""
+    text = source.text
+    span: _Span | None = None
+    titled = False  # prose has come since the last op
+    expecting = False  # the last op needs a region
+    indented = False  # and does not start its line
+    for piece in _PIECE.finditer(text):
+        kind, start, end = piece.lastgroup, piece.end("gap"), piece.end()
+        at_margin = start == 0 or text[start - 1] == "\n"
+        if kind in ("ops", "op", "label", "open"):
+            name = _first_name(text, start + (kind == "open"))
+            again = span is not None and name is not None and name == span.first
+            if kind == "open":
+                restarts = (
+                    again or titled or name == "^kw" or (at_margin and indented and not expecting)
+                )
+            else:
+                restarts = (
+                    titled and span is not None and not span.braced and (again or name == "^kw")
+                )
+            if span and (restarts or (kind == "open" and name and span.end == span.start + 1)):
+                yield span
+                span = None
+            if span is None and kind == "label" and name is None:
+                continue
+            span = span or _Span(start, end, braced=kind == "open")
+            span.depth += kind == "open"
+            if kind != "open":
+                span.first, span.has_ops = span.first or (name if kind != "label" else None), True
+                indented = not at_margin
+            span.end, titled, expecting = end, False, kind == "op" and not piece["signature"]
+        elif kind == "other":
+            line, own_line = piece[kind], start == 0 or "\n" in piece["gap"]
+            if span is None or _SINGLE_OP.match(line):
+                if OP_LIKE.search(line):
+                    yield _Span(start, end, stray=True)
+            elif not own_line or line.startswith(_ELISION) or OP_LIKE.search(line):
+                span.end, span.has_ops = end, span.has_ops or bool(OP_LIKE.search(line))
+                span.has_prose = True
+            else:
+                span.has_prose = titled = True
+        elif span and kind != "gap":
+            span.end, expecting = end, kind == "else"
+            span.depth -= kind == "close"
+            if span.depth < span.braced:
+                span.closed = True
+                yield span
+                span = None
+        if span and span.depth > MAX_NESTING + 1:
+            raise IRError(f"regions nest more than {MAX_NESTING} deep", _place(source, start))
+    if span:
+        yield span
+
+
+def find_dumps(text: str, name: str) -> list[Dump]:
+    """The programs in a text, whole or cut off; there is at least one."""
+    source = Source(name, text := clean(text))
+    spans = sorted(_spans(source), key=lambda span: span.start)
+    found = [span for span in spans if span.has_ops or (span.braced and not span.has_prose)]
+    programs = [span for span in found if span.braced or _BEGINNING.match(text, span.start)]
+    programs = programs or found[:1] or spans[:1]
+    if not programs:
+        if re.fullmatch(rf"{_GAP}\{{\s*+\}}{_GAP}", text):
+            return [Dump("", Location(source, 1), "{}")]
+        hint = 'print(program) gives ops such as (%0) = "pd_op.data" ... between { and }'
+        raise IRError(
+            "there is no PIR program here" if text.strip() else "the file is empty",
+            Location(source),
+            hint,
+        )
+    starts = {span.start for span in programs}
+    if strays := [
+        span for span in spans if span.start not in starts and (span.stray or span.has_ops)
+    ]:
+        _report(strays, programs, source)
+    dumps, location, position, previous = [], Location(source, 1), 0, 0
+    for span in programs:
+        location, position = _advance(location, position, span.start), span.start
+        title = _title(text[max(previous, span.start - 1000) : span.start])
+        dumps.append(Dump(title, location, text[span.start : span.end]))
+        previous = span.end
+    return dumps
+
+
+def _advance(location: Location, start: int, end: int) -> Location:
+    """The place of the offset `end`, from that of the offset `start`."""
+    text = location.source.text
+    newline = text.rfind("\n", start, end)
+    column = location.column + end - start if newline < 0 else end - newline
+    return Location(location.source, location.line + text.count("\n", start, end), column)
+
+
+def _place(source: Source, offset: int) -> Location:
+    return _advance(Location(source, 1), 0, offset)
+
+
+def _title(before: str) -> str:
+    lines = (
+        line.strip().strip("=-*#/:` \t")
+        for line in reversed(before.split("\n"))
+        if "```" not in line
+    )
+    return next((" ".join(line.split())[:120] for line in lines if any(map(str.isalpha, line))), "")
+
+
+def _report(strays: list[_Span], programs: list[_Span], source: Source) -> None:
+    """An op outside every program is an error if it may have been meant for the only one."""
+    for span in strays if len(programs) == 1 else ():
+        cut_off = span.closed and span.start < programs[0].start  # the end of an earlier dump
+        logged = source.text.endswith(LOGGED, 0, span.start)
+        if not (cut_off or logged or _SINGLE_OP.match(source.text, span.start)):
+            hint = "repair it, move it between the program's braces, or make it a comment with //"
+            location = _place(source, span.start)
+            raise IRError("this looks like an op, but is not part of the program", location, hint)
+    more = f", as are those in {len(strays) - 1} more places" * (len(strays) > 1)
+    warn(f"this op is in no whole dump, and is skipped{more}", _place(source, strays[0].start))

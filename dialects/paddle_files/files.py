@@ -1,0 +1,136 @@
+"""Loading and saving programs, whatever their format."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from irtool.dialects.paddle_files import formats
+from irtool.dialects.paddle_files.dumps import decode, find_dumps
+from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
+from irtool.dialects.paddle_files.text_reader import read_dump
+from irtool.ir.core.diagnostics import IRError, Location, Source, note, whole_file
+from irtool.ir.core.program import Program
+
+_MAX_LISTED = 1000
+
+
+def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
+    """Read and verify PIR text, or a saved program's JSON. `dump` picks one of several in a log, counting from 1."""
+    if formats.is_saved(text):
+        return _parse_saved(text, name, dump)
+    dumps = find_dumps(text, name)
+    if dump is None and len(dumps) == 1:
+        return read_dump(dumps[0])
+    if dump is not None and 1 <= dump <= len(dumps):
+        return read_dump(dumps[dump - 1])
+    holds = f"this holds {len(dumps)} program{'s' * (len(dumps) != 1)}"
+    # A location with no text, so that each entry is one line.
+    entries = [
+        note(
+            f"dump {number}: {found.title or 'no title'}",
+            Location(Source(name), found.location.line),
+        )
+        for number, found in enumerate(dumps[:_MAX_LISTED], 1)
+    ]
+    message = holds if dump is None else f"there is no dump {dump}: {holds}"
+    raise IRError(message, whole_file(name), "pick one with --dump N", entries)
+
+
+def _parse_saved(text: str, name: str, dump: int | None) -> Program:
+    from irtool.dialects.paddle_files.saved_reader import read_saved
+
+    if dump not in (None, 1):
+        raise IRError(f"there is no dump {dump}: a saved model holds one program", whole_file(name))
+    return read_saved(text.lstrip("\ufeff"), name)
+
+
+def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = None) -> Program:
+    """Read text, a saved model or a folder that holds one; "-" is standard input.
+
+    The weights come from `params` or, for a saved model, from the `.pdiparams` beside it if there is one.
+    """
+    piped = str(path) == "-"
+    with _reading(path):
+        if not piped and Path(path).is_dir():
+            path = formats.model_in(Path(path))
+        with nullcontext(sys.stdin.buffer) if piped else open(path, "rb") as file:
+            head = file.read(formats.HEAD_BYTES)
+            formats.refuse_non_programs(Path(path), head)
+            text = decode(head + file.read(), whole_file(path))
+        saved = _names_saved(path) or formats.is_saved(text)
+        if params is None and saved and not piped and os.path.lexists(_weights_path(path)):
+            params = _weights_path(path)
+    program = (
+        _parse_saved(text, str(path), dump) if saved else parse(text, name=str(path), dump=dump)
+    )
+    if params is not None:
+        _load_weights(program, params)
+    return program
+
+
+def _load_weights(program: Program, path: PathLike) -> None:
+    from irtool.dialects.paddle_files.weights import mapped, read_weights
+
+    with _reading(path), open(path, "rb") as file:
+        data = mapped(file)
+    formats.refuse_stand_ins(Path(path), data[: formats.HEAD_BYTES])
+    program.weights = read_weights(data, program, whole_file(path))
+
+
+def _names_saved(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".json"
+
+
+def _weights_path(path: PathLike) -> Path:
+    return Path(path).with_suffix(formats.WEIGHTS_SUFFIX)
+
+
+def save(program: Program, path: PathLike) -> None:
+    """Write text or, if the name ends in `.json`, a saved model with its weights beside it."""
+    if _names_saved(path):
+        _save_model(program, path)
+        return
+    with replacing(path) as file:
+        file.write(str(program).encode())
+
+
+def _save_model(program: Program, path: PathLike) -> None:
+    from irtool.dialects.paddle_files.saved_writer import write_saved
+    from irtool.dialects.paddle_files.weights import write_weights
+
+    (text, weights), params = write_saved(program), _weights_path(path)
+    if weights is None and os.path.exists(params):
+        hint = (
+            f"give them with --params {params} if they are this program's; if not, remove that file"
+        )
+        raise IRError(
+            "the program has no values for its weights, so these would pass for them",
+            whole_file(params),
+            hint,
+        )
+    with restored_on_failure(params), replacing(path) as file:
+        file.write(text.encode())
+        file.flush()
+        if weights:
+            with replacing(params) as weights_file:
+                write_weights(weights_file, weights)
+        else:
+            params.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = f"did you mean {path}.json?" if os.path.isfile(f"{path}.json") else None
+        raise IRError(
+            f"cannot read it: {error.strerror}", whole_file(error.filename or path), hint
+        ) from None
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with _reading(path):
+        return sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()

@@ -1,0 +1,73 @@
+"""Telling what a file is, and what to do about one that irtool cannot read."""
+
+import re
+from pathlib import Path
+
+from irtool.ir.core.diagnostics import IRError, listing, whole_file
+
+WEIGHTS_SUFFIX = ".pdiparams"
+HEAD_BYTES = 4096
+
+_SAVED = re.compile(r'[\s\ufeff]*+\{\s*+"(?:base_code|program)"')
+_RESAVE = "save the model with paddle.jit.save in Paddle 3, which writes a .json and a .pdiparams"
+
+
+def is_saved(text: str) -> bool:
+    return _SAVED.match(text) is not None
+
+
+def _starts_as_saved(head: bytes) -> bool:
+    return is_saved(head.replace(b"\0", b"").decode("ascii", "ignore"))  # whatever the encoding
+
+
+def refuse_stand_ins(path: Path, head: bytes) -> None:
+    """Files that are neither a program nor its weights. `head` is how the file starts."""
+    if head.startswith(b"version https://git-lfs"):
+        hint = "fetch the real file with `git lfs pull`"
+        raise IRError(
+            "this is a Git LFS pointer, and not the file that it stands for", whole_file(path), hint
+        )
+    if path.suffix in (".pdparams", ".pdopt") or re.match(rb"\x80[\x02-\x05]", head):
+        message = "this is a pickle, as paddle.save writes; it holds no program, and irtool never loads one"
+        raise IRError(message, whole_file(path), _RESAVE)
+
+
+def refuse_non_programs(path: Path, head: bytes) -> None:
+    refuse_stand_ins(path, head)
+    if not head:
+        raise IRError("the file is empty", whole_file(path))
+    if (path.suffix == ".pdmodel" or path.name == "__model__") and not _starts_as_saved(head):
+        raise IRError(
+            "this is a .pdmodel, the protobuf format of Paddle 2, and not PIR",
+            whole_file(path),
+            _RESAVE,
+        )
+    if path.suffix == WEIGHTS_SUFFIX or (head.startswith(bytes(16)) and head[20:21] == b"\x08"):
+        hint = "give the .json beside it, or the program's text with --params for this file"
+        raise IRError("this holds a model's weights, and not its program", whole_file(path), hint)
+
+
+def model_in(folder: Path) -> Path:
+    """The one saved program of a folder, which may hold other JSON too."""
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    candidates = [path for path in files if path.suffix == ".json"]
+    models = (
+        [path for path in candidates if _starts_as_saved(_head(path))]
+        or [path for path in candidates if path.with_suffix(WEIGHTS_SUFFIX) in files]
+        or [path for path in files if path.suffix == ".pdmodel" or path.name == "__model__"]
+    )
+    if not models:
+        raise IRError(
+            "this folder holds no saved model",
+            whole_file(folder),
+            "name a .json model or a file of PIR text",
+        )
+    if len(models) > 1:
+        hint = f"name one of them: {listing(path.name for path in models)}"
+        raise IRError(f"this folder holds {len(models)} saved models", whole_file(folder), hint)
+    return models[0]
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)

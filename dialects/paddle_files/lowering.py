@@ -1,0 +1,124 @@
+"""Restating a program in the terms that a saved model has, and that Paddle can run."""
+
+from collections import ChainMap
+from collections.abc import Sequence
+
+import irtool.dialects.paddle_files.lowering_rules  # noqa: F401 - fills the table
+from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME
+from irtool.dialects.paddle_files.weights import is_stored
+from irtool.ir.core.basis import basis
+from irtool.ir.core.builder import Builder
+from irtool.ir.core.diagnostics import IRError
+from irtool.ir.core.graph import Block, Operation, Value, alias_root
+from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
+from irtool.ir.ops.inference import expand
+from irtool.ir.ops.registry import lookup
+
+
+def lower(program: Program) -> None:
+    """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows."""
+
+    program.mark_outputs()
+    _declare_inputs(program)
+    pending = list(program.walk())[::-1]
+    while pending:
+        op = pending.pop()
+        if op.definition.state:
+            hint = "the derivative of a loop needs one; write the text instead, and run it with the NumPy backend"
+            raise op.error("Paddle's saved format has no stacks", hint)
+        if op.definition.lowering:
+            pending += reversed(_expand(op))
+    _read_newest_names(program.block, {}, ChainMap())
+
+
+def _read_newest_names(
+    block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value]
+) -> None:
+    """Paddle's executor orders a read after a write only if it names the write's operand or result."""
+    for op in block:
+        for index, value in enumerate(op.operands):
+            last = None if value is None else newest.get(first.get(value, value))
+            if last is not None and value is not last and value is not last.alias_of:
+                if stop_flag(value) == stop_flag(last) or not any(
+                    map(stop_flag, op.results)
+                ):  # or it would move a cut
+                    op.set_operand(index, last)
+        for region in op.regions:
+            _read_newest_names(region, first, newest.new_child())
+        for result in op.results:
+            if (source := result.alias_of) is not None and op.write_count:
+                first[result] = first.get(source, source)
+                newest[first[result]] = result
+
+
+def _declare_inputs(program: Program) -> None:
+    block = program.block
+    with Builder(block, block.first, program.location):
+        for argument in block.arguments:
+            stop = argument.attributes.get(STOP_GRADIENT) in (True, (True,))
+            argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
+    block.arguments = []
+    program.merge_repeated_inputs()
+    for name, value in program.inputs.items():
+        if name in program.weights and not is_stored(value):
+            _make_parameter(name, value)
+
+
+def _make_parameter(name: str, value: Value) -> None:
+    assert value.op is not None
+    attributes = {
+        PARAMETER_NAME: name,
+        STOP_GRADIENT: value.op.attributes.get(STOP_GRADIENT, (False,)),
+    }
+    with Builder.before(value.op) as builder:
+        value.op.replace(
+            builder.create(lookup(PARAMETER), [], attributes, types=[value.type]).results
+        )
+
+
+def _expand(op: Operation) -> list[Operation]:
+    """Apply the op's lowering, and give the new ops that may need theirs."""
+    used = tuple([want and bool(result.uses) for result, want in zip(op.results, op.wanted)])
+    with Builder.before(op) as builder:
+        try:
+            results = expand(
+                op.definition,
+                op.operands,
+                op.params,
+                used if any(used) else op.wanted,
+                op.definition.lowering,
+            )
+        except IRError as error:
+            raise op.blame(error) from error.__cause__
+    made = builder.created
+    if len(made) == 1 and _covers(op, made[0]):  # Paddle takes this use as it is
+        made[0].erase()
+        return []
+    for old, new in zip(op.results, results):
+        if (
+            new is not None
+            and (target := old.alias_of) is not None
+            and alias_root(new) is not alias_root(target)
+        ):
+            raise op.error("its lowering does not write the operand that it overwrites")
+    if STOP_GRADIENT in op.attributes:
+        _pass_on_flags(op, made, results)
+    op.replace(results)
+    return [new for new in made if new.definition is not op.definition]
+
+
+def _covers(op: Operation, new: Operation) -> bool:
+    same = (op.definition, op.operands, op.params) == (new.definition, new.operands, new.params)
+    return same and all(has or not needs for has, needs in zip(op.wanted, new.wanted))
+
+
+def _pass_on_flags(
+    op: Operation, made: Sequence[Operation], results: Sequence[Value | None]
+) -> None:
+    """Flags that cut the gradient where the op's did, and nowhere else."""
+    stopped = not any(stop_flag(value) is False for value in op.operands)
+    final = {new: bool(stop_flag(old)) for old, new in zip(op.results, results)}
+    for new in made:
+        new.set_attribute(
+            STOP_GRADIENT, tuple([final.get(result, stopped) for result in new.results])
+        )

@@ -1,0 +1,176 @@
+"""Uses of ops that irtool takes and Paddle's kernels do not, restated for a program that goes back to Paddle.
+
+A lowering that builds just the op that it was given leaves that op as it is.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import (  # and so registers the dialect
+    cast,
+    expand_like,
+    full_like,
+)
+from irtool.ir import DType, OpDef, TensorType, Value, constant, normal_axis, same_shape
+from irtool.ir.core.opdef import Function, current_builder
+from irtool.ir.core.signature import named_function
+from irtool.ir.ops.inference import expand
+from irtool.ir.ops.registry import qualified, registry
+from irtool.ir.ops.shapes import absorbs
+
+Results = tuple[Value | None, ...]
+
+_INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+
+
+def _lowering(names: str) -> Callable[[Function], None]:
+    """The function receives the op's definition, and by name `wanted`, the operands and the attributes."""
+
+    def attach(function: Function) -> None:
+        for definition in (registry[qualified(name)] for name in names.split()):
+            definition.lowering = named_function(
+                partial(function, definition), [*definition.operand_index], ["wanted"]
+            )
+
+    return attach
+
+
+def _rebuilt(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    return current_builder().call(definition, (), given, wanted).results
+
+
+def _by_body(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    operands = [given.pop(name) for name in definition.operand_index]
+    return tuple(expand(definition, operands, definition.bind(given), wanted))
+
+
+def _widest(values: Sequence[Value]) -> Value:
+    """A value with the shape that `values` broadcast to."""
+    widest = next(
+        (value for value in values if all(absorbs(value, other) for other in values)), None
+    )
+    return (
+        reduce(add, [full_like(value, 0, DType.float32) for value in values])
+        if widest is None
+        else widest
+    )
+
+
+@_lowering("where atan2")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Paddle's kernels do not broadcast."""
+    widest = _widest([given[name] for name in definition.operand_index])
+    given |= {name: expand_like(given[name], widest) for name in definition.operand_index}
+    return _rebuilt(definition, **given)
+
+
+@_lowering("where_")
+def _(definition: OpDef, condition: Value, x: Value, y: Value, **given: Any) -> Results:
+    return _rebuilt(
+        definition, condition=expand_like(condition, x), x=x, y=expand_like(y, x), **given
+    )
+
+
+@_lowering("where_grad atan2_grad")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Nor do their gradients, which would write out of bounds."""
+    alike = all(
+        same_shape(given[name], given["x"])
+        for name in definition.operand_index
+        if name != "out_grad"
+    )
+    return (_rebuilt if alike else _by_body)(definition, **given)
+
+
+@_lowering("expand_as expand_as_grad")
+def _(definition: OpDef, target_shape: tuple[int, ...], **given: Any) -> Results:
+    """Paddle takes the rank from the attribute, even if there is a tensor to take it from."""
+    target = given.get("y", given.get("out_grad"))
+    return _rebuilt(
+        definition,
+        target_shape=target_shape if target is None else target_shape or target.shape,
+        **given,
+    )
+
+
+@_lowering("split split_with_num")
+def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
+    """Paddle's Python function counts the axis from the front, and its kernel relies on that."""
+    known = constant(axis)
+    return _rebuilt(
+        definition,
+        x=x,
+        axis=known.item() % x.ndim if known is not None and known < 0 else axis,
+        **given,
+    )
+
+
+@_lowering(
+    "take_along_axis take_along_axis_grad put_along_axis put_along_axis_ put_along_axis_grad"
+)
+def _(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
+    """Likewise, and these would index along the wrong axis."""
+    return _rebuilt(
+        definition, arr=arr, axis=normal_axis(axis, arr.ndim) if axis < 0 else axis, **given
+    )
+
+
+@_lowering(" ".join(f"{method}_interp {method}_interp_grad" for method in _INTERPOLATIONS))
+def _(
+    definition: OpDef, out_size: Value | None, scale_tensor: Value | None, **given: Any
+) -> Results:
+    """Paddle reads these two operands in one dtype only."""
+    if out_size is not None and isinstance(out_size.type, TensorType):
+        out_size = cast(out_size, DType.int32)
+    scale_tensor = None if scale_tensor is None else cast(scale_tensor, DType.float32)
+    return _rebuilt(definition, out_size=out_size, scale_tensor=scale_tensor, **given)
+
+
+@_lowering("isclose allclose")
+def _(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
+    """Likewise the tolerances."""
+    return _rebuilt(
+        definition, rtol=cast(rtol, DType.float64), atol=cast(atol, DType.float64), **given
+    )
+
+
+@_lowering("clip_by_norm")
+def _(definition: OpDef, **given: Any) -> Results:
+    """Paddle has a kernel for float32 only."""
+    return (_rebuilt if given["x"].dtype is DType.float32 else _by_body)(definition, **given)
+
+
+@_lowering("batch_norm")
+def _(
+    definition: OpDef, wanted: tuple[bool, ...], mean: Value, variance: Value, **given: Any
+) -> Results:
+    """Paddle's kernel takes `mean_out` to be `mean` already, which is so only in place."""
+    if not any(wanted[1:3]):
+        return definition.all(mean=mean, variance=variance, **given)
+    return pd.batch_norm_.all(mean=pd.assign(mean), variance=pd.assign(variance), **given)
+
+
+@_lowering(
+    "addmm_grad batch_norm_grad grid_sample_grad instance_norm_grad layer_norm_grad prelu_grad"
+)
+def _(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+    """Paddle's kernels crash, or get one gradient wrong, unless they are asked for all of them."""
+    present = tuple(
+        given[name.removesuffix("_grad")] is not None for name in definition.results or ()
+    )
+    if definition is pd.batch_norm_grad and present[1] != present[2]:
+        return _by_body(definition, wanted, **given)
+    return _rebuilt(definition, present, **given)
+
+
+@_lowering("transpose_")
+def _(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value:
+    """Paddle's static kernel overwrites elements that it has yet to read."""
+    return pd.assign_out_(pd.transpose(x, perm=perm), x)
+
+
+# Paddle has this only as a rule for its own decomposition, with no kernel.
+_lowering("sign_grad")(_by_body)

@@ -1,0 +1,102 @@
+"""Undoing what loggers, terminals and mail do to a text. Every op stays on the line where it starts."""
+
+import re
+
+STRING = r'(?<=[:\[,])\s*+"(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*+"(?=\s*+[,\]}])'
+"""The grammar's string, but only where an attribute can have one: a string that is cut off swallows nothing."""
+COMMENT = r"(?://|(?<!<)\#)[^\n]*+"
+HEAD = r"\(\s*+(?:%[%\w\s.,]*+)?+\)\s*+="
+OP_LIKE = re.compile(
+    r'^\(%|^\(\)?\s*+=?$|\(\s*+%[a-z_]*+\d++[,)]|=\s*+"(?:pd|builtin|cf|\w++(?<=_op))\.|"\s*+\(%|\)\s*+->\s*+[\w.]*+<'
+)
+"""Enough of an op that a line which holds it cannot pass for prose."""
+LOGGED = "\u2002"
+"""The kind of space that takes the place of a glog prefix, and so tells a message from a line of its own."""
+
+_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|[\ufeff\u200b\u2060]")
+_MARGIN = re.compile(
+    r"^(?:(?:[^\S\n]*+>)++|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?=\s))", re.M
+)  # `> `, or a time
+_GLOG = re.compile(r"[IWEF]\d{4}(?:\d{4})?+ \d\d:\d\d:\d\d\.\d++ ++\w++ [\w.+-]++:\d++\] ?+")
+_GLOG_HINT = re.compile(r":\d\d:\d\d\.")
+_MESSAGES = re.compile(rf"{STRING}|{COMMENT}|(?P<prefix>{_GLOG.pattern})(?P<message>[^\n]*+)")
+_OF_A_PROGRAM = re.compile(r"^\s*+(?:\}\s*+$|\}\s*+else|\^kw|\^%|%kwarg_)|\{\s*+(?://[^{]*+)?$")
+_OP_START = re.compile(rf"\s*+{HEAD}")
+_LINE_START = re.compile(
+    rf"\s*+(?:{HEAD}|\}}?\s*+$|\}} else|\^|%kwarg_|// |\# |```|{_GLOG.pattern})"
+)
+_JOINT = "\ufeff"  # free to mark a line break that is to go, since the text's own have been removed
+
+
+def clean(text: str) -> str:
+    if "\x1b" in text or not text.isascii():
+        text = _INVISIBLE.sub("", text)
+    if "\r" in text:
+        text = re.sub(r"(?<!\r)\r++\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
+    if (first := re.search(HEAD, text)) and _MARGIN.match(
+        text, text.rfind("\n", 0, first.start()) + 1
+    ):
+        text = _MARGIN.sub("", text)
+    text = _unwrapped(text)
+    return _without_glog(text) if _GLOG_HINT.search(text) else text
+
+
+def _unwrapped(text: str) -> str:
+    """Join the lines that were broken at a fixed width, perhaps within a token."""
+    lines = text.split("\n")
+    width = next(
+        (len(line) for line in sorted(lines, key=len, reverse=True) if _OP_START.match(line)), 0
+    )
+    broken = [
+        i
+        for i, line in enumerate(lines[:-1])
+        if len(line) == width and not _LINE_START.match(lines[i + 1])
+    ]
+    if not width or all(_may_end(lines[i]) for i in broken):
+        return text
+    for index in broken:
+        lines[index] += " " * lines[index + 1].startswith(("imag:", "TYPE>>")) + _JOINT
+    return _joined("\n".join(lines))
+
+
+def _may_end(line: str) -> bool:
+    """Could the line have been written so: does it end an op or a comment, or stop within a string?"""
+    _, arrow, types = line.rpartition("->")
+    if " //" in line or " #" in line or _GLOG.search(line):
+        return True
+    if arrow:
+        return types.count("<") == types.count(">") and (
+            types.rstrip()[-1:] in ">]{}" or "cf." in types
+        )
+    return line.rpartition('"')[0].endswith(":")
+
+
+def _joined(text: str) -> str:
+    """Move each marked line break to the end of the whole line."""
+    lines = text.replace(_JOINT + "\n", _JOINT).split("\n")
+    return "\n".join([line.replace(_JOINT, "") + "\n" * line.count(_JOINT) for line in lines])
+
+
+def _without_glog(text: str) -> str:
+    """Blank the prefix of a message that holds a program, and make any other message a comment."""
+
+    def replace(match: re.Match[str]) -> str:
+        prefix, message = match.group("prefix", "message")
+        if prefix is None:
+            return match[0]
+        if OP_LIKE.search(message) or _OP_START.match(message) or _OF_A_PROGRAM.search(message):
+            return LOGGED * len(prefix) + message
+        # Standard error breaks into a line of standard output wherever a buffer happens to end.
+        before, after = (
+            text[match.start() - 1 : match.start()],
+            text[match.end() + 1 : match.end() + 200],
+        )
+        if (
+            before not in "\n"
+            and not _LINE_START.match(after.partition("\n")[0])
+            and not after.startswith("{\n")
+        ):
+            return _JOINT
+        return "//".ljust(len(prefix)) + message
+
+    return _joined(_MESSAGES.sub(replace, text))

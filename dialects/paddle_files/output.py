@@ -1,0 +1,69 @@
+"""Writing files so that a failure leaves them as they were."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from irtool.ir.core.diagnostics import IRError, whole_file
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def restored_on_failure(path: Path) -> Iterator[None]:
+    """Two files cannot be replaced in one step, so the first is put back if the second fails."""
+    target = Path(os.path.realpath(path))
+    if not os.path.isfile(target):
+        try:
+            yield
+        except BaseException:
+            if os.path.isfile(target):
+                target.unlink()
+            raise
+        return
+    with (
+        _writing(path),
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".irtool-") as folder,
+    ):
+        backup = Path(folder, "backup")
+        try:
+            backup.hardlink_to(target)
+        except OSError:
+            shutil.copy2(target, backup)
+        try:
+            yield
+        except BaseException:
+            backup.replace(target)
+            raise
+
+
+@contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise IRError(f"cannot write it: {error.strerror}", whole_file(path)) from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    with _writing(path):
+        if (
+            Path(path).exists() and not Path(path).is_file()
+        ):  # a device or a pipe cannot be replaced
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".irtool-") as folder:
+            draft = Path(folder, "draft")
+            with draft.open("wb") as file:
+                yield file
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)

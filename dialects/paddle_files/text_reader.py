@@ -1,0 +1,139 @@
+"""From a dump's syntax to a verified program: names become values, and types are checked."""
+
+import re
+from collections.abc import Sequence
+
+from lark import Token
+
+from irtool.dialects.paddle_files.dumps import Dump
+from irtool.dialects.paddle_files.upgrades import Upgrader
+from irtool.ir.core.diagnostics import IRError, Location, note
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.limits import MAX_NESTING
+from irtool.ir.core.program import KEYWORD_PREFIX, Program, collector_paused, location_of
+from irtool.ir.core.types import NULL, UNTYPED, Type
+from irtool.ir.core.verifier import infer_types
+from irtool.ir.text.parser import BlockSyntax, OpSyntax, Parser
+
+_NAME = re.compile(r'\s*=\s*"?((?<=")[^"]*|[\w.]+)')
+_LOOP_WORDS = re.compile(r"\b(?:cond|inputs)\s*=")
+
+
+def read_dump(dump: Dump) -> Program:
+    with collector_paused():
+        reader = _Reader(Parser(dump.location))
+        block = reader.block(reader.parser.program(dump.text), depth=0)
+        reader.upgrader.finish(block)
+        program = Program(block, location=dump.location._replace(line=0))
+        infer_types(program)
+    return program
+
+
+class _Reader:
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
+        self.upgrader = Upgrader()
+        self.scope: dict[str, Value] = {}
+
+    def block(self, syntax: BlockSyntax, depth: int) -> Block:
+        block, outer = Block(), len(self.scope)
+        for name, attributes in syntax.arguments:
+            if depth == 0 and not name.startswith(KEYWORD_PREFIX):
+                raise IRError(
+                    f"a program's arguments are named {KEYWORD_PREFIX}NAME",
+                    self.parser.location(name),
+                )
+            self.define(
+                str(name), block.add_argument(UNTYPED, self.parser.attributes(attributes)), name
+            )
+        for op in syntax.ops:
+            block.insert(self.op(op, depth))
+        while len(self.scope) > outer:
+            self.scope.popitem()
+        return block
+
+    def op(self, syntax: OpSyntax, depth: int) -> Operation:
+        head, location = syntax.head, self.parser.location(syntax.head)
+        results, _, rest = head.partition(")")
+        names = results[1:].replace(",", " ").split()
+        match = _NAME.match(rest)
+        assert match is not None
+        operand_types, result_types = (
+            self.parser.types(syntax.types) if syntax.types else (None, None)
+        )
+        operands = self.operands(syntax.operands, operand_types)
+        if result_types is not None and len(result_types) != len(names):
+            raise IRError(
+                f"{len(names)} results are named, but there are {len(result_types)} result types",
+                location,
+            )
+        if syntax.regions and depth >= MAX_NESTING:
+            raise IRError(f"regions nest more than {MAX_NESTING} deep", location)
+        definition, attributes = self.upgrader.identify(
+            match[1], self.parser.attributes(syntax.attributes)
+        )
+        regions = (
+            [self.block(region, depth + 1) for region in syntax.regions] if syntax.regions else ()
+        )
+        op = Operation(
+            definition,
+            operands,
+            attributes,
+            result_types or [UNTYPED] * len(names),
+            regions,
+            location,
+        )
+        for name, result in zip(names, op.results):
+            if result_types:
+                result.printed = result.type
+            self.define(name, result, head)
+        return op
+
+    def define(self, name: str, value: Value, token: Token) -> None:
+        if name in self.scope or name[0] != "%":
+            location = self.parser.location(token, max(token.find(name), 0))
+            if name[0] != "%":
+                raise IRError(
+                    f"syntax error: the name of a value starts with %, unlike '{name}'", location
+                )
+            first = note("it is first defined here", location_of(self.scope[name]))
+            raise IRError(f"{name} is defined twice", location, notes=[first])
+        value.name = name
+        self.scope[name] = value
+
+    def operands(self, token: Token, types: Sequence[Type] | None) -> list[Value | None]:
+        text = token.rstrip()[1:-1]
+        if token.type == "LOOP_OPERANDS":
+            text = _LOOP_WORDS.sub("", text).rstrip().removesuffix(",")
+        names = [name.strip() for name in text.split(",")] if text.strip() else []
+        if types is not None and len(types) != len(names):
+            message = f"there are {len(names)} operands, but {len(types)} operand types"
+            raise IRError(message, self.parser.location(token))
+        operands: list[Value | None] = []
+        for index, name in enumerate(names):
+            value = self.scope.get(name)
+            if value is None and "".join(name.split()) != "<<NULLVALUE>>":
+                hint = "no op above defines it in this scope; if this is a fragment, irtool needs the whole program"
+                raise IRError(
+                    f"undefined value {name or 'in an empty operand'}",
+                    self.place(token, name),
+                    hint,
+                )
+            if types is not None and types[index] is not (NULL if value is None else value.printed):
+                self.adopt(value, types[index], token, name)
+            operands.append(None if value is None or value.type is NULL else value)
+        return operands
+
+    def adopt(self, value: Value | None, type: Type, token: Token, name: str) -> None:
+        """Block arguments and the results of a loop are typed by their first use."""
+        if value is None or value.printed is not None:
+            defined = [] if value is None else [note(f"{name} is defined here", location_of(value))]
+            message = f"type mismatch: {name} is used as {type}, but is {NULL if value is None else value.printed}"
+            raise IRError(message, self.place(token, name), notes=defined)
+        value.printed = type
+        if name.startswith(KEYWORD_PREFIX):
+            value.type = type
+
+    def place(self, token: Token, name: str) -> Location:
+        match = re.search(re.escape(name) + r"(?![\w.])", token)
+        return self.parser.location(token, match.start() if match else 0)

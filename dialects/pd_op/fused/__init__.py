@@ -1,0 +1,1 @@
+"""The ops that Paddle's inference passes make."""

@@ -1,0 +1,241 @@
+"""Reading and writing elements by an index tensor of the same rank, which replaces one coordinate."""
+
+from typing import Literal
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.reduction.extremes import attains
+from irtool.dialects.pd_op.support.formulas import cast, full_like, size
+from irtool.dialects.pd_op.support.indices import (
+    checked,
+    corner,
+    doubling,
+    earlier,
+    offsets,
+    scattered,
+    tickets,
+    uncorner,
+)
+from irtool.ir import (
+    INDEX,
+    REAL,
+    Array,
+    Dims,
+    DType,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    double_gradient,
+    given,
+    gradient,
+    index,
+    normal_axis,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+)
+
+Reduction = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
+
+_MERGES: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mean": np.add,
+    "mul": np.multiply,
+    "multiply": np.multiply,
+    "amax": np.maximum,
+    "amin": np.minimum,
+}
+
+
+def _offsets(shape: Dims, indices: Array, axis: int) -> Array:
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    return offsets(shape, coordinates)
+
+
+def _require_within(indices: TensorType, x: TensorType, what: str, but: int | None = None) -> None:
+    require(indices.ndim == x.ndim > 0, f"the indices and {what} must have one rank, of 1 or more")
+    fits = all(
+        n == -1 or m <= n for axis, (m, n) in enumerate(zip(indices.shape, x.shape)) if axis != but
+    )
+    require(
+        fits,
+        f"the indices have shape {list(indices.shape)}, which exceeds that of {what}, {list(x.shape)}",
+    )
+
+
+@primitive(
+    linear="arr",
+    moves=True,
+    dtypes={"indices": INDEX},
+    samples=[
+        sample(real(2, 3), index(2, 4, low=-3, below=3), axis=-1),
+        sample(real(3, 3), index(2, 2, below=3), axis=0),
+        sample(real(2), index(0, below=2), axis=0),
+    ],
+)
+def take_along_axis(arr: Array, indices: Array, *, axis: int) -> Array:
+    """out[i, j] = arr[i, indices[i, j]], for axis 1."""
+    return arr.take(_offsets(arr.shape, indices, axis))
+
+
+@shape_rule(take_along_axis)
+def _(arr: TensorType, indices: TensorType, *, axis: int) -> Type:
+    _require_within(indices, arr, "arr", but=normal_axis(axis, arr.ndim))
+    return arr.like(indices.shape)
+
+
+@gradient(take_along_axis, "arr")
+def _(arr: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
+    return put_along_axis(full_like(arr, 0), indices, out_grad, axis=axis, reduce="add")
+
+
+double_gradient(take_along_axis, "indices grad_arr_grad -> grad_out")
+
+_TWICE = given([[0, 2, -3], [1, 1, 1]])
+
+
+@primitive(
+    like="arr",
+    dtypes={"arr values": REAL, "indices": INDEX},
+    inplace=True,
+    samples=[
+        *(
+            sample(
+                real(2, 3), _TWICE, real(2, 3), axis=-1, reduce=reduce, include_self=include_self
+            )
+            for reduce in ("add", "mul", "mean", "amax")
+            for include_self in (True, False)
+        ),
+        sample(real(3, 4), _TWICE, real(3, 3), axis=0),
+        sample(real(3, 3), _TWICE, real(2, 4), axis=1, reduce="amin"),
+        sample(
+            real(2), given([1, 1, 1, 0]), given([0.0, 2.0, 0.0, 0.0]), axis=0, reduce="multiply"
+        ),
+    ],
+)
+def put_along_axis(
+    arr: Array,
+    indices: Array,
+    values: Array,
+    *,
+    axis: int,
+    reduce: Reduction = "assign",
+    include_self: bool = True,
+) -> Array:
+    """arr, with values[i, j] merged into arr[i, indices[i, j]], for axis 1. Of duplicate assignments the last wins."""
+    places, values = _offsets(arr.shape, indices, axis), values[tuple(map(slice, indices.shape))]
+    if not include_self and reduce != "assign":
+        start = (
+            values if reduce in ("amax", "amin") else np.array(_MERGES[reduce].identity, arr.dtype)
+        )
+        arr = scattered(arr, places, start)
+    merged = scattered(arr, places, values, _MERGES.get(reduce))
+    if reduce != "mean":
+        return merged
+    terms = np.maximum(
+        np.bincount(places.ravel(), minlength=arr.size).reshape(arr.shape) + include_self, 1
+    )
+    return np.asarray(merged / terms if arr.dtype.kind == "f" else merged // terms)
+
+
+@shape_rule(put_along_axis)
+def _(arr: TensorType, indices: TensorType, values: TensorType, *, axis: int) -> Type:
+    _require_within(indices, arr, "arr", but=normal_axis(axis, arr.ndim))
+    _require_within(indices, values, "the values")
+    return arr
+
+
+def _cofactors(values: Value, keys: Value, axis: int) -> Value:
+    """For each value, the product of the others with its key. A division would be wrong at zeros."""
+    keys, order = pd.argsort.all(keys, axis=axis)
+    ordered = take_along_axis(values, order, axis=axis)
+
+    def running(reverse: bool) -> Value:
+        def neighbour(distance: int | Value, x: Value) -> Value:
+            related = pd.equal(earlier(keys, axis, distance, -1, reverse), keys)
+            return pd.where(related, earlier(x, axis, distance, 1, reverse), 1)
+
+        return doubling(
+            size(keys, axis), lambda d, x: [x * neighbour(d, x)], neighbour(1, ordered)
+        )[0]
+
+    return take_along_axis(
+        running(False) * running(True), pd.argsort.all(order, axis=axis)[1], axis=axis
+    )
+
+
+@gradient(put_along_axis, "arr values")
+def _(
+    arr: Value,
+    indices: Value,
+    values: Value,
+    out: Value,
+    out_grad: Value,
+    *,
+    axis: int,
+    reduce: str,
+    include_self: bool,
+) -> tuple[Value, Value]:
+    def take(x: Value) -> Value:
+        return take_along_axis(x, indices, axis=axis)
+
+    def put(start: int, x: Value, reduce: str) -> Value:
+        return put_along_axis(
+            full_like(out_grad, start, x.dtype), indices, x, axis=axis, reduce=reduce
+        )
+
+    used, arrivals = corner(values, indices), put(0, full_like(indices, 1, DType.int64), "add")
+    kept = None if include_self and reduce != "assign" else pd.equal(arrivals, 0)
+    if reduce == "assign":
+        numbers = tickets(indices)
+        own, taken = (
+            out_grad,
+            pd.where(pd.equal(take(put(0, numbers, "assign")), numbers), take(out_grad), 0),
+        )
+    elif reduce in ("add", "mean"):
+        terms = arrivals + 1 if include_self else pd.maximum(arrivals, 1)
+        own = out_grad if reduce == "add" else out_grad / cast(terms, arr.dtype)
+        taken = take(own)
+    elif reduce in ("amax", "amin"):
+        winners = attains(used, take(out))
+        kept = attains(arr, out) if kept is None else kept
+        own = out_grad / cast(
+            put(0, cast(winners, DType.int64), "add") + cast(kept, DType.int64), arr.dtype
+        )
+        taken = pd.where(winners, take(own), 0)
+    else:
+        others = _cofactors(used, cast(indices, DType.int64) % size(arr, axis), axis)
+        own = out_grad * put(1, used, "mul") if include_self else out_grad
+        taken = take(out_grad * arr if include_self else out_grad) * others
+    return own if kept is None else pd.where(kept, own, 0), uncorner(taken, values)
+
+
+double_gradient(put_along_axis, "arr indices values grad_values_grad grad_arr_grad -> grad_out")
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"index": INDEX},
+    samples=[sample(real(2, 3), index(2, 4, below=3))],
+)
+def index_sample(x: Array, index: Array) -> Array:
+    """out[i, j] = x[i, index[i, j]]."""
+    return np.take_along_axis(x, checked(index, x.shape[1], negative=False), 1)
+
+
+@shape_rule(index_sample)
+def _(x: TensorType, index: TensorType) -> Type:
+    require(x.ndim == index.ndim == 2, "both operands must have rank 2")
+    return x.like([*unify(x.shape[:1], index.shape[:1], "the numbers of rows"), index.shape[1]])
+
+
+@gradient(index_sample, "x")
+def _(x: Shape, index: Value, out_grad: Value) -> Value:
+    return put_along_axis(full_like(x, 0), index, out_grad, axis=1, reduce="add")

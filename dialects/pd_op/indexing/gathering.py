@@ -1,0 +1,304 @@
+"""Reading slices of a tensor by index, and adding into them. The two are each other's adjoint."""
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import (
+    counted,
+    full_like,
+    reshape_like,
+    sizes,
+    unbroadcast,
+)
+from irtool.dialects.pd_op.support.indices import checked, offsets, raveled, scattered, tickets
+from irtool.ir import (
+    BOOL,
+    FLOAT,
+    INDEX,
+    INTEGER,
+    NUMERIC,
+    REAL,
+    Array,
+    Dims,
+    DType,
+    Int,
+    Int64,
+    Shape,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    broadcast,
+    composite,
+    double_gradient,
+    given,
+    gradient,
+    index,
+    known_ints,
+    mask,
+    normal_axis,
+    pinned,
+    primitive,
+    real,
+    require,
+    same_shape,
+    sample,
+    shape_rule,
+    unify,
+    with_size,
+)
+
+
+def listed(index: TensorType) -> Dims:
+    """The sizes that a list of indices puts in the place of an axis. A column counts as a list."""
+    require(
+        index.ndim < 2 or index.shape[1:] in ((1,), (-1,)),
+        f"the index is {index}, but must be a list",
+    )
+    return index.shape[:1]
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"index": INDEX},
+    samples=[
+        sample(real(3, 2), index(4, low=-3, below=3)),
+        sample(real(2, 3), index(below=3), -1),
+        sample(real(2, 3), index(2, 1, below=3), 1),
+        sample(real(2), index(0, below=2)),
+    ],
+)
+def gather(x: Array, index: Array, axis: Int = 0) -> Array:
+    """The slices of x at some indices along an axis. An index of rank 0 drops the axis."""
+    return np.take(x, checked(index.reshape(index.shape[:1]), x.shape[axis]), axis)
+
+
+@shape_rule(gather)
+def _(x: TensorType, index: TensorType, axis: int | None) -> Type:
+    require(x.ndim, "a tensor of rank 0 has no slices")
+    if axis is None:
+        return x.like([-1] * (x.ndim - 1 + len(listed(index))))
+    return x.like(with_size(x.shape, normal_axis(axis, x.ndim), *listed(index)))
+
+
+@gradient(gather, "x")
+def _(x: Shape, index: Value, out_grad: Value, axis: Value) -> Value:
+    (along,) = known_ints(counted(axis, 1))
+    if along is None:
+        sources = raveled(gather(tickets(x), index, axis))
+        return reshape_like(index_add(raveled(full_like(x, 0)), sources, raveled(out_grad)), x)
+    slices = out_grad if index.ndim else pd.unsqueeze(out_grad, [along])
+    return index_add(full_like(x, 0), raveled(index), slices, axis=along)
+
+
+double_gradient(gather, "index grad_x_grad axis -> grad_out")
+
+
+@composite(
+    linear="x",
+    dtypes={"index": INDEX},
+    samples=[sample(real(2, 3), index(4, low=-3, below=3), axis=-1)],
+)
+def index_select(x: Value, index: Value, *, axis: int = 0) -> Value:
+    """`gather`, with the axis as an attribute."""
+    require(index.ndim, "the index must be a list")
+    return gather(x, index, axis)
+
+
+@gradient(index_select, "x")
+def _(x: Shape, index: Value, out_grad: Value, *, axis: int) -> Value:
+    return index_add(full_like(x, 0), raveled(index), out_grad, axis=axis)
+
+
+double_gradient(index_select, "index grad_x_grad -> grad_out")
+
+
+@primitive(
+    like="x",
+    linear="x add_value",
+    dtypes={"x add_value": NUMERIC, "index": INDEX},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), index(4, low=-3, below=3), real(2, 4), axis=-1),
+        sample(real(2), given([1, 1]), real(2)),
+    ],
+)
+def index_add(x: Array, index: Array, add_value: Array, *, axis: int = 0) -> Array:
+    """x, with slices added to it at some indices along an axis."""
+    axis %= x.ndim
+    outer = np.indices((*x.shape[:axis], 1), sparse=True)[:-1]
+    return scattered(x, offsets(x.shape, [*outer, index]), add_value, np.add)
+
+
+@shape_rule(index_add)
+def _(x: TensorType, index: TensorType, add_value: TensorType, *, axis: int) -> Type:
+    require(x.ndim and index.ndim == 1, "x must have an axis, and the index rank 1")
+    slices = with_size(x.shape, normal_axis(axis, x.ndim), *index.shape)
+    unify(slices, add_value.shape, "the shapes of the slices and of add_value")
+    return x
+
+
+@gradient(index_add, "x add_value")
+def _(index: Value, add_value: Unused, out_grad: Value, *, axis: int) -> tuple[Value, Value]:
+    return out_grad, gather(out_grad, index, axis)
+
+
+double_gradient(index_add, "index grad_out grad_x_grad grad_add_value_grad -> grad_out")
+
+
+def _addressed(x: TensorType, index: TensorType) -> Dims | None:
+    """The shape of the slices that rows of coordinates select. Their number of columns decides its rank."""
+    require(index.ndim, "the index must have rank 1 or more")
+    *rows, depth = index.shape
+    require(depth <= x.ndim, f"the index has {depth} coordinates, but x has rank {x.ndim}")
+    return None if depth == -1 else (*rows, *x.shape[depth:])
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"index": INDEX},
+    samples=[
+        sample(real(2, 3, 2), pinned(index(3, 2, low=-2, below=2))),
+        sample(real(2, 3), pinned(index(2, below=2))),
+        sample(real(2), pinned(index(2, 0, below=1))),
+    ],
+)
+def gather_nd(x: Array, index: Array) -> Array:
+    """The slices of x whose first coordinates are the rows of `index`."""
+    coordinates = tuple(map(checked, np.moveaxis(index, -1, 0), x.shape))
+    return (
+        np.asarray(x[coordinates])
+        if coordinates
+        else np.broadcast_to(x, index.shape[:-1] + x.shape)
+    )
+
+
+shape_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
+
+
+@gradient(gather_nd, "x")
+def _(x: Shape, index: Value, out_grad: Value) -> Value:
+    return scatter_nd_add(full_like(x, 0), index, out_grad)
+
+
+double_gradient(gather_nd, "grad_out index grad_x_grad -> grad_out")
+
+
+@primitive(
+    like="x",
+    linear="x updates",
+    dtypes={"x updates": NUMERIC, "index": INDEX},
+    samples=[
+        sample(real(2, 3, 2), index(5, 2, low=-2, below=2), real(5, 2)),
+        sample(real(2), pinned(index(3, 0, below=1)), real(3, 2)),
+    ],
+)
+def scatter_nd_add(x: Array, index: Array, updates: Array) -> Array:
+    """x, with slices added to it where the rows of `index` are the first coordinates."""
+    places = np.broadcast_to(offsets(x.shape, list(np.moveaxis(index, -1, 0))), updates.shape)
+    return scattered(x, places, updates, np.add)
+
+
+@shape_rule(scatter_nd_add)
+def _(x: TensorType, index: TensorType, updates: TensorType) -> Type:
+    if (slices := _addressed(x, index)) is not None and updates.dims is not None:
+        unify(slices, updates.dims, "the shapes of the slices and of the updates")
+    return x
+
+
+@gradient(scatter_nd_add, "x updates")
+def _(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
+    if (
+        index.shape[-1] == -1 and updates.tensor.dims is not None
+    ):  # the ranks tell the number of coordinates
+        index = pd.reshape(
+            index, [*sizes(index)[:-1], out_grad.ndim + index.ndim - 1 - updates.ndim]
+        )
+    return out_grad, gather_nd(out_grad, index)
+
+
+@primitive(
+    linear="weight",
+    dtypes={"x": INTEGER, "weight": FLOAT},
+    samples=[
+        sample(index(2, 3, below=4), real(4, 2)),
+        sample(given([1, 0, 1, 2]), real(3, 2), padding_idx=1),
+        sample(index(below=2), real(2, 2), sparse=True),
+    ],
+)
+def embedding(x: Array, weight: Array, *, padding_idx: Int64 = -1, sparse: bool = False) -> Array:
+    """The rows of `weight` that x names, and zeros for `padding_idx`. The gradient is dense even with `sparse`."""
+    if padding_idx == -1:
+        return weight.take(checked(x, len(weight), negative=False), 0)
+    padding = np.equal(x, padding_idx)
+    return np.where(
+        padding[..., None],
+        0,
+        weight.take(checked(np.where(padding, 0, x), len(weight), negative=False), 0),
+    )
+
+
+@shape_rule(embedding)
+def _(x: TensorType, weight: TensorType) -> Type:
+    require(weight.ndim == 2, f"the weight is {weight}, but must have rank 2")
+    return weight.like([*x.shape, weight.shape[1]])
+
+
+@gradient(embedding, "weight", without="sparse")
+def _(x: Value, weight: Shape, out_grad: Value, *, padding_idx: int) -> Value:
+    ids = raveled(x if x.dtype in INDEX else pd.cast(x, dtype=DType.int64))
+    rows = (
+        pd.flatten(out_grad, start_axis=0, stop_axis=-2) if x.ndim else pd.unsqueeze(out_grad, [0])
+    )
+    if padding_idx != -1:
+        padding = pd.equal(ids, padding_idx)
+        ids, rows = pd.where(padding, 0, ids), pd.where(pd.unsqueeze(padding, [1]), 0, rows)
+    return index_add(full_like(weight, 0), ids, rows)
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"mask": BOOL},
+    samples=[
+        sample(real(2, 3), mask(2, 3)),
+        sample(real(3), given([[True], [True]])),
+        sample(real(), given(True)),
+    ],
+)
+def masked_select(x: Array, mask: Array) -> Array:
+    """The elements of x where the mask holds, as a list. The two broadcast."""
+    x, mask = np.broadcast_arrays(x, mask)
+    return np.asarray(x[mask])
+
+
+@shape_rule(masked_select)
+def _(x: TensorType, mask: TensorType) -> Type:
+    broadcast(x.dims, mask.dims)
+    return x.like([-1])
+
+
+@gradient(masked_select, "x")
+def _(x: Shape, mask: Value, out_grad: Value) -> Value:
+    chosen = mask if same_shape(mask, x) else mask | full_like(x, 0, DType.bool)
+    spread = scatter_nd_add(
+        full_like(raveled(chosen), 0, x.dtype), nonzero(raveled(chosen)), out_grad
+    )
+    return unbroadcast(reshape_like(spread, chosen), x, mask)
+
+
+double_gradient(masked_select, "mask grad_x_grad -> grad_out")
+
+
+@primitive(dtypes={"condition": REAL}, samples=[sample(mask(2, 3)), sample(given([0.0, 2.0]))])
+def nonzero(condition: Array) -> Array:
+    """The coordinates of the elements that are not zero, one row for each."""
+    return np.argwhere(condition)
+
+
+@shape_rule(nonzero)
+def _(condition: TensorType) -> Type:
+    require(condition.ndim, "a tensor of rank 0 has no coordinates")
+    return TensorType([-1, condition.ndim], DType.int64)

@@ -1,0 +1,293 @@
+"""Reading and writing strided windows of a tensor. The two are each other's adjoint."""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.shape.creation import Numbers
+from irtool.dialects.pd_op.support.formulas import counted, full_like, sum_like
+from irtool.ir import (
+    ANY,
+    Array,
+    Dims,
+    DType,
+    Int32s,
+    Int64s,
+    Ints,
+    IntsValue,
+    KnownInts,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    composite,
+    double_gradient,
+    gradient,
+    known_ints,
+    normal_axes,
+    primitive,
+    real,
+    require,
+    require_broadcasts,
+    sample,
+    shape_rule,
+    writeable,
+)
+
+
+def _window(ndim: int, axes: Dims, starts: Dims, ends: Dims, steps: Dims) -> tuple[Any, ...]:
+    window = [builtins.slice(None)] * ndim
+    for axis, *bounds in zip(axes, starts, ends, steps):
+        window[axis] = builtins.slice(*bounds)
+    return (*window, ...)
+
+
+def _window_shape(
+    shape: Dims, axes: Dims, starts: KnownInts, ends: KnownInts, steps: KnownInts
+) -> Dims:
+    require(
+        len(axes) == len(starts) == len(ends) == len(steps),
+        "there must be a start and an end for each axis",
+    )
+    require(0 not in steps, "a step is 0")
+    require(shape or not axes, "a tensor of rank 0 has no axes")
+    sizes = list(shape)
+    for axis, *bounds in zip(normal_axes(axes, len(shape)), starts, ends, steps):
+        unknown = None in bounds or sizes[axis] == -1
+        sizes[axis] = -1 if unknown else len(range(sizes[axis])[builtins.slice(*bounds)])
+    return tuple(sizes)
+
+
+def _decreased(shape: Dims, axes: Dims) -> Dims:
+    dropped = normal_axes(axes, len(shape))
+    for axis in dropped:
+        require(
+            shape[axis] in (1, -1),
+            f"the index on axis {axis} is out of range: it selects {shape[axis]} elements",
+        )
+    return tuple(n for axis, n in enumerate(shape) if axis not in dropped)
+
+
+@primitive(
+    linear="input",
+    moves=True,
+    samples=[
+        sample(real(3, 4), [1, -3], [9, -1], axes=[0, 1]),
+        sample(real(3, 4), [-2], [-1], axes=[1], decrease_axis=[1]),
+        sample(real(3), [2], [1], axes=[0]),
+    ],
+)
+def slice(
+    input: Array,
+    starts: Ints,
+    ends: Ints,
+    *,
+    axes: Int64s,
+    infer_flags: Int64s = (),
+    decrease_axis: Int64s = (),
+) -> Array:
+    """input[start:end] along some axes. Those in `decrease_axis` have one element, and are dropped."""
+    ends = _indexed_ends(axes, starts, ends, decrease_axis)
+    window: Array = input[_window(input.ndim, axes, starts, ends, (1,) * len(axes))]
+    return window.reshape(_decreased(window.shape, decrease_axis)) if decrease_axis else window
+
+
+def _indexed_ends(axes: Dims, starts: KnownInts, ends: KnownInts, decreased: Dims) -> Any:
+    """x[i] is written i : i + 1, so the last element comes as -1 : 0."""
+    last = [
+        axis in decreased and (start, end) == (-1, 0)
+        for axis, start, end in zip(axes, starts, ends)
+    ]
+    return tuple(2**62 if is_last else end for is_last, end in zip(last, ends)) + ends[len(last) :]
+
+
+@shape_rule(slice)
+def _(
+    input: TensorType, starts: KnownInts, ends: KnownInts, *, axes: Dims, decrease_axis: Dims
+) -> Type:
+    ends = _indexed_ends(axes, starts, ends, decrease_axis)
+    return input.like(
+        _decreased(_window_shape(input.shape, axes, starts, ends, (1,) * len(axes)), decrease_axis)
+    )
+
+
+@gradient(slice, "input")
+def _(
+    input: Shape, out_grad: Value, starts: Value, ends: Value, *, axes: Dims, decrease_axis: Dims
+) -> Value:
+    zeros, starts, ends = full_like(input, 0), counted(starts, len(axes)), counted(ends, len(axes))
+    if decrease_axis:  # Paddle's `set_value` reads -1 : 0 as empty
+        ends = _runtime_indexed_ends(axes, starts, ends, decrease_axis)
+    return pd.set_value_with_tensor(
+        zeros, out_grad, starts, ends, [1] * len(axes), axes=axes, decrease_axes=decrease_axis
+    )
+
+
+double_gradient(slice, "grad_input_grad starts ends -> grad_out")
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(3, 5), [0, -1], [3, -9], [2, -2], axes=[0, 1]),
+        sample(real(4), [3], [0], [-1], axes=[0]),
+    ],
+)
+def strided_slice(x: Array, starts: Ints, ends: Ints, strides: Ints, *, axes: Int32s) -> Any:
+    """x[start:end:stride] along some axes."""
+    return x[_window(x.ndim, axes, starts, ends, strides)]
+
+
+@shape_rule(strided_slice)
+def _(x: TensorType, starts: KnownInts, ends: KnownInts, strides: KnownInts, *, axes: Dims) -> Type:
+    return x.like(_window_shape(x.shape, axes, starts, ends, strides))
+
+
+@gradient(strided_slice, "x")
+def _(
+    x: Shape, out_grad: Value, starts: Value, ends: Value, strides: Value, *, axes: Dims
+) -> Value:
+    bounds = [counted(ints, len(axes)) for ints in (starts, ends, strides)]
+    return pd.set_value_with_tensor(full_like(x, 0), out_grad, *bounds, axes=axes)
+
+
+def _assigned_shape(window: Dims, decrease_axes: Dims, none_axes: Dims) -> Dims:
+    """The shape of x[index]. The axes in `none_axes` are the places of None in the index."""
+    _decreased(window, decrease_axes)
+    sizes: list[int | None] = [
+        None if axis in decrease_axes else n for axis, n in enumerate(window)
+    ]
+    for axis in sorted(none_axes):
+        sizes.insert(axis, 1)
+    return tuple(n for n in sizes if n is not None)
+
+
+def _without_leading_ones(shape: Dims, ndim: int) -> Dims:
+    extra = max(len(shape) - ndim, 0)
+    return shape[extra:] if all(n in (1, -1) for n in shape[:extra]) else shape
+
+
+_WINDOWS = [
+    ((3, 4), (2, 2), [[0, 3], [2, 0], [1, -2]], {"axes": [0, 1]}),
+    ((3, 4), (1,), [[1], [2], [1]], {"axes": [1], "decrease_axes": [1]}),
+    ((3, 2), (1, 2, 1, 2), [[1], [3], [1]], {"axes": [0], "none_axes": [1]}),
+]
+
+
+@primitive(
+    like="x",
+    linear="x values",
+    dtypes={"x values": ANY},
+    inplace=True,
+    samples=[
+        sample(real(*x), real(*values), *bounds, **named) for x, values, bounds, named in _WINDOWS
+    ],
+)
+def set_value_with_tensor(
+    x: Array,
+    values: Array,
+    starts: Ints,
+    ends: Ints,
+    steps: Ints,
+    *,
+    axes: Int64s,
+    decrease_axes: Int64s = (),
+    none_axes: Int64s = (),
+) -> Array:
+    """x, after x[start:end:step] = values."""
+    result = writeable(x)
+    window = result[
+        _window(x.ndim, axes, starts, _indexed_ends(axes, starts, ends, decrease_axes), steps)
+    ]
+    shape = _assigned_shape(window.shape, decrease_axes, none_axes)
+    stretched = np.broadcast_to(
+        values.reshape(_without_leading_ones(values.shape, len(shape))), shape
+    )
+    window[...] = stretched.reshape(window.shape)
+    return result
+
+
+@shape_rule(set_value_with_tensor)
+def _(
+    x: TensorType,
+    values: TensorType,
+    starts: KnownInts,
+    ends: KnownInts,
+    steps: KnownInts,
+    **named: Dims,
+) -> Type:
+    axes, decrease_axes = named["axes"], named["decrease_axes"]
+    window = _window_shape(
+        x.shape, axes, starts, _indexed_ends(axes, starts, ends, decrease_axes), steps
+    )
+    shape = _assigned_shape(window, decrease_axes, named["none_axes"])
+    require_broadcasts(_without_leading_ones(values.shape, len(shape)), shape, "the value")
+    return x
+
+
+@gradient(set_value_with_tensor, "x values")
+def _(
+    values: Shape, out_grad: Value, starts: Value, ends: Value, steps: Value, **named: Dims
+) -> tuple[Value, Value]:
+    axes, decrease_axes, none_axes = named["axes"], named["decrease_axes"], named["none_axes"]
+    starts, ends, steps = (counted(ints, len(axes)) for ints in (starts, ends, steps))
+    cleared = set_value_with_tensor(out_grad, 0, starts, ends, steps, **named)
+    if decrease_axes:
+        ends = _runtime_indexed_ends(axes, starts, ends, decrease_axes)
+    window = strided_slice(out_grad, starts, ends, steps, axes=axes) if axes else out_grad
+    if none_axes:
+        window = pd.unsqueeze(window, sorted(none_axes))
+    if decrease_axes:
+        places = [place for place in range(window.ndim) if place not in none_axes]
+        window = pd.squeeze(window, [places[axis] for axis in decrease_axes])
+    if values.ndim > window.ndim:
+        window = pd.unsqueeze(window, range(values.ndim - window.ndim))
+    return cleared, sum_like(window, values)
+
+
+def _runtime_indexed_ends(axes: Dims, starts: Value, ends: Value, decreased: Dims) -> Value:
+    known = known_ints(starts), known_ints(ends)
+    if None not in known[0] + known[1]:
+        return pd.full_int_array(value=_indexed_ends(axes, *known, decreased))
+    indexed = pd.assign_value(
+        shape=[len(axes)], dtype=DType.bool, values=[axis in decreased for axis in axes]
+    )
+    return pd.where(indexed & pd.equal(starts, -1) & pd.equal(ends, 0), 2**31 - 1, ends)
+
+
+@composite(
+    like="x",
+    inplace=True,
+    samples=[
+        sample(real(*x), *bounds, shape=[1], values=[1.5], **named)
+        for x, _, bounds, named in _WINDOWS
+    ],
+)
+def set_value(
+    x: Value,
+    starts: IntsValue,
+    ends: IntsValue,
+    steps: IntsValue,
+    *,
+    axes: Int64s,
+    decrease_axes: Int64s = (),
+    none_axes: Int64s = (),
+    shape: Int64s,
+    values: Numbers,
+) -> Value:
+    """x, after x[start:end:step] = a constant."""
+    starts, ends, steps = (counted(ints, len(axes)) for ints in (starts, ends, steps))
+    assigned = pd.assign_value(shape=shape, dtype=x.dtype, values=values)
+    return set_value_with_tensor(
+        x,
+        assigned,
+        starts,
+        ends,
+        steps,
+        axes=axes,
+        decrease_axes=decrease_axes,
+        none_axes=none_axes,
+    )

@@ -1,0 +1,372 @@
+"""Arithmetic on broadcast operands, scaling, clipping, selection and casts."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.elementwise import BY_X, binary, unary, zero_derivative
+from irtool.dialects.pd_op.support.formulas import as_number, as_scalar, rebroadcast, unbroadcast
+from irtool.dialects.pd_op.support.formulas import cast as cast_to
+from irtool.ir import (
+    ANY,
+    BOOL,
+    FLOAT,
+    NUMERIC,
+    REAL,
+    Array,
+    DType,
+    Float32,
+    Number,
+    Shape,
+    Shapes,
+    TensorType,
+    Type,
+    Value,
+    Values,
+    composite,
+    derived_gradient,
+    double_gradient,
+    given,
+    gradient,
+    in_place,
+    index,
+    jvp_rule,
+    mask,
+    positive,
+    primitive,
+    real,
+    require,
+    sample,
+    scratch,
+    shape_rule,
+    unify,
+    vjp_rule,
+)
+from irtool.ir.core.types import COMPLEX
+
+_POSITIVE = (0.5, 2.5)
+_SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
+_WITH_BOOL = {"x y": REAL | COMPLEX}
+
+# These three need no widening: each derivative is one op, and so is rounded once.
+binary(
+    "add",
+    np.add,
+    lambda g: (g, g),
+    second=_SUM_LIKE,
+    legacy_axis=True,
+    commutative=True,
+    inplace=True,
+    dtypes=_WITH_BOOL,
+    widen=False,
+)
+binary(
+    "subtract",
+    np.subtract,
+    lambda g: (g, -g),
+    second=_SUM_LIKE,
+    legacy_axis=True,
+    inplace=True,
+    widen=False,
+)
+binary(
+    "multiply",
+    np.multiply,
+    lambda g, x, y: (g * y, g * x),
+    second="x y grad_out grad_x_grad grad_y_grad -> x y grad_out",
+    legacy_axis=True,
+    commutative=True,
+    inplace=True,
+    dtypes=_WITH_BOOL,
+    widen=False,
+)
+
+
+def _require_divisor(y: Array) -> None:
+    require(y.dtype.kind == "f" or y.all(), "an integer is divided by zero")
+
+
+def _divide(x: Array, y: Array) -> Any:
+    """x / y. Integers round towards zero."""
+    if x.dtype.kind == "f":
+        return np.divide(x, y, out=scratch(x, y))
+    _require_divisor(y)
+    return (x - np.fmod(x, y)) // y
+
+
+def _floor_divide(x: Array, y: Array) -> Any:
+    """x / y, rounded down."""
+    _require_divisor(y)
+    return np.floor_divide(x, y)
+
+
+def _remainder(x: Array, y: Array) -> Any:
+    """What `floor_divide` leaves; it has the sign of y."""
+    _require_divisor(y)
+    return np.remainder(x, y)
+
+
+binary(
+    "divide",
+    _divide,
+    lambda g, y, out: (g / y, -(g * out) / y),
+    domain=_POSITIVE,
+    second="y out grad_out grad_x grad_x_grad grad_y_grad -> y out grad_out",
+    legacy_axis=True,
+    inplace=True,
+)
+zero_derivative(binary("floor_divide", _floor_divide, domain=_POSITIVE, inplace=True))
+binary(
+    "remainder", _remainder, lambda g, x, y: (g, -(g * (x // y))), domain=_POSITIVE, inplace=True
+)
+
+
+def _share_ties(g: Value, x: Value, y: Value, wins: Value, loses: Value) -> tuple[Value, Value]:
+    tied = pd.where(pd.equal(x, y), g * 0.5, 0)
+    return pd.where(wins, g, tied), pd.where(loses, g, tied)
+
+
+def _route(g: Value, to_first: Value) -> tuple[Value, Value]:
+    return pd.where(to_first, g, 0), pd.where(to_first, 0, g)
+
+
+binary("maximum", np.maximum, lambda g, x, y: _share_ties(g, x, y, x > y, x < y), commutative=True)
+binary("minimum", np.minimum, lambda g, x, y: _share_ties(g, x, y, x < y, x > y), commutative=True)
+binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)))
+binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)))
+binary(
+    "atan2",
+    np.arctan2,
+    lambda g, x, y: (g * y / (r := x * x + y * y), -(g * x) / r),
+    dtypes={"x y": FLOAT},
+)
+
+
+def _power(x: Array, y: Any) -> Any:
+    """x to the power y. For integers, a negative power rounds towards zero."""
+    if x.dtype.kind == "f" or np.all(np.greater_equal(y, 0) & (np.mod(y, 1) == 0)):
+        return np.power(x, np.asarray(y, x.dtype))
+    return np.trunc(np.power(x.astype(np.float64), y))
+
+
+def _power_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    # At x = 0, x^0 is constant in x, and 0^y in y.
+    at_zero = pd.equal(x, 0)
+    lowered = pd.where(at_zero & pd.equal(y, 0), 0, y - 1)
+    return g * y * x**lowered, g * x**y * pd.log(pd.where(at_zero, 1, x))
+
+
+binary("elementwise_pow", _power, _power_derivative, domain=_POSITIVE)
+
+
+def _pow(x: Array, *, y: float = 1.0) -> Any:
+    """x to a constant power, which is first converted to the dtype of x."""
+    return np.square(x) if y == 2 else _power(x, y if x.dtype.kind == "f" else int(y))
+
+
+unary(
+    "pow",
+    _pow,
+    lambda g, x, *, y: None if y == 0 else g if y == 1 else g * y * (x if y == 2 else x ** (y - 1)),
+    second=BY_X,
+    inplace=True,
+    dtypes={"x": NUMERIC},
+    samples=[
+        sample(real(2, 3), y=3),
+        sample(positive(2), y=-0.5),
+        sample(given([0.0, 1.0]), y=2),
+        sample(real(2), y=0),
+    ],
+)
+
+
+@primitive(
+    like="x",
+    dtypes={"x": REAL},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), 0.5, bias=2),
+        sample(real(), real(1), bias=-1, bias_after_scale=False),
+        sample(index(3, below=9), 2.0, bias=1),
+    ],
+)
+def scale(x: Array, scale: Number, *, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
+    """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
+
+    def number(value: float) -> Any:
+        return x.dtype.type(int(value) % 256 if x.dtype == np.uint8 else value)
+
+    if bias and not bias_after_scale:
+        return (x + number(bias)) * number(scale)
+    scaled = x if scale == 1 else np.multiply(x, number(scale), out=scratch(x))
+    return scaled + number(bias) if bias else scaled
+
+
+@vjp_rule(scale, "x scale")
+def _(
+    x: Value, scale: Value, out_grad: Value, *, bias: float, bias_after_scale: bool
+) -> tuple[Value, Value]:
+    return pd.scale(out_grad, scale), as_number(
+        out_grad * (x if bias_after_scale else x + bias), scale
+    )
+
+
+@composite(
+    like="x",
+    inplace=True,
+    samples=[sample(real(1), value=2.0), sample(index(1, below=5), value=-1.0)],
+)
+def increment(x: Value, *, value: Float32 = 1.0) -> Value:
+    """x + value."""
+    return pd.scale(x, 1.0, bias=value)
+
+
+@primitive(
+    like="x",
+    dtypes={"x": NUMERIC},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), -1.0, 0.5),
+        sample(real(4), given([-0.7]), given([0.6])),
+        sample(index(4, below=9), 2, 3e38),
+    ],
+)
+def clip(x: Array, min: Number, max: Number) -> Any:
+    """x, held between two bounds."""
+    require(not min > max, f"the lower bound {min} is above the upper bound {max}")
+    if x.dtype.kind != "f":
+        limits = np.iinfo(x.dtype)
+        min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
+    return np.clip(x, x.dtype.type(min), x.dtype.type(max), out=scratch(x))
+
+
+@vjp_rule(clip, "min max")
+def _(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
+    below, above = x < as_scalar(min, x.dtype), x > as_scalar(max, x.dtype)
+    return as_number(pd.where(below, out_grad, 0), min), as_number(
+        pd.where(above, out_grad, 0), max
+    )
+
+
+@gradient(clip, "x")
+def _(x: Value, out_grad: Value, min: Value, max: Value) -> Value:
+    return pd.where((x >= as_scalar(min, x.dtype)) & (x <= as_scalar(max, x.dtype)), out_grad, 0)
+
+
+double_gradient(pd.clip, "x grad_x_grad min max -> grad_out")
+
+
+@primitive(
+    like="x y condition",
+    linear="x y",
+    dtypes={"x y": ANY, "condition": BOOL},
+    samples=[sample(mask(2, 3), real(2, 3), real(2, 3)), sample(mask(2, 1), real(3), real())],
+)
+def where(condition: Array, x: Array, y: Array) -> Array:
+    """x where the condition holds, and y elsewhere."""
+    return np.where(condition, x, y)
+
+
+in_place(where, {"out": "x"})
+
+
+@gradient(where, "x y")
+def _(condition: Value, x: Shape, y: Shape, out_grad: Value) -> tuple[Value, Value]:
+    dx, dy = pd.where(condition, out_grad, 0), pd.where(condition, 0, out_grad)
+    return unbroadcast(dx, x, y, condition), unbroadcast(dy, y, x, condition)
+
+
+@jvp_rule(where)
+def _(
+    condition: Value,
+    x: Value,
+    y: Value,
+    out: Value,
+    x_tangent: Value | None,
+    y_tangent: Value | None,
+) -> Value:
+    chosen = pd.where(
+        condition, 0 if x_tangent is None else x_tangent, 0 if y_tangent is None else y_tangent
+    )
+    return rebroadcast(chosen, y if x_tangent is None else x, out, x, y)
+
+
+double_gradient(where, "condition grad_x_grad grad_y_grad -> grad_out")
+
+
+@composite(
+    like="x mask",
+    dtypes={"mask": BOOL},
+    inplace=True,
+    samples=[sample(real(2, 3), mask(3), real()), sample(real(3), mask(2, 3), real(1))],
+)
+def masked_fill(x: Value, mask: Value, value: Value) -> Value:
+    """x, with `value` where the mask holds."""
+    single = value.type.static and value.tensor.size == 1
+    return pd.where(mask, as_scalar(value, x.dtype) if single else cast_to(value, x.dtype), x)
+
+
+derived_gradient(masked_fill, "x mask value out_grad -> x value", shape_only="x value")
+
+
+@composite(
+    like="x y weight",
+    dtypes={"x y weight": FLOAT},
+    widen=True,
+    inplace=True,
+    samples=[sample(real(2, 3), real(3), real()), sample(real(3), real(1), real(2, 1))],
+)
+def lerp(x: Value, y: Value, weight: Value) -> Value:
+    """x + weight * (y - x), measured from the nearer end so that both ends are exact."""
+    span = y - x
+    return pd.where(weight < 0.5, x + weight * span, y - (1 - weight) * span)
+
+
+derived_gradient(lerp, "x y weight out out_grad -> x y", shape_only="x y")
+
+
+@composite(
+    dtypes={"inputs": NUMERIC},
+    linear="inputs",
+    samples=[sample([real(2, 3)] * 3), sample([real(2)])],
+)
+def add_n(inputs: Values) -> Value:
+    """The sum of tensors of one shape."""
+    return reduce(pd.add, inputs) if len(inputs) > 1 else pd.assign(inputs[0])
+
+
+@shape_rule(add_n)
+def _(inputs: list[TensorType]) -> Type:
+    require(inputs, "there is nothing to add")
+    return inputs[0].like(reduce(lambda a, b: unify(a, b, "the shapes"), [x.shape for x in inputs]))
+
+
+@vjp_rule(add_n, "inputs")
+def _(inputs: Shapes, out_grad: Value) -> list[Value]:
+    return [out_grad] * len(inputs)
+
+
+@primitive(
+    like="x",
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), dtype=DType.float64),
+        sample(real(3), dtype=DType.int32),
+        sample(mask(2), dtype=DType.float32),
+    ],
+)
+def cast(x: Array, *, dtype: DType) -> Array:
+    """x in another dtype. Floats become integers by rounding towards zero."""
+    return (x.real if dtype not in COMPLEX | BOOL else x).astype(dtype.numpy, copy=False)
+
+
+shape_rule(cast)(lambda x, *, dtype: x.astype(dtype))
+in_place(cast, reshapes=True)
+
+
+@vjp_rule(cast, "x")
+def _(x: Shape, out_grad: Value) -> Value:
+    return cast_to(out_grad, x.dtype)

@@ -1,0 +1,94 @@
+"""Comparisons, tests, and logical and bitwise ops."""
+
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects.pd_op.support.elementwise import binary, unary
+from irtool.ir import (
+    ANY,
+    BOOL,
+    FLOAT,
+    INTEGER,
+    Array,
+    DType,
+    Number,
+    TensorType,
+    broadcast,
+    in_place,
+    index,
+    mask,
+    primitive,
+    real,
+    sample,
+    shape_rule,
+    unify,
+)
+
+
+def _predicate(
+    name: str, function: np.ufunc, *, inplace: bool = True, commutative: bool = False
+) -> None:
+    if function.nin == 1:
+        op = unary(name, lambda x: function(x), dtypes={"x": ANY})
+        shape_rule(op)(lambda x: x.astype(DType.bool))
+    else:
+        op = binary(name, lambda x, y: function(x, y), dtypes={"x y": ANY}, commutative=commutative)
+        shape_rule(op)(lambda x, y: TensorType(broadcast(x.dims, y.dims), DType.bool))
+    op.samples = [*op.samples, sample(*[index(4, below=2)] * function.nin)]
+    if inplace:
+        in_place(op, reshapes=True)
+
+
+_predicate("equal", np.equal, commutative=True)
+_predicate("not_equal", np.not_equal, commutative=True)
+_predicate("less_than", np.less)
+_predicate("less_equal", np.less_equal)
+_predicate("greater_than", np.greater)
+_predicate("greater_equal", np.greater_equal)
+_predicate("logical_and", np.logical_and, commutative=True)
+_predicate("logical_or", np.logical_or, commutative=True)
+_predicate("logical_xor", np.logical_xor, commutative=True)
+_predicate("logical_not", np.logical_not)
+_predicate("isnan", np.isnan, inplace=False)
+_predicate("isinf", np.isinf, inplace=False)
+_predicate("isfinite", np.isfinite, inplace=False)
+
+
+_CLOSE = [
+    sample(real(2, 3), real(2, 3), 0.5, 0.25),
+    sample(real(), real(), 0.0, 0.0, equal_nan=True),
+]
+
+
+@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+    """Is |x - y| at most atol + rtol * |y|?"""
+    return np.isclose(x, y, rtol, atol, equal_nan)
+
+
+@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+    """Does `isclose` hold throughout?"""
+    return np.isclose(x, y, rtol, atol, equal_nan).all()
+
+
+shape_rule(isclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes"), DType.bool))
+shape_rule(allclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes")[:0], DType.bool))
+
+_BITS = INTEGER | BOOL
+_PAIRS = [sample(index(2, 3, low=-9, below=9), index(3, below=9)), sample(mask(3), mask(3))]
+
+for _name, _function in (
+    ("bitwise_and", np.bitwise_and),
+    ("bitwise_or", np.bitwise_or),
+    ("bitwise_xor", np.bitwise_xor),
+):
+    binary(_name, _function, dtypes={"x y": _BITS}, commutative=True, inplace=True, samples=_PAIRS)
+unary(
+    "bitwise_not",
+    np.invert,
+    dtypes={"x": _BITS},
+    inplace=True,
+    samples=[sample(index(3, below=9)), sample(mask(3))],
+)

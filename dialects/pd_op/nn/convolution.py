@@ -1,0 +1,357 @@
+"""Convolutions and transposed convolutions. Each is bilinear, so it and its `_grad` are closed under derivatives.
+
+The ops differ in their signatures alone: a function that has no body gives that, and the kernels are shared.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from irtool.dialects.pd_op.support.patches import convolve, filter_adjoint, image_adjoint
+from irtool.dialects.pd_op.support.windows import (
+    Axis,
+    Layout2d,
+    Layout3d,
+    Padding,
+    from_layout,
+    join_shape,
+    padded_axes,
+    require_rank,
+    split_shape,
+    to_layout,
+)
+from irtool.ir import (
+    FLOAT,
+    Array,
+    Dims,
+    Int32s,
+    Ints,
+    KnownInts,
+    TensorType,
+    Type,
+    double_gradient,
+    gradient_kernel,
+    kernel,
+    primitive,
+    product,
+    real,
+    require,
+    sample,
+    shape_rule,
+    variant,
+)
+from irtool.ir.core.opdef import Function
+from irtool.ir.ops.samples import Sample
+
+Gradients = tuple[Array | None, Array | None]
+
+
+def _padded_axes(
+    shape: Dims, filter: Dims, *, data_format: str, padding_algorithm: str, **named: Any
+) -> list[Axis]:
+    sizes = split_shape(shape, data_format)[2]
+    return padded_axes(
+        sizes,
+        filter[2:],
+        named["strides"],
+        named["dilations"],
+        named["paddings"],
+        padding_algorithm,
+    )
+
+
+def _axes(shape: Dims, filter: Dims, **named: Any) -> list[Axis]:
+    return [axis.fitted() for axis in _padded_axes(shape, filter, **named)]
+
+
+def _require_operands(x: TensorType, filter: TensorType, rank: int, groups: int) -> None:
+    require_rank(x, rank, "the input")
+    require_rank(filter, rank, "the filter")
+    require(groups > 0, f"groups is {groups}, but must be positive")
+    require(
+        filter.shape[0] == -1 or filter.shape[0] % groups == 0,
+        f"{filter} does not divide into {groups} groups",
+    )
+
+
+def _require_channels(found: int, expected: int) -> None:
+    fits = found == expected or -1 in (found, expected)
+    require(fits, f"the input has {found} channels, but the filter is for {expected}")
+
+
+def _forward(input: Array, filter: Array, **named: Any) -> Array:
+    axes, layout = _axes(input.shape, filter.shape, **named), named["data_format"]
+    return to_layout(convolve(from_layout(input, layout), filter, axes, named["groups"]), layout)
+
+
+def _backward(
+    input: Array, filter: Array, out_grad: Array, *, wanted: Sequence[bool], **named: Any
+) -> Gradients:
+    axes, layout, groups = (
+        _axes(input.shape, filter.shape, **named),
+        named["data_format"],
+        named["groups"],
+    )
+    response = from_layout(out_grad, layout)
+    return (
+        to_layout(image_adjoint(response, filter, axes, groups), layout) if wanted[0] else None,
+        filter_adjoint(from_layout(input, layout), response, axes, groups) if wanted[1] else None,
+    )
+
+
+def _convolution(
+    name: str, signature: Function, rank: int, *samples: Sample, suffix: str = "_double_grad"
+) -> None:
+    op = primitive(
+        signature,
+        name=name,
+        bilinear="input filter",
+        dtypes={"input filter": FLOAT},
+        samples=samples,
+    )
+
+    @shape_rule(op)
+    def _(input: TensorType, filter: TensorType, **named: Any) -> Type:
+        _require_operands(input, filter, rank, named["groups"])
+        batch, channels, _ = split_shape(input.shape, named["data_format"])
+        _require_channels(channels, product((filter.shape[1], named["groups"])))
+        sizes = tuple(axis.windows for axis in _axes(input.shape, filter.shape, **named))
+        return input.like(join_shape(batch, filter.shape[0], sizes, named["data_format"]))
+
+    kernel(op)(_forward)
+    gradient_kernel(op, "input filter")(_backward)
+    second = "input filter grad_out grad_input_grad grad_filter_grad -> input filter grad_out"
+    double_gradient(op, second, suffix=suffix)
+
+
+def _conv2d(
+    input: Array,
+    filter: Array,
+    *,
+    strides: Int32s = (1, 1),
+    paddings: Int32s = (0, 0),
+    padding_algorithm: Padding = "EXPLICIT",
+    dilations: Int32s = (1, 1),
+    groups: int = 1,
+    data_format: Layout2d = "NCHW",
+) -> None:
+    """Slide filters over an image. Each sees the channels of one group."""
+
+
+def _conv3d(
+    input: Array,
+    filter: Array,
+    *,
+    strides: Int32s = (1, 1, 1),
+    paddings: Int32s = (0, 0, 0),
+    padding_algorithm: Padding = "EXPLICIT",
+    groups: int = 1,
+    dilations: Int32s = (1, 1, 1),
+    data_format: Layout3d = "NCDHW",
+) -> None:
+    """Slide filters over a volume. Each sees the channels of one group."""
+
+
+_convolution(
+    "conv2d",
+    _conv2d,
+    4,
+    sample(
+        real(2, 4, 4, 3),
+        real(2, 2, 2, 2),
+        strides=[2, 1],
+        paddings=[1, 0, 0, 2],
+        dilations=[1, 2],
+        groups=2,
+    ),
+    sample(
+        real(1, 3, 4, 2),
+        real(3, 2, 2, 3),
+        strides=[2, 2],
+        padding_algorithm="SAME",
+        data_format="NHWC",
+    ),
+    sample(real(1, 2, 2, 3), real(3, 2, 1, 1), paddings=[1, 1], padding_algorithm="VALID"),
+    sample(real(0, 2, 2, 2), real(1, 2, 2, 1)),
+    suffix="_grad_grad",
+)
+_convolution(
+    "depthwise_conv2d",
+    _conv2d,
+    4,
+    sample(real(2, 2, 3, 4), real(2, 1, 3, 2), groups=2, paddings=[1, 0]),
+    sample(
+        real(1, 4, 5, 2),
+        real(4, 1, 2, 2),
+        groups=2,
+        strides=[2, 1],
+        dilations=[1, 2],
+        data_format="NHWC",
+    ),
+)
+_convolution(
+    "conv3d",
+    _conv3d,
+    5,
+    sample(real(1, 2, 3, 2, 3), real(2, 2, 2, 1, 2), strides=[1, 1, 2], paddings=[0, 1, 1]),
+    sample(
+        real(2, 3, 2, 2, 2), real(2, 1, 2, 2, 1), dilations=[2, 1, 1], groups=2, data_format="NDHWC"
+    ),
+)
+
+
+def _transposed_axes(shape: Dims, filter: Dims, output_size: KnownInts, **named: Any) -> list[Axis]:
+    """Those of the convolution whose result has `shape`. Paddle works SAME padding out from that shape too."""
+    axes, extras = _padded_axes(shape, filter, **named), named["output_padding"]
+    for name, values in (("output_size", output_size), ("output_padding", extras)):
+        require(
+            len(values) in (0, len(axes)),
+            f"{name} {list(values)} must be empty or {len(axes)} numbers",
+        )
+    for index, axis in enumerate(axes):
+        least = (axis.size - 1) * axis.stride + axis.extent - axis.before - axis.after
+        unknown = -1 in (axis.size, axis.width)
+        if output_size:
+            size = output_size[index]
+            fits = unknown or size is None or 0 <= size - least < axis.stride
+            require(fits, f"output_size {size} must be from {least} to {least + axis.stride - 1}")
+        else:
+            extra, limit = extras[index] if extras else 0, max(axis.stride, axis.dilation)
+            require(0 <= extra < limit, f"output_padding {extra} must be from 0 to {limit - 1}")
+            size = None if unknown else least + extra
+        require(size is None or size >= 0, f"the result would have a size of {size}")
+        axes[index] = axis._replace(size=-1 if size is None else size, windows=axis.size)
+    return axes
+
+
+def _transposed_type(
+    rank: int, x: TensorType, filter: TensorType, output_size: KnownInts, **named: Any
+) -> Type:
+    _require_operands(x, filter, rank, named["groups"])
+    batch, channels, _ = split_shape(x.shape, named["data_format"])
+    _require_channels(channels, filter.shape[0])
+    sizes = tuple(
+        axis.size for axis in _transposed_axes(x.shape, filter.shape, output_size, **named)
+    )
+    return x.like(
+        join_shape(batch, product((filter.shape[1], named["groups"])), sizes, named["data_format"])
+    )
+
+
+def _transposed_forward(x: Array, filter: Array, output_size: Ints, **named: Any) -> Array:
+    axes, layout = (
+        _transposed_axes(x.shape, filter.shape, output_size, **named),
+        named["data_format"],
+    )
+    return to_layout(image_adjoint(from_layout(x, layout), filter, axes, named["groups"]), layout)
+
+
+def _transposed_backward(
+    x: Array,
+    filter: Array,
+    out_grad: Array,
+    output_size: Ints,
+    *,
+    wanted: Sequence[bool],
+    **named: Any,
+) -> Gradients:
+    axes = _transposed_axes(x.shape, filter.shape, output_size, **named)
+    layout, groups = named["data_format"], named["groups"]
+    image = from_layout(out_grad, layout)
+    return (
+        to_layout(convolve(image, filter, axes, groups), layout) if wanted[0] else None,
+        filter_adjoint(image, from_layout(x, layout), axes, groups) if wanted[1] else None,
+    )
+
+
+@primitive(
+    bilinear="x filter",
+    dtypes={"x filter": FLOAT},
+    samples=[
+        sample(
+            real(2, 2, 2, 3),
+            real(2, 2, 3, 2),
+            strides=[2, 2],
+            paddings=[1, 0],
+            output_padding=[1, 0],
+            groups=2,
+        ),
+        sample(
+            real(1, 2, 2, 2),
+            real(2, 1, 2, 2),
+            [5, 4],
+            strides=[2, 1],
+            dilations=[1, 2],
+            data_format="NHWC",
+        ),
+        sample(real(1, 1, 3, 2), real(1, 2, 3, 2), strides=[2, 1], padding_algorithm="SAME"),
+    ],
+)
+def conv2d_transpose(
+    x: Array,
+    filter: Array,
+    output_size: Ints = (),
+    *,
+    strides: Int32s = (1, 1),
+    paddings: Int32s = (0, 0),
+    output_padding: Int32s = (),
+    padding_algorithm: Padding = "EXPLICIT",
+    groups: int = 1,
+    dilations: Int32s = (1, 1),
+    data_format: Layout2d = "NCHW",
+) -> None:
+    """The adjoint of `conv2d` in its input. `output_size`, or else `output_padding`, settles the size of that."""
+
+
+@primitive(
+    bilinear="x filter",
+    dtypes={"x filter": FLOAT},
+    samples=[
+        sample(
+            real(1, 2, 2, 1, 2), real(2, 1, 2, 2, 1), strides=[2, 1, 2], output_padding=[1, 0, 1]
+        ),
+        sample(
+            real(2, 2, 2, 1, 2),
+            real(2, 1, 2, 1, 2),
+            strides=[2, 1, 1],
+            output_size=[5, 2, 2],
+            data_format="NHWC",
+        ),
+    ],
+)
+def conv3d_transpose(
+    x: Array,
+    filter: Array,
+    *,
+    strides: Int32s = (1, 1, 1),
+    paddings: Int32s = (0, 0, 0),
+    output_padding: Int32s = (),
+    output_size: Int32s = (),
+    padding_algorithm: Padding = "EXPLICIT",
+    groups: int = 1,
+    dilations: Int32s = (1, 1, 1),
+    data_format: Literal["NCHW", "NHWC", "NCDHW"] = "NCHW",
+) -> None:
+    """The adjoint of `conv3d` in its input. `output_size`, or else `output_padding`, settles the size of that."""
+
+
+kernel(conv2d_transpose)(_transposed_forward)
+kernel(conv3d_transpose)(lambda x, filter, **named: _transposed_forward(x, filter, **named))
+shape_rule(conv2d_transpose)(
+    lambda x, filter, output_size, **named: _transposed_type(4, x, filter, output_size, **named)
+)
+shape_rule(conv3d_transpose)(lambda x, filter, **named: _transposed_type(5, x, filter, **named))
+gradient_kernel(variant(conv2d_transpose, "depthwise_conv2d_transpose"), "x filter")(
+    _transposed_backward
+)
+gradient_kernel(conv2d_transpose, "x filter")(_transposed_backward)
+double_gradient(
+    conv2d_transpose,
+    "x filter grad_out grad_x_grad grad_filter_grad output_size -> x filter grad_out",
+)
+
+
+@gradient_kernel(conv3d_transpose, "x filter")
+def _(
+    x: Array, filter: Array, out_grad: Array, *, wanted: Sequence[bool], **named: Any
+) -> Gradients:
+    return _transposed_backward(x, filter, out_grad, wanted=wanted, **named)

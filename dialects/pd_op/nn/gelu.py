@@ -1,0 +1,86 @@
+"""GELU: its formula, and kernels for it and its gradient that avoid the slow `erf` in float32."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, real, sample, unify
+
+_BLOCK = 1 << 15
+"""Elements at a time, so that the temporaries of a long formula stay in the cache."""
+_CUBIC = 0.044715
+_NORMAL = (
+    3.61872824e-9,
+    -2.6729381e-7,
+    7.94622759e-6,
+    -1.10555892e-4,
+    -6.59094928e-5,
+    0.0726678227,
+    1.59576899,
+)
+"""A minimax P, with which sigmoid(x * P(x * x)) is within 7e-8 of the normal distribution function, for all x."""
+_ROUGH = (_CUBIC * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
+"""The same for the approximation by tanh."""
+_SAMPLES = [
+    *(sample(real(2, 4, low=-7, high=7), approximate=rough) for rough in (False, True)),
+    sample(real()),
+]
+
+
+@composite(like="x", dtypes={"x": FLOAT}, widen=True, samples=_SAMPLES)
+def gelu(x: Value, *, approximate: bool = False) -> Value:
+    """x times the normal distribution function at x, or its approximation by tanh."""
+    if approximate:
+        return x * 0.5 * (1 + pd.tanh((x + x * x * x * _CUBIC) * math.sqrt(2 / math.pi)))
+    return x * 0.5 * (1 + pd.erf(x * math.sqrt(0.5)))
+
+
+gelu_grad = derived_gradient(gelu, "x out_grad -> x")
+
+
+def _distribution(x: Array, approximate: bool) -> Any:
+    if x.dtype != np.float32 and not approximate:
+        from scipy import special
+
+        return special.ndtr(x)
+    first, *middle, last = (
+        c / math.log(2) for c in (_ROUGH if approximate else _NORMAL)
+    )  # exp2 is the faster
+    square = x * x
+    y = square * -first
+    for coefficient in middle:
+        y -= coefficient
+        y *= square
+    y -= last
+    y *= x
+    np.exp2(y, out=y)
+    y += 1
+    return np.reciprocal(y, out=y)
+
+
+def _gelu_slope(x: Array, approximate: bool) -> Any:
+    p, square = _distribution(x, approximate), x * x
+    if approximate:
+        return p + p * (1 - p) * x * (square * (3 * _ROUGH[0]) + _ROUGH[1])
+    return p + np.exp2(square * (-0.5 / math.log(2))) * x * (1 / math.sqrt(2 * math.pi))
+
+
+def _times(y: Array, function: Callable[[Array, bool], Any], x: Array, approximate: bool) -> Array:
+    """y * function(x), block by block."""
+    flat, arguments = y.ravel(), x.ravel()
+    out = flat if flat.flags.writeable else np.empty_like(flat)
+    for block in (slice(start, start + _BLOCK) for start in range(0, x.size, _BLOCK)):
+        np.multiply(flat[block], function(arguments[block], approximate), out=out[block])
+    return out.reshape(x.shape)
+
+
+kernel(gelu)(lambda x, *, approximate: _times(x, _distribution, x, approximate))
+
+
+@kernel(gelu_grad)
+def _(x: Array, out_grad: Array, *, approximate: bool) -> Array:
+    unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
+    return _times(out_grad, _gelu_slope, x, approximate)

@@ -1,0 +1,281 @@
+"""Resizing by interpolation, one spatial axis after the other.
+
+As in Paddle, the position that an element comes from is worked out in float32, whatever the dtype.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from irtool.dialects.pd_op.support.windows import from_layout, join_shape, split_shape, to_layout
+from irtool.ir import (
+    FLOAT,
+    REAL,
+    Array,
+    ArrayShape,
+    Dims,
+    Ints,
+    KnownInts,
+    TensorType,
+    Type,
+    gradient_kernel,
+    kernel,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    with_size,
+)
+from irtool.ir.ops.samples import Sample
+
+_CUBIC = -0.75
+
+
+class Resize(NamedTuple):
+    """Of one axis. `scale` is None unless the new size came from a factor."""
+
+    size: int
+    new_size: int
+    scale: float | None
+
+    def ratio(self, method: str, align_corners: bool) -> np.float32:
+        if self.new_size <= 1 and (align_corners or method not in ("linear", "trilinear")):
+            return np.float32(0)
+        if align_corners:
+            return np.float32(self.size - 1) / np.float32(self.new_size - 1)
+        return np.float32(1 / self.scale if self.scale else self.size / max(self.new_size, 1))
+
+
+Taps = list[tuple[Array, Array | None]]
+"""Terms to add up: for each new element, the old one to read and its weight. None is a weight of 1."""
+
+
+def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Taps:
+    positions = (np.arange(resize.new_size, dtype=np.float32) * ratio).astype(np.float64)
+    return [((positions + 0.5 * align_corners).astype(np.intp).clip(0, resize.size - 1), None)]
+
+
+def _positions(resize: Resize, ratio: np.float32, centred: bool, method: str) -> Array:
+    """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two never."""
+    dtype: Any = np.float64 if method in ("linear", "bicubic") else np.float32
+    steps: Array = np.arange(resize.new_size, dtype=np.float32)
+    positions: Array = (steps.astype(dtype) + 0.5) * ratio - 0.5 if centred else steps * ratio
+    return positions.astype(dtype)
+
+
+def _linear_taps(positions: Array, size: int) -> Taps:
+    positions = positions.clip(0, size - 1)
+    below, fraction = positions.astype(np.intp), positions % 1
+    return [(below, 1 - fraction), (np.minimum(below + 1, size - 1), fraction)]
+
+
+def _cubic_taps(positions: Array, size: int) -> Taps:
+    below, taps = np.floor(positions), Taps()
+    for offset in (-1, 0, 1, 2):
+        d = np.abs(below + offset - positions)
+        near, far = (
+            ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1,
+            (((d - 5) * d + 8) * d - 4) * _CUBIC,
+        )
+        taps.append(
+            ((below.astype(np.intp) + offset).clip(0, size - 1), near if offset in (0, 1) else far)
+        )
+    return taps
+
+
+def _taps(
+    resize: Resize, *, interp_method: str, align_corners: bool, align_mode: int, **_: Any
+) -> Taps:
+    ratio = resize.ratio(interp_method, align_corners)
+    if interp_method == "nearest":
+        return _nearest_taps(resize, ratio, align_corners)
+    centred = not align_corners and (align_mode == 0 or interp_method == "bicubic")
+    positions = _positions(resize, ratio, centred, interp_method)
+    return (_cubic_taps if interp_method == "bicubic" else _linear_taps)(positions, resize.size)
+
+
+def _weighted(x: Array, weights: Array | None, axis: int) -> Array:
+    """An element that has no weight has no part in the result, even if it is infinite."""
+    if weights is None:
+        return x
+    terms: Array = x * weights.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
+    terms[(slice(None),) * axis + (weights == 0,)] = 0
+    return terms
+
+
+def _resizes(
+    sizes: Dims,
+    out_size: KnownInts | None,
+    size_tensor: KnownInts | None,
+    factors: Any,
+    **named: Any,
+) -> list[Resize]:
+    """Operands count before attributes, `size_tensor` before `out_size`, and a scale before the `out_` attributes.
+
+    `factors` are those of `scale_tensor`, with None for unknown ones.
+    """
+    rank = len(sizes)
+    scales = (
+        named["scale"] if factors is None else list(factors) * (rank if len(factors) == 1 else 1)
+    )
+    wanted = out_size if size_tensor is None else size_tensor
+    if scales:
+        require(wanted is None, "both a size and a scale are given")
+        fits = len(scales) == rank and all(scale is None or 0 < scale < np.inf for scale in scales)
+        require(fits, f"the scale {list(scales)} must be {rank} positive numbers")
+        wanted = tuple(
+            None if n == -1 or scale is None else int(n * scale) for n, scale in zip(sizes, scales)
+        )
+    elif wanted is None:
+        wanted = (named["out_d"], named["out_h"], named["out_w"])[-rank:]
+    fits = len(wanted) == rank and all(
+        n is None or n > 0 or n == old == 0 for n, old in zip(wanted, sizes)
+    )
+    require(fits, f"the new size {list(wanted)} must be {rank} positive numbers")
+    require(
+        all(old or not n for n, old in zip(wanted, sizes)),
+        f"the size {list(sizes)} has nothing to interpolate",
+    )
+    return [
+        Resize(old, -1 if n is None else n, s)
+        for old, n, s in zip(sizes, wanted, scales or [None] * rank)
+    ]
+
+
+def _plan(shape: Dims, *sources: Any, **named: Any) -> list[tuple[int, Resize, Taps]]:
+    """The axes to resize, with the channels first. Paddle copies x if no size changes, whatever the scale."""
+    out_size, size_tensor, scale_tensor = sources
+    factors = None if scale_tensor is None else scale_tensor.ravel().tolist()
+    resizes = _resizes(
+        split_shape(shape, named["data_format"])[2], out_size, size_tensor, factors, **named
+    )
+    unchanged = all(resize.size == resize.new_size for resize in resizes)
+    return [
+        (axis, resize, _taps(resize, **named))
+        for axis, resize in enumerate(resizes, 2)
+        if not unchanged
+    ]
+
+
+def _resize(
+    x: Array, out_size: Ints, size_tensor: Ints, scale_tensor: Array, **named: Any
+) -> Array:
+    y = from_layout(x, named["data_format"])
+    for axis, _, taps in reversed(_plan(x.shape, out_size, size_tensor, scale_tensor, **named)):
+        first, *rest = (
+            _weighted(y.take(elements, axis), weights, axis) for elements, weights in taps
+        )
+        y = sum(rest, first)
+    return to_layout(y, named["data_format"])
+
+
+def _resize_back(
+    x: ArrayShape,
+    out_size: Ints,
+    size_tensor: Ints,
+    scale_tensor: Array,
+    output_grad: Array,
+    **named: Any,
+) -> Array:
+    y = from_layout(output_grad, named["data_format"])
+    for axis, resize, taps in _plan(x.shape, out_size, size_tensor, scale_tensor, **named):
+        require(
+            y.shape[axis] == resize.new_size,
+            f"the cotangent has a size of {y.shape[axis]}, not {resize.new_size}",
+        )
+        total = np.zeros(with_size(y.shape, axis, resize.size), y.dtype)
+        for elements, weights in taps:  # which never fall, so that equal ones are neighbours
+            distinct, starts = np.unique(elements, return_index=True)
+            total[(slice(None),) * axis + (distinct,)] += np.add.reduceat(
+                _weighted(y, weights, axis), starts, axis
+            )
+        y = total
+    return to_layout(y, named["data_format"])
+
+
+def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
+    def signature(
+        x: Array,
+        out_size: Ints | None = None,
+        size_tensor: Ints | None = None,
+        scale_tensor: Array | None = None,
+        *,
+        data_format: Literal["NCHW", "NHWC", "NCW", "NWC", "NCDHW", "NDHWC"] = "NCHW",
+        out_d: int = 0,
+        out_h: int = 0,
+        out_w: int = 0,
+        scale: tuple[float, ...] = (),
+        interp_method: str = method,
+        align_corners: bool = True,
+        align_mode: Literal[0, 1] = 1,
+    ) -> None: ...
+
+    op = primitive(
+        signature,
+        name=f"{method}_interp",
+        doc=f"Resize the spatial axes by {method} interpolation.",
+        results="output",
+        linear="x",
+        dtypes={"x": REAL if method == "nearest" else FLOAT, "scale_tensor": FLOAT},
+        samples=samples,
+    )
+
+    @shape_rule(op)
+    def _(
+        x: TensorType,
+        out_size: Any,
+        size_tensor: Any,
+        scale_tensor: TensorType | None,
+        **named: Any,
+    ) -> Type:
+        require(x.ndim in ranks, f"x is {x}, but must have rank {' or '.join(map(str, ranks))}")
+        require(
+            named["interp_method"] == method,
+            f'interp_method is "{named["interp_method"]}", not "{method}"',
+        )
+        batch, channels, sizes = split_shape(x.shape, named["data_format"])
+        resizes = _resizes(
+            sizes, out_size, size_tensor, None if scale_tensor is None else [None], **named
+        )
+        return x.like(
+            join_shape(
+                batch, channels, tuple(resize.new_size for resize in resizes), named["data_format"]
+            )
+        )
+
+    kernel(op)(_resize)
+    gradient_kernel(op, "x")(_resize_back)
+
+
+_interpolation(
+    "nearest",
+    (4, 5),
+    sample(real(1, 2, 2, 3), scale=[2.0, 1.5], align_corners=False),
+    sample(real(1, 3, 2, 2, 1), [2, 3, 2], data_format="NDHWC"),
+    sample(real(1, 1, 2, 3), None, None, 2.0),
+)
+_interpolation(
+    "linear",
+    (3,),
+    sample(real(2, 1, 3), out_w=5),
+    sample(real(1, 4, 2), None, [3], data_format="NHWC"),
+)
+_interpolation(
+    "bilinear",
+    (4,),
+    sample(real(1, 2, 2, 3), out_h=3, out_w=2),
+    sample(
+        real(1, 2, 3, 2), scale=[1.5, 1.7], align_corners=False, align_mode=0, data_format="NHWC"
+    ),
+    sample(real(0, 1, 2, 2), [3, 3], align_corners=False),
+)
+_interpolation(
+    "trilinear", (5,), sample(real(1, 1, 2, 3, 2), [3, 2, 3], align_corners=False, align_mode=0)
+)
+_interpolation(
+    "bicubic",
+    (4,),
+    sample(real(1, 1, 3, 4), [4, 3]),
+    sample(real(1, 1, 2, 3), [3, 5], align_corners=False),
+)

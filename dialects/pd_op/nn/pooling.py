@@ -1,0 +1,305 @@
+"""Maxima and averages of windows. Of equal maxima the first wins, and alone gets gradient."""
+
+from typing import Any, Literal
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import cast, reshape_like
+from irtool.dialects.pd_op.support.spans import (
+    Spans,
+    adaptive_spans,
+    averages,
+    averages_adjoint,
+    maxima,
+    regular_spans,
+    scattered,
+    winners,
+)
+from irtool.dialects.pd_op.support.windows import (
+    Axis,
+    Layout2d,
+    Layout3d,
+    Padding,
+    from_layout,
+    is_channels_last,
+    join_shape,
+    padded_axes,
+    require_rank,
+    split_shape,
+    to_layout,
+)
+from irtool.ir import (
+    FLOAT,
+    INDEX,
+    Array,
+    ArrayShape,
+    Dims,
+    DType,
+    Int32s,
+    Int64s,
+    Ints,
+    KnownInts,
+    OpDef,
+    TensorType,
+    Type,
+    UnusedArray,
+    Value,
+    double_gradient,
+    gradient_kernel,
+    kernel,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+    vjp_rule,
+)
+
+
+def _axes(
+    sizes: Dims, kernel_size: KnownInts, *, adaptive: bool, global_pooling: bool, **named: Any
+) -> list[Axis]:
+    """If `adaptive`, the kernel size is the number of windows. `global_pooling` makes it the size of the input."""
+    widths = tuple(-1 if n is None else n for n in kernel_size)
+    if adaptive or global_pooling:
+        widths = widths if not global_pooling else sizes if adaptive else (1,) * len(sizes)
+        fits = len(widths) == len(sizes) and all(
+            n is None or n >= 0 or global_pooling for n in kernel_size
+        )
+        require(fits, f"the output size {list(widths)} must be {len(sizes)} sizes")
+        return [Axis(size, -1, 1, 1, 0, 0, windows) for size, windows in zip(sizes, widths)]
+    require(-1 not in kernel_size, f"the kernel sizes {list(widths)} must be positive")
+    how = named.get("padding_algorithm", "EXPLICIT")
+    axes = padded_axes(sizes, widths, named["strides"], (1,) * len(sizes), named["paddings"], how)
+    return [axis.fitted(named["ceil_mode"]) for axis in axes]
+
+
+def _spans(sizes: Dims, kernel_size: Dims, exclusive: bool = True, **named: Any) -> list[Spans]:
+    axes = _axes(sizes, kernel_size, **named)
+    return [
+        adaptive_spans(a.size, a.windows) if a.width == -1 else regular_spans(a, exclusive)
+        for a in axes
+    ]
+
+
+def _pooled_type(
+    rank: int, x: TensorType, kernel_size: KnownInts, data_format: str = "NCHW", **named: Any
+) -> Any:
+    require_rank(x, rank, "x")
+    batch, channels, sizes = split_shape(x.shape, data_format)
+    windows = tuple(axis.windows for axis in _axes(sizes, kernel_size, **named))
+    return x.like(join_shape(batch, channels, windows, data_format))
+
+
+def _pool(
+    x: Array, kernel_size: Ints, *, pooling_type: str, data_format: str, **named: Any
+) -> Array:
+    x = from_layout(x, data_format)
+    reduce = maxima if pooling_type == "max" else averages
+    return to_layout(reduce(x, _spans(x.shape[2:], kernel_size, **named)), data_format)
+
+
+def _unpool(x: Array, out: UnusedArray, out_grad: Array, kernel_size: Ints, **named: Any) -> Array:
+    layout = named["data_format"]
+    x, out_grad = from_layout(x, layout), from_layout(out_grad, layout)
+    spans = _spans(x.shape[2:], kernel_size, **named)
+    if named["pooling_type"] == "avg":
+        return to_layout(averages_adjoint(out_grad, spans), layout)
+    return to_layout(scattered(out_grad, winners(x, spans), x.shape), layout)
+
+
+def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
+    """Pool `seed` as `x` was pooled.
+
+    The maximum of the ranks of a window's elements tells which of them won, whatever the attributes are.
+    """
+    if named["pooling_type"] == "avg":
+        return pool(seed, **named)
+    axis = 1 if is_channels_last(named["data_format"]) else 2
+
+    def flat(value: Value) -> Value:
+        return pd.flatten(value, start_axis=axis, stop_axis=axis + x.ndim - 3)
+
+    _, order = pd.argsort.all(flat(x), axis=axis, descending=True, stable=True)
+    ranks = cast(pd.argsort.all(order, axis=axis)[1], DType.float64)
+    best = -pool(reshape_like(-ranks, x), **named)
+    places = pd.where(best < 2.0**63, best, -1)
+    ordered = pd.take_along_axis(flat(seed), order, axis=axis)
+    return reshape_like(_taken(ordered, cast(flat(places), DType.int64), axis), best)
+
+
+def _taken(values: Value, places: Value, axis: int) -> Value:
+    """The values at some places, and 0 for the place -1."""
+    return pd.where(places < 0, 0, pd.take_along_axis(values, pd.maximum(places, 0), axis=axis))
+
+
+@primitive(
+    dtypes={"x": FLOAT},
+    samples=[
+        *(
+            case
+            for kind in ("max", "avg")
+            for case in (
+                sample(
+                    real(2, 1, 4, 5),
+                    [3, 2],
+                    strides=[2, 2],
+                    paddings=[1, 0],
+                    ceil_mode=True,
+                    pooling_type=kind,
+                ),
+                sample(
+                    real(1, 3, 5, 2), [2, 3], adaptive=True, data_format="NHWC", pooling_type=kind
+                ),
+                sample(
+                    real(1, 2, 3, 3),
+                    [2, 3],
+                    padding_algorithm="SAME",
+                    exclusive=False,
+                    pooling_type=kind,
+                ),
+            )
+        ),
+        sample(real(1, 2, 2, 3), [1, 1], global_pooling=True, pooling_type="avg"),
+        sample(real(0, 2, 2, 3), [2, 2]),
+    ],
+)
+def pool2d(
+    x: Array,
+    kernel_size: Ints,
+    *,
+    strides: Int64s = (1, 1),
+    paddings: Int64s = (0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    data_format: Layout2d = "NCHW",
+    pooling_type: Literal["max", "avg"] = "max",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    padding_algorithm: Padding = "EXPLICIT",
+) -> None:
+    """The maximum or average of each window of an image. An `exclusive` average does not count padding."""
+
+
+@primitive(
+    dtypes={"x": FLOAT},
+    samples=[
+        sample(real(1, 2, 3, 2, 3), kernel_size=[2, 2, 2], strides=[1, 1, 2], paddings=[0, 0, 1]),
+        sample(real(1, 2, 3, 2, 2), kernel_size=[1, 2, 2], data_format="NDHWC", pooling_type="avg"),
+    ],
+)
+def pool3d(
+    x: Array,
+    *,
+    kernel_size: Int64s,
+    strides: Int64s = (1, 1, 1),
+    paddings: Int64s = (0, 0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    data_format: Layout3d = "NCDHW",
+    pooling_type: Literal["max", "avg"] = "max",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    padding_algorithm: Padding = "EXPLICIT",
+) -> None:
+    """The maximum or average of each window of a volume. An `exclusive` average does not count padding."""
+
+
+kernel(pool2d)(_pool)
+kernel(pool3d)(lambda x, **named: _pool(x, **named))
+shape_rule(pool2d)(lambda x, kernel_size, **named: _pooled_type(4, x, kernel_size, **named))
+shape_rule(pool3d)(lambda x, **named: _pooled_type(5, x, **named))
+pool2d_grad = gradient_kernel(pool2d, "x")(_unpool)
+
+
+@gradient_kernel(pool3d, "x")
+def pool3d_grad(x: Array, out: UnusedArray, out_grad: Array, **named: Any) -> Array:
+    return _unpool(x, out, out_grad, **named)
+
+
+@vjp_rule(pool2d_grad, "x out out_grad")
+def _(x: Value, kernel_size: Value, x_grad_grad: Value, **named: Any) -> tuple[None, None, Value]:
+    return None, None, _repool(pool2d, x, x_grad_grad, kernel_size=kernel_size, **named)
+
+
+@vjp_rule(pool3d_grad, "x out out_grad")
+def _(x: Value, x_grad_grad: Value, **named: Any) -> tuple[None, None, Value]:
+    return None, None, _repool(pool3d, x, x_grad_grad, **named)
+
+
+double_gradient(pool2d, "x grad_x_grad kernel_size -> grad_out")
+
+
+@primitive(
+    results="out mask",
+    dtypes={"x": FLOAT},
+    samples=[
+        sample(
+            real(2, 1, 4, 5), kernel_size=[3, 2], strides=[2, 2], paddings=[1, 0], ceil_mode=True
+        ),
+        sample(real(1, 2, 3, 5), kernel_size=[2, 3], adaptive=True),
+        sample(real(1, 2, 2, 3), kernel_size=[1, 1], global_pooling=True),
+    ],
+)
+def max_pool2d_with_index(
+    x: Array,
+    *,
+    kernel_size: Int32s,
+    strides: Int32s = (1, 1),
+    paddings: Int32s = (0, 0),
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> None:
+    """The maximum of each window of an image, and its position in the flattened channel."""
+
+
+@primitive(
+    results="out mask",
+    dtypes={"x": FLOAT},
+    samples=[
+        sample(real(1, 2, 3, 2, 3), kernel_size=[2, 2, 2], strides=[1, 1, 2], paddings=[0, 0, 1])
+    ],
+)
+def max_pool3d_with_index(
+    x: Array,
+    *,
+    kernel_size: Int32s,
+    strides: Int32s = (1, 1, 1),
+    paddings: Int32s = (0, 0, 0),
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    ceil_mode: bool = False,
+) -> None:
+    """The maximum of each window of a volume, and its position in the flattened channel."""
+
+
+def _with_index(op: OpDef, rank: int) -> None:
+    @kernel(op)
+    def _(x: Array, **named: Any) -> tuple[Array, Array]:
+        spans = _spans(x.shape[2:], **named)
+        return maxima(x, spans), winners(x, spans)
+
+    @shape_rule(op)
+    def _(x: TensorType, **named: Any) -> tuple[Type, Type]:
+        require(len(named["paddings"]) == rank - 2, f"the paddings must be {rank - 2} numbers")
+        out = _pooled_type(rank, x, **named)
+        return out, out.astype(DType.int32)
+
+    @gradient_kernel(op, "x")
+    def grad(x: ArrayShape, mask: Array, out_grad: Array) -> Array:
+        unify(mask.shape, out_grad.shape, "the shapes of the mask and the cotangent")
+        return scattered(out_grad, mask, x.shape)
+
+    grad.dtypes = {grad.indices("x out_grad"): FLOAT, grad.indices("mask"): INDEX}
+
+    @vjp_rule(grad, "out_grad")
+    def _(mask: Value, x_grad_grad: Value) -> Value:
+        values, places = (
+            pd.flatten(value, start_axis=2, stop_axis=-1) for value in (x_grad_grad, mask)
+        )
+        return reshape_like(_taken(values, places, 2), mask)
+
+
+_with_index(max_pool2d_with_index, 4)
+_with_index(max_pool3d_with_index, 5)

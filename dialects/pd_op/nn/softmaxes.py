@@ -1,0 +1,76 @@
+"""Softmax and its logarithm."""
+
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.reduction.sums import sums_along
+from irtool.ir import (
+    FLOAT,
+    Array,
+    Value,
+    composite,
+    gradient,
+    kernel,
+    normal_axis,
+    real,
+    sample,
+    scratch,
+)
+
+_SAFE = 30
+"""Within this of 0, no sum of powers overflows and no quotient underflows, even in float32."""
+_SAMPLES = [
+    sample(real(2, 3, low=98, high=102)),
+    sample(real(2, 3)),
+    sample(real(3, 2, 2), axis=0),
+    sample(real()),
+    sample(real(0, 2)),
+]
+
+
+def _shifted(x: Value, axis: int) -> Value:
+    """x less its maximum, which keeps exp from overflowing. The result does not depend on the shift."""
+    normal_axis(axis, x.ndim)
+    return x - detach(pd.max(x, [axis], keepdim=True))
+
+
+def _summed(x: Value, axis: int) -> Value:
+    return pd.sum(x, [axis], keepdim=True)
+
+
+@composite(like="x", dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_SAMPLES)
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    """exp(x), scaled to sum to 1 along an axis."""
+    powers = pd.exp(_shifted(x, axis))
+    return powers / _summed(powers, axis)
+
+
+@kernel(softmax)
+def _(x: Array, *, axis: int) -> Any:
+    along, out = axis if x.ndim else None, scratch(x)
+    if not (
+        x.size and x.min() > -_SAFE and x.max() < _SAFE
+    ):  # far quicker to ask than the maximum of each row
+        x = out = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=out))
+    powers = np.asarray(np.exp(x, out=out))
+    return np.divide(powers, sums_along(powers, along), out=powers)
+
+
+@gradient(softmax, "x")
+def _(out: Value, out_grad: Value, *, axis: int) -> Value:
+    return out * (out_grad - _summed(out_grad * out, axis))
+
+
+@composite(like="x", dtypes={"x": FLOAT}, widen=True, samples=_SAMPLES)
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    """log(softmax(x)), without Paddle's cut at -64."""
+    shifted = _shifted(x, axis)
+    return shifted - pd.log(_summed(pd.exp(shifted), axis))
+
+
+@gradient(log_softmax, "x")
+def _(out: Value, out_grad: Value, *, axis: int) -> Value:
+    return out_grad - pd.exp(out) * _summed(out_grad, axis)

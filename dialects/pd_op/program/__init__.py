@@ -1,0 +1,1 @@
+"""Inputs and outputs, control flow and tensor arrays."""

@@ -1,0 +1,270 @@
+"""Branches and loops, and their reverse derivatives.
+
+A backward region is built as if it could read the values of its forward region. Those that it does read, the
+residuals, are then handed over: as further results of a branch, and on a stack for a loop.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from irtool.dialects import builtin, cf, pd
+from irtool.dialects.pd_op.support.formulas import scalar
+from irtool.ir import (
+    BOOL,
+    INDEX,
+    Array,
+    Block,
+    Builder,
+    DType,
+    IRError,
+    Object,
+    OpDef,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+    VecType,
+    constant,
+    primitive,
+    require,
+    shape_rule,
+)
+from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.core.basis import basis
+from irtool.ir.core.opdef import Function, current_builder
+from irtool.ir.core.regions import add_result, carry, inside, links, substitute
+from irtool.ir.core.types import ArrayType
+from irtool.ir.interpreter.machine import Machine
+
+Region = Callable[..., list[Any]]
+
+
+def _region_op(
+    name: str, control: Any, region_count: int, **options: Any
+) -> Callable[[Function], OpDef]:
+    options = {"lacks": cf.IN_REGIONS} | options
+    return primitive(name=name, results=None, control=control, region_count=region_count, **options)
+
+
+def _holds(condition: Array) -> bool:
+    require(
+        condition.size == 1,
+        f"the condition must have one element, but has shape {list(condition.shape)}",
+    )
+    return bool(condition.item())
+
+
+@_region_op("if", "branch", 2, dtypes={"cond": BOOL})
+def if_(cond: Array, *, regions: Sequence[Region], machine: Machine) -> list[Any]:
+    """Run the first region if the condition holds, and else the second."""
+    return regions[0 if _holds(cond) else 1]()
+
+
+@_region_op("while", "loop", 1, dtypes={"cond": BOOL})
+def while_(
+    cond: Array, *inputs: Object, regions: Sequence[Region], machine: Machine
+) -> Sequence[Any]:
+    """Run the region while the condition holds. It yields the next condition, and then the carried values."""
+    carried: Sequence[Any] = inputs
+    while _holds(cond):
+        machine.count_trip()
+        cond, *carried = regions[0](*carried)
+    return carried
+
+
+def _run_region(*inputs: Object, regions: Sequence[Region], machine: Machine) -> list[Any]:
+    return regions[0]()
+
+
+def _run_pylayer(
+    *inputs: Object, regions: Sequence[Region], machine: Machine, backward_function_id: int = -1
+) -> Any:
+    return regions[0]()
+
+
+pylayer = _region_op(
+    "pylayer",
+    "branch",
+    1,
+    doc="Run the region. Its gradient is a Python function of the user's.",
+    lacks=cf.IN_REGIONS
+    | {"derivative": "its backward function is Python code, which is not in the file"},
+)(_run_pylayer)
+groups = [
+    _region_op(f"cinn_op.{name}", "branch", 1, doc="Ops that the compiler has grouped.")(
+        _run_region
+    )
+    for name in ("group", "fusion")
+]
+
+
+@shape_rule(if_, while_, pylayer, *groups)
+def _(*, op: Operation) -> list[Type]:
+    end = op.regions[0].terminator
+    if op.definition.control == "loop" and end:
+        condition = end.operands[0]
+        require(
+            condition is not None and condition.dtype is DType.bool,
+            "its region must first yield a bool",
+        )
+    return [result.type.plain for result in op.results]
+
+
+def _create(definition: OpDef, operands: Sequence[Value]) -> Operation:
+    regions = [Block() for _ in range(definition.region_count)]
+    return current_builder().create(definition, operands, {}, types=[], regions=regions)
+
+
+def branch(
+    cond: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """Build an `if` from two functions that build its results."""
+    op, yielded = _create(if_, [cond]), []
+    for region, build in zip(op.regions, (then, otherwise)):
+        with Builder(region):
+            yielded.append(build())
+    return [add_result(op, pair) for pair in zip(*yielded, strict=True)]
+
+
+def loop(
+    cond: Callable[..., Value], body: Callable[..., Sequence[Value]], initial: Sequence[Value]
+) -> list[Value]:
+    """Build a `while` from functions of the carried values, whose static sizes must not change."""
+    op = _create(while_, [cond(*initial)])
+    arguments = [carry(op, value) for value in initial]
+    with Builder(op.regions[0]):
+        updated = body(*arguments)
+        basis.terminate([cond(*updated)])
+    return [add_result(op, [value]) for value in updated]
+
+
+def _residuals(forward: Block, backward: Block) -> list[Value]:
+    """The forward region's values that the backward one must be given. Constants and vecs are built again."""
+    needed: dict[Value, None] = {}
+    rebuilt: dict[Value, Value] = {}
+    start = Builder(backward, backward.first)
+
+    def provide(value: Value | None) -> None:
+        if value is None or value in rebuilt or not inside(value, forward):
+            return
+        op = value.op
+        # A list of sizes is built again too, since handing it over would hide its constant entries.
+        listing = op and op.definition is pd.stack and value.dtype in INDEX and value.ndim == 1
+        if (
+            op
+            and not op.has_effects
+            and (not op.operands or op.definition is builtin.combine or listing)
+        ):
+            for operand in op.operands:
+                provide(operand)
+            start.insert(op.clone(rebuilt)).result.name = None
+        elif (data := constant(value)) is not None and value.dtype in INDEX:
+            with start:
+                rebuilt[value] = pd.assign_value(
+                    shape=data.shape, dtype=value.dtype, values=data.ravel()
+                )
+        else:
+            needed[value] = None
+
+    for op in list(backward.walk()):
+        for operand in op.operands:
+            provide(operand)
+    substitute(backward, rebuilt)
+    return list(needed)
+
+
+def _placeholder(type: Type) -> Value:
+    """Any value of a type, for a result that will not be read."""
+    if isinstance(type, VecType):
+        return builtin.combine(*map(_placeholder, type.elements))
+    if isinstance(type, ArrayType):
+        return pd.create_array(dtype=type.dtype)
+    if not isinstance(type, TensorType):
+        raise IRError(f"a value of type {type} cannot be handed to the backward pass")
+    return pd.full(shape=[max(size, 0) for size in type.dims or ()], value=0, dtype=type.dtype)
+
+
+def _outer_cotangents(state: Backprop, region: Block) -> dict[Value, Value]:
+    return {
+        value: cotangent
+        for value, cotangent in state.cotangents.items()
+        if not inside(value, region)
+    }
+
+
+def _branch_backward(op: Operation, backprop: Backprop) -> None:
+    backward = _create(op.definition, [value for value in op.operands if value is not None])
+    scopes = [Builder(region) for region in backward.regions]
+    found = []
+    for index, (region, scope) in enumerate(zip(op.regions, scopes)):
+        inner = backprop.nested()
+        with scope:
+            for link in links(op):
+                inner.add(link.sources[index], backprop.cotangents.get(link.targets[0]))
+            inner.through(region)
+        found.append(_outer_cotangents(inner, region))
+    for value in {value: None for cotangents in found for value in cotangents}:
+        yielded = []
+        for cotangents, region in zip(found, backward.regions):
+            with Builder.at_end(region):
+                yielded.append(
+                    cotangents[value] if value in cotangents else basis.zeros_like(value)
+                )
+        backprop.add(value, add_result(backward, yielded))
+    for region, target, scope in zip(op.regions, backward.regions, scopes):
+        scope.prune()
+        handed = {}
+        for value in _residuals(region, target):
+            yielded = []
+            for other in op.regions:
+                with Builder.at_end(other):
+                    yielded.append(value if other is region else _placeholder(value.type))
+            handed[value] = add_result(op, yielded)
+        substitute(target, handed)
+
+
+for _op in (if_, *groups):
+    _op.backward = _branch_backward
+
+
+def _count_trips(op: Operation) -> Value:
+    with Builder.before(op):
+        so_far = carry(op, scalar(0, DType.int64))
+    with Builder.at_end(op.regions[0]):
+        return add_result(op, [so_far + 1])
+
+
+def _loop_backward(op: Operation, backprop: Backprop) -> None:
+    """The backward loop counts down: testing for an empty stack would drain that of a nested loop too early."""
+    body, outer = op.regions[0], current_builder()
+    active = [link for link in links(op) if link.targets[1] in backprop.activity]
+    initial = [backprop.dense(link.targets[0]) for link in active]
+    trips = _count_trips(op)
+    backward = _create(while_, [trips > 0])
+    target, inner = backward.regions[0], backprop.nested()
+    remaining = carry(backward, trips)
+    with Builder(target) as scope:
+        for link, cotangent in zip(active, initial):
+            inner.add(link.sources[1], carry(backward, cotangent, link.targets[1].type.plain))
+        inner.through(body)
+        yielded = [remaining - 1, *(inner.dense(link.targets[1]) for link in active)]
+        sums = _outer_cotangents(inner, body)
+        for value, cotangent in sums.items():
+            with Builder(outer.block, backward):
+                zeros = basis.zeros_like(value)
+            yielded.append(basis.add(carry(backward, zeros), cotangent))
+        basis.terminate([yielded[0] > 0])
+    results = [add_result(backward, [value]) for value in yielded]
+    scope.prune()
+    for value, cotangent in zip([*(link.sources[0] for link in active), *sums], results[1:]):
+        backprop.add(value, cotangent)
+    if residuals := _residuals(body, target):
+        inlet, outlet = cf.new_stack(op)
+        with Builder.at_end(body):
+            cf.tuple_push.all(inlet, *residuals)
+        with Builder(target, target.first):
+            popped = cf.pop_like(outlet, residuals)
+        substitute(target, dict(zip(residuals, popped)))
+
+
+while_.backward = _loop_backward

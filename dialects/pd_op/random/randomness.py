@@ -1,0 +1,163 @@
+"""Random ops. They draw from the run's one generator in program order, so they count as effects.
+
+The distributions are Paddle's, but the numbers are not. An op with a `seed` other than 0 draws the same each time.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.shape.creation import sized
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
+from irtool.ir import (
+    ANYWHERE,
+    FLOAT,
+    INDEX,
+    Array,
+    DType,
+    Float32,
+    Ints,
+    KnownInts,
+    Number,
+    NumberValue,
+    Place,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    composite,
+    gradient,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+)
+from irtool.ir.interpreter.machine import Machine
+
+Mode = Literal["upscale_in_train", "downgrade_in_infer"]
+
+
+def _generator(machine: Machine, seed: int) -> "np.random.Generator":
+    return np.random.default_rng(seed % 2**32) if seed else machine.random
+
+
+@primitive(
+    effects=True,
+    lacks={"derivative": "its bounds are not differentiable in Paddle"},
+    samples=[sample([2, 3], -1.0, 2.0), sample([], 0.0, 1.0, seed=7, dtype=DType.float64)],
+)
+def uniform(
+    shape: Ints,
+    min: Number,
+    max: Number,
+    *,
+    dtype: DType = DType.float32,
+    seed: int = 0,
+    place: Place = ANYWHERE,
+    machine: Machine,
+) -> Array:
+    """Numbers drawn evenly from [min, max)."""
+    drawn = np.asarray(min + (max - min) * _generator(machine, seed).random(shape)).astype(
+        dtype.numpy
+    )
+    return np.where(
+        drawn == dtype.numpy.type(max), dtype.numpy.type(min), drawn
+    )  # rounding may reach the bound
+
+
+@primitive(effects=True, samples=[sample([2, 3], mean=1.0, std=0.5)])
+def gaussian(
+    shape: Ints,
+    *,
+    mean: Float32 = 0.0,
+    std: Float32 = 1.0,
+    seed: int = 0,
+    dtype: DType = DType.float32,
+    place: Place = ANYWHERE,
+    machine: Machine,
+) -> Any:
+    """Numbers drawn from a normal distribution."""
+    return mean + std * _generator(machine, seed).standard_normal(shape)
+
+
+@shape_rule(uniform, gaussian)
+def _(shape: KnownInts, *, dtype: DType) -> Type:
+    require(dtype in FLOAT, f"the dtype is {dtype}, but must be a float")
+    return sized(shape, dtype)
+
+
+@primitive(effects=True, samples=[sample([2, 3], low=-2, high=5)])
+def randint(
+    shape: Ints,
+    *,
+    low: int,
+    high: int,
+    dtype: DType = DType.int64,
+    place: Place = ANYWHERE,
+    machine: Machine,
+) -> Any:
+    """Integers drawn evenly from [low, high)."""
+    return machine.random.integers(low, high, shape)
+
+
+@shape_rule(randint)
+def _(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Type:
+    require(low < high, f"there is no integer in [{low}, {high})")
+    require(dtype in INDEX, f"the dtype is {dtype}, but must be int32 or int64")
+    return sized(shape, dtype)
+
+
+def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Value:
+    kept = 1 - as_scalar(p, x.dtype)
+    if is_test:
+        return pd.assign(x) if mode == "upscale_in_train" else x * kept
+    if mode == "upscale_in_train":
+        x = x / pd.where(pd.equal(kept, 0), 1, kept)
+    return pd.where(cast(mask, DType.bool), x, 0)
+
+
+@composite(
+    results="out mask",
+    internal="mask",
+    dtypes={"x": FLOAT},
+    widen=True,
+    inplace=True,
+    effects=lambda op: not op.params["is_test"],
+    samples=[
+        sample(real(2, 4), None, 0.25, is_test=is_test, mode=mode)
+        for is_test in (False, True)
+        for mode in ("upscale_in_train", "downgrade_in_infer")
+    ],
+)
+def dropout(
+    x: Value,
+    seed_tensor: Unused | None,
+    p: NumberValue,
+    *,
+    is_test: bool = False,
+    mode: Mode = "downgrade_in_infer",
+    seed: int = 0,
+    fix_seed: bool = False,
+) -> tuple[Value, Value]:
+    """Zero each element with probability p. The mean is kept by scaling, either in training or in testing."""
+    if is_test:
+        mask = full_like(x, 1, DType.uint8)
+        return _dropped(x, mask, p, is_test, mode), mask
+    require(seed_tensor is None, "a seed that is a tensor is not supported")
+    keep = uniform(shape_of(x), 0.0, 1.0, seed=seed if fix_seed else 0) >= as_scalar(
+        p, DType.float32
+    )
+    return _dropped(x, keep, p, is_test, mode), cast(keep, DType.uint8)
+
+
+@shape_rule(dropout)
+def _(x: TensorType, p: float | None) -> tuple[Type, Type]:
+    require(p is None or 0 <= p <= 1, f"p is {p}, but must be a probability")
+    return x, x.astype(DType.uint8)
+
+
+@gradient(dropout, "x", without="seed fix_seed")
+def _(mask: Value, out_grad: Value, p: Value, *, is_test: bool, mode: Mode) -> Value:
+    return _dropped(out_grad, mask, p, is_test, mode)

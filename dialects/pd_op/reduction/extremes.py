@@ -1,0 +1,209 @@
+"""The largest and the smallest elements, where they are, and sorting. NaN is both extremes, and sorts last."""
+
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.reduction.sums import (
+    reduced_axes,
+    reduced_shape,
+    reduction_samples,
+    with_reduced_axes,
+)
+from irtool.dialects.pd_op.support.formulas import cast, full_like
+from irtool.ir import (
+    INDEX,
+    REAL,
+    Array,
+    Dims,
+    DType,
+    Int,
+    Int64s,
+    Ints,
+    KnownInts,
+    Shape,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    composite,
+    gradient,
+    normal_axis,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    with_size,
+)
+
+
+def attains(x: Value, extreme: Value) -> Value:
+    """Where an extreme came from. If it is NaN, that is every NaN."""
+    return pd.equal(x, extreme) | pd.isnan(x)
+
+
+def _extreme_type(x: TensorType, axis: KnownInts, *, keepdim: bool) -> TensorType:
+    empty = None not in axis and any(x.shape[a] == 0 for a in reduced_axes(x.ndim, axis))
+    require(not empty, f"{x} has no elements along an axis that is reduced")
+    return x.like(reduced_shape(x.shape, axis, keepdim))
+
+
+def _shared_by_ties(
+    x: Value, out: Value, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool = False
+) -> Value:
+    winners = attains(x, with_reduced_axes(out, x, axis, keepdim, reduce_all))
+    ties = pd.sum(winners, [] if reduce_all else axis, keepdim=True)
+    return pd.where(
+        winners, with_reduced_axes(out_grad, x, axis, keepdim, reduce_all) / cast(ties, x.dtype), 0
+    )
+
+
+def _extreme(name: str, ufunc: np.ufunc, word: str) -> None:
+    def by_operand(x: Array, axis: Ints = (), *, keepdim: bool = False) -> Any:
+        return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim)
+
+    def by_attribute(x: Value, *, axis: Int64s = (), keepdim: bool = False) -> Value:
+        return op(x, axis, keepdim=keepdim)
+
+    def rule(
+        x: Value,
+        out: Value,
+        out_grad: Value,
+        *,
+        axis: Dims,
+        keepdim: bool,
+        reduce_all: bool = False,
+    ) -> Value:
+        return _shared_by_ties(
+            x, out, out_grad, pd.full_int_array(value=axis), keepdim=keepdim, reduce_all=reduce_all
+        )
+
+    doc = f"The {word} element along some axes, or along all if none is listed. Ties share the gradient."
+    op = primitive(by_operand, name=name, doc=doc, dtypes={"x": REAL}, samples=reduction_samples())
+    shape_rule(op)(_extreme_type)
+    gradient(op, "x")(_shared_by_ties)
+    doc = f"`{name}`, with the axes as an attribute."
+    gradient(composite(by_attribute, name=f"a{name}", doc=doc, samples=reduction_samples()), "x")(
+        rule
+    )
+
+
+_extreme("max", np.maximum, "largest")
+_extreme("min", np.minimum, "smallest")
+
+
+def _position_type(
+    x: TensorType, axis: int | None, *, keepdims: bool, flatten: bool, dtype: DType
+) -> Type:
+    require(dtype in INDEX, f"dtype is {dtype}, but must be int32 or int64")
+    return _extreme_type(x, () if flatten else (axis,), keepdim=keepdims).astype(dtype)
+
+
+def _position(name: str, function: Any, word: str) -> None:
+    def find(
+        x: Array,
+        axis: Int,
+        *,
+        keepdims: bool = False,
+        flatten: bool = False,
+        dtype: DType = DType.int64,
+    ) -> Any:
+        return function(x, None if flatten or not x.ndim else axis, keepdims=keepdims)
+
+    doc = f"The index of the first {word} element along an axis, or in the flattened x."
+    samples = [
+        sample(real(2, 3), -1),
+        sample(real(2, 3), 0, keepdims=True, dtype=DType.int32),
+        sample(real(2, 3), 0, keepdims=True, flatten=True),
+        sample(real(), 0),
+    ]
+    shape_rule(primitive(find, name=name, doc=doc, dtypes={"x": REAL}, samples=samples))(
+        _position_type
+    )
+
+
+_position("argmax", np.argmax, "largest")
+_position("argmin", np.argmin, "smallest")
+
+
+def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> tuple[Array, Array]:
+    """The first elements in order, and their indices. Equal ones keep their order in both directions."""
+    if not x.ndim:
+        return x, np.array(0)
+    lines = np.moveaxis(x, axis, -1)
+    if descending:
+        order = lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., ::-1]
+    else:
+        order = np.argsort(lines, kind="stable")
+    order = np.moveaxis(order[..., :count], -1, axis)
+    return np.take_along_axis(x, order, axis), order
+
+
+def _unsorted(x: Value, indices: Value, out_grad: Value, axis: int) -> Value:
+    return (
+        pd.put_along_axis(full_like(x, 0), indices, out_grad, axis=axis, reduce="add")
+        if x.ndim
+        else out_grad
+    )
+
+
+@primitive(
+    results="out indices",
+    dtypes={"x": REAL},
+    samples=[
+        sample(real(2, 4)),
+        sample(real(3, 2), axis=0, descending=True, stable=True),
+        sample(real()),
+    ],
+)
+def argsort(
+    x: Array, *, axis: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[Array, Array]:
+    """x sorted along an axis, and the index that each element had. It is always stable."""
+    return _sorted(x, axis, descending)
+
+
+@shape_rule(argsort)
+def _(x: TensorType, *, axis: int) -> tuple[Type, Type]:
+    normal_axis(axis, x.ndim)
+    return x, x.astype(DType.int64)
+
+
+@gradient(argsort, "x")
+def _(indices: Value, x: Shape, out_grad: Value, *, axis: int) -> Value:
+    return _unsorted(x, indices, out_grad, axis)
+
+
+@primitive(
+    results="out indices",
+    dtypes={"x": REAL},
+    samples=[
+        sample(real(2, 4), 2),
+        sample(real(3, 2), 1, axis=0, largest=False, sorted=False),
+        sample(real(), 1),
+    ],
+)
+def topk(
+    x: Array, k: Int = 1, *, axis: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Array, Array]:
+    """The k largest or smallest elements along an axis, and their indices. They are always sorted."""
+    return _sorted(x, axis, largest, k)
+
+
+@shape_rule(topk)
+def _(x: TensorType, k: int | None, *, axis: int) -> tuple[Type, Type]:
+    axis = normal_axis(axis, x.ndim)
+    length = x.shape[axis] if x.ndim else 1
+    require(
+        k is None or (k >= 0 and (length == -1 or k <= length)),
+        f"k is {k}, but the axis has size {length}",
+    )
+    out = x.like(with_size(x.shape, axis, -1 if k is None else k)) if x.ndim else x
+    return out, out.astype(DType.int64)
+
+
+@gradient(topk, "x")
+def _(x: Shape, indices: Value, out_grad: Value, k: Unused, *, axis: int) -> Value:
+    return _unsorted(x, indices, out_grad, axis)

@@ -1,0 +1,170 @@
+"""Running sums and products, and the plain product. No derivative divides, so all are exact at zeros."""
+
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.reduction.sums import (
+    reduced_axes,
+    reduced_shape,
+    reduction_samples,
+    with_reduced_axes,
+)
+from irtool.dialects.pd_op.support.formulas import reshape_like, size
+from irtool.dialects.pd_op.support.indices import doubling, earlier, permuted
+from irtool.ir import (
+    NUMERIC,
+    Array,
+    Dims,
+    Int,
+    Ints,
+    Shape,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    constant_ints,
+    given,
+    gradient,
+    normal_axis,
+    primitive,
+    real,
+    sample,
+    shape_rule,
+)
+
+
+def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    result = np.empty(x.shape, x.dtype)
+    source, target = (
+        np.moveaxis(np.atleast_1d(array), axis, 0)[:: -1 if reverse else 1] for array in (x, result)
+    )
+    if exclusive:
+        target[:1] = ufunc.identity
+        source, target = source[:-1], target[1:]
+    ufunc.accumulate(source, 0, x.dtype, target)
+    return result
+
+
+@primitive(
+    linear="x",
+    dtypes={"x": NUMERIC},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), -1),
+        sample(real(3, 2), 0, exclusive=True, reverse=True),
+        sample(real(2, 2), -1, flatten=True, exclusive=True),
+        sample(real(), 0),
+        sample(real(0), 0, reverse=True),
+    ],
+)
+def cumsum(
+    x: Array,
+    axis: Int = -1,
+    *,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Array:
+    """The running sum along an axis, or of the flattened x. With `exclusive`, an element leaves itself out."""
+    return _scan(np.add, x.ravel() if flatten else x, axis, exclusive, reverse)
+
+
+@shape_rule(cumsum)
+def _(x: TensorType, axis: int | None, *, flatten: bool) -> Type:
+    normal_axis(axis or 0, 1 if flatten else x.ndim)
+    return x.like([x.size]) if flatten else x
+
+
+@gradient(cumsum, "x")
+def _(
+    x: Shape, out_grad: Value, axis: Value, *, flatten: bool, exclusive: bool, reverse: bool
+) -> Value:
+    summed = cumsum(out_grad, axis, exclusive=exclusive, reverse=not reverse)
+    return reshape_like(summed, x) if flatten else summed
+
+
+@primitive(
+    like="x",
+    dtypes={"x": NUMERIC},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), dim=-1),
+        sample(given([2.0, 0.0, 1.5, 0.0, -1.0]), dim=0, reverse=True),
+        sample(real(3, 2), dim=0, exclusive=True),
+        sample(real(3), dim=0, exclusive=True, reverse=True),
+        sample(real(), dim=0),
+    ],
+)
+def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
+    """The running product along an axis. With `exclusive`, an element leaves itself out."""
+    return _scan(np.multiply, x, dim, exclusive, reverse)
+
+
+@shape_rule(cumprod)
+def _(x: TensorType, *, dim: int) -> Type:
+    normal_axis(dim, x.ndim)
+    return x
+
+
+@gradient(cumprod, "x")
+def _(
+    x: Value, out: Value, out_grad: Value, *, dim: int, exclusive: bool, reverse: bool
+) -> Value | None:
+    """The product before each element, times s[i] = g[i] + x[i + 1] * s[i + 1] for what comes after it."""
+    if not x.ndim:
+        return None if exclusive else out_grad
+
+    def later(value: Value, distance: int | Value) -> Value:
+        return earlier(value, dim, distance, 0, not reverse)
+
+    def step(distance: int | Value, sums: Value, links: Value) -> list[Value]:
+        return [sums + links * later(sums, distance), links * later(links, distance)]
+
+    sums, _ = doubling(
+        size(x, dim), step, later(out_grad, 1) if exclusive else out_grad, later(x, 1)
+    )
+    return sums * (out if exclusive else earlier(out, dim, 1, 1, reverse))
+
+
+@primitive(
+    dtypes={"x": NUMERIC},
+    samples=[
+        *reduction_samples(),
+        sample(given([[0.0, 2.0], [0.0, 3.0]]), [0], reduce_all=True),
+        sample(real(0, 2), [0]),
+    ],
+)
+def prod(x: Array, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool = False) -> Any:
+    """The product along some axes, or along all if none is listed."""
+    return x.prod(reduced_axes(x.ndim, axis, reduce_all), keepdims=keepdim)
+
+
+shape_rule(prod)(
+    lambda x, axis, *, keepdim, reduce_all: x.like(
+        reduced_shape(x.shape, axis, keepdim, reduce_all)
+    )
+)
+
+
+def _cofactors(x: Value, axes: Dims) -> Value:
+    """For each element, the product of the others along some axes."""
+    if len(axes) == 1:
+        return cumprod(x, dim=axes[0], exclusive=True) * cumprod(
+            x, dim=axes[0], exclusive=True, reverse=True
+        )
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    moved = permuted(x, [*kept, *axes])
+    lines = pd.flatten(moved, start_axis=len(kept), stop_axis=-1)
+    return permuted(
+        reshape_like(_cofactors(lines, (-1,)), moved), np.argsort([*kept, *axes]).tolist()
+    )
+
+
+@gradient(prod, "x")
+def _(
+    x: Value, out: Unused, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool
+) -> Value:
+    axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))
+    return with_reduced_axes(out_grad, x, axes, keepdim) * _cofactors(x, axes) if axes else out_grad

@@ -1,0 +1,228 @@
+"""Reductions that measure a tensor: its length, its spread, and whether any or all of it holds."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.reduction.sums import (
+    reduced_axes,
+    reduced_shape,
+    reduction_samples,
+    with_reduced_axes,
+)
+from irtool.dialects.pd_op.support.formulas import as_float, cast, count
+from irtool.ir import (
+    FLOAT,
+    REAL,
+    Array,
+    Dims,
+    DType,
+    Float32,
+    Int32s,
+    Int64s,
+    IntsValue,
+    TensorType,
+    Value,
+    composite,
+    derived_gradient,
+    gradient,
+    mask,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+)
+
+_TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), sample(mask())]
+
+
+@primitive(name="any", dtypes={"x": REAL}, samples=_TRUTHS)
+def any_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
+    """Is any element true, along some axes or along all?"""
+    return x.any(reduced_axes(x.ndim, axis), keepdims=keepdim)
+
+
+@primitive(name="all", dtypes={"x": REAL}, samples=_TRUTHS)
+def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
+    """Is every element true, along some axes or along all?"""
+    return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
+
+
+any_.mistyped = all_.mistyped = True  # Paddle declares the dtype of x
+shape_rule(any_, all_)(
+    lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
+)
+
+
+@primitive(
+    dtypes={"x": FLOAT},
+    samples=[*reduction_samples(), sample(real(2, 2), axis=[0], reduce_all=True)],
+)
+def logsumexp(
+    x: Array, *, axis: Int32s = (), keepdim: bool = False, reduce_all: bool = False
+) -> Any:
+    """log(sum(exp(x))) along some axes, without overflow."""
+    axes = reduced_axes(x.ndim, axis, reduce_all)
+    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    result = np.log(np.exp(x - shift).sum(axes, keepdims=True)) + shift
+    return result if keepdim else result.squeeze(axes)
+
+
+shape_rule(logsumexp)(
+    lambda x, *, axis, keepdim, reduce_all: x.like(
+        reduced_shape(x.shape, axis, keepdim, reduce_all)
+    )
+)
+
+
+@gradient(logsumexp, "x")
+def _(
+    x: Value, out: Value, out_grad: Value, *, axis: Dims, keepdim: bool, reduce_all: bool
+) -> Value:
+    """The weights are normalised again, since a large `out` is rounded. A row of -inf has no weight."""
+    shift, g = (with_reduced_axes(y, x, axis, keepdim, reduce_all) for y in (out, out_grad))
+    masked = pd.equal(shift, -math.inf)
+    weights = pd.exp(x - pd.where(masked, 0, shift))
+    return weights * (
+        g / pd.where(masked, 1, pd.sum(weights, [] if reduce_all else axis, keepdim=True))
+    )
+
+
+def _flat_at_zero(x: Value, power: float) -> Value:
+    """x to a power, for x >= 0. At 0 it is 0 and has no slope, where the plain power would give inf or NaN."""
+    zero = pd.equal(x, 0)
+    base = pd.where(zero, 1, x)
+    return pd.where(zero, 0, pd.sqrt(base) if power == 0.5 else base**power)
+
+
+@composite(
+    dtypes={"x": FLOAT},
+    widen=True,
+    samples=[
+        *(
+            sample(real(2, 3), porder=porder)
+            for porder in (2.0, 1.0, 3.0, 0.5, 0.0, -1.0, math.inf, -math.inf)
+        ),
+        sample(real(2, 3), porder=4.0, axis=0, keepdim=True),
+        sample(real(2, 2), keepdim=True, asvector=True),
+        sample(real()),
+    ],
+)
+def p_norm(
+    x: Value,
+    *,
+    porder: Float32 = 2.0,
+    axis: int = -1,
+    epsilon: Float32 = 1e-12,
+    keepdim: bool = False,
+    asvector: bool = False,
+) -> Value:
+    """The vector norm along an axis, or of the flattened x. Its slope at 0 is 0, so `epsilon` is not needed."""
+    axes = [] if asvector else [axis]
+    if porder == 0:
+        return pd.sum(cast(pd.not_equal(x, 0), x.dtype), axes, keepdim=keepdim)
+    if math.isinf(porder):
+        return (pd.max if porder > 0 else pd.min)(pd.abs(x), axes, keepdim=keepdim)
+    if porder == 1:
+        return pd.sum(pd.abs(x), axes, keepdim=keepdim)
+    powers = x**porder if porder > 0 and porder % 2 == 0 else _flat_at_zero(pd.abs(x), porder)
+    norm = _flat_at_zero(pd.sum(powers, axes, keepdim=keepdim), 1 / porder)
+    return (
+        norm if porder > 0 else pd.where(any_(pd.equal(x, 0), axis=axes, keepdim=keepdim), 0, norm)
+    )
+
+
+derived_gradient(p_norm, "x out out_grad -> x")
+
+
+@composite(
+    dtypes={"x": FLOAT},
+    widen=True,
+    samples=[
+        sample(real(2, 2, 3), [-1, 1], keep_dim=True),
+        sample(real(2, 3), [0], reduce_all=True),
+    ],
+)
+def frobenius_norm(
+    x: Value, axis: IntsValue, *, keep_dim: bool = False, reduce_all: bool = False
+) -> Value:
+    """The root of the sum of squares along some axes. Its slope at 0 is 0."""
+    return _flat_at_zero(pd.sum(x * x, [] if reduce_all else axis, keepdim=keep_dim), 0.5)
+
+
+derived_gradient(frobenius_norm, "x out out_grad axis -> x")
+
+
+@composite(dtypes={"x": FLOAT}, widen=True, samples=[sample(real(2, 3))])
+def squared_l2_norm(x: Value) -> Value:
+    """The sum of all squares, in the shape [1]."""
+    return pd.unsqueeze(pd.sum(x * x), [0])
+
+
+derived_gradient(squared_l2_norm, "x out_grad -> x")
+
+_SPREADS = [
+    sample(real(2, 3)),
+    sample(real(3, 2), axis=[-2], keepdim=True, unbiased=False, correction=0.0),
+]
+
+
+@composite(dtypes={"x": FLOAT}, widen=True, samples=_SPREADS)
+def var(
+    x: Value,
+    *,
+    axis: Int64s = (),
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1.0,
+) -> Value:
+    """The sum of squared deviations over n - correction. As in Paddle, `unbiased` only repeats the correction."""
+    deviations = x - pd.mean(x, axis, keepdim=True)
+    freedom = as_float(count(x, reduced_axes(x.ndim, axis)), x.dtype) - correction
+    return pd.sum(deviations * deviations, axis, keepdim=keepdim) / pd.maximum(freedom, 0)
+
+
+@composite(dtypes={"x": FLOAT}, widen=True, samples=_SPREADS)
+def std(
+    x: Value,
+    *,
+    axis: Int64s = (),
+    keepdim: bool = False,
+    unbiased: bool = True,
+    correction: float = 1.0,
+) -> Value:
+    """The root of `var`. Its slope at 0 is 0."""
+    return _flat_at_zero(
+        var(x, axis=axis, keepdim=keepdim, unbiased=unbiased, correction=correction), 0.5
+    )
+
+
+derived_gradient(var, "x out_grad -> x")
+derived_gradient(std, "x out out_grad -> x")
+
+
+@composite(
+    dtypes={"x y": FLOAT}, samples=[sample(real(2, 3), real(3)), sample(real(2), real(2), p=3.0)]
+)
+def dist(x: Value, y: Value, *, p: Float32 = 2.0) -> Value:
+    """The p-norm of x - y."""
+    return pd.p_norm(x - y, porder=p, asvector=True)
+
+
+derived_gradient(dist, "x y out out_grad -> x y")
+
+
+@composite(
+    like="x",
+    dtypes={"x": FLOAT},
+    widen=True,
+    samples=[sample(real(2, 3), max_norm=norm) for norm in (0.5, 9.0)],
+)
+def clip_by_norm(x: Value, *, max_norm: Float32) -> Value:
+    """x, scaled down if its Euclidean norm exceeds `max_norm`."""
+    require(max_norm > 0, "max_norm must be positive")
+    return x * (max_norm / pd.maximum(pd.p_norm(x, porder=2.0, asvector=True), max_norm))

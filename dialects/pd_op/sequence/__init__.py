@@ -1,0 +1,1 @@
+"""Recurrent layers, sequence losses, decoding and attention."""

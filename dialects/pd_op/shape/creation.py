@@ -1,0 +1,337 @@
+"""Constants, and tensors that are made from shapes."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+
+from irtool.dialects.pd_op.support.formulas import as_number
+from irtool.ir import (
+    ANYWHERE,
+    CPU,
+    INDEX,
+    REAL,
+    Array,
+    ArrayShape,
+    Dims,
+    DType,
+    Int,
+    Int32s,
+    Int64s,
+    IntArray,
+    Ints,
+    IRError,
+    KnownInts,
+    Number,
+    Operation,
+    Place,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    composite,
+    index,
+    normal_axis,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    variant,
+    vjp_rule,
+    with_size,
+)
+from irtool.ir.core.attributes import NUMBER, list_of
+from irtool.ir.ops.constants import UNKNOWN
+
+Numbers = Annotated[tuple[complex, ...], list_of(NUMBER)]
+_COUNTS = {"derivative": "its operands are counts"}
+
+
+def numbers(values: Any, dtype: DType) -> Array:
+    """Python numbers in `dtype`. Paddle stores integers as floats, so those convert by truncation."""
+    try:
+        return np.array(values, dtype.numpy)
+    except (OverflowError, ValueError, TypeError):
+        raise IRError(f"the value {values} does not fit in {dtype}") from None
+
+
+def _filled(shape: Dims, value: complex, dtype: DType) -> Array:
+    return np.broadcast_to(numbers(value, dtype), shape)
+
+
+def sized(shape: KnownInts, dtype: DType) -> TensorType:
+    require(all(n is None or n >= 0 for n in shape), f"the shape {list(shape)} has a negative size")
+    return TensorType([-1 if n is None else n for n in shape], dtype)
+
+
+@primitive(samples=[sample(shape=[2, 0], value=1.5), sample(shape=[], value=3, dtype=DType.int64)])
+def full(
+    *, shape: IntArray, value: complex, dtype: DType = DType.float32, place: Place = ANYWHERE
+) -> Array:
+    """A tensor with one value throughout."""
+    return _filled(shape, value, dtype)
+
+
+@shape_rule(full)
+def _(*, shape: Dims, dtype: DType) -> Type:
+    return sized(shape, dtype)
+
+
+@primitive(samples=[sample(value=[1, -2]), sample(value=[])])
+def full_int_array(*, value: Int64s, dtype: DType = DType.int64, place: Place = CPU) -> Array:
+    """A list of integers."""
+    return numbers(value, dtype)
+
+
+@shape_rule(full_int_array)
+def _(*, value: Dims, dtype: DType) -> Type:
+    return TensorType([len(value)], dtype)
+
+
+@primitive(samples=[sample(shape=[2, 1], dtype=DType.float32, values=[1.5, -2])])
+def assign_value(*, shape: Int32s, dtype: DType, values: Numbers, place: Place = ANYWHERE) -> Array:
+    """A tensor with the listed elements."""
+    return numbers(values, dtype).reshape(shape)
+
+
+@primitive(
+    name="assign_value_",
+    aliases={"out": "output"},
+    reshapes=True,
+    samples=[sample(real(2), shape=[2], dtype=DType.int64, values=[1, 2])],
+)
+def assign_value_in(
+    output: ArrayShape, *, shape: Int32s, dtype: DType, values: Numbers, place: Place = ANYWHERE
+) -> Array:
+    """Overwrite a tensor with the listed elements."""
+    return numbers(values, dtype).reshape(shape)
+
+
+assign_value_in.body = lambda **attributes: assign_value(**attributes)
+
+
+@shape_rule(assign_value, assign_value_in)
+def _(*, shape: Dims, dtype: DType, values: tuple[complex, ...]) -> Type:
+    require(
+        len(values) == math.prod(shape), f"{len(values)} values do not fill the shape {list(shape)}"
+    )
+    return sized(shape, dtype)
+
+
+@primitive(like="x", samples=[sample(real(2, 3), real(1)), sample(real(2), 2.0, dtype=DType.int32)])
+def full_like(
+    x: ArrayShape, value: Number, *, dtype: DType = DType.Undefined, place: Place = ANYWHERE
+) -> Array:
+    """A tensor of the shape of `x`, with one value throughout."""
+    return _filled(x.shape, value, DType[x.dtype.name] if dtype is DType.Undefined else dtype)
+
+
+@shape_rule(full_like)
+def _(x: TensorType, *, dtype: DType) -> Type:
+    return x if dtype is DType.Undefined else x.astype(dtype)
+
+
+@primitive(samples=[sample(real(1), [2, 3], dtype=DType.float64)])
+def full_with_tensor(value: Number, shape: Ints, *, dtype: DType = DType.float32) -> Array:
+    """`full`, with the value and the shape as operands."""
+    return _filled(shape, value, dtype)
+
+
+@shape_rule(full_with_tensor)
+def _(shape: KnownInts, *, dtype: DType) -> Type:
+    return sized(shape, dtype)
+
+
+@primitive(lacks=_COUNTS, samples=[sample([2, 3], dtype=DType.float64)])
+def empty(shape: Ints, *, dtype: DType = DType.float32, place: Place = CPU) -> Array:
+    """A tensor to be written later. Paddle leaves its elements undefined; here they are zeros."""
+    return _filled(shape, 0, dtype)
+
+
+shape_rule(empty)(lambda shape, *, dtype: sized(shape, dtype))
+
+
+@composite(samples=[sample(real(2, 3)), sample(real(2), dtype=DType.int32)])
+def empty_like(x: Shape, *, dtype: DType = DType.Undefined, place: Place = ANYWHERE) -> Value:
+    """`empty`, in the shape of x."""
+    return full_like(x, 0.0, dtype=dtype, place=place)
+
+
+@primitive(like="x", inplace=True, samples=[sample(real(2, 3), real(1))])
+def fill(x: ArrayShape, value: Number) -> Array:
+    """`x` with every element replaced."""
+    return _filled(x.shape, value, DType[x.dtype.name])
+
+
+def _sum_into_value(value: Shape, out_grad: Value) -> Value:
+    return as_number(out_grad, value)
+
+
+for _op in (full_like, full_with_tensor, fill):
+    _op.linear = _op.indices("value")
+    vjp_rule(_op, "value")(_sum_into_value)
+
+
+@primitive(
+    samples=[
+        sample(
+            real(3, 2),
+            shape=[-1, 2],
+            dtype=DType.float32,
+            value=2,
+            input_dim_idx=0,
+            output_dim_idx=0,
+        )
+    ]
+)
+def full_batch_size_like(
+    input: ArrayShape,
+    *,
+    shape: Int32s,
+    dtype: DType,
+    value: complex,
+    input_dim_idx: int,
+    output_dim_idx: int,
+    place: Place = ANYWHERE,
+) -> Array:
+    """`full`, with one size taken from another tensor."""
+    return _filled(with_size(shape, output_dim_idx, input.shape[input_dim_idx]), value, dtype)
+
+
+@shape_rule(full_batch_size_like)
+def _(
+    input: TensorType, *, shape: Dims, dtype: DType, input_dim_idx: int, output_dim_idx: int
+) -> Type:
+    require(0 <= output_dim_idx < len(shape), f"output_dim_idx {output_dim_idx} is out of range")
+    return TensorType(
+        with_size(shape, output_dim_idx, input.shape[normal_axis(input_dim_idx, input.ndim)]), dtype
+    )
+
+
+def _steps(start: float, end: float, step: float) -> int:
+    require(step != 0, "the step is 0")
+    return max(
+        int(-((start - end) // step))
+        if isinstance(end - start + step, int)
+        else math.ceil((end - start) / step),
+        0,
+    )
+
+
+@primitive(
+    lacks={"derivative": "its length depends on its operands"},
+    samples=[sample(1, 8, 3, dtype=DType.int64), sample(1.0, -1.0, -0.5, dtype=DType.float32)],
+)
+def arange(
+    start: Number,
+    end: Number,
+    step: Number,
+    *,
+    dtype: DType = DType.float64,
+    place: Place = ANYWHERE,
+) -> Array:
+    """start, start + step, ... short of `end`."""
+    return start + step * np.arange(_steps(start, end, step))
+
+
+@shape_rule(arange)
+def _(start: float | None, end: float | None, step: float | None, *, dtype: DType) -> Type:
+    return TensorType(
+        [-1 if start is None or end is None or step is None else _steps(start, end, step)], dtype
+    )
+
+
+@primitive(
+    lacks={"derivative": "Paddle treats its operands as numbers"},
+    samples=[sample(1.0, -2.0, 4, dtype=DType.float32), sample(0, 9, 1, dtype=DType.int64)],
+)
+def linspace(
+    start: Number, stop: Number, number: Int, *, dtype: DType, place: Place = ANYWHERE
+) -> Array:
+    """Evenly spaced numbers from `start` to `stop`. Integers round towards zero."""
+    return np.linspace(numbers(start, dtype).item(), numbers(stop, dtype).item(), number)
+
+
+shape_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
+
+
+@primitive(lacks=_COUNTS, samples=[sample(2, 3), sample(2, -1, dtype=DType.int64)])
+def eye(
+    num_rows: Int, num_columns: Int, *, dtype: DType = DType.float32, place: Place = ANYWHERE
+) -> Array:
+    """The identity matrix. With -1 columns it is square."""
+    return np.eye(num_rows, num_rows if num_columns == -1 else num_columns, dtype=dtype.numpy)
+
+
+@shape_rule(eye)
+def _(num_rows: int | None, num_columns: int | None, *, dtype: DType) -> Type:
+    return sized((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
+
+
+@primitive(dtypes={"x": INDEX}, lacks=_COUNTS, samples=[sample(index(2, 3, below=4), 4)])
+def one_hot(x: Array, num_classes: Int) -> Array:
+    """A float32 row with a single 1 for each element."""
+    outside = x[(x < 0) | (x >= num_classes)]
+    require(
+        outside.size == 0, f"index {outside[:1].sum()} is out of range for {num_classes} classes"
+    )
+    return np.equal(x[..., None], np.arange(num_classes))
+
+
+@shape_rule(one_hot)
+def _(x: TensorType, num_classes: int | None) -> Type:
+    return TensorType([*x.shape, *sized((num_classes,), DType.float32).shape], DType.float32)
+
+
+@primitive(
+    results="y",
+    dtypes={"x": REAL},
+    lacks=_COUNTS,
+    samples=[
+        sample(index(2, 3, below=4), 5, out_dtype=DType.float32),
+        sample(index(3, below=4), -1, out_dtype=DType.bool),
+    ],
+)
+def sequence_mask(x: Array, max_len: Int, *, out_dtype: DType) -> Array:
+    """For each length in x, a row that starts with so many ones. If max_len is negative, the longest fills its row."""
+    return np.arange(int(x.max(initial=0)) if max_len < 0 else max_len) < x[..., None]
+
+
+@shape_rule(sequence_mask)
+def _(x: TensorType, max_len: int | None, *, out_dtype: DType) -> Type:
+    return TensorType([*x.shape, -1 if max_len is None else max(max_len, -1)], out_dtype)
+
+
+@primitive(moves=True, samples=[sample(real(2, 3)), sample(real())])
+def shape64(input: ArrayShape) -> Array:
+    """The sizes of a tensor, as int64."""
+    return np.array(input.shape, np.int64)
+
+
+shape32 = variant(shape64, "shape", doc="The sizes of a tensor, as int32.")
+shape_rule(shape64)(
+    lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int64)
+)
+shape_rule(shape32)(
+    lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int32)
+)
+
+
+def _static_sizes(op: Operation) -> list[Array]:
+    source = op.operands[0]
+    if source is None or not isinstance(source.type, TensorType) or source.type.dims is None:
+        return []
+    return [numbers([UNKNOWN if n == -1 else n for n in source.shape], op.result.dtype)]
+
+
+shape64.contents_rule = shape32.contents_rule = _static_sizes
+
+
+@primitive(moves=True, samples=[sample(real(2, 3))])
+def numel(x: ArrayShape) -> Array:
+    """The number of elements."""
+    return np.array(x.size, np.int64)
+
+
+shape_rule(numel)(lambda: TensorType([], DType.int64))

@@ -1,0 +1,205 @@
+"""Joining tensors along an axis, and taking them apart again."""
+
+from functools import reduce
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.support.formulas import as_scalar, counted, size
+from irtool.ir import (
+    ANY,
+    Array,
+    Arrays,
+    Dims,
+    DType,
+    Int,
+    Ints,
+    KnownInts,
+    NotStaticError,
+    Shapes,
+    TensorType,
+    Type,
+    Value,
+    Values,
+    VecType,
+    double_gradient,
+    gradient,
+    known_ints,
+    normal_axis,
+    pinned,
+    primitive,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+    vjp_rule,
+    with_size,
+)
+from irtool.ir.core.limits import MAX_VEC_LENGTH
+
+
+def _common(shapes: list[Dims]) -> Dims:
+    require(shapes, "there is nothing to join")
+    return reduce(lambda a, b: unify(a, b, "the shapes"), shapes)
+
+
+def _repeated(type: Type, count: int) -> VecType:
+    require(
+        count <= MAX_VEC_LENGTH,
+        f"the result would have {count} parts, and the limit is {MAX_VEC_LENGTH}",
+    )
+    return VecType([type] * count)
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"x": ANY},
+    samples=[sample([real(2, 3), real(2, 1), real(2, 0)], -1), sample([real(2)], 0)],
+)
+def concat(x: Arrays, axis: Int = 0) -> Array:
+    """Join tensors along an axis that they have."""
+    return np.concatenate(x, axis)
+
+
+@shape_rule(concat)
+def _(x: list[TensorType], axis: int | None) -> Type:
+    require(
+        x and all(part.ndim == x[0].ndim > 0 for part in x),
+        "the tensors must have one rank, of 1 or more",
+    )
+    if axis is None:
+        return x[0].like([-1] * x[0].ndim)
+    axis = normal_axis(axis, x[0].ndim)
+    lengths = [part.shape[axis] for part in x]
+    others = _common([with_size(part.shape, axis, -1) for part in x])
+    return x[0].like(with_size(others, axis, -1 if -1 in lengths else sum(lengths)))
+
+
+@gradient(concat, "x")
+def _(x: Shapes, out_grad: Value, axis: Value) -> Value:
+    (along,) = known_ints(counted(axis, 1))
+    if along is None:
+        return pd.split(
+            out_grad,
+            [pd.gather(pd.shape64(part), as_scalar(axis, DType.int64)) for part in x],
+            axis,
+        )
+    return pd.split(out_grad, [size(part, along) for part in x], axis)
+
+
+double_gradient(concat, "grad_x_grad axis -> grad_out")
+
+
+def _sections(total: int, sections: KnownInts) -> list[int]:
+    require(sections and sections.count(-1) <= 1, f"{list(sections)} is not a list of sections")
+    given = [n for n in sections if n is not None and n != -1]
+    require(min(given, default=0) >= 0, f"{list(sections)} has a negative section")
+    rest = -1 if total == -1 or None in sections else total - sum(given)
+    if total != -1 and None not in sections:
+        require(
+            rest >= 0 if -1 in sections else rest == 0,
+            f"the sections {list(sections)} do not add up to {total}",
+        )
+    return [-1 if n is None else rest if n == -1 else n for n in sections]
+
+
+@primitive(
+    linear="x", moves=True, samples=[sample(real(2, 5), [1, -1, 2], 1), sample(real(3), [3, 0], -1)]
+)
+def split(x: Array, sections: Ints, axis: Int) -> list[Array]:
+    """Cut x into parts of the given lengths, of which one may be -1."""
+    return np.split(x, np.cumsum(_sections(x.shape[axis], sections))[:-1], axis)
+
+
+@shape_rule(split)
+def _(x: TensorType, sections: KnownInts, axis: int | None) -> Type:
+    if axis is None:
+        return _repeated(x.like([-1] * x.ndim), len(_sections(-1, sections)))
+    axis = normal_axis(axis, x.ndim)
+    return VecType(x.like(with_size(x.shape, axis, n)) for n in _sections(x.shape[axis], sections))
+
+
+@primitive(linear="x", moves=True, samples=[sample(real(2, 4), -1, num=2)])
+def split_with_num(x: Array, axis: Int, *, num: int) -> list[Array]:
+    """Cut x into equal parts."""
+    return np.split(x, num, axis)
+
+
+@shape_rule(split_with_num)
+def _(x: TensorType, axis: int | None, *, num: int) -> Type:
+    axis = normal_axis(axis, x.ndim)
+    length = x.shape[axis]
+    require(
+        num > 0 and (length == -1 or length % num == 0),
+        f"a size of {length} does not make {num} equal parts",
+    )
+    return _repeated(x.like(with_size(x.shape, axis, length // num)), num)
+
+
+for _op in (split, split_with_num):
+    vjp_rule(_op, "x")(lambda axis, out_grad: concat(out_grad, axis))
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"x": ANY},
+    samples=[sample([real(2, 3)] * 2, axis=-1), sample([real()] * 3)],
+)
+def stack(x: Arrays, *, axis: int = 0) -> Array:
+    """Join tensors of one shape along a new axis."""
+    return np.stack(x, axis)
+
+
+@shape_rule(stack)
+def _(x: list[TensorType], *, axis: int) -> Type:
+    shape = _common([part.shape for part in x])
+    axis = normal_axis(axis, len(shape) + 1)
+    return x[0].like((*shape[:axis], len(x), *shape[axis:]))
+
+
+@gradient(stack, "x")
+def _(x: Shapes, out_grad: Value, *, axis: int) -> list[Value]:
+    return unpack(pd.unstack(out_grad, axis=axis, num=len(x)))
+
+
+double_gradient(stack, "grad_x_grad -> grad_out")
+
+
+def _unstacked(x: TensorType, axis: int, num: int) -> Type:
+    require(x.ndim, "a tensor of rank 0 has no parts")
+    axis = normal_axis(axis, x.ndim)
+    count = num if num > 0 else x.shape[axis]
+    if count == -1:
+        raise NotStaticError("the number of parts must be known")
+    require(x.shape[axis] in (-1, count), f"num is {num}, but the axis has size {x.shape[axis]}")
+    return _repeated(x.like(with_size(x.shape, axis)), count)
+
+
+@primitive(
+    linear="x", moves=True, samples=[sample(real(2, 3), axis=-1, num=3), sample(real(2), num=2)]
+)
+def unstack(x: Array, *, axis: int = 0, num: int = 0) -> list[Array]:
+    """The slices of x along an axis, without that axis."""
+    return list(np.moveaxis(x, axis, 0))
+
+
+@primitive(linear="x", moves=True, samples=[sample(pinned(real(2, 3)), axis=1)])
+def unbind(x: Array, *, axis: int = 0) -> list[Array]:
+    """`unstack`, without the count."""
+    return list(np.moveaxis(x, axis, 0))
+
+
+shape_rule(unstack)(lambda x, *, axis, num: _unstacked(x, axis, num))
+shape_rule(unbind)(lambda x, *, axis: _unstacked(x, axis, 0))
+
+
+def _restack(out_grad: Values, *, axis: int) -> Value:
+    return stack(out_grad, axis=axis)
+
+
+gradient(unstack, "x", without="num")(_restack)
+vjp_rule(unbind, "x")(_restack)

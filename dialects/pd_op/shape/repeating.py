@@ -1,0 +1,245 @@
+"""Repeating the elements of a tensor, and rotating them."""
+
+from functools import reduce
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    counted,
+    full_like,
+    reshape_like,
+    size,
+    sizes,
+    sum_like,
+)
+from irtool.dialects.pd_op.support.indices import counting, entries
+from irtool.ir import (
+    ANY,
+    INDEX,
+    NUMERIC,
+    Array,
+    Dims,
+    DType,
+    Int64,
+    Int64s,
+    Ints,
+    KnownInts,
+    Shape,
+    Shapes,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    Values,
+    composite,
+    derived_gradient,
+    double_gradient,
+    given,
+    gradient,
+    normal_axis,
+    pinned,
+    primitive,
+    product,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+    with_size,
+)
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), [2, 1, 2]),
+        sample(real(2, 2), pinned(given([3]))),
+        sample(real(2), [0]),
+        sample(real(), []),
+    ],
+)
+def tile(x: Array, repeat_times: Ints = ()) -> Array:
+    """Copies of x side by side. The counts belong to the last axes."""
+    return np.tile(x, repeat_times)
+
+
+@shape_rule(tile)
+def _(x: TensorType, repeat_times: KnownInts) -> Type:
+    require(
+        all(n is None or n >= 0 for n in repeat_times), f"{list(repeat_times)} has a negative count"
+    )
+    extra = len(repeat_times) - x.ndim
+    pairs = zip((1,) * extra + x.shape, (1,) * -extra + repeat_times)
+    return x.like(-1 if n == -1 or times is None else n * times for n, times in pairs)
+
+
+@gradient(tile, "x")
+def _(x: Shape, out_grad: Value, repeat_times: Value) -> Value:
+    counts = entries(repeat_times)
+    extra = len(counts) - x.ndim
+    shape: list[Size] = []
+    copies = []
+    for n, times in zip([*[1] * extra, *sizes(x)], [*[1] * -extra, *counts]):
+        if isinstance(times, Value) or times != 1:
+            copies.append(len(shape))
+            shape.append(times)
+        shape.append(n)
+    summed = pd.sum(pd.reshape(out_grad, shape), copies) if copies else out_grad
+    return reshape_like(summed, x) if extra > 0 else summed
+
+
+double_gradient(tile, "grad_x_grad repeat_times -> grad_out")
+
+
+def _repeated(x: TensorType, axis: int, length: int, output_size: int) -> Type:
+    require(output_size >= -1, f"output_size is {output_size}")
+    return x.like(
+        with_size(
+            x.shape, axis, *unify([length], [output_size], "the repeated size and output_size")
+        )
+    )
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), repeats=2, axis=-1),
+        sample(real(2, 1), repeats=3, axis=0, output_size=6),
+    ],
+)
+def repeat_interleave(x: Array, *, repeats: int, axis: int, output_size: Int64 = -1) -> Array:
+    """Each slice along an axis, several times in a row."""
+    return x.repeat(repeats, axis)
+
+
+@shape_rule(repeat_interleave)
+def _(x: TensorType, *, repeats: int, axis: int, output_size: int) -> Type:
+    require(x.ndim and repeats > 0, "x must have an axis, and repeats must be positive")
+    axis = normal_axis(axis, x.ndim)
+    return _repeated(x, axis, product([x.shape[axis], repeats]), output_size)
+
+
+@gradient(repeat_interleave, "x")
+def _(x: Shape, out_grad: Value, *, repeats: int, axis: int) -> Value:
+    shape, place = sizes(x), axis % x.ndim + 1
+    return pd.sum(pd.reshape(out_grad, [*shape[:place], repeats, *shape[place:]]), [place])
+
+
+double_gradient(repeat_interleave, "grad_x_grad -> grad_out", without="output_size")
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    dtypes={"repeats": INDEX},
+    samples=[
+        sample(real(2, 3), given([2, 0, 1]), axis=-1),
+        sample(real(2), given([1, 2]), axis=0, output_size=3),
+    ],
+)
+def repeat_interleave_with_tensor_index(
+    x: Array, repeats: Array, *, axis: int, output_size: Int64 = -1
+) -> Array:
+    """`repeat_interleave`, with a count for each slice."""
+    require(repeats.min(initial=0) >= 0, f"the count {repeats.min(initial=0)} is negative")
+    return x.repeat(repeats, axis)
+
+
+@shape_rule(repeat_interleave_with_tensor_index)
+def _(x: TensorType, repeats: TensorType, *, axis: int, output_size: int) -> Type:
+    require(x.ndim, "a tensor of rank 0 has no slices")
+    axis = normal_axis(axis, x.ndim)
+    unify([x.shape[axis]], repeats.shape, "the size of the axis and the shape of the counts")
+    return _repeated(x, axis, -1, output_size)
+
+
+@gradient(repeat_interleave_with_tensor_index, "x")
+def _(x: Shape, repeats: Value, out_grad: Value, *, axis: int) -> Value:
+    sources = repeat_interleave_with_tensor_index(counting(size(x, axis)), repeats, axis=0)
+    return pd.index_add(full_like(x, 0), sources, out_grad, axis=axis)
+
+
+double_gradient(repeat_interleave_with_tensor_index, "repeats grad_x_grad -> grad_out")
+
+
+@primitive(
+    like="x",
+    linear="x",
+    moves=True,
+    samples=[
+        sample(real(2, 3), [1, -4], axis=[0, -1]),
+        sample(real(2, 3), pinned(given([2]))),
+        sample(real(0), [1], axis=[0]),
+    ],
+)
+def roll(x: Array, shifts: Ints, *, axis: Int64s = ()) -> Array:
+    """Rotate the elements along some axes, or those of the flattened x if none is listed."""
+    return np.roll(x, shifts, axis or None) if x.ndim else x
+
+
+@shape_rule(roll)
+def _(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
+    require(len(shifts) == max(len(axis), 1), "there must be one shift for each axis")
+    for along in axis:
+        normal_axis(along, x.ndim)
+    return x
+
+
+@gradient(roll, "x")
+def _(x: Unused, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
+    return roll(
+        out_grad, [-shift for shift in entries(counted(shifts, max(len(axis), 1)))], axis=axis
+    )
+
+
+@composite(linear="input", dtypes={"input": ANY}, samples=[sample([real(2, 1), real(3), real()])])
+def broadcast_tensors(input: Values) -> list[Value]:
+    """Each tensor, in the shape to which they all broadcast."""
+    require(input, "there is nothing to broadcast")
+    common = reduce(pd.logical_or, [full_like(x, 0, DType.bool) for x in input])
+    return [pd.expand_as(x, common, target_shape=common.shape) for x in input]
+
+
+@gradient(broadcast_tensors, "input")
+def _(input: Shapes, out_grad: Values) -> list[Value]:
+    return [sum_like(g, x) for g, x in zip(out_grad, input)]
+
+
+@composite(linear="inputs", dtypes={"inputs": ANY}, samples=[sample([real(2), real(), real(3)])])
+def meshgrid(inputs: Values) -> list[Value]:
+    """A grid with an axis for each list, and for each list the grid's coordinates along its axis."""
+    require(inputs and all(x.ndim <= 1 for x in inputs), "there must be tensors, of rank 0 or 1")
+    shape = [size(x, 0) if x.ndim else 1 for x in inputs]
+    lines = [
+        [n if other == axis else 1 for other, n in enumerate(shape)] for axis in range(len(shape))
+    ]
+    return [pd.expand(pd.reshape(x, line), shape) for x, line in zip(inputs, lines)]
+
+
+@gradient(meshgrid, "inputs")
+def _(inputs: Shapes, out_grad: Values) -> list[Value]:
+    others = [
+        [other for other in range(len(inputs)) if other != axis] for axis in range(len(inputs))
+    ]
+    return [
+        reshape_like(pd.sum(g, axes) if axes else g, x)
+        for x, g, axes in zip(inputs, out_grad, others)
+    ]
+
+
+@composite(
+    dtypes={"x y": NUMERIC}, samples=[sample(real(2, 3), real(2, 1)), sample(real(2), real(2, 2))]
+)
+def kron(x: Value, y: Value) -> Value:
+    """The Kronecker product: a copy of y for each element of x, times that element."""
+    pairs = list(zip([*[1] * (y.ndim - x.ndim), *sizes(x)], [*[1] * (x.ndim - y.ndim), *sizes(y)]))
+    outer = pd.reshape(x, [k for m, _ in pairs for k in (m, 1)])
+    inner = pd.reshape(y, [k for _, n in pairs for k in (1, n)])
+    return pd.reshape(outer * inner, [m * n for m, n in pairs])
+
+
+derived_gradient(kron, "x y out_grad -> x y")

@@ -1,0 +1,292 @@
+"""Ops that give the same elements another shape or order, or repeat them by broadcasting."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import expand_like, reshape_like, sum_like
+from irtool.ir import (
+    REAL,
+    Array,
+    ArrayShape,
+    Dims,
+    DType,
+    Int32s,
+    Int64s,
+    Ints,
+    KnownInts,
+    OpDef,
+    Shape,
+    TensorType,
+    Type,
+    Unused,
+    Value,
+    double_gradient,
+    gradient,
+    in_place,
+    normal_axes,
+    normal_axis,
+    pinned,
+    primitive,
+    product,
+    real,
+    require,
+    require_broadcasts,
+    sample,
+    shape_rule,
+    vjp_rule,
+)
+from irtool.ir.core.opdef import Function
+from irtool.ir.ops.samples import Sample
+
+
+def _reshaped(shape: Dims, target: KnownInts) -> Dims:
+    total = product(shape)
+    require(
+        target.count(-1) <= 1 and all(n is None or n >= -1 for n in target),
+        f"{list(target)} is not a shape",
+    )
+    if total != 0:  # 0 copies a size, except for an empty tensor
+        require(
+            0 not in target[len(shape) :],
+            f"a 0 in {list(target)} has no size of {list(shape)} to copy",
+        )
+        copied = [axis for axis, n in enumerate(target) if n == 0]
+        shape, whole = tuple(n for axis, n in enumerate(shape) if axis not in copied), shape
+        sizes = [whole[axis] if n == 0 else -1 if n is None else n for axis, n in enumerate(target)]
+        have, rest = product(shape), [n for n in target if n not in (0, -1)]
+    else:
+        sizes = [-1 if n is None else n for n in target]
+        have = (
+            math.prod(n for n in shape if n)
+            if 0 in target and -1 not in shape
+            else -1
+            if 0 in target
+            else 0
+        )
+        rest = [n for n in target if n not in (0, -1)]
+    if have == -1 or None in rest:
+        return tuple(sizes)
+    taken = math.prod(n for n in rest if n is not None)
+    fits = have % taken == 0 if -1 in target else (0 in target if total == 0 else have == taken)
+    require(fits, f"{total if total != -1 else 'the'} elements do not fit the shape {list(target)}")
+    return tuple(have // taken if wish == -1 else n for n, wish in zip(sizes, target))
+
+
+def _squeezed(shape: Dims, axis: KnownInts) -> Dims:
+    if not axis:
+        return tuple(n for n in shape if n != 1)
+    axes = {normal_axis(a, len(shape)) for a in axis}
+    return tuple(n for a, n in enumerate(shape) if a not in axes or n not in (1, -1))
+
+
+def _unsqueezed(shape: Dims, axis: KnownInts) -> Dims:
+    if None in axis:
+        return (-1,) * (len(shape) + len(axis))
+    sizes = list(shape)
+    for position in axis:
+        sizes.insert(normal_axis(position, len(sizes) + 1), 1)
+    return tuple(sizes)
+
+
+def _flattened(shape: Dims, start_axis: int, stop_axis: int) -> Dims:
+    start, stop = normal_axis(start_axis, len(shape)), normal_axis(stop_axis, len(shape))
+    require(start <= stop, f"start_axis {start_axis} comes after stop_axis {stop_axis}")
+    return (*shape[:start], product(shape[start : stop + 1]), *shape[stop + 1 :])
+
+
+def _view(*samples: Sample) -> Callable[[Function], OpDef]:
+    def define(function: Function) -> OpDef:
+        definition = primitive(function, linear="x", moves=True, samples=samples)
+        in_place(definition, reshapes=True)
+        return definition
+
+    return define
+
+
+@_view(
+    sample(real(2, 3), [3, 2]),
+    sample(real(2, 3, 2), [0, -1]),
+    sample(real(1), []),
+    sample(real(0, 2), [2, 0]),
+)
+def reshape(x: Array, shape: Ints) -> Array:
+    """The same elements in another shape. One size may be -1, and 0 copies the size of x."""
+    return x.reshape(_reshaped(x.shape, shape))
+
+
+@_view(
+    sample(real(2, 1, 3), [-2]), sample(pinned(real(1, 2, 1)), []), sample(pinned(real(2, 1)), [0])
+)
+def squeeze(x: Array, axis: Ints = ()) -> Array:
+    """Drop those of the listed axes that have size 1; or all that have, if none is listed."""
+    return x.reshape(_squeezed(x.shape, axis))
+
+
+@_view(sample(real(2, 3), [0, -1]), sample(real(), [0]))
+def unsqueeze(x: Array, axis: Ints) -> Array:
+    """Insert axes of size 1, one after the other."""
+    return x.reshape(_unsqueezed(x.shape, axis))
+
+
+@_view(sample(real(2, 3, 2), start_axis=1, stop_axis=-1), sample(real(), start_axis=0, stop_axis=0))
+def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
+    """Merge a run of axes."""
+    return x.reshape(_flattened(x.shape, start_axis, stop_axis))
+
+
+shape_rule(reshape)(lambda x, shape: x.like(_reshaped(x.shape, shape)))
+shape_rule(squeeze)(lambda x, axis: x.like(_squeezed(x.shape, axis)))
+shape_rule(unsqueeze)(lambda x, axis: x.like(_unsqueezed(x.shape, axis)))
+shape_rule(flatten)(
+    lambda x, *, start_axis, stop_axis: x.like(_flattened(x.shape, start_axis, stop_axis))
+)
+
+
+def _reshape_back(x: Shape, out_grad: Value) -> Value:
+    return reshape_like(out_grad, x)
+
+
+def _reshape_back_by_axis(x: Shape, out_grad: Value, axis: Unused) -> Value:
+    return reshape_like(out_grad, x)
+
+
+gradient(reshape, "x")(_reshape_back)
+gradient(flatten, "x", without="start_axis stop_axis")(_reshape_back)
+double_gradient(reshape, "grad_out grad_x_grad -> grad_out")
+for _op in (squeeze, unsqueeze):
+    gradient(_op, "x")(_reshape_back_by_axis)
+    double_gradient(_op, "grad_x_grad axis -> grad_out")
+
+
+@_view(
+    sample(real(2, 3, 4), perm=[1, 2, 0]), sample(real(2, 3), perm=[-1, 0]), sample(real(), perm=[])
+)
+def transpose(x: Array, *, perm: Int32s) -> Array:
+    """Axis i of the result is axis perm[i] of x."""
+    return x.transpose(perm)
+
+
+@shape_rule(transpose)
+def _(x: TensorType, *, perm: Dims) -> Type:
+    require(len(perm) == x.ndim, f"perm {list(perm)} does not suit rank {x.ndim}")
+    return x.like(x.shape[axis] for axis in normal_axes(perm, x.ndim))
+
+
+@gradient(transpose, "x")
+def _(out_grad: Value, *, perm: Dims) -> Value:
+    return pd.transpose(out_grad, perm=np.argsort(normal_axes(perm, len(perm))))
+
+
+double_gradient(transpose, "grad_x_grad -> grad_out")
+
+
+@primitive(
+    like="x",
+    linear="x",
+    moves=True,
+    samples=[sample(real(2, 3), axis=[0, -1]), sample(real(3), axis=[])],
+)
+def flip(x: Array, *, axis: Int32s) -> Array:
+    """Reverse the order along some axes."""
+    return np.flip(x, axis) if x.ndim else x
+
+
+@shape_rule(flip)
+def _(x: TensorType, *, axis: Dims) -> Type:
+    normal_axes(axis, x.ndim)
+    return x
+
+
+vjp_rule(flip, "x")(lambda out_grad, *, axis: flip(out_grad, axis=axis))
+
+
+def _expanded(shape: Dims, target: KnownInts) -> Dims:
+    added = len(target) - len(shape)
+    require(
+        added >= 0 and -1 not in target[:added],
+        f"{list(shape)} cannot be expanded to {list(target)}",
+    )
+    padded = (1,) * added + shape
+    sizes = tuple(
+        m if n == -1 else n if n is not None else -1 if m == 1 else m
+        for m, n in zip(padded, target)
+    )
+    require_broadcasts(shape, sizes, "x")
+    return sizes
+
+
+@primitive(
+    linear="x",
+    moves=True,
+    samples=[sample(real(3, 1), [2, -1, 2]), sample(real(), [2]), sample(real(1), [0])],
+)
+def expand(x: Array, shape: Ints) -> Array:
+    """Broadcast x to a shape, in which -1 keeps a size."""
+    return np.broadcast_to(x, _expanded(x.shape, shape))
+
+
+shape_rule(expand)(lambda x, shape: x.like(_expanded(x.shape, shape)))
+
+
+@gradient(expand, "x")
+def _(x: Shape, out_grad: Value, shape: Unused) -> Value:
+    return sum_like(out_grad, x)
+
+
+double_gradient(expand, "grad_x_grad shape -> grad_out")
+
+
+@primitive(
+    like="y",
+    linear="x",
+    moves=True,
+    samples=[sample(real(3, 1), real(2, 3, 2)), sample(real(3), None, target_shape=[2, 3])],
+)
+def expand_as(x: Array, y: ArrayShape | None, *, target_shape: Int64s = ()) -> Array:
+    """Broadcast x to the shape of y; without y, to `target_shape`."""
+    return np.broadcast_to(x, _expanded(x.shape, target_shape) if y is None else y.shape)
+
+
+@shape_rule(expand_as)
+def _(x: TensorType, y: TensorType | None, *, target_shape: Dims) -> Type:
+    if y is None:
+        return x.like(_expanded(x.shape, target_shape))
+    require_broadcasts(x.dims, y.dims, "x")
+    return x.like(y.dims)
+
+
+@gradient(expand_as, "x")
+def _(x: Shape, out_grad: Value) -> Value:
+    return sum_like(out_grad, x)
+
+
+@primitive(
+    like="target",
+    linear="x",
+    dtypes={"x": REAL},
+    samples=[
+        sample(real(2, 3, 2), real(3, 1)),
+        sample(real(2), real()),
+        sample(real(0, 2), real(1, 2)),
+    ],
+)
+def reduce_as(x: Array, target: ArrayShape) -> Any:
+    """Sum x down to the shape of `target`: the adjoint of broadcasting."""
+    padded = (1,) * (x.ndim - target.ndim) + target.shape
+    axes = tuple(axis for axis, (m, n) in enumerate(zip(x.shape, padded)) if m != n)
+    return (x.sum(axes) if axes else x).reshape(target.shape)
+
+
+@shape_rule(reduce_as)
+def _(x: TensorType, target: TensorType) -> Type:
+    require_broadcasts(target.dims, x.dims, "the target")
+    return TensorType(target.dims, DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype)
+
+
+@gradient(reduce_as, "x")
+def _(x: Shape, target: Unused, out_grad: Value) -> Value:
+    return expand_like(out_grad, x)

@@ -1,0 +1,197 @@
+"""Defining elementwise ops. One formula is the derivative in both modes, because the Jacobian is diagonal.
+
+A derivative is `lambda g, x, out: ...`, with whichever operands, result and attributes it reads. It returns `g` times
+the partial derivative: a tuple of them if there are several operands, with None for a zero.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any, Unpack
+
+import numpy as np
+
+from irtool.dialects.pd_op.support.formulas import cast, full_like, rebroadcast, unbroadcast
+from irtool.ir import (
+    FLOAT,
+    HALF,
+    NUMERIC,
+    DType,
+    OpDef,
+    Value,
+    double_gradient,
+    gradient,
+    jvp_rule,
+    primitive,
+    real,
+    sample,
+    scratch,
+    vjp_rule,
+)
+from irtool.ir.core.attributes import one_of
+from irtool.ir.core.opdef import Function
+from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
+from irtool.ir.ops.define import Options
+
+
+def unary(
+    name: str,
+    /,
+    kernel: Function,
+    derivative: Function | None = None,
+    *,
+    domain: tuple[float, float] = (-2.0, 2.0),
+    second: str | None = None,
+    **options: Unpack[Options],
+) -> OpDef:
+    """Define an op of one operand `x` from a ufunc, or from a function that may have attributes.
+
+    Samples are drawn from `domain`. `second` is Paddle's signature for `X_double_grad`, if it has one.
+    """
+    if isinstance(ufunc := kernel, np.ufunc):
+        kernel = lambda x: ufunc(x, out=scratch(x))  # noqa: E731
+    low, high = domain
+    samples = [
+        sample(real(2, 3, low=low, high=high)),
+        sample(real(low=low, high=high)),
+        sample(real(0, 2)),
+    ]
+    defaults: Options = {
+        "name": name,
+        "like": "x",
+        "dtypes": {"x": FLOAT},
+        "widen": True,
+        "samples": samples,
+    }
+    defaults.update(options)
+    definition = primitive(kernel, **defaults)
+    if derivative:
+        pointwise(definition, derivative, second=second)
+    return definition
+
+
+def binary(
+    name: str,
+    /,
+    kernel: Function,
+    derivative: Function | None = None,
+    *,
+    domain: tuple[float, float] = (-2.0, 2.0),
+    second: str | None = None,
+    legacy_axis: bool = False,
+    **options: Unpack[Options],
+) -> OpDef:
+    """Define an op of two operands `x` and `y` that broadcast; otherwise as `unary`."""
+    if isinstance(ufunc := kernel, np.ufunc):
+        kernel = lambda x, y: ufunc(x, y, out=scratch(x, y))  # noqa: E731
+    pairs = [((2, 3), (2, 3)), ((2, 1, 3), (2, 1)), ((3,), ()), ((0, 2), (2,))]
+    samples = [
+        sample(*(real(*shape, low=domain[0], high=domain[1]) for shape in pair)) for pair in pairs
+    ]
+    defaults: Options = {
+        "name": name,
+        "like": "x y",
+        "dtypes": {"x y": NUMERIC},
+        "widen": True,
+        "samples": samples,
+    }
+    defaults.update(options)
+    definition = primitive(kernel, **defaults)
+    if derivative:
+        pointwise(definition, derivative, second=second, legacy_axis=legacy_axis)
+    return definition
+
+
+def pointwise(
+    definition: OpDef,
+    derivative: Function,
+    *,
+    second: str | None = None,
+    unused: str = "",
+    without: str = "",
+    legacy_axis: bool = False,
+) -> OpDef:
+    """Give an elementwise op, primitive or composite, its derivative, and define `X_grad`.
+
+    `X_grad` takes what the formula reads, and the `unused` operands that Paddle's has besides. With several operands
+    it takes them all, at least for their shapes. With `legacy_axis` it has Paddle's attribute `axis:-1`.
+    """
+    names = [definition.operands[index].name for index in definition.like[0]]
+    read = parameters(derivative).positional[1:]
+    roles = {name: Role.SHAPE for name in names if len(names) > 1}
+    roles |= dict.fromkeys(unused.split(), Role.UNUSED) | dict.fromkeys(read, Role.DATA)
+    saved = [name for name in (*names, "out") if name in roles]
+
+    def terms(g: Value, given: dict[str, Any]) -> Sequence[Value | None]:
+        params = {
+            spec.parameter: given[spec.parameter]
+            for spec in definition.attributes
+            if spec.parameter in given
+        }
+        working = DType.float32 if definition.widen and g.dtype in HALF else g.dtype
+        found = call(derivative, lambda name: cast(given.get(name, g), working), params)
+        return [
+            None if t is None else cast(t, g.dtype)
+            for t in (found if isinstance(found, tuple) else (found,))
+        ]
+
+    def reverse(out_grad: Value, **given: Any) -> tuple[Value | None, ...]:
+        found = terms(out_grad, given)
+        if len(names) == 1:
+            return (full_like(out_grad, 0) if found[0] is None else found[0],)
+        operands = [given[name] for name in names]
+        return tuple(
+            None if g is None else unbroadcast(g, x, *operands) for g, x in zip(found, operands)
+        )
+
+    def forward(**given: Any) -> Value | None:
+        tangents = [
+            (index, t)
+            for index, name in enumerate(names)
+            if (t := given[f"{name}_tangent"]) is not None
+        ]
+        parts = [
+            (given[names[index]], part)
+            for index, t in tangents
+            if (part := terms(t, given)[index]) is not None
+        ]
+        if not parts:
+            return None
+        total: Value = reduce(add, [part for _, part in parts])
+        operands = [given[name] for name in names]
+        return (
+            total
+            if len(parts) == len(names)
+            else rebroadcast(total, parts[0][0], given["out"], *operands)
+        )
+
+    operands = (
+        *(Operand(name, role=roles[name]) for name in saved),
+        Operand("out_grad", role=Role.SHAPE if derivative is flat else Role.DATA),
+    )
+    attributes = (AttributeSpec("axis", one_of((-1,)), -1),) if legacy_axis else ()
+    rule = named_function(reverse, [*saved, "out_grad"], (), operands, attributes)
+    grad = gradient(definition, " ".join(names), without=without)(rule)
+    if len(names) == 1:
+        grad.like = ((0,),)
+        grad.dtypes = {tuple(range(len(operands))): FLOAT}
+    jvp_rule(definition)(
+        named_function(forward, [*names, "out", *(f"{name}_tangent" for name in names)])
+    )
+    if second:
+        double_gradient(definition, second)
+    return grad
+
+
+def flat(g: Value) -> None:
+    """The derivative of a step function."""
+
+
+def zero_derivative(definition: OpDef) -> None:
+    """For a step function for which Paddle has no `X_grad`."""
+    zeros = (None,) * len(definition.operands)
+    vjp_rule(definition, " ".join(definition.operand_index))(lambda out_grad: zeros)
+
+
+BY_X = "x grad_out grad_x_grad -> x grad_out"
+BY_OUT = "out grad_out grad_x_grad -> out grad_out"

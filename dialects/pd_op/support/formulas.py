@@ -1,0 +1,136 @@
+"""Idioms for bodies and rules. Each builds the plainest ops that are right for static and for unknown sizes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, same_shape
+from irtool.ir.core.attributes import shortest_float32, to_float32
+from irtool.ir.ops.shapes import absorbs
+
+Size = int | Value
+"""A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""
+
+_SPREADING = frozenset({"pd_op.full_like", "pd_op.expand", "pd_op.expand_as"})
+
+
+def scalar(value: Any, dtype: DType) -> Value:
+    if dtype is DType.float32 and isinstance(value, float) and to_float32(value) == value:
+        value = shortest_float32(value)
+    return pd.full(shape=[], value=value, dtype=dtype)
+
+
+def full_like(x: Value, value: float, dtype: DType | None = None) -> Value:
+    if (
+        x.type.static and not x.tensor.placement
+    ):  # on a mesh, the operand tells where the result belongs
+        return pd.full(shape=x.shape, value=value, dtype=dtype or x.dtype)
+    return pd.full_like(x, float(value), dtype=dtype or x.dtype)
+
+
+def splat(value: Value) -> Any:
+    """The one number that fills `value`, if it is such a constant; its shape may be large or unknown. Else None."""
+    while (op := value.op) and not value.mutable:
+        if (data := constant(value)) is not None and data.size:
+            return data.flat[0].item() if (data == data.flat[0]).all() else None
+        if op.name == "pd_op.full":
+            return np.array(op.params["value"]).astype(value.dtype.numpy).item()
+        spread = op.definition.linear if op.name in _SPREADING else ()
+        if not spread or (source := op.operands[spread[0]]) is None:
+            break
+        if source.dtype is not value.dtype:
+            number = splat(source)
+            return None if number is None else np.array(number).astype(value.dtype.numpy).item()
+        value = source
+    return None
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
+
+
+def as_scalar(number: Value, dtype: DType) -> Value:
+    """An operand that stands for one number, as a value of rank 0."""
+    return cast(number if number.ndim == 0 else pd.reshape(number, []), dtype)
+
+
+def counted(ints: Value, length: int) -> Value:
+    """An operand that stands for a list of integers, with the length that the op's attributes imply."""
+    return (
+        pd.reshape(ints, [length])
+        if isinstance(ints.type, TensorType) and not ints.type.static
+        else ints
+    )
+
+
+def as_number(total: Value, number: Value) -> Value:
+    """The gradient of an operand that stands for one number: the sum of `total`, in the operand's type."""
+    return reshape_like(cast(pd.sum(total), number.dtype), number)
+
+
+def size(x: Value, axis: int) -> Size:
+    if x.shape[axis] != -1:
+        return x.shape[axis]
+    axis %= x.ndim
+    return pd.slice(pd.shape64(x), [axis], [axis + 1], axes=[0], infer_flags=[1], decrease_axis=[0])
+
+
+def sizes(x: Value) -> list[Size]:
+    return [size(x, axis) for axis in range(x.ndim)]
+
+
+def count(x: Value, axes: Iterable[int]) -> Size:
+    """The number of elements along some axes."""
+    total: Size = 1
+    for axis in axes:
+        total = size(x, axis) if isinstance(total, int) and total == 1 else total * size(x, axis)
+    return total
+
+
+def as_float(amount: Size, dtype: DType) -> Value:
+    return pd.cast(amount, dtype=dtype) if isinstance(amount, Value) else scalar(amount, dtype)
+
+
+def shape_of(x: Value) -> Value | Sequence[int]:
+    return x.shape if x.type.static else pd.shape64(x)
+
+
+def reshape_like(value: Value, x: Value) -> Value:
+    return value if same_shape(value, x) else pd.reshape(value, shape_of(x))
+
+
+def expand_like(value: Value, x: Value) -> Value:
+    """Broadcast `value` to the shape of `x`."""
+    if same_shape(value, x):
+        return value
+    if x.type.static and value.tensor.dims is not None:
+        return pd.expand(value, x.shape)
+    return pd.expand_as(value, x, target_shape=x.tensor.dims or ())
+
+
+def sum_like(value: Value, x: Value) -> Value:
+    """Undo the broadcast of `x` to the shape of `value`. A size of -1 may be 1, so only `reduce_as` can tell."""
+    if same_shape(value, x):
+        return value
+    if not (value.type.static and x.type.static):
+        return pd.reduce_as(value, x)
+    require_broadcasts(x.shape, value.shape, "the operand")
+    padded = (1,) * (value.ndim - x.ndim) + x.shape
+    axes = [
+        axis
+        for axis, (m, n) in enumerate(zip(value.shape, padded))
+        if m != n or axis < value.ndim - x.ndim
+    ]
+    return reshape_like(pd.sum(value, axes), x)
+
+
+def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
+    """The cotangent of `x`, given that of the result of broadcasting it with `others`."""
+    return cotangent if all(absorbs(x, other) for other in others) else sum_like(cotangent, x)
+
+
+def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
+    """A term that has at least the shape of `x`, in the shape of `out`, which is `x` broadcast with `others`."""
+    return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)

@@ -1,0 +1,224 @@
+"""Optimizer steps. Each overwrites its parameter and its state, and has no functional twin in Paddle: `functionalize`
+puts its body in its place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast
+from irtool.ir import (
+    FLOAT,
+    HALF,
+    DType,
+    Float32,
+    Int64,
+    IRError,
+    NumberValue,
+    OpDef,
+    Value,
+    composite,
+    given,
+    positive,
+    real,
+    sample,
+    variant,
+)
+from irtool.ir.core.opdef import Function
+from irtool.ir.core.signature import named_function
+from irtool.ir.ops.samples import Sample
+
+Results = tuple[Value | None, ...]
+
+
+def _optimizer(state: str, *samples: Sample) -> Callable[[Function], OpDef]:
+    aliases = {f"{name}_out": name for name in state.split()}
+    return composite(
+        results=" ".join(aliases), aliases=aliases, dtypes={"param": FLOAT}, samples=samples
+    )
+
+
+def _working(param: Value, master_param: Value | None, multi_precision: bool) -> Value:
+    """The copy of the parameter that the step is computed on, in float32 or better."""
+    working = master_param if multi_precision and master_param is not None else param
+    return cast(working, DType.float32) if working.dtype in HALF else working
+
+
+def _stored(
+    new: Value, param: Value, master_param: Value | None, multi_precision: bool
+) -> tuple[Value, Value | None]:
+    master = (
+        None
+        if master_param is None
+        else cast(new, master_param.dtype)
+        if multi_precision
+        else master_param
+    )
+    return cast(new, param.dtype), master
+
+
+@_optimizer(
+    "param master_param",
+    sample(real(2, 3), positive(), real(2, 3)),
+    sample(real(2), positive(1), real(2), real(2), multi_precision=True),
+)
+def sgd_(
+    param: Value,
+    learning_rate: Value,
+    grad: Value,
+    master_param: Value | None = None,
+    *,
+    multi_precision: bool = False,
+) -> Results:
+    """A step of gradient descent."""
+    p = _working(param, master_param, multi_precision)
+    return _stored(
+        p - as_scalar(learning_rate, p.dtype) * cast(grad, p.dtype),
+        param,
+        master_param,
+        multi_precision,
+    )
+
+
+@_optimizer(
+    "param velocity master_param",
+    sample(real(2), real(2), real(2), positive(), mu=0.9, rescale_grad=0.5),
+    sample(
+        *(real(2), real(2), real(2), positive(), real(2)),
+        mu=0.5,
+        use_nesterov=True,
+        multi_precision=True,
+        regularization_method="l2_decay",
+        regularization_coeff=0.25,
+    ),
+)
+def momentum_(
+    param: Value,
+    grad: Value,
+    velocity: Value,
+    learning_rate: Value,
+    master_param: Value | None = None,
+    *,
+    mu: Float32,
+    use_nesterov: bool = False,
+    regularization_method: Literal["", "l2_decay"] = "",
+    regularization_coeff: Float32 = 0.0,
+    multi_precision: bool = False,
+    rescale_grad: Float32 = 1.0,
+) -> Results:
+    """A step of gradient descent with momentum."""
+    p = _working(param, master_param, multi_precision)
+    g = cast(grad, p.dtype) * rescale_grad
+    g = g + p * regularization_coeff if regularization_method else g
+    v = cast(velocity, p.dtype) * mu + g
+    step = as_scalar(learning_rate, p.dtype) * (g + v * mu if use_nesterov else v)
+    new, master = _stored(p - step, param, master_param, multi_precision)
+    return new, cast(v, velocity.dtype), master
+
+
+momentum_.mistyped = True  # the new parameter is float32, even if the old one is float64
+
+_ADAM_STATE = "param moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
+
+
+def _adam_samples(**attributes: Any) -> Sequence[Sample]:
+    common, powers = (
+        (real(2), real(2), positive(), real(2), positive(2)),
+        (given([0.81]), given([0.9])),
+    )
+    return [
+        sample(*common, None, *powers, None, None, 0.875, 0.9375, 1e-8, **attributes),
+        sample(
+            *common,
+            positive(2),
+            *powers,
+            real(2),
+            given([False]),
+            0.5,
+            0.75,
+            0.125,
+            amsgrad=True,
+            multi_precision=True,
+        ),
+        sample(
+            *common, None, *powers, None, given([True]), 0.5, 0.75, 0.125, use_global_beta_pow=True
+        ),
+    ]
+
+
+@_optimizer(_ADAM_STATE, *_adam_samples(with_decay=True, coeff=0.125))
+def adamw_(
+    param: Value,
+    grad: Value,
+    learning_rate: Value,
+    moment1: Value,
+    moment2: Value,
+    moment2_max: Value | None,
+    beta1_pow: Value,
+    beta2_pow: Value,
+    master_param: Value | None,
+    skip_update: Value | None,
+    beta1: NumberValue,
+    beta2: NumberValue,
+    epsilon: NumberValue,
+    *,
+    lr_ratio: Float32 = 1.0,
+    coeff: Float32 = 0.01,
+    with_decay: bool = False,
+    lazy_mode: bool = False,
+    min_row_size_to_use_multithread: Int64 = 1000,
+    multi_precision: bool = False,
+    use_global_beta_pow: bool = False,
+    amsgrad: bool = False,
+) -> Results:
+    """A step of Adam, with decoupled weight decay. `lazy_mode` concerns sparse gradients only."""
+    p = _working(param, master_param, multi_precision)
+    g, m, v = (cast(value, p.dtype) for value in (grad, moment1, moment2))
+    rate, b1, b2, floor, power1, power2 = (
+        as_scalar(value, p.dtype)
+        for value in (learning_rate, beta1, beta2, epsilon, beta1_pow, beta2_pow)
+    )
+    m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g * g
+    peak = moment2_max
+    if amsgrad:
+        if moment2_max is None:
+            raise IRError("amsgrad needs the operand 'moment2_max'")
+        peak = pd.maximum(v, cast(moment2_max, p.dtype))
+    rate = rate if lr_ratio == 1 else rate * lr_ratio
+    p = p * (1 - rate * coeff) if with_decay else p
+    p = p - rate * (m / (1 - power1)) / (
+        pd.sqrt((peak if amsgrad and peak is not None else v) / (1 - power2)) + floor
+    )
+    new, master = _stored(p, param, master_param, multi_precision)
+    powers = [
+        old if use_global_beta_pow else old * cast(b, old.dtype)
+        for old, b in ((beta1_pow, b1), (beta2_pow, b2))
+    ]
+    olds = (param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param)
+
+    def settled(value: Value | None, old: Value | None) -> Value | None:
+        if value is None or old is None:
+            return None
+        value = cast(value, old.dtype)
+        return (
+            value
+            if skip_update is None
+            else pd.where(as_scalar(skip_update, DType.bool), old, value)
+        )
+
+    return tuple(map(settled, (new, m, v, peak, *powers, master), olds))
+
+
+def _adam(**given: Any) -> Results:
+    assert adamw_.body is not None
+    results: Results = adamw_.body(**given)
+    return results
+
+
+variant(
+    adamw_,
+    "adam_",
+    doc="A step of Adam.",
+    attributes=adamw_.attributes[3:],  # all but those of the decay
+    body=named_function(_adam, list(adamw_.operand_index)),
+    samples=_adam_samples(),
+)

@@ -1,0 +1,1 @@
+"""Facts about a program: aliases, liveness and shapes."""

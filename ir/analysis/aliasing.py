@@ -1,0 +1,86 @@
+"""Which values are one tensor, which ops overwrite it, and what version of it each read sees."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from irtool.ir.core.diagnostics import IRError, note
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.types import compatible
+
+
+class Write(NamedTuple):
+    op: Operation
+    value: Value  # the name that it writes through
+    version: int  # after the write
+
+
+class Aliases:
+    """Use it as `program.analysis(Aliases)`.
+
+    A tensor starts at version 0, and each write raises it by one. Writes are counted in program order, each once,
+    even if it stands in a loop or in a branch that is not taken.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._roots: dict[Value, Value] = {}
+        self._writes: dict[Value, list[Write]] = defaultdict(list)
+        self._before: dict[tuple[Operation, Value], int] = {}
+        self._stale: list[IRError] = []
+        self._visit(program.block, Counter(), {})
+
+    def root(self, value: Value) -> Value:
+        """The first name of the tensor."""
+        return self._roots.get(value, value)
+
+    def same_tensor(self, a: Value, b: Value) -> bool:
+        return self.root(a) is self.root(b)
+
+    def writes(self, value: Value) -> list[Write]:
+        """Every write to the tensor, under any of its names."""
+        return self._writes.get(self.root(value), [])
+
+    def version(self, value: Value, at: Operation) -> int:
+        """The version that `at` reads, if the value is its operand, or else leaves behind as its result."""
+        if value.op is at:
+            return next((write.version for write in self.writes(value) if write.op is at), 0)
+        return self._before.get((at, self.root(value)), 0)
+
+    def require_fitting_reads(self) -> None:
+        """Fail where a name is read after a write has changed the type of its tensor."""
+        if self._stale:
+            raise self._stale[0]
+
+    def _visit(self, block: Block, versions: Counter[Value], reshaped: dict[Value, Value]) -> None:
+        for op in block.walk():
+            for value in op.operands:
+                if value is not None and (root := self.root(value)) in versions:
+                    self._before[op, root] = versions[root]
+                    if root in reshaped and not compatible(value.type, reshaped[root].type):
+                        self._stale.append(_stale_read(op, value, reshaped[root]))
+            if not op.definition.aliases:
+                continue
+            for result in op.results:
+                if (source := result.alias_of) is not None:
+                    root = self._roots[result] = self.root(source)
+                    if op.write_count:
+                        versions[root] += op.write_count
+                        self._writes[root].append(Write(op, source, versions[root]))
+                    if op.definition.reshapes:
+                        reshaped[root] = result
+
+
+def written(op: Operation) -> list[Value]:
+    """The operands that the op overwrites."""
+    indices = op.definition.aliases.values() if op.write_count else ()
+    return [value for index in indices if (value := op.operands[index]) is not None]
+
+
+def _stale_read(op: Operation, value: Value, current: Value) -> IRError:
+    assert current.op is not None
+    return IRError(
+        f"{op.name} reads {value} as {value.type}, but {current.op.name} has made that tensor {current.type}",
+        op.location,
+        f"read it as {current}, or use the op that is not in place",
+        [note("the type changes here", location_of(current))],
+    )

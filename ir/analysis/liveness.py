@@ -1,0 +1,114 @@
+"""Which ops and values a program's outputs and effects depend on, and removing the rest."""
+
+from collections import defaultdict
+from collections.abc import Container
+
+from irtool.ir.analysis.aliasing import Aliases, written
+from irtool.ir.core.graph import Argument, Operation, Value
+from irtool.ir.core.program import Program, input_name, output_name
+from irtool.ir.core.regions import Link, drop_results, links
+from irtool.ir.core.types import NULL
+from irtool.ir.ops.constants import constant
+
+
+def _is_essential(op: Operation, keep_draws: bool) -> bool:
+    """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
+    definition = op.definition
+    if definition.state or definition.input_name or not op.has_own_effects:
+        return False
+    draws = definition.known and op.results and not definition.output_name
+    return keep_draws or not (
+        draws and any(value is not None and constant(value) is None for value in op.operands)
+    )
+
+
+class Liveness:
+    """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results.
+
+    An unused random op is live, since dropping it would change the numbers that later ones draw. Without
+    `keep_draws`, that does not keep its operands alive.
+    """
+
+    def __init__(self, program: Program, keep_draws: bool = True) -> None:
+        aliases = program.analysis(Aliases)
+        touching: dict[object, list[Operation]] = defaultdict(list)
+        link_of: dict[Value, Link] = {}
+        linked: set[tuple[Operation, int]] = set()
+        pending: list[Operation | Value] = list(program.outputs.values())
+        for op in program.walk():
+            if op.definition.state:
+                touching[op.definition.state(op)].append(op)
+            for link in links(op) if op.definition.control else ():
+                link_of |= dict.fromkeys(link.targets, link)
+                linked.update(link.positions)
+            if _is_essential(op, keep_draws) or any(
+                input_name(aliases.root(value)) is not None for value in written(op)
+            ):
+                pending.append(op)
+        self._live: set[Operation | Value] = set()
+        while pending:
+            node = pending.pop()
+            if node in self._live:
+                continue
+            self._live.add(node)
+            if isinstance(node, Value):
+                root, owner = (
+                    aliases.root(node),
+                    node.block.parent if isinstance(node, Argument) else node.op,
+                )
+                pending += [write.op for write in aliases.writes(root)] if root is node else [root]
+                pending += [owner] if owner else []
+                pending += (
+                    [*link_of[node].sources, *link_of[node].targets] if node in link_of else []
+                )
+                continue
+            pending += [
+                v
+                for index, v in enumerate(node.operands)
+                if v is not None and (node, index) not in linked
+            ]
+            pending += [end for region in node.regions if (end := region.terminator)]
+            pending += [node.parent] if node.parent else []
+            if node.definition.state:
+                pending += touching.pop(node.definition.state(node), [])
+            if node.regions and not node.definition.control:
+                pending += [inner for region in node.regions for inner in region]
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._live
+
+
+def remove_dead(program: Program, inputs: bool = False) -> None:
+    """Erase what is not live; with `inputs`, also inputs, and the random ops that read them."""
+    live = Liveness(program, keep_draws=not inputs)
+    ops = list(program.walk())
+    for op in ops:
+        if op not in live and not op.definition.input_name:
+            op.set_operands(())  # first, since dead values may feed each other round a loop
+        elif op.definition.control and (
+            dead := {i for i, result in enumerate(op.results) if result not in live}
+        ):
+            drop_results(op, dead)
+    for op in reversed(ops):
+        if op not in live and (inputs or not op.definition.input_name):
+            op.erase()
+        elif op.definition.optional_results:
+            for result in op.results:
+                if not result.uses:
+                    result.type, result.printed = NULL, None
+    if inputs:
+        program.block.arguments = [
+            argument for argument in program.block.arguments if argument in live
+        ]
+    program.block.changed()
+
+
+def only_outputs(program: Program, names: Container[str]) -> Program:
+    """A copy that computes just some of the outputs. It still declares every input."""
+    copy = program.clone()
+    copy.mark_outputs()
+    for op in copy.block:
+        if op.definition.output_name and output_name(op) not in names:
+            op.replace(op.operands)
+    remove_dead(copy)
+    return copy

@@ -1,0 +1,400 @@
+"""The SSA graph: values with use lists, operations, and blocks as linked lists of operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from irtool.ir.core.attributes import Attribute
+from irtool.ir.core.diagnostics import IRError, Location, located
+from irtool.ir.core.operators import Operators
+from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type
+
+if TYPE_CHECKING:
+    from irtool.ir.core.opdef import OpDef, Params
+
+NOT_COMPUTED: Any = object()
+
+
+class Value(Operators):
+    """The result of an operation, or an argument of a block."""
+
+    __slots__ = (
+        "contents",
+        "index",
+        "name",
+        "op",
+        "printed",
+        "shape_source",
+        "type",
+        "uses",
+        "writers",
+    )
+
+    def __init__(self, type: Type, op: Operation | None = None, index: int = 0) -> None:
+        self.type = type
+        self.op = op
+        self.index = index
+        self.uses: dict[Operation, int] = {}
+        self.writers = 0  # uses that overwrite or alias it
+        self.name: str | None = None  # in the file that it came from
+        self.printed: Type | None = None  # the file's type, where that is not the inferred one
+        self.contents: Any = NOT_COMPUTED  # remembered for `constants`
+        self.shape_source: Value | None = None  # remembered for `shapes`
+
+    def __repr__(self) -> str:
+        return self.name or (f"the result of {self.op.name}" if self.op else "a block argument")
+
+    @property
+    def tensor(self) -> TensorType:
+        if not isinstance(self.type, TensorType):
+            raise IRError(f"{self} is {self.type}, not a tensor")
+        return self.type
+
+    @property
+    def shape(self) -> Dims:
+        return self.tensor.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.tensor.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def users(self) -> list[Operation]:
+        return list(self.uses)
+
+    @property
+    def use_count(self) -> int:
+        return sum(self.uses.values())
+
+    @property
+    def alias_of(self) -> Value | None:
+        """The operand that is the same tensor, if this is the result of an in-place op."""
+        if self.op is None or self.index not in self.op.definition.aliases:
+            return None
+        return self.op.operands[self.op.definition.aliases[self.index]]
+
+    @property
+    def mutable(self) -> bool:
+        """Might two reads of this value see different data?"""
+        if self.writers:
+            return True
+        source = self.alias_of
+        return source is not None and (source.writers > 1 or source.alias_of is not None)
+
+    def forget(self) -> None:
+        """Drop what analyses remember about this value."""
+        self.contents, self.shape_source = NOT_COMPUTED, None
+
+    def replace_uses(self, new: Value, but: Operation | None = None) -> None:
+        """Make every user, except `but`, read `new` instead."""
+        for user in self.users:
+            if user is not but:
+                user.set_operands(
+                    [new if operand is self else operand for operand in user.operands]
+                )
+
+
+class Argument(Value):
+    """A block argument: a loop's carried value, or a keyword argument of the program."""
+
+    __slots__ = ("attributes", "block")
+
+    def __init__(self, type: Type, block: Block, attributes: Mapping[str, Attribute]) -> None:
+        super().__init__(type)
+        self.block = block
+        self.attributes = attributes
+
+
+class Operation:
+    """One use of an `OpDef`. Change it through its methods, which keep use lists and cached analyses right."""
+
+    __slots__ = (
+        *("definition", "operands", "results", "attributes", "regions", "location"),
+        *("block", "previous", "next", "_params"),
+    )
+
+    def __init__(
+        self,
+        definition: OpDef,
+        operands: Iterable[Value | None],
+        attributes: Mapping[str, Attribute],
+        types: Iterable[Type],
+        regions: Sequence[Block] = (),
+        location: Location | None = None,
+        params: Params | None = None,
+    ) -> None:
+        self.definition = definition
+        self.operands = tuple(operands)
+        self.attributes = attributes
+        self.results = tuple([Value(type, self, index) for index, type in enumerate(types)])
+        self.regions = tuple(regions)
+        self.location = location
+        self.block: Block | None = None
+        self.previous: Operation | None = None
+        self.next: Operation | None = None
+        self._params = params
+        for region in regions:
+            region.parent = self
+        self._count_uses(1)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>" if self.location else f"<{self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    @property
+    def parent(self) -> Operation | None:
+        return self.block.parent if self.block else None
+
+    @property
+    def params(self) -> Params:
+        """The attributes that the definition declares: checked, converted, and with defaults filled in."""
+        if self._params is None:
+            try:
+                self._params = self.definition.bind(self.attributes)
+            except IRError as error:
+                raise self.blame(error) from None
+        return self._params
+
+    @property
+    def wanted(self) -> tuple[bool, ...]:
+        """For each result, whether it is computed. An absent one has the null type."""
+        return tuple([result.type is not NULL for result in self.results])
+
+    @property
+    def write_count(self) -> int:
+        """By how much the op raises the version of each tensor that it aliases."""
+        writes = self.definition.writes
+        return writes if isinstance(writes, int) else writes(self)
+
+    @property
+    def has_effects(self) -> bool:
+        """Does it do more than compute its results? Ops in its regions count."""
+        if self.write_count or self.has_own_effects:
+            return True
+        return any(op.has_effects for region in self.regions for op in region)
+
+    @property
+    def has_own_effects(self) -> bool:
+        """Does it draw random numbers, use a stack or the like? Its writes and its regions do not count."""
+        effects = self.definition.effects
+        return effects if isinstance(effects, bool) else effects(self)
+
+    def walk(self) -> Iterator[Operation]:
+        """The op, and then those in its regions."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    def error(self, message: str, hint: str | None = None) -> IRError:
+        return IRError(f"{self.name}: {message}", self.location, hint)
+
+    def blame(self, error: Exception) -> IRError:
+        return located(error, self.name, self.location)
+
+    def set_operands(self, operands: Iterable[Value | None]) -> None:
+        self._count_uses(-1)
+        self.operands = tuple(operands)
+        self._count_uses(1)
+        self._changed()
+
+    def set_operand(self, index: int, value: Value | None) -> None:
+        self.set_operands(
+            [value if i == index else operand for i, operand in enumerate(self.operands)]
+        )
+
+    def set_attribute(self, name: str, value: Attribute) -> None:
+        self.attributes = {
+            **self.attributes,
+            name: value,
+        }  # the mapping may be shared with other ops
+        self._params = None
+        self._changed()
+
+    def set_results(self, results: Iterable[Value]) -> None:
+        self.results = tuple(results)
+        for index, result in enumerate(self.results):
+            result.op, result.index = self, index
+        self._changed()
+
+    def redefine(self, definition: OpDef) -> None:
+        """Become another op with the same signature."""
+        self._count_uses(-1)
+        self.definition, self._params = definition, None
+        self._count_uses(1)
+        self._changed()
+
+    def replace(self, values: Value | Sequence[Value | None]) -> None:
+        """Make the users of the results read `values` instead, and erase the op."""
+        for result, value in zip(self.results, [values] if isinstance(values, Value) else values):
+            if value is not None:
+                result.replace_uses(value)
+        self.erase()
+
+    def erase(self) -> None:
+        for result in self.results:
+            if result.uses:
+                raise self.error(f"cannot be erased while {result.users[0].name} uses its result")
+        if self.block:
+            self.block.remove(self)
+        for op in list(self.walk()) if self.regions else (self,):
+            op._count_uses(-1)
+            op.operands, op.results, op.block = (), (), None
+
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Operation:
+        """A copy that is in no block. Operands are looked up in `mapping`, which gains the results."""
+        mapping = {} if mapping is None else mapping
+        copy = Operation(
+            self.definition,
+            [
+                None if operand is None else mapping.get(operand, operand)
+                for operand in self.operands
+            ],
+            self.attributes,
+            [result.type for result in self.results],
+            [region.clone(mapping) for region in self.regions],
+            self.location,
+            self._params,
+        )
+        for old, new in zip(self.results, copy.results):
+            new.name, new.printed, mapping[old] = old.name, old.printed, new
+        return copy
+
+    def _count_uses(self, change: int) -> None:
+        mutated = self.definition.mutated
+        for index, operand in enumerate(self.operands):
+            if operand is None:
+                continue
+            if count := operand.uses.get(self, 0) + change:
+                operand.uses[self] = count
+            else:
+                del operand.uses[self]
+            if index in mutated:
+                operand.writers += change
+                _forget_folded([operand])
+
+    def _changed(self) -> None:
+        _forget_folded(self.results)
+        for result in self.results:
+            result.forget()
+        if self.block:
+            self.block.changed()
+
+
+class Block:
+    """A sequence of operations. Each region of an op is one block."""
+
+    __slots__ = ("analyses", "arguments", "first", "last", "parent")
+
+    def __init__(self) -> None:
+        self.arguments: list[Argument] = []
+        self.first: Operation | None = None
+        self.last: Operation | None = None
+        self.parent: Operation | None = None
+        self.analyses: dict[
+            Any, Any
+        ] = {}  # of the outermost block; emptied by any change beneath it
+
+    def __iter__(self) -> Iterator[Operation]:
+        """The ops in order. The loop may erase ops; it does not see those that it inserts next to the current one."""
+        op = self.first
+        while op is not None:
+            following = op.next
+            if op.block is self:
+                yield op
+            op = following
+
+    def walk(self) -> Iterator[Operation]:
+        """The ops in order, each followed by those in its regions."""
+        for op in self:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    @property
+    def terminator(self) -> Operation | None:
+        return self.last if self.last and self.last.definition.terminator else None
+
+    def add_argument(
+        self, type: Type, attributes: Mapping[str, Attribute] | None = None
+    ) -> Argument:
+        self.arguments.append(Argument(type, self, attributes or {}))
+        self.changed()
+        return self.arguments[-1]
+
+    def insert(self, op: Operation, before: Operation | None = None) -> Operation:
+        """Put `op` before another op of this block, or at the end. An op that is in a block moves."""
+        if op.block:
+            op.block.remove(op)
+        op.block, op.next = self, before
+        op.previous = before.previous if before else self.last
+        if op.previous:
+            op.previous.next = op
+        else:
+            self.first = op
+        if before:
+            before.previous = op
+        else:
+            self.last = op
+        self.changed()
+        return op
+
+    def remove(self, op: Operation) -> None:
+        if op.previous:
+            op.previous.next = op.next
+        else:
+            self.first = op.next
+        if op.next:
+            op.next.previous = op.previous
+        else:
+            self.last = op.previous
+        op.block = op.previous = None  # `next` stays, for an iterator that stands on the op
+        self.changed()
+
+    def clone(self, mapping: dict[Value, Value]) -> Block:
+        copy = Block()
+        for old in self.arguments:
+            new = mapping[old] = copy.add_argument(old.type, old.attributes)
+            new.name, new.printed = old.name, old.printed
+        for op in self:
+            copy.insert(op.clone(mapping))
+        return copy
+
+    def changed(self) -> None:
+        block = self
+        while block.parent and block.parent.block:
+            block = block.parent.block
+        if block.analyses:
+            block.analyses.clear()
+
+
+def _forget_folded(values: Iterable[Value]) -> None:
+    """Drop the known data of the values, and of all that was folded from it."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.contents is not None and value.contents is not NOT_COMPUTED:
+            value.contents = NOT_COMPUTED
+            pending += [result for user in value.uses for result in user.results]
+
+
+def defining_block(value: Value) -> Block | None:
+    return value.block if isinstance(value, Argument) else value.op.block if value.op else None
+
+
+def alias_root(value: Value) -> Value:
+    """The first name of the tensor. This walks the chain of in-place ops; `Aliases` answers in constant time."""
+    while (source := value.alias_of) is not None:
+        value = source
+    return value

@@ -1,0 +1,115 @@
+"""Printing a program as Paddle 3 does."""
+
+from collections.abc import Iterable, Mapping
+
+from irtool.ir.core.attributes import Attribute, format_attribute
+from irtool.ir.core.graph import Argument, Block, Operation, Value
+from irtool.ir.core.types import NULL
+
+_INDENT = "    "
+_HANDLES = {"cf.stack": "stack_", "cf.inlet": "inlet_", "cf.outlet": "outlet_"}
+
+
+def print_block(block: Block) -> str:
+    return "".join(line + "\n" for line, _ in print_lines(block))
+
+
+def print_lines(block: Block) -> list[tuple[str, Operation | None]]:
+    """Each line of the text, with the op that it opens."""
+    printer = _Printer(value_names(block))
+    printer.line("{")
+    if block.arguments:
+        printer.line(_INDENT + "^kw:")
+        for argument in block.arguments:
+            printer.line(2 * _INDENT + printer.argument(argument))
+    printer.ops(block, _INDENT)
+    printer.line("}")
+    return printer.lines
+
+
+def value_names(block: Block) -> dict[Value, str]:
+    """Names in print order. Keyword arguments keep theirs."""
+    names: dict[Value, str] = {argument: argument.name or "" for argument in block.arguments}
+    counts = dict.fromkeys(["", "arg_", *_HANDLES.values()], 0)
+
+    def visit(ops: Block) -> None:
+        for op in ops:
+            for result in op.results:
+                prefix = "" if op.operands else _HANDLES.get(result.type.text, "")
+                names[result] = f"%{prefix}{counts[prefix]}"
+                counts[prefix] += 1
+            for region in op.regions:
+                for argument in region.arguments:
+                    names[argument] = f"%arg_{counts['arg_']}"
+                    counts["arg_"] += 1
+                visit(region)
+
+    visit(block)
+    return names
+
+
+def _types(values: Iterable[Value | None]) -> str:
+    return ", ".join(
+        [(NULL if value is None else value.printed or value.type).text for value in values]
+    )
+
+
+class _Printer:
+    def __init__(self, names: Mapping[Value, str]) -> None:
+        self.names = names
+        self.lines: list[tuple[str, Operation | None]] = []
+        self.printed: dict[
+            int, str
+        ] = {}  # by identity: ops share attributes and their mappings, which outlive this
+
+    def line(self, text: str, op: Operation | None = None) -> None:
+        self.lines.append((text, op))
+
+    def values(self, values: Iterable[Value | None]) -> str:
+        return ", ".join(
+            ["<<NULL VALUE>>" if v is None else self.names.get(v, "<<UNDEFINED>>") for v in values]
+        )
+
+    def attributes(self, attributes: Mapping[str, Attribute]) -> str:
+        text = self.printed.get(id(attributes))
+        if text is None:
+            printed = self.printed
+            entries = [
+                f"{name}:{printed.get(id(value)) or printed.setdefault(id(value), format_attribute(value))}"
+                for name, value in sorted(attributes.items())
+            ]
+            text = self.printed[id(attributes)] = "{" + ",".join(entries) + "}"
+        return text
+
+    def argument(self, argument: Argument) -> str:
+        return f"{self.names[argument]} {self.attributes(argument.attributes)}"
+
+    def ops(self, block: Block, indent: str) -> None:
+        for op in block:
+            head = f'{indent}({self.values(op.results)}) = "{op.name}"'
+            control = op.definition.control
+            if control == "loop":
+                self.line(
+                    f"{head} (cond={self.values(op.operands[:1])}, inputs={self.values(op.operands[1:])}) {{ ",
+                    op,
+                )
+                self.region(op.regions[0], indent, with_label=True)
+                self.line(indent + "}")
+                continue
+            head += f" ({self.values(op.operands)}) {self.attributes(op.attributes)}"
+            if control == "branch":
+                self.line(f"{head} -> {_types(op.results)} {{", op)
+                for region in op.regions:
+                    self.region(region, indent)
+                    self.line(indent + ("}" if region is op.regions[-1] else "} else {"))
+                continue
+            self.line(f"{head} : ({_types(op.operands)}) -> {_types(op.results)}", op)
+            for region in op.regions:
+                self.line(indent + "{")
+                self.region(region, indent)
+                self.line(indent + "}")
+
+    def region(self, block: Block, indent: str, with_label: bool = False) -> None:
+        if with_label or block.arguments:
+            self.line(indent + "^" + ", ".join(map(self.argument, block.arguments)))
+        self.ops(block, indent + _INDENT)

@@ -1,0 +1,227 @@
+"""A whole program: its block, its named inputs and outputs, and the weights that came with it."""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import ClassVar, TypeVar
+
+from irtool.ir.core.basis import basis
+from irtool.ir.core.builder import Builder
+from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
+from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
+from irtool.ir.core.printer import print_block, value_names
+from irtool.ir.core.signature import Array
+from irtool.ir.core.types import TensorType, Type
+
+T = TypeVar("T")
+
+KEYWORD_PREFIX = "%kwarg_"
+UPDATED = "@UPDATED"
+STOP_GRADIENT = "stop_gradient"
+
+
+class Program:
+    """`str(program)` is its text."""
+
+    renderer: ClassVar[Callable[["Program"], str] | None] = None  # draws it in a notebook
+
+    def __init__(
+        self,
+        block: Block | None = None,
+        weights: Mapping[str, Array] | None = None,
+        location: Location | None = None,
+    ) -> None:
+        self.block = Block() if block is None else block
+        self.weights: dict[str, Array] = dict(weights or {})
+        self.location = location or whole_file("<program>")
+        self.renumbered = location is None  # whether `%N` no longer means the names in a file
+
+    def __str__(self) -> str:
+        return print_block(self.block)
+
+    def __repr__(self) -> str:
+        return f"<Program {self.location}: {sum(1 for _ in self.walk())} ops>"
+
+    def __deepcopy__(self, _: object) -> "Program":
+        copy = self.clone()
+        copy.weights = {name: array.copy() for name, array in self.weights.items()}
+        return copy
+
+    def _repr_html_(self) -> str | None:
+        return Program.renderer(self) if Program.renderer else None
+
+    def walk(self) -> Iterator[Operation]:
+        """Every op in order, those in regions included. The loop may erase and replace ops."""
+        return self.block.walk()
+
+    def clone(self) -> "Program":
+        with collector_paused():
+            copy = Program(self.block.clone({}), self.weights, self.location)
+        copy.renumbered = self.renumbered
+        return copy
+
+    def analysis(self, compute: Callable[["Program"], T]) -> T:
+        """`compute(self)`, remembered until the program changes."""
+        if compute not in self.block.analyses:
+            self.block.analyses[compute] = compute(self)
+        result: T = self.block.analyses[compute]
+        return result
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        found: dict[str, Value] = {}
+        for value in [
+            *self.block.arguments,
+            *(op.result for op in self.block if op.definition.input_name),
+        ]:
+            found.setdefault(input_name(value) or "", value)
+        return found
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        """The marked outputs or, if there are none, the tensors that nothing uses."""
+        return self._marked_outputs() or {
+            f"out{i}": value for i, value in enumerate(self._unused_values())
+        }
+
+    def _marked_outputs(self) -> dict[str, Value]:
+        marks = [op for op in self.block if op.definition.output_name]
+        return {
+            output_name(op) or "": value for op in marks if (value := op.operands[0]) is not None
+        }
+
+    def _unused_values(self) -> list[Value]:
+        unused: dict[
+            Value, Value
+        ] = {}  # by the tensor's first name: a read under any name is a use
+        roots: dict[Value, Value] = {}
+        for op in self.block:
+            for user in op.walk():
+                for value in user.operands:
+                    if value is not None:
+                        unused.pop(roots.get(value, value), None)
+            names = op.definition.results or ()
+            for index, result in enumerate(op.results):
+                if (source := result.alias_of) is not None:
+                    roots[result] = roots.get(source, source)
+                internal = index < len(names) and names[index] in op.definition.internal
+                if isinstance(result.type, TensorType) and not (
+                    internal or op.definition.input_name
+                ):
+                    unused[roots.get(result, result)] = result
+        return list(unused.values())
+
+    def add_input(self, name: str, type: Type, stop_gradient: bool = False) -> Value:
+        """Append an input."""
+        with Builder(self.block):
+            return basis.input(name, type, stop_gradient)
+
+    def add_outputs(self, outputs: Mapping[str, Value]) -> None:
+        """Append outputs. From then on, unused values are no longer outputs."""
+        existing = self._marked_outputs()
+        for position, (name, value) in enumerate(outputs.items(), len(existing)):
+            if name in existing:
+                raise IRError(f"there is already an output named '{name}'", self.location)
+            with Builder(self.block, location=location_of(value)):
+                basis.output(name, value, position)
+
+    def mark_outputs(self) -> None:
+        """Make implicit outputs explicit, so that they survive a transformation."""
+        if not self._marked_outputs():
+            self.add_outputs(self.outputs)
+
+    def merge_repeated_inputs(self) -> None:
+        """Two declarations of one name are one tensor, whose gradient must gather from both."""
+        first = self.inputs
+        for op in self.block:
+            if (
+                op.definition.input_name
+                and (value := first[input_name(op.result) or ""]) is not op.result
+            ):
+                op.replace(value)
+
+    def renumber(self) -> dict[str, str]:
+        """Name the values as the printer would, unless they still have their names from a file. Gives the changes."""
+        changes = {}
+        for value, name in value_names(self.block).items() if self.renumbered else ():
+            if value.name not in (None, name):
+                changes[value.name] = name
+            value.name = name
+        self.renumbered = False
+        return changes
+
+    def find(self, references: Iterable[str], outputs_first: bool = False) -> dict[str, Value]:
+        """The values that names of inputs and outputs, or `%N`, stand for."""
+        known = self.inputs | self.outputs if outputs_first else self.outputs | self.inputs
+        found = {}
+        for reference in references:
+            found[reference] = (
+                known[reference] if reference in known else self._numbered(reference, known)
+            )
+        return found
+
+    def _numbered(self, reference: str, known: Iterable[str]) -> Value:
+        if not reference.startswith("%"):
+            hint = (
+                "a space separates a pass's options"
+                if "=" in reference
+                else nearest(reference, known)
+            )
+            raise IRError(f"no input or output is named '{reference}'", self.location, hint)
+        self.renumber()
+        for op in self.walk():
+            for value in op.results:
+                if value.name == reference and op.parent:
+                    raise IRError(
+                        f"{reference} lives inside {op.parent.name}",
+                        op.location,
+                        "use that op's result",
+                    )
+                if value.name == reference:
+                    marked = op.operands[0] if op.definition.output_name else None
+                    return value if marked is None else marked
+        raise IRError(f"there is no value {reference}", self.location)
+
+
+def input_name(value: Value) -> str | None:
+    if isinstance(value, Argument):
+        return None if value.block.parent else (value.name or "").removeprefix(KEYWORD_PREFIX)
+    key = value.op.definition.input_name if value.op else None
+    return value.op.params[key] if value.op and key else None
+
+
+def output_name(op: Operation) -> str | None:
+    return op.params[op.definition.output_name] if op.definition.output_name else None
+
+
+def stop_flag(value: Value | None) -> bool | None:
+    """A result's `stop_gradient`, or None where the text gives none."""
+    if value is None or value.op is None:
+        return None
+    flags = value.op.attributes.get(STOP_GRADIENT)
+    return (
+        bool(flags[value.index]) if isinstance(flags, tuple) and value.index < len(flags) else None
+    )
+
+
+def location_of(value: Value) -> Location | None:
+    op = value.block.parent if isinstance(value, Argument) else value.op
+    return op.location if op else None
+
+
+def describe(value: Value) -> str:
+    """How a message refers to a tensor: by its name as an input, or else as in the file."""
+    name = input_name(alias_root(value))
+    return repr(value) if name is None else f"{value!r} ('{name}')"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building IR makes many objects and little garbage, so Python's cycle collector would only rescan it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,0 +1,146 @@
+"""Calling one op's NumPy kernel, and what kernels may assume about the arrays that they get.
+
+Operands are read-only, so a kernel may return a view. The exception is an operand that nothing will read again:
+it arrives writeable, and `scratch` tells a kernel so.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from irtool.ir.core.diagnostics import IRError, require
+from irtool.ir.core.graph import Operation
+from irtool.ir.core.signature import Array, Form, parameters
+from irtool.ir.core.types import HALF, NULL, Dims, TensorType, Type, VecType, sizes_fit, tensors
+
+Converter = Callable[[Any], Any]
+
+
+def scratch(*operands: Array) -> Array | None:
+    """For a ufunc's `out=`: an operand that may be overwritten and has the broadcast shape, if there is one."""
+    for array in operands:
+        if array.flags.writeable and (
+            len(operands) == 1 or array.shape == np.broadcast(*operands).shape
+        ):
+            return array
+    return None
+
+
+def writeable(array: Array) -> Array:
+    """The operand itself if it may be overwritten, and a copy otherwise."""
+    return array if array.flags.writeable else array.copy()
+
+
+@cache
+def _poison(dtype: np.dtype[Any]) -> bytes:
+    return np.array(0 if dtype.kind in "biu" else np.nan, dtype).tobytes()
+
+
+def meta_tensor(shape: Dims, dtype: np.dtype[Any]) -> Array:
+    """An array that has a shape and takes no memory. It is all NaN, so that a kernel that does read it shows."""
+    return np.ndarray(shape, dtype, _poison(dtype), 0, (0,) * len(shape))
+
+
+def to_meta(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return meta_tensor(value.shape, value.dtype)
+    return [to_meta(item) for item in value] if type(value) is list else value
+
+
+def footprint(values: Sequence[Any]) -> int:
+    """The bytes of the arrays among `values`. A broadcast or shape-only one takes next to none."""
+    return sum(v.nbytes for v in values if isinstance(v, np.ndarray) and 0 not in v.strides)
+
+
+def _to_number(array: Array) -> Any:
+    require(array.size == 1, f"an operand must hold one number, but has shape {list(array.shape)}")
+    return array.item()
+
+
+def _to_ints(value: Any) -> tuple[int, ...]:
+    items = map(_to_number, value) if isinstance(value, list) else value.ravel().tolist()
+    return tuple(map(int, items))
+
+
+def _widen(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_widen(item) for item in value]
+    return (
+        value.astype(np.float32) if value.itemsize == 2 and value.dtype.kind not in "iu" else value
+    )
+
+
+CONVERTERS: dict[Form, Converter] = {
+    Form.INTS: _to_ints,
+    Form.INT: lambda array: int(_to_number(array)),
+    Form.NUMBER: _to_number,
+}
+
+
+class BoundKernel(NamedTuple):
+    """A kernel with its attributes applied. It takes the operands `picks`, each through its converter."""
+
+    function: Callable[..., Any]
+    picks: list[int]
+    converters: list[Converter | None]
+    single: bool  # it returns its one result bare
+
+    def __call__(self, operands: Sequence[Any], **injected: Any) -> Sequence[Any]:
+        arguments = [operands[index] for index in self.picks]
+        results = self.function(
+            *[c(a) if c else a for c, a in zip(self.converters, arguments)], **injected
+        )
+        return (results,) if self.single else results or ()
+
+
+def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
+    definition, params = op.definition.functional or op.definition, op.params
+    assert definition.kernel is not None
+    positional, keyword, rest, takes_all = parameters(definition.kernel)
+    picks = [definition.operand_index[name] for name in positional]
+    if rest:
+        picks += range(len(definition.operands) - 1, len(op.operands))
+    converters: list[Converter | None] = []
+    for index in picks:
+        operand, form = op.operands[index], definition.operand(index).form
+        if operand is None:
+            converters.append(None)
+        elif form in (Form.TENSOR, Form.VEC):
+            narrow = not definition.moves and any(t.dtype in HALF for t in tensors(operand.type))
+            converters.append(
+                _widen if narrow else None
+            )  # half precision is computed in float32, as Paddle does
+        else:
+            converters.append(CONVERTERS.get(form))
+    keywords = (
+        dict(params) if takes_all else {name: params[name] for name in keyword if name in params}
+    )
+    if "wanted" in keyword:
+        keywords["wanted"] = op.wanted if wanted is None else wanted
+    if "op" in keyword:
+        keywords["op"] = op
+    function = partial(definition.kernel, **keywords) if keywords else definition.kernel
+    return BoundKernel(
+        function, picks, converters, definition.results is not None and len(definition.results) == 1
+    )
+
+
+def conform(value: Any, type: Type) -> Any:
+    """A kernel's result as a read-only value of `type`."""
+    if isinstance(type, TensorType):
+        array = np.asarray(value)
+        if array.dtype != type.dtype.numpy:
+            array = array.astype(type.dtype.numpy)
+        if array.shape != type.dims and not sizes_fit(array.shape, type.dims):
+            raise IRError(f"the result has shape {list(array.shape)}, but its type is {type}")
+        array.setflags(write=False)
+        return array
+    if isinstance(type, VecType):
+        require(
+            len(value) == len(type.elements),
+            f"the result has {len(value)} parts, but its type is {type}",
+        )
+        return list(map(conform, value, type.elements))
+    return None if type is NULL else value

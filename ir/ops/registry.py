@@ -1,0 +1,92 @@
+"""Definitions by name, whose modules are imported on first use.
+
+Defining every op would take longer than a short command does. So each package of definitions has a
+file `index.txt` that says which module defines which name. `make index` writes those files.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TypeVar
+
+from irtool.ir.core.opdef import OpDef
+from irtool.ir.core.signature import Form, Operand
+
+T = TypeVar("T")
+
+INDEX_FILE = "index.txt"
+
+
+class Registry(Mapping[str, T]):
+    """The built-in definitions of one package, and those that plugins have added."""
+
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.defined: dict[str, T] = {}
+        self.homes: dict[str, str] = {}  # the module that first defined each name
+
+    @cached_property
+    def index(self) -> dict[str, str]:
+        """The module that defines each built-in name, relative to the package."""
+        (folder,) = importlib.import_module(self.package).__path__
+        with open(os.path.join(folder, INDEX_FILE), encoding="utf-8") as lines:
+            return dict(map(str.split, lines))
+
+    def add(self, name: str, definition: T) -> T:
+        self._load(name)  # now, so that the built-in definition cannot replace this one later
+        self.defined[name] = definition
+        self.homes.setdefault(name, _running_module())
+        return definition
+
+    def _load(self, name: str) -> None:
+        if name not in self.defined and name in self.index:
+            importlib.import_module(f"{self.package}.{self.index[name]}")
+
+    def __getitem__(self, name: str) -> T:
+        self._load(name)
+        return self.defined[name]
+
+    def __iter__(self) -> Iterator[str]:
+        for name in self.index:
+            self._load(name)
+        return iter(sorted(self.defined))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _running_module() -> str:
+    """The innermost module whose top-level code is running."""
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+registry = Registry[OpDef]("irtool.dialects")
+_unknown: dict[str, OpDef] = {}
+
+
+DEFAULT_DIALECT = "pd_op"
+
+
+def qualified(name: str) -> str:
+    return name if "." in name else f"{DEFAULT_DIALECT}.{name}"
+
+
+def register(definition: OpDef) -> OpDef:
+    return registry.add(definition.name, definition)
+
+
+def lookup(name: str) -> OpDef:
+    """The registered op, or a stand-in that takes anything and counts as having effects."""
+    definition = registry.get(name) or _unknown.get(name)
+    if definition is None:
+        anything = (Operand("operands", Form.ANY, optional=True),)
+        definition = OpDef(
+            name=name, known=False, operands=anything, variadic=True, results=None, effects=True
+        )
+        _unknown[name] = definition
+    return definition

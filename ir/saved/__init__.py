@@ -1,1 +1,0 @@
-"""The saved format: a `.json` program and its `.pdiparams` weights."""

@@ -1,0 +1,1 @@
+"""The passes that report faults and change nothing."""

@@ -1,0 +1,169 @@
+"""Programs that apply one op to one of its samples. Generated ops take the samples of their forward op."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from irtool.ir import NULL, Array, Builder, DType, OpDef, Operation, TensorType, Value, VecType
+from irtool.ir.core.basis import basis
+from irtool.ir.core.program import Program
+from irtool.ir.interpreter.run import run
+from irtool.ir.ops.samples import Draw, Sample
+
+
+class SampleProgram(NamedTuple):
+    program: Program
+    inputs: dict[str, Array]
+    op: Operation
+
+
+def forward_definition(definition: OpDef) -> OpDef:
+    while definition.origin:
+        definition = definition.origin
+    return definition
+
+
+def type_of(array: Array) -> TensorType:
+    return TensorType(array.shape, DType[array.dtype.name])
+
+
+def expose(program: Program, op: Operation) -> None:
+    """Make outputs of the op's tensor results, and of those in its vecs."""
+    outputs = {}
+    with Builder(program.block):
+        for result in op.results:
+            name = (
+                op.definition.results[result.index]
+                if op.definition.results
+                else f"out{result.index}"
+            )
+            parts = basis.unpack(result) if isinstance(result.type, VecType) else [result]
+            for index, part in enumerate(parts if name not in op.definition.internal else ()):
+                if isinstance(part.type, TensorType):
+                    outputs[f"result {name}" + ("" if part is result else f".{index}")] = part
+    program.add_outputs(outputs)
+
+
+def sample_program(
+    definition: OpDef, sample: Sample, dtype: DType = DType.float64, dynamic: bool = False
+) -> SampleProgram | None:
+    """None if the sample does not suit a generated op: an in-place op cannot broadcast, say."""
+    builder = _SampleBuilder(dtype, dynamic)
+    with Builder(builder.program.block):
+        op = builder.build(definition, sample)
+    if op is None:
+        return None
+    expose(builder.program, op)
+    return SampleProgram(builder.program, builder.inputs, op)
+
+
+class _SampleBuilder:
+    def __init__(self, dtype: DType, dynamic: bool) -> None:
+        self.dtype, self.dynamic = dtype, dynamic
+        self.program = Program()
+        self.inputs: dict[str, Array] = {}
+        self.random = np.random.default_rng(0)
+        self.named: dict[
+            str, Value | None
+        ] = {}  # the operands and results so far, as rules name them
+
+    def build(self, definition: OpDef, sample: Sample) -> Operation | None:
+        origin = definition.origin
+        if origin is None:
+            operands = [
+                self.operand(definition.operand(i).name, given)
+                for i, given in enumerate(sample.operands)
+            ]
+            return self.remember(Builder.here().call(definition, operands, sample.attributes))
+        source = self.build(origin, sample)
+        if source is None:
+            return None
+        attributes = {
+            spec.name: source.attributes.get(spec.name, spec.default)
+            for spec in definition.attributes
+        }
+        attributes = {name: value for name, value in attributes.items() if value is not None}
+        if definition.functional:
+            return self.overwrite(definition, source)
+        operands = [self.gradient_operand(operand.name, source) for operand in definition.operands]
+        if any(
+            value is None and not operand.optional
+            for value, operand in zip(operands, definition.operands)
+        ):
+            return None
+        subjects = [
+            self.subject(name.removesuffix("_grad"), source) for name in definition.results or ()
+        ]
+        wanted = tuple(value is not None and value.type.differentiable for value in subjects)
+        return (
+            self.remember(Builder.here().create(definition, operands, attributes, wanted=wanted))
+            if any(wanted)
+            else None
+        )
+
+    def overwrite(self, definition: OpDef, source: Operation) -> Operation | None:
+        for result, index in definition.aliases.items() if not definition.reshapes else ():
+            target = source.operands[index]
+            if target is not None and self.shapes(source.results[result]) != self.shapes(target):
+                return None
+        operands, attributes = source.operands, source.attributes
+        source.erase()
+        return Builder.here().create(definition, operands, attributes)
+
+    def remember(self, op: Operation) -> Operation:
+        results = [None if result.type is NULL else result for result in op.results]
+        self.named |= dict(zip(op.definition.results or (), results)) | dict(
+            zip(op.definition.operand_index, op.operands)
+        )
+        return op
+
+    def subject(self, name: str, source: Operation) -> Value | None:
+        """In `X_double_grad`, `grad_x` is what `X_grad` calls `x_grad`."""
+        forward = forward_definition(source.definition)
+        if name == "grad_out":
+            name = f"grad_{(forward.results or ())[0]}"
+        return self.named.get(name if name in self.named else name.removeprefix("grad_") + "_grad")
+
+    def gradient_operand(self, name: str, source: Operation) -> Value | None:
+        if name in self.named or not name.endswith("_grad"):
+            return self.subject(name, source)
+        like = self.subject(name.removesuffix("_grad"), source)
+        if like is None or not like.type.differentiable:
+            return None
+        parts = basis.unpack(like) if isinstance(like.type, VecType) else [like]
+        seeds = [
+            self.input(
+                name, self.random.uniform(-1, 1, shape).astype(part.dtype.numpy), part.tensor
+            )
+            for part, shape in zip(parts, self.shapes(like))
+        ]
+        return basis.pack(seeds) if isinstance(like.type, VecType) else seeds[0]
+
+    def shapes(self, value: Value) -> list[tuple[int, ...]]:
+        """The shapes that a tensor, or those of a vec, will have."""
+        mapping: dict[Value, Value] = {}
+        probe = Program(self.program.block.clone(mapping))
+        with Builder(probe.block):
+            parts = (
+                basis.unpack(mapping[value])
+                if isinstance(value.type, VecType)
+                else [mapping[value]]
+            )
+        probe.add_outputs({str(index): part for index, part in enumerate(parts)})
+        return [array.shape for array in run(probe, self.inputs).values()]
+
+    def operand(self, name: str, given: Any) -> Any:
+        if isinstance(given, list) and given and isinstance(given[0], Draw):
+            return [self.operand(name, part) for part in given]
+        if not isinstance(given, Draw):
+            return given
+        dtype = self.dtype if given.dtype is DType.float64 else given.dtype
+        dims = [-1] * len(given.shape) if self.dynamic and not given.pinned else given.shape
+        return self.input(
+            name, given.draw(self.random).astype(dtype.numpy), TensorType(dims, dtype)
+        )
+
+    def input(self, name: str, array: Array, type: TensorType) -> Value:
+        name = f"{name}{len(self.inputs)}" if name in self.inputs else name
+        self.inputs[name] = array
+        return self.program.add_input(name, type)

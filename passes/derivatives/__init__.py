@@ -1,0 +1,1 @@
+"""The passes that add derivatives to a program."""

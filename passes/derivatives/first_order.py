@@ -1,0 +1,177 @@
+"""The passes `vjp` and `jvp`, which add a program's derivatives to it."""
+
+import itertools
+from collections.abc import Iterable
+
+from irtool.dialects.pd_op.support.formulas import expand_like, full_like
+from irtool.ir import FLOAT, Builder, IRError, TensorType, Value
+from irtool.ir.autodiff.activity import Activity
+from irtool.ir.autodiff.forward import Pushforward
+from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.core.diagnostics import UsageError
+from irtool.ir.core.program import UPDATED, Program, location_of, stop_flag
+from irtool.ir.core.types import compatible
+from irtool.ir.interpreter.run import companion
+from irtool.passes.pipeline import Names, define_pass
+from irtool.passes.transforms.functionalize import remove_writes
+
+Named = dict[str, Value]
+
+
+@define_pass("vjp", "derivative")
+def vjp(
+    program: Program, *, of: Names = (), wrt: Names = (), seed: Names = (), suffix: str = ""
+) -> None:
+    """Reverse mode: add an input Y@GRAD for each `of`, and an output X@GRAD for each `wrt`.
+
+    of: outputs or %N (default: every float output but the @UPDATED ones)
+    wrt: inputs or %N (default: every float input without stop_gradient)
+    seed: `ones`, or a value of the program for each `of`, in the place of new inputs
+    suffix: default: the first of @GRAD, @GRAD2, ... that no name ends in
+    """
+    suffix = suffix or free_suffix(program, "@GRAD")
+    results, sources, given = _prepare(program, of, wrt, () if seed == ("ones",) else seed)
+    if given and len(seed) != len(results):
+        raise UsageError(f"there are {len(results)} values to differentiate, but {len(seed)} seeds")
+    ops = list(program.block)
+    backprop = Backprop(Activity(ops, sources.values(), results.values()), named=True)
+    seeds = {} if seed else _add_inputs(program, results, suffix)
+    with Builder(program.block) as builder:
+        for index, (name, result) in enumerate(results.items()):
+            builder.location = location_of(result)
+            start = _fitted(seed[index], given[seed[index]], result) if given else seeds.get(name)
+            if start is not None and seeds and not _checked_by_name(name, suffix):
+                start = expand_like(start, result)
+            backprop.add(result, full_like(result, 1) if start is None else start)
+        backprop.through(ops)
+        gradients = {name + suffix: backprop.dense(value) for name, value in sources.items()}
+        builder.prune(gradients.values())
+    program.add_outputs(gradients)
+
+
+@define_pass("jvp", "derivative")
+def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") -> None:
+    """Forward mode: add an input X@TANGENT for each `wrt`, and an output Y@TANGENT for each `of`.
+
+    of, wrt: as for vjp
+    suffix: default: the first of @TANGENT, @TANGENT2, ... that no name ends in
+    """
+    suffix = suffix or free_suffix(program, "@TANGENT")
+    results, sources, _ = _prepare(program, of, wrt, ())
+    ops = list(program.block)
+    activity = Activity(ops, sources.values(), results.values())
+    tangents = {}
+    for name, tangent in _add_inputs(program, sources, suffix).items():
+        source = sources[name]
+        if source in tangents:
+            raise IRError(
+                f"'{name}' is a second name for a value that is in `wrt` already",
+                location_of(source),
+            )
+        assert tangent.op is not None
+        program.block.insert(
+            tangent.op, source.op.next if source.op and source.op.definition.input_name else ops[0]
+        )
+        tangents[source] = tangent
+    state = Pushforward(activity, tangents)
+    state.through(ops)
+    with Builder(program.block):
+        found = {name + suffix: state.dense(value) for name, value in results.items()}
+    program.add_outputs(found)
+    for name, source in sources.items():
+        tangent = tangents[source]
+        if not _checked_by_name(name, suffix) and (
+            last := tangent.op if name in program.inputs else source.op
+        ):
+            with Builder.after(last):
+                fitted = expand_like(tangent, source)
+            if fitted is not tangent:
+                tangent.replace_uses(fitted, but=fitted.op)
+
+
+def _checked_by_name(name: str, suffix: str) -> bool:
+    """A run holds `Y@GRAD` to the shape of `Y`. Any other seed is broadcast to its value, so as not to exceed it."""
+    return not name.startswith("%") and companion(name + suffix) is not None
+
+
+def free_suffix(program: Program, stem: str) -> str:
+    names = [*program.inputs, *program.outputs]
+    candidates = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+    return next(suffix for suffix in candidates if not any(name.endswith(suffix) for name in names))
+
+
+def is_float(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.dtype in FLOAT
+
+
+def default_of(program: Program) -> Names:
+    return tuple(
+        name
+        for name, value in program.outputs.items()
+        if is_float(value) and not name.endswith(UPDATED)
+    )
+
+
+def default_wrt(program: Program) -> Names:
+    return tuple(
+        name for name, value in program.inputs.items() if is_float(value) and not stop_flag(value)
+    )
+
+
+def _prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Named, Named, Named]:
+    """Functionalize, and find the values that the options name."""
+    numbered = program.find(name for name in (*of, *wrt, *seed) if name.startswith("%"))
+    replaced = remove_writes(program)
+    numbered = {name: replaced.get(value, value) for name, value in numbered.items()}
+
+    def find(names: Names, outputs_first: bool = False) -> Named:
+        found = (
+            program.find([name for name in names if name not in numbered], outputs_first) | numbered
+        )
+        return {name: found[name] for name in names}
+
+    results, sources, seeds = (
+        find(of or default_of(program), True),
+        find(wrt or default_wrt(program)),
+        find(seed),
+    )
+    if not results:
+        raise IRError("there is no float output to differentiate", program.location)
+    if not sources:
+        raise IRError(
+            "no float input is without stop_gradient",
+            program.location,
+            "name the inputs, as in vjp{wrt=x,w} or --wrt x,w",
+        )
+    _require_floats([*results.items(), *sources.items()])
+    return results, sources, seeds
+
+
+def _require_floats(values: Iterable[tuple[str, Value]]) -> None:
+    for name, value in values:
+        if not is_float(value):
+            raise IRError(
+                f"'{name}' is {value.type}, and only floats have derivatives", location_of(value)
+            )
+
+
+def _add_inputs(program: Program, values: Named, suffix: str) -> Named:
+    taken, added = program.inputs, {}
+    for name, value in values.items():
+        if name + suffix in taken:
+            raise IRError(
+                f"there is already an input named '{name}{suffix}'",
+                program.location,
+                "choose another suffix",
+            )
+        with Builder(program.block, location=location_of(value)):
+            added[name] = program.add_input(name + suffix, value.type, stop_gradient=True)
+    return added
+
+
+def _fitted(name: str, seed: Value, result: Value) -> Value:
+    if not compatible(seed.type, result.type):
+        raise IRError(
+            f"the seed {name} is {seed.type}, but must be {result.type}", location_of(seed)
+        )
+    return expand_like(seed, result)

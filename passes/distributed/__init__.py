@@ -1,0 +1,1 @@
+"""The passes for programs on a mesh."""

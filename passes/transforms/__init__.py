@@ -1,0 +1,1 @@
+"""The passes that keep what a program computes."""

@@ -1,0 +1,152 @@
+"""Replacing in-place ops by ops that return fresh tensors."""
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach, detaches
+from irtool.ir import Block, Builder, Operation, Value
+from irtool.ir.analysis.aliasing import Aliases, written
+from irtool.ir.core.diagnostics import warn
+from irtool.ir.core.program import UPDATED, Program
+from irtool.ir.core.regions import add_result, carry, inside
+from irtool.ir.core.types import compatible
+from irtool.ir.ops.inference import expand
+from irtool.passes.pipeline import define_pass
+
+
+@define_pass("functionalize")
+def functionalize(program: Program) -> None:
+    """Leave no in-place op. An input X that the program overwrites gets an output X@UPDATED."""
+    remove_writes(program)
+
+
+def remove_writes(program: Program) -> dict[Value, Value]:
+    """Functionalize, and return the values that now stand for results which are gone."""
+    if not any(op.definition.mutated for op in program.walk()):
+        return {}
+    program.analysis(Aliases).require_fitting_reads()
+    state = _Functionalizer()
+    state.block(program.block)
+    updated = {
+        name: state.current[value]
+        for name, value in program.inputs.items()
+        if value in state.current
+    }
+    program.add_outputs({name + UPDATED: value for name, value in updated.items()})
+    for builder in reversed(state.refreshes):
+        builder.prune()
+    return state.replaced
+
+
+class _Functionalizer:
+    """Walks in program order, with the newest value of each written tensor.
+
+    `detach` makes a view: a name that shares the tensor's data, but has a gradient of its own. So the newest value is
+    kept for each view, keyed by its first name.
+    """
+
+    def __init__(self) -> None:
+        self.replaced: dict[Value, Value] = {}
+        self.current: dict[Value, Value] = {}
+        self.views: dict[Value, Value] = {}  # a later name -> the first name of its view
+        self.siblings: dict[
+            Value, list[Value]
+        ] = {}  # a view -> all those of its tensor that are in scope
+        self.refreshes: list[Builder] = []
+
+    def view(self, name: Value) -> Value:
+        return self.views.get(name, name)
+
+    def block(self, block: Block) -> None:
+        opened = []
+        for op in block:
+            names = op.operands
+            if any(name is not None and self.view(name) in self.current for name in names):
+                op.set_operands(
+                    [
+                        None if name is None else self.current.get(self.view(name), name)
+                        for name in names
+                    ]
+                )
+            if op.regions:
+                self.regions(op)
+            elif op.definition is pd.share_data_ and detaches(op) and names[0] is not None:
+                op.redefine(pd.share_data)
+                family = self.siblings.setdefault(self.view(names[0]), [self.view(names[0])])
+                self.siblings[op.result] = family
+                family.append(op.result)
+                opened.append(op.result)
+            elif op.definition.aliases:
+                self.write(op, names)
+            elif op.definition.mutated:
+                warn(
+                    f"{op.name} seems to be in place, but irtool does not know it, and leaves it",
+                    op.location,
+                )
+        for view in opened:
+            self.siblings[view].remove(view)
+
+    def write(self, op: Operation, names: tuple[Value | None, ...]) -> None:
+        definition, old, writes = op.definition, op.results, op.write_count
+        new: list[Value | None] = list(old)
+        if definition.functional:
+            op.redefine(definition.functional)
+        else:
+            with Builder.before(op):
+                new = expand(definition, op.operands, op.params, op.wanted)
+                new = [
+                    pd.assign(v) if v is not None and v in op.operands else v for v in new
+                ]  # a name of its own
+        for index, operand in definition.aliases.items():
+            name, value = names[operand], new[index]
+            if name is None or value is None:
+                continue
+            view = self.views[value] = self.view(name)
+            if writes:
+                with Builder.after(op) as builder:
+                    for other in self.siblings.get(view, ()):
+                        self.current[other] = _with_data(self.current.get(other, other), value)
+                self.current[view] = value
+                self.refreshes.append(builder)
+        if not definition.functional:
+            self.replaced |= {result: value for result, value in zip(old, new) if value is not None}
+            op.replace(new)
+
+    def regions(self, op: Operation) -> None:
+        """Outer tensors that the regions write become results, and in a loop also carried values."""
+        entered: dict[
+            Value, Value
+        ] = {}  # an in-place result in the regions -> the name that its chain starts from
+        for result in (result for inner in op.walk() for result in inner.results):
+            if (source := result.alias_of) is not None:
+                entered[result] = entered.get(source, source)
+        targets = (
+            self.view(entered.get(name, name)) for inner in op.walk() for name in written(inner)
+        )
+        views = dict.fromkeys(
+            view for target in targets for view in self.siblings.get(target, [target])
+        )
+        outer = [view for view in views if not any(inside(view, region) for region in op.regions)]
+        if outer and not op.definition.control:
+            raise op.error(
+                f"its region overwrites {outer[0]}, and irtool does not know when that region runs"
+            )
+        entry = {view: self.current.get(view, view) for view in outer}
+        if op.definition.control == "loop":
+            entry = {view: carry(op, value) for view, value in entry.items()}
+        exits = []
+        for region in op.regions:
+            self.current |= entry
+            self.block(region)
+            exits.append([self.current[view] for view in outer])
+        for view, *yielded in zip(outer, *exits):
+            self.current[view] = add_result(op, yielded)
+
+
+def _with_data(view: Value, data: Value) -> Value:
+    """What a view holds after a write through another: the new data, and its own gradient as before."""
+    if not data.type.differentiable:
+        return data
+    if (view.op and view.op.definition is pd.share_data and detaches(view.op)) or not compatible(
+        view.type, data.type
+    ):
+        return detach(data)
+    return detach(data) + pd.where(pd.isfinite(view), view - detach(view), 0)

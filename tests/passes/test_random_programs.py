@@ -1,0 +1,162 @@
+"""Random programs, with writes and control flow, against a direct NumPy model and through random pipelines."""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+from programs import assert_close, build, op_names, repeat, run
+
+import irtool
+from irtool import branch, pd
+from irtool.tools.numerics.gradcheck import Settings, gradcheck
+
+
+def softmax(x):
+    return np.exp(x - x.max(-1, keepdims=True)) / np.exp(x - x.max(-1, keepdims=True)).sum(
+        -1, keepdims=True
+    )
+
+
+# name: (irtool's, NumPy's). Every tensor is square, so that any of them fits anywhere.
+PURE = {
+    "sin": (lambda a, b: pd.sin(a), lambda a, b: np.sin(a)),
+    "add": (lambda a, b: a + b, lambda a, b: a + b),
+    "multiply": (lambda a, b: pd.tanh(a * b), lambda a, b: np.tanh(a * b)),
+    "matmul": (lambda a, b: pd.sin(a @ b), lambda a, b: np.sin(a @ b)),
+    "times one": (lambda a, b: a * 1, lambda a, b: a),
+    "assign": (lambda a, b: pd.assign(a), lambda a, b: a),
+    "negate": (lambda a, b: -a, lambda a, b: -a),
+    "transpose": (lambda a, b: pd.transpose(a, perm=[1, 0]), lambda a, b: a.T),
+    "reshape": (lambda a, b: pd.reshape(a, [2, 2]), lambda a, b: a),
+    "ones": (lambda a, b: pd.full_like(a, 1.0, dtype=a.dtype), lambda a, b: np.ones_like(a)),
+    "softmax": (lambda a, b: pd.softmax(a), lambda a, b: softmax(a)),
+    "add_n": (lambda a, b: pd.add_n([a]), lambda a, b: a),
+    "center": (lambda a, b: a - pd.mean(b, [0]), lambda a, b: a - b.mean(0)),
+}
+WRITES = {
+    "add_": (lambda a, b: pd.add_(a, b), lambda a, b: a + b),
+    "subtract_": (lambda a, b: pd.subtract_(a, b), lambda a, b: a - b),
+    "cos_": (lambda a, b: pd.cos_(a), lambda a, b: np.cos(a)),
+    "scale_": (lambda a, b: pd.scale_(a, 0.5, bias=0.25), lambda a, b: a / 2 + 0.25),
+    "softmax_": (lambda a, b: pd.softmax_(a), lambda a, b: softmax(a)),
+    "transpose_": (lambda a, b: pd.transpose_(a, perm=[1, 0]), lambda a, b: a.T),
+    "assign_out_": (lambda a, b: pd.assign_out_(b, a), lambda a, b: b),
+    "share_data_": (lambda a, b: pd.share_data_(a), lambda a, b: a),
+    "set_value_": (
+        lambda a, b: pd.set_value_(a, [0], [1], [1], axes=[0], shape=[1], values=[0.5]),
+        lambda a, b: np.array([[0.5, 0.5], a[1]]),
+    ),
+    "sgd_": (lambda a, b: pd.sgd_(a, 0.5, b), lambda a, b: a - b / 2),
+}
+
+
+def script(rng, length, depth=0):
+    """Steps of (kind, two picks among the visible tensors, details)."""
+    steps = []
+    for _ in range(length):
+        kind = rng.choices(["pure", "write", "if", "while"], [6, 4, depth < 2, depth < 2])[0]
+        if kind in ("if", "while"):
+            details = (
+                script(rng, 3, depth + 1),
+                script(rng, 2, depth + 1) if kind == "if" else rng.randrange(3),
+            )
+        else:
+            details = rng.choice(sorted(PURE if kind == "pure" else WRITES))
+        steps.append((kind, rng.randrange(99), rng.randrange(99), details))
+    return steps
+
+
+def trace(steps, tensors):
+    tensors = list(tensors)
+    for kind, i, j, details in steps:
+        a, b = tensors[i % len(tensors)], tensors[j % len(tensors)]
+        if kind == "if":
+            tensors += branch(
+                pd.sum(a) > 0.123, *(partial(last_of, part, *tensors) for part in details)
+            )
+        elif kind == "while":
+            tensors += repeat(details[1], partial(last_of, details[0], *tensors), a)
+        else:
+            tensors.append((PURE | WRITES)[details][0](a, b))
+    return tensors
+
+
+def last_of(steps, *tensors):
+    return trace(steps, tensors)[-1:]
+
+
+def model(steps, tensors):
+    """The same with arrays that really are overwritten."""
+    tensors = list(tensors)
+    for kind, i, j, details in steps:
+        a, b = tensors[i % len(tensors)], tensors[j % len(tensors)]
+        if kind == "if":
+            a = model(details[0 if a.sum() > 0.123 else 1], tensors)[-1].copy()
+        elif kind == "while":
+            a = a.copy()
+            for _ in range(details[1]):
+                a = model(details[0], [*tensors, a])[-1].copy()
+        elif kind == "pure":
+            a = PURE[details][1](a, b).copy()
+        else:
+            a[...] = WRITES[details][1](a, b).copy()
+        tensors.append(a)
+    return tensors
+
+
+def case(seed):
+    rng = random.Random(seed)
+    steps, shape = script(rng, 10), [2, 2] if seed % 2 else [-1, -1]
+    picks = [-1, *rng.sample(range(2, 11), 3)]
+
+    def outputs(tensors):
+        return {f"y{index}": tensors[pick] for index, pick in enumerate(picks)}
+
+    inputs = dict(zip("xw", np.random.default_rng(seed).uniform(-1, 1, (2, 2, 2))))
+    final = model(steps, [array.copy() for array in inputs.values()])
+    return (
+        build(lambda x, w: outputs(trace(steps, [x, w])), x=shape, w=shape),
+        inputs,
+        outputs(final),
+        final[:2],
+    )
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_pipelines_keep_the_meaning(seed):
+    program, inputs, expected, _ = case(seed)
+    passes = random.Random(seed).choices(
+        ["functionalize", "decompose", "canonicalize", "cse", "dce"], k=4
+    )
+    for pipeline in ("", "functionalize", "canonicalize,cse,dce", ",".join(passes)):
+        found = run(program, pipeline, **inputs)
+        for name, value in expected.items():
+            assert_close(found[name], value, 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_functionalize_is_complete_and_idempotent(seed):
+    program, inputs, _, final = case(seed)
+    functional = irtool.apply(program, "functionalize")
+    assert not [name for name in op_names(functional) if name.endswith("_")]
+    assert str(irtool.apply(functional, "functionalize")) == str(functional)
+    found = irtool.run(functional, inputs)
+    for name, value in zip(inputs, final):
+        assert_close(found.get(f"{name}@UPDATED", inputs[name]), value, 1e-10)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
+    program, inputs, _, _ = case(seed)
+    report = gradcheck(program, inputs, order=2, settings=Settings(elementwise=1, directions=1))
+    assert report.compared
+    assert not report.mismatches
+    plain = run(program, "vjp{seed=ones}", **inputs)
+    for pipeline in (
+        "decompose,canonicalize,cse,dce,vjp{seed=ones}",
+        "vjp{seed=ones},decompose,canonicalize,cse,dce",
+    ):
+        found = run(program, pipeline, **inputs)
+        for name in ("x@GRAD", "w@GRAD"):
+            assert_close(found[name], plain[name], 1e-9)

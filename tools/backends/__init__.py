@@ -1,0 +1,1 @@
+"""Running programs outside the NumPy interpreter."""

@@ -1,0 +1,1 @@
+"""ONNX export, and ONNX Runtime as a back end."""

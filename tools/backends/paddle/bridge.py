@@ -1,0 +1,263 @@
+"""Handing programs to PaddlePaddle and taking them from it, by way of the saved format, which keeps every digit."""
+
+import importlib.util
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.paddle_files.saved_reader import read_saved
+from irtool.dialects.paddle_files.saved_writer import to_json
+from irtool.dialects.paddle_files.weights import is_stored
+from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
+from irtool.ir.core.basis import basis
+from irtool.ir.core.diagnostics import UsageError
+from irtool.ir.core.program import Program, input_name, location_of, output_name
+from irtool.ir.interpreter.run import check_companions, convert_inputs, require_inputs
+from irtool.ir.ops.registry import lookup
+from irtool.tools.backends.paddle import child
+
+_DEVICE = re.compile(r"[a-z_]+(:\d+)?")
+_REASON = re.compile(r"^\s*(?:\w+: )?(\(\w+\) .*|\w+Error: (?!In user code)\S.*)", re.MULTILINE)
+
+
+class Job(NamedTuple):
+    """A program that is ready for the child process. Paddle sees its inputs and outputs by number."""
+
+    program: Program
+    inputs: dict[str, Array]
+    outputs: dict[str, Value]
+
+
+def run_in_paddle(
+    program: Program, inputs: Mapping[str, Any] | None = None, *, device: str = "cpu", seed: int = 0
+) -> dict[str, Array]:
+    """As `irtool.run`, but by Paddle's executor, in a child process."""
+    job = prepare(program, inputs or {})
+    (outputs,) = run_jobs([job], device, seed)
+    if isinstance(outputs, IRError):
+        raise outputs
+    for name in (name for name in job.outputs if name not in outputs):
+        raise IRError(
+            f"Paddle computed nothing for the output '{name}'", location_of(job.outputs[name])
+        )
+    declared = program.inputs
+    check_companions(declared, convert_inputs(program, declared, inputs or {}), outputs)
+    return outputs
+
+
+def paddle_values(
+    program: Program, input_sets: Sequence[Mapping[str, Any]], device: str = "cpu", seed: int = 0
+) -> list[tuple[dict[str, Array], dict[Value, Array]] | IRError]:
+    """For each set of inputs, Paddle's outputs, and each top-level tensor as it is just after its op.
+
+    Results that are neither used nor meant for users are left out, and so are those that Paddle does not compute.
+    """
+    copies: dict[Value, Value] = {}
+    probe = Program(program.block.clone(copies), program.weights, program.location)
+    probe.mark_outputs()
+    outputs, known = probe.outputs, {*program.weights, *input_sets[0]}
+    observable = [
+        result for op in program.block for result in op.results if _is_observable(result, known)
+    ]
+    values = {
+        f"\0{index}": value for index, value in enumerate(observable)
+    }  # no output has such a name
+    for position, (name, value) in enumerate(values.items(), len(outputs)):
+        copy = copies[value]
+        assert copy.op is not None
+        with Builder.after(copy.op):
+            basis.output(name, copy, position)
+    return [
+        found
+        if isinstance(found, IRError)
+        else (
+            {n: found[n] for n in outputs if n in found},
+            {v: found[n] for n, v in values.items() if n in found},
+        )
+        for found in run_jobs([prepare(probe, inputs) for inputs in input_sets], device, seed)
+    ]
+
+
+def _is_observable(value: Value, given: set[str]) -> bool:
+    assert value.op is not None
+    definition = value.op.definition
+    if not isinstance(value.type, TensorType) or definition.output_name:
+        return False
+    if definition.input_name:
+        return input_name(value) in given
+    internal = (
+        definition.results is not None and definition.results[value.index] in definition.internal
+    )
+    return bool(value.uses) or not internal
+
+
+def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
+    """Feed every input and fetch every output, whichever op stood for it."""
+    program = program.clone()
+    lower(program)
+    declared = program.inputs
+    arrays = convert_inputs(program, declared, inputs)
+    require_inputs(
+        declared, [name for name, value in declared.items() if value.uses and name not in arrays]
+    )
+    job = Job(program, {}, {})
+    for op in program.block:
+        with Builder.before(op):
+            if op.definition.input_name:
+                if op.result.uses:
+                    key = f"input_{len(job.inputs)}"
+                    job.inputs[key] = _to_bits(arrays[input_name(op.result) or ""])
+                    op.result.replace_uses(basis.input(key, op.result.type, True))
+                op.erase()
+            elif (name := output_name(op)) is not None and (value := op.operands[0]) is not None:
+                if not isinstance(value.type, TensorType):
+                    raise IRError(f"the output '{name}' is {value.type}, not a tensor", op.location)
+                if name not in job.outputs:
+                    position = len(job.outputs)
+                    job.outputs[name] = basis.output(f"output_{position}", value, position)
+                op.replace(job.outputs[name])
+    return job
+
+
+def _to_bits(array: Array) -> Array:
+    """Paddle's NumPy form of bfloat16 is uint16."""
+    return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+
+
+def _from_bits(array: Array) -> Array:
+    return array.view(DType.bfloat16.numpy) if array.dtype == np.uint16 else array
+
+
+def run_jobs(
+    jobs: Sequence[Job], device: str = "cpu", seed: int = 0, timeout: float | None = None
+) -> list[dict[str, Array] | IRError]:
+    """The outputs of each job, or why there are none. Paddle starts once, and again after an abort or a timeout."""
+    if not _DEVICE.fullmatch(device):
+        raise UsageError(f"'{device}' is not a device", hint="write cpu, gpu or gpu:N")
+    texts = [to_json(job.program) for job in jobs]
+    _require_paddle()
+    with tempfile.TemporaryDirectory(prefix="irtool-") as root:
+        folders = [Path(root, f"{index:08}") for index in range(len(jobs))]
+        for job, text, folder in zip(jobs, texts, folders):
+            folder.mkdir()
+            (folder / child.PROGRAM).write_text(text, "utf-8")
+            arrays: dict[str, Any] = job.inputs
+            np.savez(folder / child.INPUTS, **arrays)
+        command = [sys.executable, "-P", child.__file__, device, str(seed), root]
+        while pending := [folder for folder in folders if not child.is_done(folder)]:
+            ending = _run_child(command, timeout)
+            # A later job gets a fresh process before it is blamed: an earlier one may have corrupted the heap.
+            if not child.is_done(pending[0]):
+                (pending[0] / child.ERROR).write_text(ending, "utf-8")
+        return list(map(_result, jobs, folders))
+
+
+def _run_child(command: Sequence[str], timeout: float | None) -> str:
+    """How the process ended."""
+    try:
+        child = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=timeout
+        )
+    except subprocess.TimeoutExpired:
+        return f"it did not finish in {timeout} s"
+    ending = (
+        signal.strsignal(-child.returncode)
+        if child.returncode < 0
+        else f"exit status {child.returncode}"
+    )
+    reasons = _REASON.findall(child.stderr.decode("utf-8", "replace"))
+    return f"its process ended ({ending})" + (f": {reasons[-1]}" if reasons else "")
+
+
+def _result(job: Job, folder: Path) -> dict[str, Array] | IRError:
+    if (folder / child.ERROR).exists():
+        return _failure((folder / child.ERROR).read_text("utf-8"), job.program)
+    with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
+        return {
+            name: _from_bits(arrays[str(i)])
+            for i, name in enumerate(job.outputs)
+            if str(i) in arrays
+        }
+
+
+def _failure(report: str, program: Program | None = None) -> IRError:
+    """Paddle's reports run to pages of call stacks, of which one line says what is wrong."""
+    match = _REASON.search(report)
+    reason = re.sub(
+        r"\s*\(at \S+:\d+\)", "", match[1] if match else report.strip().partition("\n")[0]
+    )
+    return IRError(f"Paddle failed: {reason[:400]}", program.location if program else None)
+
+
+def _require_paddle() -> None:
+    if importlib.util.find_spec("paddle") is None:
+        raise IRError(
+            "PaddlePaddle is not installed",
+            hint="install irtool with its extra [paddle], or pip install paddlepaddle==3.3.1 setuptools",
+        )
+
+
+def from_paddle(program: Any, scope: Any = None) -> Program:
+    """A `paddle.static.Program` as irtool's, with copies of the weights that `scope`, or the global one, holds."""
+    _require_paddle()
+    import paddle
+
+    if not isinstance(program, paddle.pir.Program):
+        raise TypeError(f"expected a PIR paddle.static.Program, not {type(program).__name__}")
+    _refuse_stacks(program.global_block())
+    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
+        path = Path(folder, child.PROGRAM)
+        try:
+            paddle.base.core.serialize_pir_program(program, str(path))
+        except Exception as error:
+            raise _failure(f"{type(error).__name__}: {error}") from error
+        result = read_saved(path.read_text("utf-8"), "<paddle>")
+    scope = paddle.static.global_scope() if scope is None else scope
+    found = {}
+    for name, value in result.inputs.items():
+        variable = scope.find_var(name) if is_stored(value) else None
+        if variable is not None and variable.get_tensor()._is_initialized():
+            found[name] = _from_bits(np.array(variable.get_tensor()))
+    result.weights = convert_inputs(result, result.inputs, found)
+    return result
+
+
+def _refuse_stacks(block: Any) -> None:
+    """Paddle would drop these ops without a word."""
+    for op in block.ops:
+        if lookup(op.name()).state:
+            hint = "irtool.parse(str(program)) reads it, with six digits of each constant"
+            raise IRError(f"{op.name()}: Paddle's saved format has no stacks", hint=hint)
+        for inner in op.blocks():
+            _refuse_stacks(inner)
+
+
+def to_paddle(program: Program, scope: Any = None) -> Any:
+    """A `paddle.static.Program` that fetches the outputs. The weights go into `scope`, or else the global one."""
+    program = program.clone()
+    lower(program)
+    text, weights = to_json(program), convert_inputs(program, program.inputs, {})
+    _require_paddle()
+    import paddle
+
+    result = paddle.pir.Program()
+    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
+        path = Path(folder, child.PROGRAM)
+        path.write_text(text, "utf-8")
+        try:
+            paddle.base.core.deserialize_pir_program(str(path), result)
+        except Exception as error:
+            raise _failure(f"{type(error).__name__}: {error}", program) from error
+    scope = paddle.static.global_scope() if scope is None else scope
+    place = paddle.set_device(paddle.get_device())
+    for name, array in weights.items():
+        scope.var(name).get_tensor().set(np.array(_to_bits(array)), place)
+    return result

@@ -1,0 +1,1 @@
+"""Watching and shrinking programs."""

@@ -1,0 +1,1 @@
+"""Checking programs by running them."""

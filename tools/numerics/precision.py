@@ -1,0 +1,68 @@
+"""A program in float64, whatever its own types."""
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detaches
+from irtool.ir import FLOAT, Builder, DType, NotStaticError, Operation, TensorType, Type, VecType
+from irtool.ir.core.diagnostics import remark
+from irtool.ir.core.program import Program
+from irtool.ir.core.types import ArrayType
+from irtool.ir.ops.inference import infer_op
+from irtool.passes.manager import apply
+from irtool.passes.pipeline import Pass
+from irtool.passes.transforms.functionalize import remove_writes
+
+
+def in_float64(program: Program) -> Program:
+    """The program without writes and without cuts of the gradient, and with every float a float64."""
+    cuts: list[Operation] = []
+
+    def widen(program: Program) -> None:
+        remove_writes(program)
+        for op in program.walk():
+            if op.definition is pd.share_data and detaches(op):
+                cuts.append(op)
+                op.replace(op.operands)
+                continue
+            for name, value in op.attributes.items():
+                if isinstance(value, DType) and value in FLOAT:
+                    op.set_attribute(name, DType.float64)
+            for result in (
+                *op.results,
+                *(argument for region in op.regions for argument in region.arguments),
+            ):
+                result.type, result.printed = _widened(result.type), None
+        for argument in program.block.arguments:
+            argument.type, argument.printed = _widened(argument.type), None
+        for op in program.walk():
+            _cast_fixed_results(op)
+
+    wide = apply(program, Pass("widen", widen, "rewrite", ""))
+    if cuts:
+        remark(
+            "differences cannot see stop_gradient, so gradients are checked as if it were not set",
+            cuts[0].location,
+        )
+    return wide
+
+
+def _widened(type: Type) -> Type:
+    if isinstance(type, TensorType) and type.dtype in FLOAT:
+        return TensorType(type.dims, DType.float64, type.placement)
+    if isinstance(type, ArrayType) and type.dtype in FLOAT:
+        return ArrayType(DType.float64)
+    return VecType(map(_widened, type.elements)) if isinstance(type, VecType) else type
+
+
+def _cast_fixed_results(op: Operation) -> None:
+    """Some results are float32 whatever the operands, as that of `one_hot` is."""
+    try:
+        types = infer_op(op) if op.definition.known else ()
+    except NotStaticError:
+        return
+    for result, type in zip(op.results, types):
+        if _widened(type) is not type:
+            result.type = type
+            if isinstance(type, TensorType) and result.uses:
+                with Builder.after(op):
+                    wide = pd.cast(result, dtype=DType.float64)
+                result.replace_uses(wide, but=wide.op)

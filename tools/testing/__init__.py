@@ -1,0 +1,1 @@
+"""Golden tests, and the generic tests of ops."""

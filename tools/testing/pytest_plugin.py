@@ -1,0 +1,110 @@
+"""A pytest plugin: every `.ir` file with a `// RUN:` line is a golden test."""
+
+import contextlib
+import difflib
+import io
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import pytest
+
+_RUN = re.compile(r"^// RUN:(.*)$", re.MULTILINE)
+_NO_EXECUTION = re.compile(r"^// NO-EXECUTE: *\S", re.MULTILINE)
+_CHECK = re.compile(r"^\s*// CHECK[-A-Z]*:", re.MULTILINE)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--update-goldens",
+        action="store_true",
+        help="rewrite the expected output of irtool golden tests",
+    )
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix == ".ir" and _RUN.search(
+        file_path.read_text(encoding="utf-8-sig", errors="replace")
+    ):
+        return GoldenFile.from_parent(parent, path=file_path)
+    return None
+
+
+class GoldenError(Exception):
+    pass
+
+
+class GoldenFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        yield GoldenTest.from_parent(self, name="golden")
+
+
+class GoldenTest(pytest.Item):
+    """Runs `irtool opt --check-each` as the RUN line says, and compares with `NAME.expected` and the CHECK lines."""
+
+    def runtest(self) -> None:
+        text = self.path.read_text(encoding="utf-8-sig")
+        commands = _RUN.findall(text)
+        output = "// -----\n".join(
+            self._run(command, not _NO_EXECUTION.search(text)) for command in commands
+        )
+        if _CHECK.search(text):
+            self._filecheck(output)
+        expected = self.path.with_suffix(".expected")
+        if not expected.exists() and (_CHECK.search(text) or "--verify-diagnostics" in commands[0]):
+            return
+        if self.config.getoption("update_goldens"):
+            expected.write_text(output, encoding="utf-8")
+        elif not expected.exists():
+            raise GoldenError(f"there is no {expected.name}; pytest --update-goldens writes it")
+        elif (wanted := expected.read_text(encoding="utf-8")) != output:
+            lines = difflib.unified_diff(
+                wanted.splitlines(), output.splitlines(), expected.name, "actual", lineterm=""
+            )
+            raise GoldenError(
+                "\n".join([*lines, "if the change is meant, run pytest --update-goldens"])
+            )
+
+    def _run(self, command: str, execute: bool) -> str:
+        from irtool.tools.cli import main
+
+        words = [
+            word
+            for word in shlex.split(re.sub(r"\|\s*(?i:filecheck)\b.*", "", command))
+            if word != "%s"
+        ]
+        words = words[2:] if words[:2] == ["irtool", "opt"] else words
+        argv = ["irtool", "opt", self.path.name, *words, *["--check-each"] * execute]
+        output, errors = io.StringIO(), io.StringIO()
+        with (
+            contextlib.chdir(self.path.parent),
+            contextlib.redirect_stdout(output),
+            contextlib.redirect_stderr(errors),
+            mock.patch.object(sys, "argv", argv),
+        ):
+            if status := main():
+                raise GoldenError(f"{shlex.join(argv)} exited with {status}:\n{errors.getvalue()}")
+        return output.getvalue()
+
+    def _filecheck(self, output: str) -> None:
+        command = [sys.executable, "-m", "filecheck", str(self.path)]
+        result = subprocess.run(
+            command, input=output, capture_output=True, encoding="utf-8", check=False
+        )
+        if result.returncode:
+            raise GoldenError(result.stdout + result.stderr)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        return (
+            str(excinfo.value)
+            if isinstance(excinfo.value, GoldenError)
+            else super().repr_failure(excinfo, style)
+        )
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.path.name
