@@ -116,8 +116,8 @@ class Stage:
 Pipeline = str | Pass | Iterable[str | Pass | Stage]
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s,{}"']+)"""
-_STAGE = re.compile(r"""\s*([\w.-]+)\s*(?:\{((?:"[^"]*"|'[^']*'|[^{}"'])*+)\})?\s*(?:,|\Z)""")
-_OPTION = re.compile(rf"([\w-]+)(?:=((?:{_WORD}(?:,\s*{_WORD})*+)?))?(?:\s+|\Z)")
+_STAGE = re.compile(r"""\s*([\w.-]+)\s*(?:\{((?>(?:"[^"]*"|'[^']*'|[^{}"'])*))\})?\s*(?:,|\Z)""")
+_OPTION = re.compile(rf"([\w-]+)(?:=((?:{_WORD}(?>(?:,\s*{_WORD})*))?))?(?:\s+|\Z)")
 
 
 def parse_pipeline(pipeline: Pipeline) -> list[Stage]:

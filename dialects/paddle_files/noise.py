@@ -2,10 +2,10 @@
 
 import re
 
-STRING = r'(?<=[:\[,])\s*+"(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*+"(?=\s*+[,\]}])'
+STRING = r'(?<=[:\[,])\s*+"(?>(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*)"(?=\s*+[,\]}])'
 """The grammar's string, but only where an attribute can have one: a string that is cut off swallows nothing."""
 COMMENT = r"(?://|(?<!<)\#)[^\n]*+"
-HEAD = r"\(\s*+(?:%[%\w\s.,]*+)?+\)\s*+="
+HEAD = r"\(\s*+(?>(?:%[%\w\s.,]*+)?)\)\s*+="
 OP_LIKE = re.compile(
     r'^\(%|^\(\)?\s*+=?$|\(\s*+%[a-z_]*+\d++[,)]|=\s*+"(?:pd|builtin|cf|\w++(?<=_op))\.|"\s*+\(%|\)\s*+->\s*+[\w.]*+<'
 )
@@ -15,9 +15,9 @@ LOGGED = "\u2002"
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|[\ufeff\u200b\u2060]")
 _MARGIN = re.compile(
-    r"^(?:(?:[^\S\n]*+>)++|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?=\s))", re.M
+    r"^(?:(?>(?:[^\S\n]*+>)+)|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?=\s))", re.M
 )  # `> `, or a time
-_GLOG = re.compile(r"[IWEF]\d{4}(?:\d{4})?+ \d\d:\d\d:\d\d\.\d++ ++\w++ [\w.+-]++:\d++\] ?+")
+_GLOG = re.compile(r"[IWEF]\d{4}(?>(?:\d{4})?) \d\d:\d\d:\d\d\.\d++ ++\w++ [\w.+-]++:\d++\] ?+")
 _GLOG_HINT = re.compile(r":\d\d:\d\d\.")
 _MESSAGES = re.compile(rf"{STRING}|{COMMENT}|(?P<prefix>{_GLOG.pattern})(?P<message>[^\n]*+)")
 _OF_A_PROGRAM = re.compile(r"^\s*+(?:\}\s*+$|\}\s*+else|\^kw|\^%|%kwarg_)|\{\s*+(?://[^{]*+)?$")
