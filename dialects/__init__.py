@@ -1,5 +1,8 @@
-"""The ops. Importing this package makes them known."""
+"""The ops. `index.txt` says which module defines each, and a module is imported on first use."""
 
-from irtool.dialects import basis, builtin, cf, dist, pd, pd_op
+from irtool.dialects import basis, pd
+from irtool.ir.core.basis import set_basis
 
-__all__ = ["basis", "builtin", "cf", "dist", "pd", "pd_op"]
+__all__ = ["pd"]
+
+set_basis(basis)

@@ -21,33 +21,36 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.basis import basis
+from irtool.ir.core.traits import Input, Output
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 BOUNDARY = {"samples": "it is an input or an output, as in every other op's samples"}
 
 
-def as_declared(*, op: Operation) -> list[Type]:
-    """The shape rule of an op whose types only the file can tell."""
+def as_declared(op: Operation) -> list[Type]:
+    """The type rule of an op whose types only the file can tell."""
     raise NotStaticError("its types are as declared")
 
 
-@primitive(name="builtin.parameter", input_name="parameter_name", effects=True, lacks=BOUNDARY)
+@primitive(name="builtin.parameter", traits=[Input("parameter_name")], effects=True, lacks=BOUNDARY)
 def parameter(*, parameter_name: str) -> None:
     """An input that holds a weight."""
 
 
-@primitive(name="builtin.constant", input_name="value", effects=True, lacks=BOUNDARY)
+@primitive(name="builtin.constant", traits=[Input("value")], effects=True, lacks=BOUNDARY)
 def named_constant(*, value: str) -> None:
     """An input that holds a tensor which Paddle has folded; `value` is its name."""
 
 
-shape_rule(parameter, named_constant)(as_declared)
+CONTEXT_TYPE_RULES.define(parameter, named_constant)(as_declared)
 
 
 @primitive(
     name="builtin.shadow_output",
     results="",
-    output_name="output_name",
+    traits=[Output("output_name")],
     effects=True,
     lacks=BOUNDARY,
 )
@@ -58,7 +61,7 @@ def shadow_output(x: Object, *, output_name: str) -> None:
 @primitive(
     name="builtin.set_parameter",
     results="",
-    output_name="parameter_name",
+    traits=[Output("parameter_name")],
     effects=True,
     lacks=BOUNDARY,
 )
@@ -80,13 +83,11 @@ def _(elements: Sequence[Type]) -> Type:
     return VecType(elements)
 
 
+@BACKWARD_HOOKS.define(combine)
 def _combine_backward(op: Operation, backprop: Any) -> None:
     if (cotangent := backprop.cotangents.get(op.result)) is not None:
         for element, part in zip(op.operands, unpack(cotangent)):
             backprop.add(element, part)
-
-
-combine.backward = _combine_backward
 
 
 @primitive(name="builtin.split", results=None, linear="x", moves=True, lacks=_IN_VECS)
@@ -103,7 +104,7 @@ def _(x: Type) -> tuple[Type, ...]:
 @vjp_rule(split, "x")
 def _(out_grads: list[Value | None], *, op: Operation) -> list[Value]:
     return [
-        basis.zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)
+        basis().zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)
     ]
 
 
@@ -124,7 +125,8 @@ def _(x: list[Type], *, index: int) -> Type:
 @vjp_rule(element, "x")
 def _(x: Shapes, out_grad: Value, *, index: int) -> list[Value]:
     return [
-        out_grad if position == index else basis.zeros_like(part) for position, part in enumerate(x)
+        out_grad if position == index else basis().zeros_like(part)
+        for position, part in enumerate(x)
     ]
 
 

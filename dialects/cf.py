@@ -24,29 +24,28 @@ from irtool.ir import (
 )
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS, FLOW_RULES, FORWARD_HOOKS
+from irtool.ir.core.graph import stack_of
 from irtool.ir.core.opdef import Function, OpDef, current_builder
 from irtool.ir.core.regions import enclosing
+from irtool.ir.core.traits import Terminator, UsesStack
 from irtool.ir.core.types import join
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.constants import contents
 from irtool.ir.ops.kernels import footprint
+from irtool.ir.ops.tables import CONTENT_RULES, CONTEXT_TYPE_RULES
 
 STACK, INLET, OUTLET = Type("cf.stack"), Type("cf.inlet"), Type("cf.outlet")
 IN_REGIONS = {"samples": "it needs a whole program; the tests of control flow cover it"}
 
 
-@primitive(name="cf.yield", results="", terminator=True, lacks=IN_REGIONS)
+@primitive(name="cf.yield", results="", traits=[Terminator()], lacks=IN_REGIONS)
 def yield_(*values: Object) -> None:
     """Ends a region, and gives its results."""
 
 
-def _stack_of(op: Operation) -> object:
-    handle = op.operands[0] if op.operands else op.results[0]
-    return handle if handle is None or handle.op is None else handle.op
-
-
 def _stack_op(**options: Any) -> Callable[[Function], OpDef]:
-    return primitive(effects=True, state=_stack_of, lacks=IN_REGIONS, **options)
+    return primitive(effects=True, traits=[UsesStack()], lacks=IN_REGIONS, **options)
 
 
 @_stack_op(name="cf.stack_create", results="stack inlet outlet")
@@ -73,11 +72,11 @@ def _tuple_of(op: Operation) -> list[Value]:
 def _entries(op: Operation) -> Iterator[tuple[object, object]]:
     for position, value in enumerate(_tuple_of(op)):
         if value.type.differentiable:
-            entry = (_stack_of(op), position)
+            entry = (stack_of(op), position)
             yield (entry, value) if op.results else (value, entry)
 
 
-@_stack_op(name="cf.tuple_push", results="", flows=_entries)
+@_stack_op(name="cf.tuple_push", results="")
 def tuple_push(inlet: Object, *values: Object, machine: Machine) -> None:
     """Push a snapshot of some values."""
     machine.count_stacked(footprint(values))
@@ -90,7 +89,7 @@ def _(inlet: Type) -> tuple[()]:
     return ()
 
 
-@_stack_op(name="cf.tuple_pop", results=None, flows=_entries)
+@_stack_op(name="cf.tuple_pop", results=None)
 def tuple_pop(outlet: Object, *, op: Operation, machine: Machine) -> tuple[Any, ...]:
     """Pop the tuple that was pushed last."""
     require(outlet, "the stack is empty")
@@ -103,15 +102,15 @@ def tuple_pop(outlet: Object, *, op: Operation, machine: Machine) -> tuple[Any, 
 
 def pushed(pop: Operation) -> list[tuple[Value, ...]]:
     """For each result, the values that may have been pushed for it."""
-    creator = _stack_of(pop)
+    creator = stack_of(pop)
     if not isinstance(creator, Operation) or creator.definition is not stack_create:
         return []
     pushes = [_tuple_of(user) for user in creator.results[1].uses if user.definition is tuple_push]
     return list(zip(*(values for values in pushes if len(values) == len(pop.results))))
 
 
-@shape_rule(tuple_pop)
-def _(*, op: Operation) -> list[Type]:
+@CONTEXT_TYPE_RULES.define(tuple_pop)
+def _popped_types(op: Operation) -> list[Type]:
     _require_handle(op.operands[0].type if op.operands[0] is not None else None, OUTLET)
     types = [result.type.plain for result in op.results]
     for index, sources in enumerate(pushed(op)):
@@ -122,12 +121,13 @@ def _(*, op: Operation) -> list[Type]:
     return types
 
 
+@CONTENT_RULES.define(tuple_pop)
 def _popped_contents(op: Operation) -> list[Any]:
     """Paddle pushes even its constant axes, so see through the stack."""
     return [contents(sources[0]) if len(sources) == 1 else None for sources in pushed(op)]
 
 
-tuple_pop.contents_rule = _popped_contents
+FLOW_RULES.define(tuple_push, tuple_pop)(_entries)
 
 
 @_stack_op(name="cf.has_elements")
@@ -159,7 +159,7 @@ def pop_like(outlet: Value, values: Sequence[Value]) -> tuple[Value, ...]:
 
 def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Value, list[Value]]:
     """The companion's two ends, and the values of this op's tuple that have an entry on it."""
-    stack = _stack_of(op)
+    stack = stack_of(op)
     if not isinstance(stack, Operation) or stack.definition is not stack_create:
         raise op.error("cannot be differentiated, since its stack comes from outside the program")
     if stack not in state.shared:
@@ -173,21 +173,21 @@ def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Val
     return inlet, outlet, active
 
 
+@BACKWARD_HOOKS.define(tuple_push)
 def _push_backward(op: Operation, backprop: Backprop) -> None:
     _, outlet, values = _companion(op, backprop)
     for value, cotangent in zip(values, pop_like(outlet, values)):
         backprop.add(value, cotangent)
 
 
+@FORWARD_HOOKS.define(tuple_pop)
 def _pop_forward(op: Operation, state: Pushforward) -> None:
     _, outlet, values = _companion(op, state)
     state.tangents.update(zip(values, pop_like(outlet, values)))
 
 
+@FORWARD_HOOKS.define(tuple_push)
+@BACKWARD_HOOKS.define(tuple_pop)
 def _push_companions(op: Operation, state: Backprop | Pushforward) -> None:
     inlet, _, values = _companion(op, state)
     tuple_push.all(inlet, *map(state.dense, values))
-
-
-tuple_push.backward, tuple_push.forward = _push_backward, _push_companions
-tuple_pop.backward, tuple_pop.forward = _push_companions, _pop_forward

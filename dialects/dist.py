@@ -9,12 +9,12 @@ from irtool.ir import (
     jvp_rule,
     primitive,
     require,
-    shape_rule,
     variant,
     vjp_rule,
 )
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.types import Placement
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 _DECLARED = {"samples": "its result type is declared; the tests of mesh programs cover it"}
 
@@ -28,8 +28,8 @@ def shard_tensor(x: Array) -> Array:
 reshard = variant(shard_tensor, "dist_op.reshard", doc="Give a tensor on a mesh another placement.")
 
 
-@shape_rule(shard_tensor, reshard)
-def _(*, op: Operation) -> list[Type]:
+@CONTEXT_TYPE_RULES.define(shard_tensor, reshard)
+def _global_type(op: Operation) -> list[Type]:
     require(
         op.result.tensor.placement, f"its result is {op.result.type}, but must be a pd_dist.tensor"
     )

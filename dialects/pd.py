@@ -1,17 +1,14 @@
-"""Every `pd_op` op by its short name: `pd.matmul(x, y, transpose_y=True)`, `pd.relu_`, `pd.tanh_grad`."""
+"""Every `pd_op` op by its short name: `pd.matmul(x, y, transpose_y=True)`, `pd.tanh_grad`."""
 
-from irtool.ir.core import diagnostics as _diagnostics
-from irtool.ir.core import opdef as _opdef
-from irtool.ir.ops.registry import registry as _registry
+from irtool.ir.core.opdef import OpDef as _OpDef
+from irtool.ir.ops.registry import Dialect as _Dialect
+
+_ops = _Dialect("pd_op")
 
 
-def __getattr__(name: str) -> _opdef.OpDef:
-    definition = _registry.defined.get("pd_op." + name) or _registry.get("pd_op." + name)
-    if definition is None:
-        hint = "" if name.startswith("_") else ": " + _diagnostics.nearest(name, __dir__())
-        raise AttributeError(f"there is no op pd_op.{name}{hint}")
-    return definition
+def __getattr__(name: str) -> _OpDef:
+    return _ops.__getattr__(name)
 
 
 def __dir__() -> list[str]:
-    return [name.removeprefix("pd_op.") for name in _registry if name.startswith("pd_op.")]
+    return dir(_ops)

@@ -3,12 +3,13 @@
 The names here are what an op's definition needs. `irtool` itself lists the public ones.
 """
 
-from irtool.ir.core import builder as builder  # isort: skip
+from irtool.ir.analysis.same_shape import same_shape
 from irtool.ir.autodiff.rules import (
     derived_gradient,
     double_gradient,
     gradient,
     gradient_kernel,
+    jvp_rule,
     vjp_rule,
 )
 from irtool.ir.core.attributes import ANYWHERE, CPU, Float32, Int32s, Int64, Int64s, IntArray, Place
@@ -52,15 +53,7 @@ from irtool.ir.core.types import (
     product,
 )
 from irtool.ir.ops.constants import constant, constant_ints, known_ints
-from irtool.ir.ops.define import (
-    composite,
-    in_place,
-    jvp_rule,
-    kernel,
-    primitive,
-    shape_rule,
-    variant,
-)
+from irtool.ir.ops.define import composite, in_place, kernel, primitive, shape_rule, variant
 from irtool.ir.ops.kernels import scratch, writeable
 from irtool.ir.ops.samples import given, index, mask, pinned, positive, real, sample
 from irtool.ir.ops.shapes import (
@@ -68,7 +61,6 @@ from irtool.ir.ops.shapes import (
     normal_axes,
     normal_axis,
     require_broadcasts,
-    same_shape,
     unify,
     with_size,
 )

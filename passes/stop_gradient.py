@@ -17,6 +17,7 @@ from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.core.regions import links
 from irtool.ir.core.signature import Role
+from irtool.ir.core.traits import ControlFlow, Detaches, Loop, UsesStack
 
 
 def _has_gradient(value: Value) -> bool:
@@ -28,7 +29,7 @@ def _has_gradient(value: Value) -> bool:
     if isinstance(value, Argument) and (loop := value.block.parent):
         initial = (
             loop.operands[loop.regions[0].arguments.index(value) + 1]
-            if loop.definition.control
+            if loop.definition.has(ControlFlow)
             else None
         )
         return (
@@ -36,21 +37,23 @@ def _has_gradient(value: Value) -> bool:
             and initial is not None
             and _has_gradient(initial)
         )
-    if value.op and value.op.definition.control == "loop" and not stop_flag(value):
+    if value.op and value.op.definition.has(Loop) and not stop_flag(value):
         return all(stop_flag(source) is False for source in links(value.op)[value.index].sources)
     return stop_flag(value) is False
 
 
 def _can_cut(op: Operation) -> bool:
     definition = op.definition
-    return definition.known and not (definition.flows or op.regions)
+    return definition.known and not (
+        definition.has(Detaches) or definition.has(UsesStack) or op.regions
+    )
 
 
 def _would_cut(result: Value) -> bool:
     """Would Paddle have given the result the flag false, so that true must be someone's choice?"""
     op = result.op
     assert op is not None
-    if op.definition.control:
+    if op.definition.has(ControlFlow):
         return all(map(_has_gradient, links(op)[result.index].sources))
     operand = op.definition.operand
     read = (
@@ -152,7 +155,7 @@ def _fold_cut(ops: list[Operation]) -> None:
     if (
         source is None
         or source.op is None
-        or source.op.definition.control == "loop"
+        or source.op.definition.has(Loop)
         or not _would_cut(source)
     ):
         return
@@ -174,7 +177,7 @@ def _fold_cut(ops: list[Operation]) -> None:
 
 def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> None:
     """Give a new op the flags that Paddle would. Equal dictionaries are shared, which saves most of their memory."""
-    if op.definition.control == "loop" or op.definition.state:
+    if op.definition.has(Loop) or op.definition.has(UsesStack):
         return
     stopped = _can_cut(op) and all(
         v is None or not v.type.differentiable or stop_flag(v) for v in op.operands

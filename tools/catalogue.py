@@ -2,10 +2,13 @@
 
 import inspect
 
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
 from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import REQUIRED, Form, Role
+from irtool.ir.core.traits import Aliasing
 from irtool.ir.ops.registry import registry
+from irtool.ir.ops.tables import BODIES, LACKS
 from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.transforms.decompose import body_of
 
@@ -39,12 +42,12 @@ def summary(definition: OpDef) -> str:
 
 def derivative(definition: OpDef) -> str:
     definition = definition.functional or definition
-    if "derivative" in definition.lacks:
-        return f"none: {definition.lacks['derivative']}"
-    named = [rule.op.name for rule in definition.vjp_rules if rule.op]
-    own = definition.vjp_rules or definition.backward
+    if "derivative" in LACKS.get(definition, {}):
+        return f"none: {LACKS.get(definition, {})['derivative']}"
+    named = [rule.op.name for rule in VJP_RULES.get(definition, ()) if rule.op]
+    own = definition in VJP_RULES or definition in BACKWARD_HOOKS
     return ", ".join(named) or (
-        "its own rule" if own else "through its body" if definition.body else "none needed"
+        "its own rule" if own else "through its body" if definition in BODIES else "none needed"
     )
 
 
@@ -54,12 +57,13 @@ def description(definition: OpDef) -> str:
         *([f"  {summary(definition)}"] if definition.doc else []),
         "",
     ]
+    aliasing = definition.trait(Aliasing)
     for index, operand in enumerate(definition.operands):
         traits = [operand.form.value if operand.form is not Form.ANY else "any type"]
         traits += ["optional"] * operand.optional + [operand.role.value] * (
             operand.role is not Role.DATA
         )
-        traits += ["overwritten" if definition.writes else "aliased"] * (
+        traits += ["overwritten" if aliasing and aliasing.writes else "aliased"] * (
             index in definition.mutated
         )
         lines.append(f"  operand    {operand.name}: {', '.join(traits)}")

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from irtool.ir.core.diagnostics import IRError, Location, Source, whole_file
-from irtool.ir.ops import inference
-from irtool.ir.ops.registry import registry
+from irtool.ir.ops.registry import Registry, registry
+from irtool.ir.ops.tables import rules_restored
 from irtool.passes import pipeline
 
 GROUP = "irtool.plugins"
@@ -35,19 +35,14 @@ def load_plugin(path: str | Path) -> None:
 @contextmanager
 def definitions_restored() -> Iterator[None]:
     """Afterwards, forget the ops, rules and passes that were defined inside."""
-    ops, passes = dict(registry), dict(pipeline.registry)
-    fields = {op: {**vars(op), "vjp_rules": list(op.vjp_rules)} for op in ops.values()}
+    registries: list[Registry[Any]] = [registry, pipeline.registry]
+    saved = [dict(definitions) for definitions in registries]  # this loads all built-in ones
     try:
-        yield
+        with rules_restored():
+            yield
     finally:
-        tables: list[tuple[Any, Any]] = [
-            (registry.defined, ops),
-            (pipeline.registry.defined, passes),
-        ]
-        for table, saved in [*tables, *((vars(op), saved) for op, saved in fields.items())]:
-            table.clear()
-            table.update(saved)
-        inference.forget()
+        for definitions, before in zip(registries, saved):
+            definitions.defined = before
 
 
 @cache

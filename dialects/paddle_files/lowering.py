@@ -3,15 +3,16 @@
 from collections import ChainMap
 from collections.abc import Sequence
 
-import irtool.dialects.paddle_files.lowering_rules  # noqa: F401 - fills the table
 from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME
+from irtool.dialects.paddle_files.lowering_rules import LOWERINGS
 from irtool.dialects.paddle_files.weights import is_stored
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
-from irtool.ir.ops.inference import expand
+from irtool.ir.core.traits import UsesStack
+from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
 
@@ -23,10 +24,10 @@ def lower(program: Program) -> None:
     pending = list(program.walk())[::-1]
     while pending:
         op = pending.pop()
-        if op.definition.state:
+        if op.definition.has(UsesStack):
             hint = "the derivative of a loop needs one; write the text instead, and run it with the NumPy backend"
             raise op.error("Paddle's saved format has no stacks", hint)
-        if op.definition.lowering:
+        if op.definition in LOWERINGS:
             pending += reversed(_expand(op))
     _read_newest_names(program.block, {}, ChainMap())
 
@@ -56,7 +57,7 @@ def _declare_inputs(program: Program) -> None:
     with Builder(block, block.first, program.location):
         for argument in block.arguments:
             stop = argument.attributes.get(STOP_GRADIENT) in (True, (True,))
-            argument.replace_uses(basis.input(input_name(argument) or "", argument.type, stop))
+            argument.replace_uses(basis().input(input_name(argument) or "", argument.type, stop))
     block.arguments = []
     program.merge_repeated_inputs()
     for name, value in program.inputs.items():
@@ -86,7 +87,7 @@ def _expand(op: Operation) -> list[Operation]:
                 op.operands,
                 op.params,
                 used if any(used) else op.wanted,
-                op.definition.lowering,
+                LOWERINGS[op.definition],
             )
         except IRError as error:
             raise op.blame(error) from error.__cause__

@@ -9,21 +9,26 @@ from operator import add
 from typing import Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.program.arrays import assign_array
 from irtool.dialects.pd_op.support.formulas import (  # and so registers the dialect
     cast,
     expand_like,
     full_like,
 )
 from irtool.ir import DType, OpDef, TensorType, Value, constant, normal_axis, same_shape
+from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.signature import named_function
-from irtool.ir.ops.inference import expand
+from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import qualified, registry
-from irtool.ir.ops.shapes import absorbs
+from irtool.ir.ops.tables import NamedRules
 
 Results = tuple[Value | None, ...]
 
 _INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+
+
+LOWERINGS = NamedRules("lowering", lambda _: ["wanted"])
 
 
 def _lowering(names: str) -> Callable[[Function], None]:
@@ -31,8 +36,9 @@ def _lowering(names: str) -> Callable[[Function], None]:
 
     def attach(function: Function) -> None:
         for definition in (registry[qualified(name)] for name in names.split()):
-            definition.lowering = named_function(
-                partial(function, definition), [*definition.operand_index], ["wanted"]
+            bound = partial(function, definition)
+            LOWERINGS.add(
+                definition, named_function(bound, [*definition.operand_index], ["wanted"])
             )
 
     return attach
@@ -174,3 +180,12 @@ def _(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value
 
 # Paddle has this only as a rule for its own decomposition, with no kernel.
 _lowering("sign_grad")(_by_body)
+
+# Paddle has these only as Python functions.
+_lowering("index_fill index_fill_")(_by_body)
+
+
+@LOWERINGS.define(pd.array_write)
+def _write_to_copy(array: Value, x: Value, i: Value) -> Value:
+    """Paddle has it in place only."""
+    return pd.array_write_(assign_array(array), x, i)

@@ -25,8 +25,8 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.printer import value_names
 from irtool.ir.core.program import Program, collector_paused
+from irtool.ir.core.retyping import infer_types
 from irtool.ir.core.types import NULL
-from irtool.ir.core.verifier import infer_types
 from irtool.ir.ops.registry import lookup
 
 

@@ -11,8 +11,8 @@ from irtool.ir.core.diagnostics import IRError, Location, note
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.program import KEYWORD_PREFIX, Program, collector_paused, location_of
+from irtool.ir.core.retyping import infer_types
 from irtool.ir.core.types import NULL, UNTYPED, Type
-from irtool.ir.core.verifier import infer_types
 from irtool.ir.text.parser import BlockSyntax, OpSyntax, Parser
 
 _NAME = re.compile(r'\s*=\s*"?((?<=")[^"]*|[\w.]+)')

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from irtool.ir.core.diagnostics import IRError, note
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.traits import Retypes
 from irtool.ir.core.types import compatible
 
 
@@ -66,7 +67,7 @@ class Aliases:
                     if op.write_count:
                         versions[root] += op.write_count
                         self._writes[root].append(Write(op, source, versions[root]))
-                    if op.definition.reshapes:
+                    if op.definition.has(Retypes):
                         reshaped[root] = result
 
 

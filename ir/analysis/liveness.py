@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Container
 
 from irtool.ir.analysis.aliasing import Aliases, written
-from irtool.ir.core.graph import Argument, Operation, Value
+from irtool.ir.core.graph import Argument, Operation, Value, stack_of
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.regions import Link, drop_results, links
+from irtool.ir.core.traits import ControlFlow, GradientOf, UsesStack
 from irtool.ir.core.types import NULL
 from irtool.ir.ops.constants import constant
 
@@ -14,7 +15,7 @@ from irtool.ir.ops.constants import constant
 def _is_essential(op: Operation, keep_draws: bool) -> bool:
     """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
     definition = op.definition
-    if definition.state or definition.input_name or not op.has_own_effects:
+    if definition.has(UsesStack) or definition.input_name or not op.has_own_effects:
         return False
     draws = definition.known and op.results and not definition.output_name
     return keep_draws or not (
@@ -36,9 +37,9 @@ class Liveness:
         linked: set[tuple[Operation, int]] = set()
         pending: list[Operation | Value] = list(program.outputs.values())
         for op in program.walk():
-            if op.definition.state:
-                touching[op.definition.state(op)].append(op)
-            for link in links(op) if op.definition.control else ():
+            if op.definition.has(UsesStack):
+                touching[stack_of(op)].append(op)
+            for link in links(op) if op.definition.has(ControlFlow) else ():
                 link_of |= dict.fromkeys(link.targets, link)
                 linked.update(link.positions)
             if _is_essential(op, keep_draws) or any(
@@ -69,9 +70,9 @@ class Liveness:
             ]
             pending += [end for region in node.regions if (end := region.terminator)]
             pending += [node.parent] if node.parent else []
-            if node.definition.state:
-                pending += touching.pop(node.definition.state(node), [])
-            if node.regions and not node.definition.control:
+            if node.definition.has(UsesStack):
+                pending += touching.pop(stack_of(node), [])
+            if node.regions and not node.definition.has(ControlFlow):
                 pending += [inner for region in node.regions for inner in region]
 
     def __contains__(self, node: object) -> bool:
@@ -85,14 +86,14 @@ def remove_dead(program: Program, inputs: bool = False) -> None:
     for op in ops:
         if op not in live and not op.definition.input_name:
             op.set_operands(())  # first, since dead values may feed each other round a loop
-        elif op.definition.control and (
+        elif op.definition.has(ControlFlow) and (
             dead := {i for i, result in enumerate(op.results) if result not in live}
         ):
             drop_results(op, dead)
     for op in reversed(ops):
         if op not in live and (inputs or not op.definition.input_name):
             op.erase()
-        elif op.definition.optional_results:
+        elif op.definition.has(GradientOf):
             for result in op.results:
                 if not result.uses:
                     result.type, result.printed = NULL, None

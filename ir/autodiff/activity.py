@@ -3,10 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS, FLOW_RULES, VJP_RULES
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.opdef import Function
 from irtool.ir.core.regions import captured, enclosing, links
 from irtool.ir.core.signature import Role
+from irtool.ir.core.traits import ControlFlow, UsesStack
+from irtool.ir.ops.tables import BODIES, LACKS
 
 
 class Activity:
@@ -30,7 +34,7 @@ class Activity:
         self._nodes = _reach([sink for sink in sinks if sink in varied], before, varied)
         self.ops: set[Operation] = set()
         for op in order:
-            custom = op.definition.flows or op.definition.control
+            custom = _flow_rule(op) or op.definition.has(ControlFlow)
             if op in self._nodes or (
                 custom and any(self._carries(op, flow) for flow in _flows(op))
             ):
@@ -46,7 +50,7 @@ class Activity:
         return all(
             node in self._nodes
             for node in flow
-            if not (op.definition.state and isinstance(node, Value))
+            if not (op.definition.has(UsesStack) and isinstance(node, Value))
         )
 
     def operands(self, op: Operation) -> list[int]:
@@ -59,11 +63,15 @@ class Activity:
         ]
 
 
+def _flow_rule(op: Operation) -> Function | None:
+    return FLOW_RULES.get(op.definition.functional or op.definition)
+
+
 def _flows(op: Operation) -> Iterator[tuple[object, object]]:
     definition = op.definition
-    if definition.flows:
-        yield from definition.flows(op)
-    elif definition.control:
+    if rule := _flow_rule(op):
+        yield from rule(op)
+    elif definition.has(ControlFlow):
         for link in links(op):
             if link.targets[0].type.differentiable:
                 yield from ((source, link.targets[-1]) for source in link.sources)
@@ -99,9 +107,9 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
     faults: dict[str, Diagnostic] = {}
     for op in ops:
         definition = op.definition.functional or op.definition
-        if definition.body or definition.backward or op.name in faults:
+        if definition in BODIES or definition in BACKWARD_HOOKS or op.name in faults:
             continue
-        covered = {index for rule in definition.vjp_rules for index in rule.wrt}
+        covered = {index for rule in VJP_RULES.get(definition, ()) for index in rule.wrt}
         missing = [
             definition.operand(index).name
             for index in activity.operands(op)
@@ -111,7 +119,7 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
             reason = "irtool does not know this op"
         elif missing or op.regions:
             reason = (
-                definition.lacks.get("derivative")
+                LACKS.get(definition, {}).get("derivative")
                 or f"it has no derivative with respect to '{missing[0]}'"
             )
         else:

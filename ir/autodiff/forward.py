@@ -5,15 +5,8 @@ from functools import reduce
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
-from irtool.ir.autodiff.reverse import (
-    Slots,
-    arguments,
-    choose_rules,
-    pullback,
-    restore,
-    stand_ins,
-    vjp,
-)
+from irtool.ir.autodiff.reverse import arguments, choose_rules, pullback, restore, stand_ins, vjp
+from irtool.ir.autodiff.tables import FORWARD_HOOKS, JVP_RULES
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
@@ -21,7 +14,10 @@ from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.regions import add_result, carry, links
 from irtool.ir.core.signature import call
-from irtool.ir.ops.inference import as_results, expand
+from irtool.ir.core.traits import ComputesInFloat32, ControlFlow, Loop
+from irtool.ir.ops.expansion import Slots, as_results, expand
+from irtool.ir.ops.precision import half_dtypes, rounded, widened
+from irtool.ir.ops.tables import BODIES
 
 
 class Pushforward:
@@ -35,15 +31,15 @@ class Pushforward:
     def dense(self, value: Value) -> Value:
         """The tangent, as real zeros if there is none."""
         found = self.tangents.get(value)
-        return basis.zeros_like(value) if found is None else found
+        return basis().zeros_like(value) if found is None else found
 
     def through(self, ops: Iterable[Operation]) -> None:
         """Each op's tangent stands right after the op."""
         for op in [op for op in ops if op in self.activity.ops]:
             with Builder.after(op):
-                if op.definition.forward:
-                    op.definition.forward(op, self)
-                elif op.definition.control:
+                if hook := FORWARD_HOOKS.get(op.definition):
+                    hook(op, self)
+                elif op.definition.has(ControlFlow):
                     self._through_regions(op)
                 else:
                     given = {
@@ -58,8 +54,8 @@ class Pushforward:
 
     def _add(self, value: Value, tangent: Value) -> None:
         """An intermediate value that is itself differentiated has a tangent already."""
-        own, tangent = self.tangents.get(value), basis.ranked_like(tangent, value)
-        self.tangents[value] = tangent if own is None else basis.add(own, tangent)
+        own, tangent = self.tangents.get(value), basis().ranked_like(tangent, value)
+        self.tangents[value] = tangent if own is None else basis().add(own, tangent)
 
     def _of(self, value: Value | None) -> Value | None:
         return None if value is None else self.tangents.get(value)
@@ -67,7 +63,7 @@ class Pushforward:
     def _through_regions(self, op: Operation) -> None:
         """Tangents are carried and yielded beside their values."""
         active = [link for link in links(op) if link.targets[-1] in self.activity]
-        looping = op.definition.control == "loop"
+        looping = op.definition.has(Loop)
         for link in active if looping else ():
             with Builder.before(op):
                 self.tangents[link.targets[1]] = carry(
@@ -112,14 +108,8 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
         types = [result.type.plain for result in op.results]
         return current_builder().create(definition, operands, attributes, types=types).results
 
-    if definition.jvp_rule:
-        extra = {
-            f"{operand.name}_tangent": tangents.get(i)
-            for i, operand in enumerate(definition.operands)
-        }
-        return as_results(
-            call(definition.jvp_rule, arguments(op, extra | {"op": op}), op.params), len(op.results)
-        )
+    if definition in JVP_RULES:
+        return _apply_jvp_rule(op, tangents)
     linear = (
         range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
     )
@@ -129,16 +119,16 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
             for i in linear
             if i not in tangents and (value := op.operands[i]) is not None
         ]
-        return again({**tangents, **{index: basis.zeros_like(value) for index, value in others}})
+        return again({**tangents, **{index: basis().zeros_like(value) for index, value in others}})
     if all(index in definition.bilinear for index in tangents):
         return [
             reduce(
-                basis.add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None]
+                basis().add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None]
             )
         ]
     results = [index for index, want in enumerate(wanted) if want]
     rules, _ = choose_rules(definition, results, list(tangents))
-    if definition.body and all(rule.derived for rule in rules):
+    if definition in BODIES and all(rule.derived for rule in rules):
         return pushforward(
             lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents
         )
@@ -155,6 +145,17 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
     # The rule's derivative does not depend on the cotangent, so the result can stand in for it.
     found = pullback(transposed, op.results, results, list(tangents.values()))
     return [found.get(index) for index in range(len(op.results))]
+
+
+def _apply_jvp_rule(op: Operation, tangents: Mapping[int, Value]) -> Slots:
+    definition = op.definition
+    extra = {f"{name}_tangent": tangents.get(i) for name, i in definition.operand_index.items()}
+    lookup = arguments(op, extra | {"op": op})
+    rule, count = JVP_RULES[definition], len(op.results)
+    if not (definition.has(ComputesInFloat32) and half_dtypes(op.operands)):
+        return as_results(call(rule, lookup, op.params), count)
+    wide = call(rule, lambda name: widened(lookup(name)), op.params)
+    return rounded(as_results(wide, count), [result.type for result in op.results])
 
 
 def pushforward(

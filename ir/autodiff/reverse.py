@@ -5,17 +5,16 @@ from functools import partial
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES, VjpRule
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
-from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.opdef import OpDef, VjpRule, current_builder
+from irtool.ir.core.graph import Operation, StandIn, Value
+from irtool.ir.core.opdef import OpDef, current_builder
 from irtool.ir.core.signature import Form, call
 from irtool.ir.core.types import NULL, VecType, compatible
-from irtool.ir.ops.inference import as_results, expand
-from irtool.ir.ops.shapes import shape_source
-
-Slots = Sequence[Value | None]
+from irtool.ir.ops.expansion import Slots, as_results, expand
+from irtool.ir.ops.tables import BODIES
 
 
 class Backprop:
@@ -38,21 +37,23 @@ class Backprop:
 
     def add(self, value: Value | None, cotangent: Value | None) -> None:
         if value is not None and cotangent is not None and value in self.activity:
-            earlier, cotangent = self.cotangents.get(value), basis.ranked_like(cotangent, value)
-            self.cotangents[value] = cotangent if earlier is None else basis.add(earlier, cotangent)
+            earlier, cotangent = self.cotangents.get(value), basis().ranked_like(cotangent, value)
+            self.cotangents[value] = (
+                cotangent if earlier is None else basis().add(earlier, cotangent)
+            )
 
     def dense(self, value: Value) -> Value:
         """The cotangent, as real zeros if there is none."""
         found = self.cotangents.get(value)
-        return basis.zeros_like(value) if found is None else found
+        return basis().zeros_like(value) if found is None else found
 
     def through(self, ops: Iterable[Operation]) -> None:
         builder = current_builder()
         outer = builder.location
         for op in reversed([op for op in ops if op in self.activity.ops]):
             builder.location = op.location or outer
-            if op.definition.backward:
-                op.definition.backward(op, self)
+            if hook := BACKWARD_HOOKS.get(op.definition):
+                hook(op, self)
                 continue
             cotangents = [self.cotangents.get(result) for result in op.results]
             found = vjp(op, cotangents, self.activity.operands(op), self.named)
@@ -66,7 +67,7 @@ def choose_rules(
 ) -> tuple[list[VjpRule], list[int]]:
     """The rules to apply, newest first, and the operands that are left to the body."""
     chosen, left, given = [], list(wanted), set(given)
-    for rule in reversed(definition.vjp_rules):
+    for rule in reversed(VJP_RULES.get(definition, ())):
         if (rule.takes is None or given <= rule.takes) and any(index in rule.wrt for index in left):
             chosen.append(rule)
             left = [index for index in left if index not in rule.wrt]
@@ -91,7 +92,7 @@ def vjp(
             )
             found |= {index: values[rule.wrt.index(index)] for index in asked}
         if left and (
-            definition.body is None or op.has_effects
+            definition not in BODIES or op.has_effects
         ):  # a random op's body would draw afresh
             raise IRError(
                 f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results"
@@ -126,7 +127,7 @@ def _apply(
     extra: dict[str, Any] = {"wanted": wanted, "op": op}
     for name, result, cotangent in zip(op.definition.results or (), op.results, cotangents):
         missing = cotangent is None and result.type is not NULL and rule.dense
-        extra[name + "_grad"] = partial(basis.zeros_like, result) if missing else cotangent
+        extra[name + "_grad"] = partial(basis().zeros_like, result) if missing else cotangent
     if op.definition.results is None:
         extra["out_grads"] = cotangents
     if rule.op is None:
@@ -143,7 +144,7 @@ def _apply(
         spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes
     }
     attributes = {name: value for name, value in attributes.items() if value is not None}
-    if named or rule.op.body is None:
+    if named or rule.op not in BODIES:
         results = current_builder().create(rule.op, operands, attributes, wanted=wanted).results
         return [None if result.type is NULL else result for result in results]
     return expand(rule.op, operands, rule.op.bind(attributes), wanted)
@@ -174,7 +175,7 @@ def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> C
         return (
             None
             if value.type is NULL
-            else basis.unpack(value)
+            else basis().unpack(value)
             if listed and isinstance(value.type, VecType)
             else value
         )
@@ -187,8 +188,7 @@ def stand_ins(values: Slots, positions: Container[int]) -> list[Value | None]:
     fresh = list(values)
     for index, value in enumerate(values):
         if index in positions and value is not None:
-            copy = fresh[index] = Value(value.type)
-            copy.shape_source = shape_source(value)
+            fresh[index] = StandIn(value.type, original=value)
     return fresh
 
 

@@ -4,19 +4,21 @@ A rule names what it needs: operands, results and attributes of the op, and `out
 It returns a cotangent, or None for zero, for each operand in `wrt`.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Unpack
 
 import attrs
 
-from irtool.ir.autodiff.reverse import Slots, pullback
+from irtool.ir.autodiff.reverse import pullback
+from irtool.ir.autodiff.tables import JVP_RULES, VJP_RULES, VjpRule
 from irtool.ir.core.basis import basis
-from irtool.ir.core.diagnostics import require
+from irtool.ir.core.diagnostics import listing, require
 from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.opdef import Function, OpDef, VjpRule, current_builder
+from irtool.ir.core.opdef import Function, OpDef, current_builder
 from irtool.ir.core.signature import (
     INJECTED,
     REQUIRED,
+    Form,
     Operand,
     Role,
     call,
@@ -25,45 +27,52 @@ from irtool.ir.core.signature import (
     read_attributes,
     read_operands,
 )
+from irtool.ir.core.traits import ComputesInFloat32, GradientOf, ShapedLike, SharedDtypes, Trait
 from irtool.ir.core.types import Type, compatible
-from irtool.ir.ops import inference
-from irtool.ir.ops.define import F
+from irtool.ir.ops.define import Options, with_traits
+from irtool.ir.ops.expansion import Slots, expand
+from irtool.ir.ops.inference import InferredOpDef
 from irtool.ir.ops.registry import register
+from irtool.ir.ops.tables import BODIES, KERNELS, SHAPE_RULES, F, NamedRules, require_names
+
+
+def jvp_rule(*definitions: OpDef) -> Callable[[F], F]:
+    """Give the results' tangents from the operands' (`x_tangent`, None for zero). Few need one."""
+    return JVP_RULES.define(*definitions)
 
 
 def vjp_rule(definition: OpDef, wrt: str) -> Callable[[F], F]:
-    """Give an op a reverse rule that is built inline. A rule added later wins over an earlier one."""
+    """Give an op a reverse rule that is built inline. A later rule wins over an earlier one."""
 
     def attach(function: F) -> F:
-        dense = not any(
-            operand.optional and operand.name.endswith("_grad")
-            for operand in read_operands(function)
-        )
-        _add_rule(
-            definition,
-            VjpRule(function, definition.indices(wrt), _takes(definition, function), dense=dense),
-        )
+        optional = (operand.name for operand in read_operands(function) if operand.optional)
+        dense = not any(name.endswith("_grad") for name in optional)
+        takes = _takes(definition, function)
+        _add_rule(definition, VjpRule(function, definition.indices(wrt), takes, dense=dense))
         return function
 
     return attach
 
 
-def gradient(definition: OpDef, wrt: str, *, without: str = "") -> Callable[[Function], OpDef]:
-    """Give an op a reverse rule, and define the composite `X_grad` with the rule's signature and the rule as body.
+def gradient(
+    definition: OpDef, wrt: str, *, without: str = "", **options: Unpack[Options]
+) -> Callable[[Function], OpDef]:
+    """Give an op a reverse rule, and define `X_grad` with the rule's signature and body.
 
-    `X_grad` has the attributes of `X`, but for those in `without`, and any further ones that the rule declares.
+    `X_grad` has the attributes of `X`, but for those in `without`, and any further ones that the
+    rule declares. `options` give it traits besides those that follow from `X`.
     """
-    return lambda function: _gradient_op(definition, wrt, function, without, body=function)
+    return lambda function: _gradient_op(definition, wrt, function, BODIES, without, options)
 
 
 def gradient_kernel(
-    definition: OpDef, wrt: str, *, without: str = ""
+    definition: OpDef, wrt: str, *, without: str = "", **options: Unpack[Options]
 ) -> Callable[[Function], OpDef]:
-    """Define `X_grad` as a primitive, by its kernel. For a linear or bilinear `X`, its own derivative follows."""
+    """Define `X_grad` by its kernel. For a linear or bilinear `X`, its own derivative follows."""
 
     def define(function: Function) -> OpDef:
-        grad = _gradient_op(definition, wrt, function, without, kernel=function)
-        grad.shape_rule = _checking_shape_rule(definition, grad)
+        grad = _gradient_op(definition, wrt, function, KERNELS, without, options)
+        SHAPE_RULES.add(grad, _checking_shape_rule(definition, grad))
         if definition.linear or definition.bilinear:
             _add_rule(grad, _adjoint_rule(definition, grad))
         return grad
@@ -74,9 +83,10 @@ def gradient_kernel(
 def derived_gradient(
     definition: OpDef, signature: str, *, shape_only: str = "", unused: str = ""
 ) -> OpDef:
-    """Define `X_grad` for a composite by differentiating its body. `signature` is like "x y out_grad -> x y".
+    """Define `X_grad` for a composite by differentiating its body.
 
-    The body recomputes what it needs, so results of `X` among the operands go unread.
+    `signature` is like "x y out_grad -> x y". The body recomputes what it needs, so results of `X`
+    among the operands go unread.
     """
     names, wrt = (part.split() for part in signature.split("->"))
     results = definition.results or ()
@@ -86,11 +96,11 @@ def derived_gradient(
         cotangents = [given.get(f"{name}_grad") for name in results]
         taken = tuple(cotangent is not None for cotangent in cotangents)
         operands = [given.get(operand.name) for operand in definition.operands]
-        operands = [basis.pack(value) if isinstance(value, list) else value for value in operands]
+        operands = [basis().pack(value) if isinstance(value, list) else value for value in operands]
         indices = definition.indices(" ".join(wrt))
         asked = [index for index, want in zip(indices, wanted) if want]
         found = pullback(
-            lambda xs: inference.expand(definition, xs, params, taken), operands, asked, cotangents
+            lambda xs: expand(definition, xs, params, taken), operands, asked, cotangents
         )
         return tuple(found.get(index) for index in indices)
 
@@ -101,7 +111,7 @@ def derived_gradient(
         Operand(name, role=roles.get(name, Role.DATA), optional=name in results) for name in names
     )
     function = named_function(body, names, ["wanted"], operands)
-    return _gradient_op(definition, " ".join(wrt), function, "", derived=True, body=function)
+    return _gradient_op(definition, " ".join(wrt), function, BODIES, "", {}, derived=True)
 
 
 def _takes(definition: OpDef, function: Function) -> frozenset[int] | None:
@@ -112,58 +122,68 @@ def _takes(definition: OpDef, function: Function) -> frozenset[int] | None:
 
 
 def _add_rule(definition: OpDef, rule: VjpRule) -> None:
+    results = definition.results or ()
+    cotangents = [f"{name}_grad" for name in results]
+    positional, keyword, _, _ = parameters(rule.function)
+    asked = positional if rule.op else (*positional, *keyword)  # `X_grad` may add attributes
+    require_names(
+        definition, "gradient", asked, [*results, *cotangents, "out_grads", "wanted", "op"]
+    )
     if rule.takes is not None and not rule.takes:
-        raise TypeError(
-            f"a rule for {definition.name} must take a cotangent, such as '{(definition.results or 'o')[0]}_grad'"
-        )
-    definition.vjp_rules.append(rule)
-    inference.forget()
+        raise TypeError(f"a rule for {definition.name} must take one of: {listing(cotangents)}")
+    VJP_RULES.add(definition, (*VJP_RULES.get(definition, ()), rule))
 
 
 def _gradient_op(
     definition: OpDef,
     wrt: str,
     function: Function,
+    meaning: NamedRules,
     without: str,
+    options: Options,
     derived: bool = False,
-    **facet: Any,
 ) -> OpDef:
+    """Define `X_grad` with the signature of `function`, and make it a reverse rule of `X`."""
     operands = []
     for operand in read_operands(function):
         if operand.name in definition.operand_index:
             forward = definition.operands[definition.operand_index[operand.name]]
-            operand = attrs.evolve(
-                operand, form=forward.form, optional=forward.optional or operand.optional
-            )
+            optional = forward.optional or operand.optional
+            operand = attrs.evolve(operand, form=forward.form, optional=optional)
         operands.append(operand)
     inherited = [spec for spec in definition.attributes if spec.parameter not in without.split()]
     own = read_attributes(function, INJECTED | {spec.parameter for spec in inherited})
-    grad = OpDef(
+    signature = InferredOpDef(
         name=definition.name + "_grad",
         doc=f"The gradient of `{definition.name}`.",
-        origin=definition,
         operands=tuple(operands),
         attributes=(*inherited, *own),
         results=tuple(f"{name}_grad" for name in wrt.split()),
-        optional_results=True,
-        widen=definition.widen,
-        **facet,
     )
-    grad.like = tuple(
-        grad.indices(name) if name in grad.operand_index else () for name in wrt.split()
-    )
-    grad.dtypes = {
-        tuple(grad.operand_index[name] for name in shared): allowed
-        for group, allowed in definition.dtypes.items()
-        if (
-            shared := [n for i in group if (n := definition.operands[i].name) in grad.operand_index]
-        )
-    }
-    _add_rule(
-        definition,
-        VjpRule(function, definition.indices(wrt), _takes(definition, function), grad, derived),
-    )
+    traits = [*_gradient_traits(definition, signature, wrt.split()), *options.get("traits", ())]
+    grad = with_traits(signature, {**options, "traits": traits})
+    takes = _takes(definition, function)
+    _add_rule(definition, VjpRule(function, definition.indices(wrt), takes, grad, derived))
+    meaning.add(grad, function)
     return register(grad)
+
+
+def _gradient_traits(definition: OpDef, grad: OpDef, wrt: Sequence[str]) -> Iterator[Trait]:
+    """Each gradient is shaped like its operand, and forward operands keep their dtypes."""
+
+    def positions(names: Iterable[str]) -> tuple[int, ...]:
+        return tuple(grad.operand_index[name] for name in names if name in grad.operand_index)
+
+    yield GradientOf(definition)
+    yield ShapedLike(tuple(positions([name]) for name in wrt))
+    if shared := definition.trait(SharedDtypes):
+        groups = {
+            positions(definition.operands[index].name for index in group): allowed
+            for group, allowed in shared.groups.items()
+        }
+        yield SharedDtypes(groups)
+    if widens := definition.trait(ComputesInFloat32):
+        yield widens
 
 
 def _attributes(definition: OpDef, given: dict[str, Any]) -> dict[str, Any]:
@@ -190,8 +210,7 @@ def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
     )
 
     def rule(**given: Any) -> list[Type]:
-        forward = definition.shape_rule
-        assert forward is not None
+        forward = SHAPE_RULES[definition]
         types = call(forward, given.get, definition.bind(_attributes(definition, given)))
         expected = types if isinstance(types, Type) else types[0]
         found = given[cotangent]
@@ -213,7 +232,7 @@ def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
     def rule(**given: Any) -> tuple[Value | None, ...]:
         seeds = {name: seed for name in factors if (seed := given[f"{name}_grad_grad"]) is not None}
         terms = [_build(definition, given | {name: seed}).result for name, seed in seeds.items()]
-        found = {cotangent: terms[0] if len(terms) == 1 else basis.add(*terms)}
+        found = {cotangent: terms[0] if len(terms) == 1 else basis().add(*terms)}
         for name, seed in seeds.items() if definition.bilinear else ():
             other = 1 - factors.index(name)
             found[factors[other]] = _build(
@@ -236,7 +255,7 @@ def double_gradient(
     In "x grad_out grad_x_grad -> x grad_out", `grad_out` is the cotangent that `X_grad` took, `grad_x` the gradient
     that it gave, and `grad_x_grad` the cotangent of that.
     """
-    rule = next(rule for rule in definition.vjp_rules if rule.op)
+    rule = next(rule for rule in VJP_RULES.get(definition, ()) if rule.op)
     grad = rule.op
     assert grad is not None
     names, wrt = (part.split() for part in signature.split("->"))
@@ -246,7 +265,7 @@ def double_gradient(
 
     def body(wanted: Sequence[bool], **given: Any) -> tuple[Value | None, ...]:
         given = {
-            name: basis.pack(value) if isinstance(value, list) else value
+            name: basis().pack(value) if isinstance(value, list) else value
             for name, value in given.items()
         }
         seeds = [given[f"grad_{name}_grad"] for name in factors]
@@ -265,30 +284,36 @@ def double_gradient(
         )
         pairs = [(found.get(index), operands[index]) for index in indices]
         return tuple(
-            basis.zeros_like(value) if g is None and value is not None else g for g, value in pairs
+            basis().zeros_like(value) if g is None and value is not None else g
+            for g, value in pairs
         )
 
     known = {operand.name: operand for operand in (*definition.operands, *grad.operands)}
     operands = []
     for name in names:
         operand = known.get(name) or Operand(
-            name, known.get(name[5:-5], Operand("")).form, optional=name != "grad_out"
+            name, _form_of_seed(name, known), optional=name != "grad_out"
         )
         # What these ops read of their forward operands depends on the rule, which Paddle's signature ignores.
         operands.append(
             operand if name.endswith("_grad") else attrs.evolve(operand, role=Role.UNUSED)
         )
-    double = OpDef(
+    double = InferredOpDef(
         name=definition.name + suffix,
         doc=f"The gradient of `{grad.name}`.",
-        origin=grad,
+        traits=(GradientOf(grad),),
         operands=tuple(operands),
         attributes=tuple(spec for spec in grad.attributes if spec.parameter not in without.split()),
         results=tuple(f"{name}_grad" for name in wrt),
-        optional_results=True,
-        body=named_function(body, names, ["wanted"]),
     )
+    BODIES.add(double, named_function(body, names, ["wanted"]))
     return register(double)
+
+
+def _form_of_seed(name: str, known: Mapping[str, Operand]) -> Form:
+    """`grad_x_grad` is a vec if `x` is one."""
+    operand = known.get(name.removeprefix("grad_").removesuffix("_grad"))
+    return operand.form if operand else Form.TENSOR
 
 
 def _complete(
@@ -312,6 +337,6 @@ def _complete(
             first := given.get("grad_x")
         ) is not None:  # an elementwise op: recover the cotangent from the gradient
             given[cotangent] = (
-                first / _build(grad, given | {cotangent: basis.zeros_like(first) + 1}).result
+                first / _build(grad, given | {cotangent: basis().zeros_like(first) + 1}).result
             )
     return given

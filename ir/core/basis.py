@@ -1,34 +1,69 @@
-"""The few ops that generic code must be able to build. The dialects fill them in, so `ir` names no op."""
+"""The few ops that generic code must be able to build, as an interface that a dialect implements.
+
+This is why `ir` names no op. The implementation is the module `dialects.basis`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from irtool.ir.core.graph import Operation, Value
     from irtool.ir.core.types import DType, Type
 
 
-class Basis:
-    operators: Mapping[str, Callable[..., Value]]
-    scalar: Callable[[Any, DType], Value]  # a constant of rank 0
-    number: Callable[[float], Value]  # an operand that stands for one number
-    integers: Callable[
-        [Sequence[int | Value]], Value
-    ]  # an operand that stands for a list of integers
-    zeros_like: Callable[[Value], Value]  # these two take tensors, vecs and tensor arrays
-    add: Callable[[Value, Value], Value]
-    ranked_like: Callable[
-        [Value, Value], Value
-    ]  # a derivative, with the rank of its value if it has lost its own
-    splat: Callable[[Value], Any]  # the one number that fills a constant, or None
-    cast: Callable[[Value, DType], Value]
-    pack: Callable[[Sequence[Value]], Value]
-    unpack: Callable[[Value], list[Value]]
-    terminate: Callable[[Sequence[Value]], Operation]
-    input: Callable[[str, Type, bool], Value]  # name, type, stop_gradient
-    output: Callable[[str, Value, int], Value]  # name, value, position
+class Basis(Protocol):
+    def operator(self, symbol: str, *operands: Any) -> Value:
+        """The op behind a Python operator, such as "+" or "neg"."""
+
+    def scalar(self, value: Any, dtype: DType) -> Value:
+        """A constant of rank 0."""
+
+    def number(self, value: float) -> Value:
+        """An operand that stands for one number."""
+
+    def integers(self, entries: Sequence[int | Value]) -> Value:
+        """An operand that stands for a list of integers."""
+
+    def zeros_like(self, value: Value) -> Value:
+        """Zeros, for a tensor, a vec or a tensor array."""
+
+    def add(self, a: Value, b: Value) -> Value:
+        """The sum of two tensors, vecs or tensor arrays."""
+
+    def ranked_like(self, derivative: Value, value: Value) -> Value:
+        """A derivative, with the rank of its value if it has lost its own."""
+
+    def splat(self, value: Value) -> Any:
+        """The one number that fills a constant, or None."""
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        """`x` in a dtype; `x` itself if it has that one."""
+
+    def pack(self, values: Sequence[Value]) -> Value:
+        """A vec of some values."""
+
+    def unpack(self, vec: Value) -> list[Value]:
+        """The elements of a vec."""
+
+    def terminate(self, values: Sequence[Value]) -> Operation:
+        """End a region."""
+
+    def input(self, name: str, type: Type, stop_gradient: bool) -> Value:
+        """Declare an input of the program."""
+
+    def output(self, name: str, value: Value, position: int) -> Value:
+        """Mark an output of the program."""
 
 
-basis = Basis()
+_implementation: Basis
+
+
+def set_basis(implementation: Basis) -> None:
+    global _implementation
+    _implementation = implementation
+
+
+def basis() -> Basis:
+    return _implementation

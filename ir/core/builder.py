@@ -12,7 +12,6 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import OpDef, active_builder, current_builder
 from irtool.ir.core.signature import REQUIRED, Form, Operand, to_attribute
 from irtool.ir.core.types import COMPLEX, FLOAT, DType, Type
-from irtool.ir.ops import inference
 
 
 class Builder:
@@ -80,9 +79,7 @@ class Builder:
         try:
             params = definition.bind(attributes)
             if types is None:
-                types = inference.infer(
-                    definition, params, inference.facts(definition, operands), wanted
-                )
+                types = definition.result_types(params, operands, wanted)
         except IRError as error:
             raise located(error, definition.name, self.location) from error.__cause__
         return self.insert(
@@ -96,7 +93,7 @@ class Builder:
         keywords: Mapping[str, Any],
         wanted: tuple[bool, ...] | None = None,
     ) -> Operation:
-        """Insert an op as `definition(*arguments, **keywords)` asks: numbers and lists become constants."""
+        """Insert `definition(*arguments, **keywords)`. Numbers and lists become constants."""
         given, attributes = split_call(definition, arguments, keywords)
         operands = [
             v
@@ -121,23 +118,23 @@ class Builder:
 
     def _materialize(self, operand: Operand, value: Any, siblings: Sequence[Any]) -> Value:
         if operand.form is Form.VEC:
-            return basis.pack(value)
+            return basis().pack(value)
         if operand.form is Form.INTS:
-            return basis.integers([value] if isinstance(value, int) else list(value))
+            return basis().integers([value] if isinstance(value, int) else list(value))
         value = value.item() if isinstance(value, np.generic) else value
         if not isinstance(value, int | float):
             raise TypeError(
                 f"the operand '{operand.name}' must be a Value or a number, not {type(value).__name__}"
             )
         if operand.form in (Form.INT, Form.NUMBER):
-            return basis.number(value)
+            return basis().number(value)
         dtypes = [sibling.dtype for sibling in siblings if isinstance(sibling, Value)]
         dtype = next((dtype for dtype in dtypes if dtype is not DType.bool), None)
         if dtype is None or (dtype not in FLOAT | COMPLEX and value % 1):
             raise TypeError(
                 f"no other operand has a dtype that suits {value!r} for the operand '{operand.name}'"
             )
-        return basis.scalar(value, dtype)
+        return basis().scalar(value, dtype)
 
 
 def split_call(

@@ -1,31 +1,34 @@
-"""The SSA graph: values with use lists, operations, and blocks as linked lists of operations."""
+"""The SSA graph: values with use lists, operations, and blocks as linked lists of operations.
+
+The outermost block holds the cached analyses. One of the whole program is dropped by any change.
+A `ValueAnalysis` is asked while ops are being built, so it drops only what a change can reach.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.diagnostics import IRError, Location, located
 from irtool.ir.core.operators import Operators
+from irtool.ir.core.traits import Aliasing, Effects, UsesStack
 from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type
 
 if TYPE_CHECKING:
     from irtool.ir.core.opdef import OpDef, Params
 
-NOT_COMPUTED: Any = object()
+T = TypeVar("T")
 
 
 class Value(Operators):
     """The result of an operation, or an argument of a block."""
 
     __slots__ = (
-        "contents",
         "index",
         "name",
         "op",
         "printed",
-        "shape_source",
         "type",
         "uses",
         "writers",
@@ -39,8 +42,6 @@ class Value(Operators):
         self.writers = 0  # uses that overwrite or alias it
         self.name: str | None = None  # in the file that it came from
         self.printed: Type | None = None  # the file's type, where that is not the inferred one
-        self.contents: Any = NOT_COMPUTED  # remembered for `constants`
-        self.shape_source: Value | None = None  # remembered for `shapes`
 
     def __repr__(self) -> str:
         return self.name or (f"the result of {self.op.name}" if self.op else "a block argument")
@@ -86,10 +87,6 @@ class Value(Operators):
         source = self.alias_of
         return source is not None and (source.writers > 1 or source.alias_of is not None)
 
-    def forget(self) -> None:
-        """Drop what analyses remember about this value."""
-        self.contents, self.shape_source = NOT_COMPUTED, None
-
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         """Make every user, except `but`, read `new` instead."""
         for user in self.users:
@@ -110,8 +107,19 @@ class Argument(Value):
         self.attributes = attributes
 
 
+class StandIn(Value):
+    """A value in no program, on which a body or a rule is traced."""
+
+    __slots__ = ("contents", "original")
+
+    def __init__(self, type: Type, original: Value | None = None, contents: Any = None) -> None:
+        super().__init__(type)
+        self.original = original  # the value whose shape it has
+        self.contents = contents  # what is known of its data; see `ops.constants`
+
+
 class Operation:
-    """One use of an `OpDef`. Change it through its methods, which keep use lists and cached analyses right."""
+    """One use of an `OpDef`. Change it through its methods, which update uses and analyses."""
 
     __slots__ = (
         *("definition", "operands", "results", "attributes", "regions", "location"),
@@ -175,8 +183,10 @@ class Operation:
     @property
     def write_count(self) -> int:
         """By how much the op raises the version of each tensor that it aliases."""
-        writes = self.definition.writes
-        return writes if isinstance(writes, int) else writes(self)
+        aliasing = self.definition.trait(Aliasing)
+        if aliasing is None:
+            return 0
+        return aliasing.writes if isinstance(aliasing.writes, int) else aliasing.writes(self)
 
     @property
     def has_effects(self) -> bool:
@@ -187,9 +197,9 @@ class Operation:
 
     @property
     def has_own_effects(self) -> bool:
-        """Does it draw random numbers, use a stack or the like? Its writes and its regions do not count."""
-        effects = self.definition.effects
-        return effects if isinstance(effects, bool) else effects(self)
+        """Does it draw random numbers, use a stack or the like? Writes and regions do not count."""
+        effects = self.definition.trait(Effects)
+        return effects is not None and (effects.when is None or effects.when(self))
 
     def walk(self) -> Iterator[Operation]:
         """The op, and then those in its regions."""
@@ -247,13 +257,14 @@ class Operation:
             if result.uses:
                 raise self.error(f"cannot be erased while {result.users[0].name} uses its result")
         if self.block:
+            self.block.invalidate(self.results)
             self.block.remove(self)
         for op in list(self.walk()) if self.regions else (self,):
             op._count_uses(-1)
             op.operands, op.results, op.block = (), (), None
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Operation:
-        """A copy that is in no block. Operands are looked up in `mapping`, which gains the results."""
+        """A copy in no block. Operands are looked up in `mapping`, which gains the results."""
         mapping = {} if mapping is None else mapping
         copy = Operation(
             self.definition,
@@ -282,32 +293,32 @@ class Operation:
                 del operand.uses[self]
             if index in mutated:
                 operand.writers += change
-                _forget_folded([operand])
+                _invalidate(operand)
+        if self.operands and self.definition.has(UsesStack):
+            for value in _dependents(self):
+                _invalidate(value)
 
     def _changed(self) -> None:
-        _forget_folded(self.results)
-        for result in self.results:
-            result.forget()
         if self.block:
+            self.block.invalidate(_dependents(self))
             self.block.changed()
 
 
 class Block:
     """A sequence of operations. Each region of an op is one block."""
 
-    __slots__ = ("analyses", "arguments", "first", "last", "parent")
+    __slots__ = ("analyses", "arguments", "first", "last", "parent", "value_analyses")
 
     def __init__(self) -> None:
         self.arguments: list[Argument] = []
         self.first: Operation | None = None
         self.last: Operation | None = None
         self.parent: Operation | None = None
-        self.analyses: dict[
-            Any, Any
-        ] = {}  # of the outermost block; emptied by any change beneath it
+        self.analyses: dict[Any, Any] = {}
+        self.value_analyses: dict[type, ValueAnalysis[Any]] = {}
 
     def __iter__(self) -> Iterator[Operation]:
-        """The ops in order. The loop may erase ops; it does not see those that it inserts next to the current one."""
+        """The ops in order. The loop may erase ops, and misses those that it inserts beside one."""
         op = self.first
         while op is not None:
             following = op.next
@@ -334,7 +345,7 @@ class Block:
         return self.arguments[-1]
 
     def insert(self, op: Operation, before: Operation | None = None) -> Operation:
-        """Put `op` before another op of this block, or at the end. An op that is in a block moves."""
+        """Put `op` before an op of this block, or at the end. An op that is in a block moves."""
         if op.block:
             op.block.remove(op)
         op.block, op.next = self, before
@@ -371,22 +382,74 @@ class Block:
             copy.insert(op.clone(mapping))
         return copy
 
-    def changed(self) -> None:
+    @property
+    def outermost(self) -> Block:
         block = self
         while block.parent and block.parent.block:
             block = block.parent.block
-        if block.analyses:
-            block.analyses.clear()
+        return block
+
+    def changed(self) -> None:
+        """Drop the analyses of the whole program."""
+        analyses = self.outermost.analyses
+        if analyses:
+            analyses.clear()
+
+    def invalidate(self, values: Sequence[Value]) -> None:
+        """Drop the facts about some values, and all that were derived from those."""
+        for analysis in self.outermost.value_analyses.values():
+            analysis.invalidate(values)
 
 
-def _forget_folded(values: Iterable[Value]) -> None:
-    """Drop the known data of the values, and of all that was folded from it."""
-    pending = list(values)
-    while pending:
-        value = pending.pop()
-        if value.contents is not None and value.contents is not NOT_COMPUTED:
-            value.contents = NOT_COMPUTED
-            pending += [result for user in value.uses for result in user.results]
+class ValueAnalysis(dict[Value, T]):
+    """Facts about single values, which a subclass computes on demand from those of operands.
+
+    None stands for "nothing is known". That cannot become false, so nothing derived from it is
+    dropped with it.
+    """
+
+    @classmethod
+    def around(cls, value: Value) -> Self:
+        """The analysis of the program that the value is in."""
+        block = defining_block(value)
+        if block is None:
+            return cls()
+        analyses: dict[type, Any] = block.outermost.value_analyses
+        found: Self | None = analyses.get(cls)
+        if found is None:
+            found = analyses[cls] = cls()
+        return found
+
+    def invalidate(self, values: Sequence[Value]) -> None:
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if self.pop(value, None) is not None:
+                for user in value.uses:
+                    pending += _dependents(user)
+
+
+def _invalidate(value: Value) -> None:
+    if block := defining_block(value):
+        block.invalidate([value])
+
+
+def _dependents(op: Operation) -> Sequence[Value]:
+    """The values that the op's operands flow to directly: through regions and stacks too."""
+    if op.definition.terminator and op.block and op.parent:
+        return (*op.parent.results, *op.block.arguments)
+    if op.regions:
+        return (*op.results, *(argument for region in op.regions for argument in region.arguments))
+    if op.definition.has(UsesStack) and isinstance(creator := stack_of(op), Operation):
+        users = (user for handle in creator.results for user in handle.uses)
+        return [result for user in users for result in user.results]
+    return op.results
+
+
+def stack_of(op: Operation) -> object:
+    """What identifies the stack that an op uses: the op that made it, if there is one."""
+    handle = op.operands[0] if op.operands else op.results[0] if op.results else None
+    return handle if handle is None or handle.op is None else handle.op
 
 
 def defining_block(value: Value) -> Block | None:
@@ -394,7 +457,7 @@ def defining_block(value: Value) -> Block | None:
 
 
 def alias_root(value: Value) -> Value:
-    """The first name of the tensor. This walks the chain of in-place ops; `Aliases` answers in constant time."""
+    """The tensor's first name. This walks the in-place ops; `Aliases` answers in constant time."""
     while (source := value.alias_of) is not None:
         value = source
     return value

@@ -1,25 +1,29 @@
-"""The definition of a kind of op, and the registry of all of them."""
+"""The definition of a kind of op: a name, a signature and traits. It never changes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
+from irtool.ir.core import traits
 from irtool.ir.core.attributes import FLOAT32, FLOAT64, NUMBER, Attribute, format_attribute
-from irtool.ir.core.diagnostics import IRError
+from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand
-from irtool.ir.core.types import DType
+from irtool.ir.core.traits import Trait
+from irtool.ir.core.types import Type
 
 if TYPE_CHECKING:
     from irtool.ir.core.builder import Builder
-    from irtool.ir.ops.samples import Sample
 
 Function = Callable[..., Any]
+Wanted = tuple[bool, ...] | None
+"""For each result, whether it is computed. None means all."""
+T = TypeVar("T", bound=Trait)
 
 active_builder: ContextVar[Builder | None] = ContextVar("builder", default=None)
 
@@ -33,89 +37,17 @@ class Params(dict[str, Any]):
         return id(self)
 
 
-@attrs.frozen
-class VjpRule:
-    """Gives the cotangents of the operands `wrt` from those of the results `takes`."""
-
-    function: Function
-    wrt: tuple[int, ...]
-    takes: frozenset[int] | None  # None: all of any number, as the list `out_grads`
-    op: OpDef | None = None  # Paddle's `X_grad`, if the rule is one
-    derived: bool = False  # it only differentiates the body
-    dense: bool = True  # a zero cotangent is passed as zeros, and not as None
-
-
-@attrs.define(eq=False, slots=False, kw_only=True, repr=False)
+@attrs.frozen(eq=False, slots=False, kw_only=True, repr=False)
 class OpDef:
-    """All that irtool knows about one kind of op. Calling it builds the op and gives its first result."""
+    """One kind of op. Calling it builds the op and gives its first result."""
 
     name: str
     doc: str = ""
-    known: bool = True
-    origin: OpDef | None = None  # what it was generated from
-
-    # Signature.
     operands: tuple[Operand, ...] = ()
     variadic: bool = False  # the last operand stands for any number of them
     attributes: tuple[AttributeSpec, ...] = ()
     results: tuple[str, ...] | None = ("out",)  # None: any number
-    internal: frozenset[str] = frozenset()  # results that exist for the backward pass only
-    optional_results: bool = False  # results that nobody wants are left out
-
-    # Types.
-    dtypes: Mapping[
-        tuple[int, ...], frozenset[DType]
-    ] = {}  # groups of operands that share one of these dtypes
-    like: tuple[
-        tuple[int, ...], ...
-    ] = ()  # for each result, the operands whose broadcast shape it has
-    shape_rule: Function | None = None
-    contents_rule: Function | None = None
-
-    # Meaning.
-    kernel: Function | None = None
-    body: Function | None = None
-    widen: bool = False  # the body works in float32 on half-precision operands
-    moves: bool = False  # the kernel only rearranges elements
-    commutative: bool = False
-    lowering: Function | None = (
-        None  # for an op, or a use of it, that Paddle lacks: how to say it to Paddle
-    )
-
-    # Effects.
-    effects: bool | Callable[[Operation], bool] = False
-    aliases: Mapping[int, int] = {}  # result -> the operand that is the same tensor
-    writes: int | Callable[[Operation], int] = 0
-    reshapes: bool = False  # the write may change the tensor's type
-    mistyped: bool = False  # Paddle may print a wrong dtype for a result
-    functional: OpDef | None = None
-    state: Callable[[Operation], object] | None = None  # the stack that it reads or changes
-    input_name: str | None = (
-        None  # the attribute that names the input or output which the op stands for
-    )
-    output_name: str | None = None
-
-    # Control flow.
-    control: Literal["branch", "loop"] | None = None
-    region_count: int = 0
-    terminator: bool = False
-
-    # Derivatives.
-    vjp_rules: list[VjpRule] = attrs.Factory(list)
-    jvp_rule: Function | None = None
-    linear: tuple[int, ...] = ()
-    bilinear: tuple[int, ...] = ()
-    flows: Callable[[Operation], Iterable[tuple[object, object]]] | None = None
-    backward: Function | None = (
-        None  # for regions and stacks: rules that drive the differentiation themselves
-    )
-    forward: Function | None = None
-
-    # Tests.
-    samples: Sequence[Sample] = ()
-    lacks: Mapping[str, str] = {}  # facet -> why the op has none
-
-    _bound: dict[Any, Params] = attrs.Factory(dict)
+    traits: tuple[Trait, ...] = ()
 
     def __repr__(self) -> str:
         return self.name
@@ -127,6 +59,20 @@ class OpDef:
         """Build the op, and give all its results."""
         return current_builder().call(self, operands, attributes).results
 
+    # Types. `ir.ops` overrides these for the ops that it defines.
+
+    def result_types(
+        self, params: Params, operands: Sequence[Value | None], wanted: Wanted
+    ) -> Sequence[Type]:
+        """The types of an op that is about to be built."""
+        raise NotStaticError("its result types cannot be inferred")
+
+    def types_of(self, op: Operation) -> Sequence[Type]:
+        """The types that the results of `op` should have. NotStaticError if only a run can tell."""
+        return self.result_types(op.params, op.operands, op.wanted)
+
+    # The signature.
+
     def operand(self, index: int) -> Operand:
         if index < len(self.operands):
             return self.operands[index]
@@ -137,10 +83,65 @@ class OpDef:
         return {operand.name: index for index, operand in enumerate(self.operands)}
 
     def indices(self, names: str) -> tuple[int, ...]:
+        """The positions of the operands that are named in a string such as "x y"."""
         try:
             return tuple(self.operand_index[name] for name in names.split())
         except KeyError as missing:
             raise TypeError(f"{self.name} has no operand {missing}") from None
+
+    def bind(self, attributes: Mapping[str, Attribute]) -> Params:
+        """The declared attributes: checked, converted, and with defaults filled in."""
+        given = tuple([attributes.get(spec.name, spec.default) for spec in self.attributes])
+        key = repr(given) if self._holds_floats else given  # 0.0 == -0.0, and nan != nan
+        params = self._bound.get(key)
+        if params is None:
+            pairs = zip(self.attributes, given)
+            params = Params((spec.parameter, _convert(spec, value)) for spec, value in pairs)
+            remember(self._bound, key, params)
+        return params
+
+    @cached_property
+    def _bound(self) -> dict[Any, Params]:
+        return {}
+
+    @cached_property
+    def _holds_floats(self) -> bool:
+        kinds = (spec.kind.item or spec.kind for spec in self.attributes)
+        return any(kind in (FLOAT32, FLOAT64, NUMBER) for kind in kinds)
+
+    # Traits.
+
+    def has(self, kind: type[Trait]) -> bool:
+        return kind in self._traits_by_kind
+
+    def trait(self, kind: type[T]) -> T | None:
+        found: T | None = self._traits_by_kind.get(kind)
+        return found
+
+    @cached_property
+    def _traits_by_kind(self) -> dict[type, Any]:
+        return {kind: trait for trait in self.traits for kind in type(trait).__mro__}
+
+    # Short forms of the questions about traits that are asked of nearly every op.
+
+    @cached_property
+    def known(self) -> bool:
+        return not self.has(traits.Unknown)
+
+    @cached_property
+    def origin(self) -> OpDef | None:
+        """What it was generated from."""
+        return trait.op if (trait := self.trait(traits.GeneratedFrom)) else None
+
+    @cached_property
+    def functional(self) -> OpDef | None:
+        """`X`, if this is its in-place form `X_`."""
+        return trait.op if (trait := self.trait(traits.InPlaceOf)) else None
+
+    @cached_property
+    def aliases(self) -> Mapping[int, int]:
+        """For each result that is the same tensor as an operand, that operand."""
+        return trait.operand_of_result if (trait := self.trait(traits.Aliasing)) else {}
 
     @cached_property
     def mutated(self) -> Container[int]:
@@ -150,22 +151,33 @@ class OpDef:
         return frozenset(self.aliases.values())
 
     @cached_property
-    def _holds_floats(self) -> bool:
-        return any(
-            (spec.kind.item or spec.kind) in (FLOAT32, FLOAT64, NUMBER) for spec in self.attributes
-        )
+    def like(self) -> tuple[tuple[int, ...], ...]:
+        return trait.groups if (trait := self.trait(traits.ShapedLike)) else ()
 
-    def bind(self, attributes: Mapping[str, Attribute]) -> Params:
-        given = tuple([attributes.get(spec.name, spec.default) for spec in self.attributes])
-        key = repr(given) if self._holds_floats else given  # 0.0 == -0.0, and nan != nan
-        params = self._bound.get(key)
-        if params is None:
-            params = Params(
-                (spec.parameter, _convert(spec, value))
-                for spec, value in zip(self.attributes, given)
-            )
-            remember(self._bound, key, params)
-        return params
+    @cached_property
+    def linear(self) -> tuple[int, ...]:
+        return trait.operands if (trait := self.trait(traits.Linear)) else ()
+
+    @cached_property
+    def bilinear(self) -> tuple[int, ...]:
+        return trait.operands if (trait := self.trait(traits.Bilinear)) else ()
+
+    @cached_property
+    def internal(self) -> frozenset[str]:
+        return trait.names if (trait := self.trait(traits.InternalResults)) else frozenset()
+
+    @cached_property
+    def input_name(self) -> str | None:
+        """The attribute that names the input which the op stands for."""
+        return trait.attribute if (trait := self.trait(traits.Input)) else None
+
+    @cached_property
+    def output_name(self) -> str | None:
+        return trait.attribute if (trait := self.trait(traits.Output)) else None
+
+    @cached_property
+    def terminator(self) -> bool:
+        return self.has(traits.Terminator)
 
 
 def _convert(spec: AttributeSpec, value: Any) -> Any:
@@ -175,9 +187,8 @@ def _convert(spec: AttributeSpec, value: Any) -> Any:
         return None if value is None else spec.kind.convert(value)
     except (ValueError, OverflowError):
         shown = format_attribute(value)[:80]
-        raise IRError(
-            f"the attribute '{spec.name}' is {shown}, but must be {spec.kind.description}"
-        ) from None
+        message = f"the attribute '{spec.name}' is {shown}, but must be {spec.kind.description}"
+        raise IRError(message) from None
 
 
 def remember(cache: dict[Any, Any], key: object, value: object) -> None:
@@ -190,7 +201,6 @@ def remember(cache: dict[Any, Any], key: object, value: object) -> None:
 def current_builder() -> Builder:
     builder = active_builder.get()
     if builder is None:
-        raise RuntimeError(
-            "there is no place to put the op: build it inside `with Builder.before(op):` or the like"
-        )
+        advice = "build it inside `with Builder.before(op):` or the like"
+        raise RuntimeError(f"there is no place to put the op: {advice}")
     return builder

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[[Any, Value | float], Value]:
     if reflected:
-        return lambda self, other: basis.operators[symbol](other, self)
-    return lambda self, other: basis.operators[symbol](self, other)
+        return lambda self, other: basis().operator(symbol, other, self)
+    return lambda self, other: basis().operator(symbol, self, other)
 
 
 class Operators:
@@ -39,13 +39,13 @@ class Operators:
     )
 
     def __neg__(self) -> Value:
-        return basis.operators["neg"](self)
+        return basis().operator("neg", self)
 
     def __abs__(self) -> Value:
-        return basis.operators["abs"](self)
+        return basis().operator("abs", self)
 
     def __invert__(self) -> Value:
-        return basis.operators["~"](self)
+        return basis().operator("~", self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

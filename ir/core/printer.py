@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from irtool.ir.core.attributes import Attribute, format_attribute
 from irtool.ir.core.graph import Argument, Block, Operation, Value
+from irtool.ir.core.traits import Loop, RegionBranch
 from irtool.ir.core.types import NULL
 
 _INDENT = "    "
@@ -87,8 +88,7 @@ class _Printer:
     def ops(self, block: Block, indent: str) -> None:
         for op in block:
             head = f'{indent}({self.values(op.results)}) = "{op.name}"'
-            control = op.definition.control
-            if control == "loop":
+            if op.definition.has(Loop):
                 self.line(
                     f"{head} (cond={self.values(op.operands[:1])}, inputs={self.values(op.operands[1:])}) {{ ",
                     op,
@@ -97,7 +97,7 @@ class _Printer:
                 self.line(indent + "}")
                 continue
             head += f" ({self.values(op.operands)}) {self.attributes(op.attributes)}"
-            if control == "branch":
+            if op.definition.has(RegionBranch):
                 self.line(f"{head} -> {_types(op.results)} {{", op)
                 for region in op.regions:
                     self.region(region, indent)

@@ -114,7 +114,7 @@ class Program:
     def add_input(self, name: str, type: Type, stop_gradient: bool = False) -> Value:
         """Append an input."""
         with Builder(self.block):
-            return basis.input(name, type, stop_gradient)
+            return basis().input(name, type, stop_gradient)
 
     def add_outputs(self, outputs: Mapping[str, Value]) -> None:
         """Append outputs. From then on, unused values are no longer outputs."""
@@ -123,7 +123,7 @@ class Program:
             if name in existing:
                 raise IRError(f"there is already an output named '{name}'", self.location)
             with Builder(self.block, location=location_of(value)):
-                basis.output(name, value, position)
+                basis().output(name, value, position)
 
     def mark_outputs(self) -> None:
         """Make implicit outputs explicit, so that they survive a transformation."""

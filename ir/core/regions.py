@@ -10,6 +10,7 @@ from typing import NamedTuple
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.graph import Block, Operation, Value, defining_block
+from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import Type, join
 
 
@@ -27,7 +28,7 @@ class Link(NamedTuple):
 def links(op: Operation) -> list[Link]:
     """One link for each result of a branch or a loop."""
     ends = [region.terminator for region in op.regions if region.terminator]
-    if op.definition.control == "loop":
+    if op.definition.has(Loop):
         arguments = op.regions[0].arguments
         return [
             Link([(op, i + 1), (ends[0], i + 1)], [result, arguments[i]])
@@ -57,7 +58,7 @@ def add_result(op: Operation, yielded: Sequence[Value]) -> Value:
         end = region.terminator
         if end is None:
             with Builder(region, location=op.location):
-                end = basis.terminate([])
+                end = basis().terminate([])
         end.set_operands([*end.operands, value])
     argument = op.regions[0].arguments[len(op.results) :][:1]
     type = joined([*argument, *yielded])
@@ -73,7 +74,7 @@ def add_result(op: Operation, yielded: Sequence[Value]) -> Value:
 
 def drop_results(op: Operation, dropped: set[int]) -> None:
     """Take results away, with what is carried and yielded for them."""
-    looping = op.definition.control == "loop"
+    looping = op.definition.has(Loop)
     for user in [
         *([op] if looping else []),
         *(region.terminator for region in op.regions if region.terminator),

@@ -12,9 +12,12 @@ from irtool.ir.core.graph import Operation
 from irtool.ir.core.limits import Limits
 from irtool.ir.core.opdef import remember
 from irtool.ir.core.signature import parameters
+from irtool.ir.core.traits import MovesElements
 from irtool.ir.core.types import TensorType, Type, VecType, byte_size, compatible
 from irtool.ir.ops import inference
+from irtool.ir.ops.facts import Fact, informative
 from irtool.ir.ops.kernels import CONVERTERS, BoundKernel, conform, to_meta
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES, KERNELS
 
 
 class Observer(Protocol):
@@ -101,9 +104,7 @@ class _Sizer:
     def __init__(self, op: Operation) -> None:
         self.op = op
         self.informative = [
-            index
-            for index in inference.informative(op.definition)
-            if op.operands[index] is not None
+            index for index in informative(op.definition) if op.operands[index] is not None
         ]
         self.seen: dict[Any, Sequence[Type]] = {}
 
@@ -122,7 +123,7 @@ class _Sizer:
         return types
 
     def _infer(self, key: list[Any]) -> Sequence[Type]:
-        op, facts = self.op, list[inference.Fact]()
+        op, facts = self.op, list[Fact]()
         for index, (operand, sizes) in enumerate(zip(op.operands, key)):
             if operand is not None and index in self.informative:
                 facts.append((_sized(operand.type, sizes[0]), sizes[1]))
@@ -196,18 +197,20 @@ def kernel_step(
     donors = [
         position
         for position, index in enumerate(picks)
-        if not regions and not definition.moves and (value := op.operands[index]) is not None
+        if not regions
+        and not definition.has(MovesElements)
+        and (value := op.operands[index]) is not None
         if isinstance(value.type, TensorType)
         and not kernel.converters[position]
         and reads[index] in (*freed, *shape_only)
     ]
     declared = [result.type for result in op.results]
     largest = max(map(byte_size, declared), default=0)
-    sized = not (definition.shape_rule and "op" in parameters(definition.shape_rule).keyword)
+    sized = definition not in CONTEXT_TYPE_RULES
     static = all(value is None or value.type.static for value in (*op.operands, *op.results))
     sizer = _Sizer(op) if sized and not static else None
-    assert definition.kernel is not None
-    needs_machine = "machine" in parameters(definition.kernel).keyword
+
+    needs_machine = "machine" in parameters(KERNELS[definition]).keyword
     sources = [reads[index] for index in picks]
 
     def step(machine: Machine) -> None:

@@ -17,8 +17,11 @@ from irtool.ir.core.program import Program, collector_paused, input_name, output
 from irtool.ir.core.signature import Role
 from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.machine import Action, Machine, kernel_step, size_check
-from irtool.ir.ops import inference, kernels
+from irtool.ir.ops import kernels
 from irtool.ir.ops.constants import constant
+from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.facts import facts, informative
+from irtool.ir.ops.tables import KERNELS
 
 NOWHERE = 0
 """The slot of absent operands and of results that nobody reads."""
@@ -41,11 +44,6 @@ class Plan:
 
     def __init__(self, program: Program, observed: bool = False) -> None:
         _require_runnable(program)
-        for (
-            op
-        ) in program.walk():  # an edit does not reach what was folded through a stack or a region
-            for result in op.results:
-                result.forget()
         program.analysis(Aliases).require_fitting_reads()
         self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
         self.inputs = {name: self._new_slot() for name in program.inputs}
@@ -107,12 +105,10 @@ class Plan:
             source = result.alias_of
             scope[result] = self._new_slot() if source is None else scope[source]
         writes = [scope[result] if want else NOWHERE for result, want in zip(op.results, op.wanted)]
-        if definition.kernel is not None:
+        if definition in KERNELS:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
-        body = inference.expansion(
-            definition, op.params, inference.facts(definition, op.operands), op.wanted
-        )
+        body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
         checked = (
             self._check_sizes(op, reads, steps)
             if op is origin and definition.origin is None
@@ -139,9 +135,7 @@ class Plan:
         """A body may broadcast what its op forbids, so check sizes of -1. Gives what its results then need."""
         if all(value is None or value.type.static for value in op.operands):
             return {}
-        needs = dict.fromkeys(reads, _SHAPE) | {
-            reads[i]: _DATA for i in inference.informative(op.definition)
-        }
+        needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in informative(op.definition)}
         needs.pop(NOWHERE, None)
         check, done = size_check(op, reads), self._new_slot()
 

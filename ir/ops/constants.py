@@ -1,18 +1,24 @@
-"""What is known of a value's data before the program runs: all of a small constant, or some entries of a shape."""
+"""What is known of a value's data before a run: all of a small constant, or entries of a shape.
+
+Ops are evaluated on demand, with their kernels. An op that only moves elements is also evaluated on
+integers that are known in part, such as the shape of a tensor with some sizes of -1.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from irtool.ir.core.diagnostics import NotStaticError
-from irtool.ir.core.graph import NOT_COMPUTED, Operation, Value
+from irtool.ir.core.graph import Operation, StandIn, Value, ValueAnalysis
 from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
 from irtool.ir.core.signature import Array, KnownInts, Role
+from irtool.ir.core.traits import Effects, MovesElements
 from irtool.ir.core.types import INDEX, TensorType, Type, VecType, tensors
 from irtool.ir.ops.kernels import bind, conform, meta_tensor
+from irtool.ir.ops.tables import CONTENT_RULES, KERNELS
 
 UNKNOWN = -(2**31) + 7
-"""Marks an unknown entry of an integer array. A real entry of this value merely counts as unknown."""
+"""Marks an unknown entry of an integer array. A real entry of this value counts as unknown."""
 
 
 def constant(value: Value) -> Array | None:
@@ -42,48 +48,49 @@ def constant_ints(value: Value, what: str) -> tuple[int, ...]:
     return tuple(n for n in known if n is not None)
 
 
+class _Contents(ValueAnalysis[Any]):
+    """What `contents` has found."""
+
+
 def contents(value: Value) -> Any:
     """An array, with UNKNOWN for missing integers; a list of them for a vec; or None."""
     if value.mutable:
         return None
-    pending = [value]
+    if value.op is None:
+        return value.contents if isinstance(value, StandIn) else None
+    known = _Contents.around(value)
+    pending = [] if value in known else [value]
     while pending:
-        current = pending[-1]
+        current = pending.pop()
         op = current.op
-        if current.contents is NOT_COMPUTED:
-            current.contents = None
-            if op is None or not _foldable(op):
-                pending.pop()
-                continue
-            unvisited = [
-                v for v in _data_operands(op) if v.contents is NOT_COMPUTED and not v.mutable
-            ]
-            if unvisited:
-                current.contents = NOT_COMPUTED
-                pending += unvisited
-                continue
-            for result, data in zip(op.results, _evaluate(op)):
-                result.contents = data
-        pending.pop()
-    return value.contents
+        if current in known:
+            continue
+        if op is None:
+            known[current] = contents(current)
+            continue
+        foldable = _foldable(op, known)
+        operands = _data_operands(op) if foldable else []
+        if unvisited := [v for v in operands if v not in known and not v.mutable]:
+            pending += [current, *unvisited]
+            continue
+        known[current] = None  # first, since a value may reach itself through a stack
+        if foldable:
+            known.update(zip(op.results, _evaluate(op, known)))
+    return known[value]
 
 
 def small(type: Type) -> bool:
     return type.static and sum(tensor.size for tensor in tensors(type)) <= MAX_FOLDED_ELEMENTS
 
 
-def _foldable(op: Operation) -> bool:
+def _foldable(op: Operation, known: _Contents) -> bool:
     definition = op.definition.functional or op.definition
-    if definition.contents_rule:
+    if definition in CONTENT_RULES:
         return True
-    if (
-        definition.kernel is None
-        or definition.input_name
-        or op.regions
-        or definition.effects is not False
-    ):
+    if definition not in KERNELS or op.regions or definition.has(Effects):
         return False
-    if not definition.moves and any(value.contents is None for value in _data_operands(op)):
+    unknown = any(value in known and known[value] is None for value in _data_operands(op))
+    if unknown and not definition.has(MovesElements):
         return False
     return all(small(result.type) for result in op.results)
 
@@ -115,11 +122,11 @@ def _all_gaps(type: Type) -> Any:
     return None
 
 
-def _evaluate(op: Operation) -> list[Any]:
+def _evaluate(op: Operation, known: _Contents) -> list[Any]:
     definition = op.definition.functional or op.definition
-    if definition.contents_rule:
-        return list(definition.contents_rule(op))
-    keeps_gaps = definition.moves and all(
+    if rule := CONTENT_RULES.get(definition):
+        return list(rule(op))
+    keeps_gaps = definition.has(MovesElements) and all(
         t.dtype in INDEX for result in op.results for t in tensors(result.type)
     )
     try:
@@ -131,7 +138,7 @@ def _evaluate(op: Operation) -> list[Any]:
                     return []
                 data = meta_tensor(value.shape, value.dtype.numpy)
             elif value is not None:
-                data = None if value.mutable else value.contents
+                data = None if value.mutable else known[value]
                 moved = keeps_gaps and (index == 0 or definition.variadic)
                 if data is None and moved:
                     data = _all_gaps(value.type)

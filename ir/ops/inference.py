@@ -1,19 +1,20 @@
-"""Result types from operand types: by an op's shape rule, or by tracing its body."""
+"""Result types from operand types.
+
+The operands are first checked against the signature. The types then come from the first of these
+that the op has: a shape rule, its functional form, a body to trace, or `like=`. The answer depends
+only on the attributes and on the operands' facts, and is cached by those.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from irtool.ir.core import builder
-from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import IRError, NotStaticError, require
-from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.limits import MAX_RANK
-from irtool.ir.core.opdef import Function, OpDef, Params, active_builder, remember
-from irtool.ir.core.signature import Form, Operand, call, parameters
+from irtool.ir.core.opdef import OpDef, Params, Wanted, remember
+from irtool.ir.core.signature import Form, Operand, call
+from irtool.ir.core.traits import Retypes, SharedDtypes
 from irtool.ir.core.types import (
-    HALF,
     INTEGER,
     NULL,
     UNTYPED,
@@ -25,80 +26,28 @@ from irtool.ir.core.types import (
     compatible,
     tensors,
 )
-from irtool.ir.ops.constants import UNKNOWN, constant, known_ints
+from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.facts import Fact, facts, type_of
 from irtool.ir.ops.shapes import broadcast
+from irtool.ir.ops.tables import BODIES, CONTEXT_TYPE_RULES, SHAPE_RULES, rule_cache
 
-Fact = Type | tuple[Type, Any] | None
-"""All that inference may know of an operand: its type, and its entries if it stands for numbers. None if absent."""
-Wanted = tuple[bool, ...] | None
-
-
-class Expansion(NamedTuple):
-    """A composite's body, traced on stand-ins for its operands. It is shared, and must not be changed."""
-
-    operands: list[Value | None]
-    block: Block
-    results: list[Value | None]
+_types: dict[Any, tuple[Type, ...]] = rule_cache()
 
 
-_types: dict[Any, tuple[Type, ...]] = {}
-_expansions: dict[Any, Expansion] = {}
-_informative: dict[OpDef, frozenset[int]] = {}
+class InferredOpDef(OpDef):
+    """A definition whose result types come from the rule tables."""
 
+    def result_types(
+        self, params: Params, operands: Sequence[Value | None], wanted: Wanted
+    ) -> Sequence[Type]:
+        return infer(self, params, facts(self, operands), wanted)
 
-def forget() -> None:
-    """Drop all that was inferred, because a definition has changed."""
-    for cache in (_types, _expansions, _informative):
-        cache.clear()
-
-
-def informative(definition: OpDef) -> frozenset[int]:
-    """The operands whose data, and not only their type, may decide the result types or the body."""
-    found = _informative.get(definition)
-    if found is None:
-        rule = (definition.functional or definition).shape_rule
-        named = parameters(rule).positional if rule else ()
-        found = _informative[definition] = frozenset(
-            index
-            for index, operand in enumerate(definition.operands)
-            if operand.form in (Form.INTS, Form.INT)
-            or (operand.form is Form.NUMBER and operand.name in named)
-        )
-    return found
-
-
-def facts(definition: OpDef, operands: Sequence[Value | None]) -> tuple[Fact, ...]:
-    found: list[Fact] = [None if value is None else value.type.plain for value in operands]
-    for index in informative(definition):
-        if index < len(operands) and (value := operands[index]) is not None:
-            found[index] = (value.type.plain, _entries(value, definition.operands[index].form))
-    return tuple(found)
-
-
-def _entries(value: Value, form: Form) -> Any:
-    if form is Form.INTS:
-        try:
-            return known_ints(value)
-        except NotStaticError:
-            return None
-    data = constant(value)
-    if data is None or data.size != 1:
-        return None
-    number = data.item()
-    return number if form is Form.NUMBER else int(number) if number % 1 == 0 else None
-
-
-def infer_op(op: Operation) -> tuple[Type, ...]:
-    """The types that the results of `op` should have. Raises NotStaticError if only a run could tell."""
-    definition = op.definition
-    try:
-        known = facts(definition, op.operands)
-        if definition.shape_rule and "op" in parameters(definition.shape_rule).keyword:
-            _check_operands(definition, known)
-            return tuple(definition.shape_rule(op=op))
-        return infer(definition, op.params, known, op.wanted)
-    except IRError as error:
-        raise op.blame(error) from error.__cause__
+    def types_of(self, op: Operation) -> Sequence[Type]:
+        known = facts(self, op.operands)
+        if rule := CONTEXT_TYPE_RULES.get(self):
+            _check_operands(self, known)
+            return rule(op)
+        return infer(self, op.params, known, op.wanted)
 
 
 def infer(
@@ -114,21 +63,20 @@ def infer(
             types = tuple(_apply_rules(definition, params, known, wanted))
         except (ArithmeticError, LookupError, ValueError, TypeError) as error:
             raise IRError(f"its operands and attributes do not fit together: {error}") from error
-        for tensor in (tensor for type in types for tensor in tensors(type)):
-            dims = tensor.dims or ()
-            require(
-                len(dims) <= MAX_RANK,
-                f"the result has rank {len(dims)}, and the limit is {MAX_RANK}",
-            )
-            require(min(dims, default=0) >= -1, f"the result would have the shape {list(dims)}")
+        _check_results(types)
         if wanted is not None and len(wanted) == len(types):
             types = tuple(type if want else NULL for type, want in zip(types, wanted))
         remember(_types, key, types)
     return types
 
 
-def _type(fact: Fact) -> Type | None:
-    return fact[0] if isinstance(fact, tuple) else fact
+def _check_results(types: Sequence[Type]) -> None:
+    for type in types:
+        for tensor in tensors(type):
+            dims = tensor.dims or ()
+            rank = len(dims)
+            require(rank <= MAX_RANK, f"the result has rank {rank}, and the limit is {MAX_RANK}")
+            require(min(dims, default=0) >= -1, f"the result would have the shape {list(dims)}")
 
 
 def _check_operands(definition: OpDef, known: Sequence[Fact]) -> None:
@@ -136,21 +84,24 @@ def _check_operands(definition: OpDef, known: Sequence[Fact]) -> None:
     if len(known) < count - 1 if definition.variadic else len(known) != count:
         names = ", ".join(definition.operand_index)
         raise IRError(f"takes {count} operand{'s' * (count != 1)} ({names}), but has {len(known)}")
-    types = list(map(_type, known))
+    types = list(map(type_of, known))
     for index, type in enumerate(types):
         _check_form(definition.operand(index), type)
-    for group, allowed in definition.dtypes.items():
-        found = [
-            (definition.operand(i).name, t.dtype) for i in group for t in tensors(types[i] or NULL)
-        ]
-        for name, dtype in found:
-            if dtype is not found[0][1]:
-                raise IRError(
-                    f"type mismatch: '{found[0][0]}' is {found[0][1]}, but '{name}' is {dtype}"
-                )
-            if dtype not in allowed:
-                choices = ", ".join(choice.name for choice in DType if choice in allowed)
-                raise IRError(f"'{name}' is {dtype}, but must be one of {choices}")
+    shared = definition.trait(SharedDtypes)
+    for group, allowed in shared.groups.items() if shared else ():
+        named = [(definition.operand(i).name, types[i] or NULL) for i in group]
+        _check_dtypes([(name, t.dtype) for name, type in named for t in tensors(type)], allowed)
+
+
+def _check_dtypes(found: Sequence[tuple[str, DType]], allowed: frozenset[DType]) -> None:
+    for name, dtype in found:
+        first_name, first_dtype = found[0]
+        if dtype is not first_dtype:
+            message = f"type mismatch: '{first_name}' is {first_dtype}, but '{name}' is {dtype}"
+            raise IRError(message)
+        if dtype not in allowed:
+            choices = ", ".join(choice.name for choice in DType if choice in allowed)
+            raise IRError(f"'{name}' is {dtype}, but must be one of {choices}")
 
 
 def _check_form(operand: Operand, type: Type | None) -> None:
@@ -160,18 +111,14 @@ def _check_form(operand: Operand, type: Type | None) -> None:
         flat = isinstance(type, VecType) and all(isinstance(t, TensorType) for t in type.elements)
         require(flat, f"'{operand.name}' is {type}, but must be a vec of tensors")
     elif operand.form is Form.INTS:
-        whole = isinstance(type, TensorType | VecType) and all(
-            t.dtype in INTEGER for t in tensors(type)
-        )
+        listing = isinstance(type, TensorType | VecType)
+        whole = listing and all(tensor.dtype in INTEGER for tensor in tensors(type))
         require(whole, f"'{operand.name}' is {type}, but must hold integers")
     elif operand.form is not Form.ANY:
         if not isinstance(type, TensorType):
-            opaque = not isinstance(type, VecType | ArrayType) and (
-                type is UNTYPED or type.differentiable
-            )
-            error = (
-                NotStaticError if opaque else IRError
-            )  # a sparse tensor, say, is Paddle's business
+            container = isinstance(type, VecType | ArrayType)
+            opaque = not container and (type is UNTYPED or type.differentiable)
+            error = NotStaticError if opaque else IRError  # Paddle may take a sparse tensor, say
             raise error(f"'{operand.name}' is {type}, but must be a tensor")
         if operand.form is not Form.TENSOR and type.static:
             require(type.size == 1, f"'{operand.name}' is {type}, but must hold one number")
@@ -180,51 +127,57 @@ def _check_form(operand: Operand, type: Type | None) -> None:
 def _apply_rules(
     definition: OpDef, params: Params, known: tuple[Fact, ...], wanted: Wanted
 ) -> Sequence[Type]:
-    if definition.functional is not None and definition.shape_rule is None:
-        return _in_place_types(
-            definition, infer(definition.functional, params, known, wanted), known
-        )
-    if definition.shape_rule is not None:
-        types = call(definition.shape_rule, lambda name: _argument(definition, known, name), params)
-        return _in_place_types(definition, [types] if isinstance(types, Type) else types, known)
-    given = list(map(_type, known))
-    declared = [
-        _like([type for index in group if (type := given[index])]) for group in definition.like
-    ]
-    if definition.body is not None:
-        traced = [
-            NULL if v is None else v.type
-            for v in expansion(definition, params, known, wanted).results
-        ]
-        for index, (type, found) in enumerate(zip(declared, traced)):
-            if type is not NULL and found is not NULL:
-                require(
-                    compatible(type, found),
-                    f"its operands disagree: the result is both {type} and {found}",
-                )
-                traced[index] = type
-        return _in_place_types(definition, traced, known)
-    require(declared or definition.results == (), "has no shape rule")
-    return declared
+    if rule := SHAPE_RULES.get(definition):
+        found = call(rule, lambda name: _argument(definition, known, name), params)
+        types = [found] if isinstance(found, Type) else found
+    elif definition.functional:
+        types = infer(definition.functional, params, known, wanted)
+    elif definition in BODIES:
+        types = _traced_types(definition, params, known, wanted)
+    else:
+        types = _declared_types(definition, known)
+        require(types or definition.results == (), "has no shape rule")
+    return _in_place_types(definition, types, known)
 
 
-def _like(types: Sequence[Type]) -> Type:
+def _declared_types(definition: OpDef, known: Sequence[Fact]) -> list[Type]:
+    """What `like=` says."""
+    given = list(map(type_of, known))
+    return [_broadcast_type([t for i in group if (t := given[i])]) for group in definition.like]
+
+
+def _broadcast_type(types: Sequence[Type]) -> Type:
     if len(types) < 2:
         return types[0] if types else NULL
     parts = [tensor for type in types for tensor in tensors(type)]
     return parts[0].like(broadcast(*(tensor.dims for tensor in parts)))
 
 
+def _traced_types(
+    definition: OpDef, params: Params, known: tuple[Fact, ...], wanted: Wanted
+) -> list[Type]:
+    declared = _declared_types(definition, known)
+    results = expansion(definition, params, known, wanted).results
+    traced = [NULL if value is None else value.type for value in results]
+    for index, (type, found) in enumerate(zip(declared, traced)):
+        if type is not NULL and found is not NULL:
+            message = f"its operands disagree: the result is both {type} and {found}"
+            require(compatible(type, found), message)
+            traced[index] = type
+    return traced
+
+
 def _in_place_types(
     definition: OpDef, types: Sequence[Type], known: Sequence[Fact]
 ) -> Sequence[Type]:
+    """A result that is written into an operand keeps that operand's type."""
     types = list(types)
+    if definition.has(Retypes):
+        return types
     for result, index in definition.aliases.items():
-        target = _type(known[index])
-        if target is not None and types[result] is not NULL and not definition.reshapes:
-            require(
-                compatible(target, types[result]), f"cannot write {types[result]} into {target}"
-            )
+        target, new = type_of(known[index]), types[result]
+        if target is not None and new is not NULL:
+            require(compatible(target, new), f"cannot write {new} into {target}")
             types[result] = target
     return types
 
@@ -240,122 +193,3 @@ def _argument(definition: OpDef, known: Sequence[Fact], name: str) -> Any:
             raise NotStaticError(f"the length of '{name}' must be known")
         return fact[1]
     return list(fact.elements) if form is Form.VEC and isinstance(fact, VecType) else fact
-
-
-def expansion(
-    definition: OpDef, params: Params, known: tuple[Fact, ...], wanted: Wanted
-) -> Expansion:
-    if wanted is not None and all(wanted):
-        wanted = None
-    key = (definition, params, known, wanted)
-    found = _expansions.get(key)
-    if found is None:
-        operands, block = [_stand_in_for(fact) for fact in known], Block()
-        token = active_builder.set(None)  # the traced ops belong to no one place in a source
-        try:
-            with builder.Builder(block):
-                found = Expansion(operands, block, expand(definition, operands, params, wanted))
-        except IRError as error:
-            first = error.diagnostics[0]
-            raise type(error)(f"in its body, {first.message}", hint=first.hint) from error.__cause__
-        finally:
-            active_builder.reset(token)
-        remember(_expansions, key, found)
-    return found
-
-
-def _stand_in_for(fact: Fact) -> Value | None:
-    if not isinstance(fact, tuple):
-        return None if fact is None else Value(fact)
-    type, entries = fact
-    value = Value(type)
-    if entries is not None and type.static:
-        flat = (
-            [UNKNOWN if n is None else n for n in entries]
-            if isinstance(entries, tuple)
-            else [entries]
-        )
-        if isinstance(type, TensorType):
-            value.contents = np.array(flat, type.dtype.numpy).reshape(type.shape)
-        else:
-            value.contents = [
-                np.array(n, t.dtype.numpy).reshape(t.shape) for n, t in zip(flat, tensors(type))
-            ]
-    return value
-
-
-def expand(
-    definition: OpDef,
-    operands: Sequence[Value | None],
-    params: Params,
-    wanted: Wanted,
-    body: Function | None = None,
-) -> list[Value | None]:
-    """Build a composite's body, or another `body` with its signature, where the current builder stands."""
-    body = body or definition.body
-    assert body is not None
-    wanted = wanted or (True,) * len(definition.results or ())
-    with builder.Builder.here() as scope:
-        halves = [
-            t.dtype for v in operands if v is not None for t in tensors(v.type) if t.dtype in HALF
-        ]
-        types: Sequence[Type] = ()
-        if definition.widen and halves:
-            known = facts(definition, operands)
-            if definition.shape_rule:
-                types = infer(definition, params, known, wanted)
-            else:
-                given = [
-                    _like([t for i in group if (t := _type(known[i]))]) for group in definition.like
-                ]
-                given += [NULL] * (len(wanted) - len(given))
-                types = [TensorType(None, halves[0]) if type is NULL else type for type in given]
-            operands = [
-                _cast(v, DType.float32) if v is not None and _is_half(v) else v for v in operands
-            ]
-
-        def argument(name: str) -> Any:
-            if name == "wanted":
-                return wanted
-            index = definition.operand_index[name]
-            value = operands[index]
-            return (
-                basis.unpack(value)
-                if value is not None and definition.operands[index].form is Form.VEC
-                else value
-            )
-
-        results = as_results(call(body, argument, params), len(wanted))
-        results = [value if want else None for value, want in zip(results, wanted)]
-        for index, group in enumerate(definition.like):
-            if (
-                wanted[index]
-                and results[index] is None
-                and group
-                and (like := operands[group[0]]) is not None
-            ):
-                results[index] = basis.zeros_like(like)
-        for index, (value, type) in enumerate(zip(results, types)):
-            if value is not None and isinstance(type, TensorType):
-                results[index] = _cast(value, type.dtype)
-        scope.prune(results)
-    return results
-
-
-def as_results(returned: Any, count: int) -> list[Value | None]:
-    """What a body or a rule returned, as one value for each result: a tuple is several, and a list is a vec."""
-    items = returned if isinstance(returned, tuple) else (returned,)
-    if len(items) != count:
-        raise IRError(f"a rule returned {len(items)} values, where {count} are needed")
-    for item in items:
-        if not (item is None or isinstance(item, Value | list)):
-            raise IRError(f"a rule returned {item!r}, which is not a Value")
-    return [basis.pack(item) if isinstance(item, list) else item for item in items]
-
-
-def _is_half(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.type.dtype in HALF
-
-
-def _cast(value: Value, dtype: DType) -> Value:
-    return value if value.dtype is dtype else basis.cast(value, dtype)

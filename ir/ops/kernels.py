@@ -1,7 +1,7 @@
 """Calling one op's NumPy kernel, and what kernels may assume about the arrays that they get.
 
-Operands are read-only, so a kernel may return a view. The exception is an operand that nothing will read again:
-it arrives writeable, and `scratch` tells a kernel so.
+Operands are read-only, so a kernel may return a view. The exception is a donated operand, which
+nothing will read again: it arrives writeable, and `scratch` tells a kernel so.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,10 @@ import numpy as np
 from irtool.ir.core.diagnostics import IRError, require
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.signature import Array, Form, parameters
-from irtool.ir.core.types import HALF, NULL, Dims, TensorType, Type, VecType, sizes_fit, tensors
+from irtool.ir.core.traits import MovesElements
+from irtool.ir.core.types import NULL, Dims, TensorType, Type, VecType, sizes_fit
+from irtool.ir.ops.precision import half_dtypes, widened
+from irtool.ir.ops.tables import KERNELS
 
 Converter = Callable[[Any], Any]
 
@@ -64,14 +67,6 @@ def _to_ints(value: Any) -> tuple[int, ...]:
     return tuple(map(int, items))
 
 
-def _widen(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_widen(item) for item in value]
-    return (
-        value.astype(np.float32) if value.itemsize == 2 and value.dtype.kind not in "iu" else value
-    )
-
-
 CONVERTERS: dict[Form, Converter] = {
     Form.INTS: _to_ints,
     Form.INT: lambda array: int(_to_number(array)),
@@ -97,8 +92,8 @@ class BoundKernel(NamedTuple):
 
 def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
     definition, params = op.definition.functional or op.definition, op.params
-    assert definition.kernel is not None
-    positional, keyword, rest, takes_all = parameters(definition.kernel)
+    kernel = KERNELS[definition]
+    positional, keyword, rest, takes_all = parameters(kernel)
     picks = [definition.operand_index[name] for name in positional]
     if rest:
         picks += range(len(definition.operands) - 1, len(op.operands))
@@ -108,10 +103,8 @@ def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
         if operand is None:
             converters.append(None)
         elif form in (Form.TENSOR, Form.VEC):
-            narrow = not definition.moves and any(t.dtype in HALF for t in tensors(operand.type))
-            converters.append(
-                _widen if narrow else None
-            )  # half precision is computed in float32, as Paddle does
+            narrow = not definition.has(MovesElements) and half_dtypes([operand])
+            converters.append(widened if narrow else None)
         else:
             converters.append(CONVERTERS.get(form))
     keywords = (
@@ -121,7 +114,7 @@ def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
         keywords["wanted"] = op.wanted if wanted is None else wanted
     if "op" in keyword:
         keywords["op"] = op
-    function = partial(definition.kernel, **keywords) if keywords else definition.kernel
+    function = partial(kernel, **keywords) if keywords else kernel
     return BoundKernel(
         function, picks, converters, definition.results is not None and len(definition.results) == 1
     )

@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
+from irtool.ir.core.diagnostics import nearest
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import Form, Operand
+from irtool.ir.core.traits import Effects, Unknown
 
 T = TypeVar("T")
 
@@ -86,7 +88,27 @@ def lookup(name: str) -> OpDef:
     if definition is None:
         anything = (Operand("operands", Form.ANY, optional=True),)
         definition = OpDef(
-            name=name, known=False, operands=anything, variadic=True, results=None, effects=True
+            name=name, operands=anything, variadic=True, results=None, traits=(Unknown(), Effects())
         )
         _unknown[name] = definition
     return definition
+
+
+class Dialect:
+    """The ops of one dialect, as attributes with their short names."""
+
+    def __init__(self, name: str) -> None:
+        self._prefix = name + "."
+
+    def __getattr__(self, name: str) -> OpDef:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        full = self._prefix + name
+        definition = registry.defined.get(full) or registry.get(full)
+        if definition is None:
+            raise AttributeError(f"there is no op {full}: {nearest(name, dir(self))}")
+        return definition
+
+    def __dir__(self) -> list[str]:
+        names = {*registry.index, *registry.defined}
+        return [name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix)]

@@ -1,11 +1,9 @@
-"""Arithmetic on shapes with unknown sizes, and proofs that two values have one shape."""
+"""Arithmetic on shapes with unknown sizes."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from irtool.ir.core.diagnostics import IRError, NotStaticError, require
-from irtool.ir.core.graph import Value
-from irtool.ir.core.types import Dims, TensorType, sizes_fit
+from irtool.ir.core.types import Dims, sizes_fit
 
 
 def broadcast(*shapes: Dims | None) -> Dims | None:
@@ -58,57 +56,3 @@ def normal_axes(axes: Iterable[int | None], ndim: int) -> tuple[int, ...]:
 def with_size(shape: Dims, axis: int, *sizes: int) -> Dims:
     """`shape` with `sizes` in the place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def same_shape(a: Value, b: Value) -> bool:
-    """Is it certain that both have one shape at run time? Two sizes of -1 prove nothing."""
-    if not (isinstance(a.type, TensorType) and isinstance(b.type, TensorType)):
-        return False
-    if a.type.static and b.type.static:
-        return a.type.dims == b.type.dims
-    return shape_source(a) is shape_source(b)
-
-
-def absorbs(x: Value, other: Value) -> bool:
-    """Is it certain that broadcasting `x` with `other` gives the shape of `x`?"""
-    return x is other or _absorbs_by_type(x.tensor.dims, other.tensor.dims) or same_shape(x, other)
-
-
-@lru_cache(4096)
-def _absorbs_by_type(dims: Dims | None, other: Dims | None) -> bool:
-    if dims is None or other is None:
-        return other == ()
-    return len(other) <= len(dims) and all(
-        n == 1 or m not in (1, -1) for m, n in zip(dims[::-1], other[::-1])
-    )
-
-
-def shape_source(value: Value) -> Value:
-    """The earliest value that is known to have the shape of this one."""
-    pending = [value]
-    while value.shape_source is None:
-        current = pending[-1]
-        parents = _shape_parents(current)
-        if unvisited := [parent for parent in parents if parent.shape_source is None]:
-            pending += unvisited
-            continue
-        widest = (p for p in parents if all(other is p or absorbs(p, other) for other in parents))
-        current.shape_source = next((parent.shape_source for parent in widest), current)
-        pending.pop()
-    return value.shape_source
-
-
-def _shape_parents(value: Value) -> list[Value]:
-    op = value.op
-    if op is None or value.mutable or value.index >= len(op.definition.like) or not op.operands:
-        return []
-    parents = [
-        parent
-        for index in op.definition.like[value.index]
-        if (parent := op.operands[index]) is not None
-    ]
-    return (
-        []
-        if any(parent.mutable or not isinstance(parent.type, TensorType) for parent in parents)
-        else parents
-    )

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder, split_call
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.signature import Form, parameters
+from irtool.ir.core.traits import Commutative
 from irtool.ir.core.types import UNTYPED, TensorType
 from irtool.ir.ops.constants import constant
-from irtool.ir.ops.shapes import absorbs
 
 Bindings = dict[Any, Any]
 """From the name of a placeholder to what it matched, and from each op of the pattern to the program's."""
@@ -39,7 +40,7 @@ class _Tracer(Builder):
         operands = [
             v
             if v is None or isinstance(v, Value)
-            else basis.pack(v)
+            else basis().pack(v)
             if definition.operand(i).form is Form.VEC
             else _Literal(v)
             for i, v in enumerate(given)
@@ -75,7 +76,7 @@ class Pattern:
                 value.op.definition for value in op.operands if value is not None and value.op
             }
         return not self._has_number or any(
-            v is not None and basis.splat(v) is not None for v in op.operands
+            v is not None and basis().splat(v) is not None for v in op.operands
         )
 
     def matches(
@@ -120,7 +121,7 @@ class _Matcher:
                     format_attribute(wanted),
                 )
         for operands in (
-            (op.operands, op.operands[::-1]) if op.definition.commutative else (op.operands,)
+            (op.operands, op.operands[::-1]) if op.definition.has(Commutative) else (op.operands,)
         ):
             yield from self.operands(list(zip(pattern.operands, operands)), op, bindings)
         return None
@@ -177,7 +178,7 @@ def _is_literal(value: Value, literal: Any, user: Operation) -> bool:
     if isinstance(literal, Sequence):
         data = constant(value)
         return data is not None and data.ravel().tolist() == list(literal)
-    if not isinstance(value.type, TensorType) or (number := basis.splat(value)) is None:
+    if not isinstance(value.type, TensorType) or (number := basis().splat(value)) is None:
         return False
     peers = [user.operands[index] for group in user.definition.like[:1] for index in group]
     harmless = value not in peers or any(

@@ -6,10 +6,12 @@ from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.analysis.aliasing import Aliases, Write
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import vjp
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.diagnostics import Diagnostic, IRError, handling, note, remark, warn
 from irtool.ir.core.program import Program, describe
 from irtool.ir.core.regions import enclosing, inside
 from irtool.ir.core.signature import Role
+from irtool.ir.core.traits import GradientOf, Loop
 from irtool.passes.checks.reads import Read, reads_of
 from irtool.passes.derivatives.first_order import default_of, default_wrt
 from irtool.passes.pipeline import define_pass
@@ -34,7 +36,7 @@ def check_inplace(program: Program, *, versions: bool = False) -> None:
     aliases.require_fitting_reads()
     if not writes:
         return
-    has_backward = any(op.definition.optional_results for op in order)
+    has_backward = any(op.definition.has(GradientOf) for op in order)
     faults = {}
     for op, value, reader in (
         _saved_for_gradient_ops(program, aliases) if has_backward else _saved_for_vjp(program)
@@ -76,11 +78,7 @@ def _destroys(write: Write, saved: int, op: Operation, root: Value) -> bool:
     """Can the write happen after `op` has saved that version of the tensor?"""
     around_write = {outer.parent: outer.block for outer in enclosing(write.op)}
     shared = [outer for outer in enclosing(op) if outer.parent in around_write]
-    loops = [
-        outer.parent
-        for outer in shared
-        if outer.parent and outer.parent.definition.control == "loop"
-    ]
+    loops = [outer.parent for outer in shared if outer.parent and outer.parent.definition.has(Loop)]
     if any(not inside(root, loop.regions[0]) for loop in loops):
         return True
     return (
@@ -119,7 +117,7 @@ def _saved_for_vjp(program: Program) -> Iterator[tuple[Operation, Value, None]]:
     sources, sinks = copy.find(default_wrt(copy)), copy.find(default_of(copy), outputs_first=True)
     activity = Activity(copy.block, sources.values(), sinks.values(), need_rules=False)
     for op, original in originals.items():
-        if op not in activity.ops or op.definition.backward or op.regions:
+        if op not in activity.ops or op.definition in BACKWARD_HOOKS or op.regions:
             continue
         cotangents = [Value(result.type) if result in activity else None for result in op.results]
         try:
@@ -145,7 +143,7 @@ def _saved_for_gradient_ops(
     """For a program that has its backward pass: each forward op, a value that it saved, and the op that reads it."""
     for reader in program.walk():
         origin = reader.definition.origin
-        if origin is None or not reader.definition.optional_results:
+        if origin is None or not reader.definition.has(GradientOf):
             continue
         for value in _data_reads(reader):
             name = reader.definition.operand(reader.operands.index(value)).name

@@ -9,8 +9,12 @@ import numpy as np
 from irtool.ir import Array, IRError, OpDef, Operation, TensorType, Type, Value, VecType, constant
 from irtool.ir.core.limits import DEFAULT_LIMITS
 from irtool.ir.core.signature import Form, Role, parameters
+from irtool.ir.core.traits import MovesElements
 from irtool.ir.interpreter.machine import Machine
-from irtool.ir.ops import inference, kernels
+from irtool.ir.ops import kernels
+from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.facts import facts
+from irtool.ir.ops.tables import BODIES, KERNELS, SAMPLES
 from irtool.passes.checks.sampling import forward_definition, sample_program
 
 
@@ -23,9 +27,7 @@ class Read(enum.IntEnum):
 def body_reads(op: Operation, wanted: tuple[bool, ...] | None = None) -> list[Read]:
     """By the op's body, traced for these very types and attributes. Inner ops are looked into in turn."""
     definition = op.definition.functional or op.definition
-    body = inference.expansion(
-        definition, op.params, inference.facts(definition, op.operands), wanted or op.wanted
-    )
+    body = expansion(definition, op.params, facts(definition, op.operands), wanted or op.wanted)
     return [
         Read.NOTHING if value is None else Read.DATA if value in body.results else _uses(value)
         for value in body.operands
@@ -34,7 +36,7 @@ def body_reads(op: Operation, wanted: tuple[bool, ...] | None = None) -> list[Re
 
 def reads_of(op: Operation) -> list[Read]:
     """By the body, if there is one, and else as declared."""
-    if op.definition.body:
+    if op.definition in BODIES:
         return body_reads(op)
     roles = [op.definition.operand(index).role for index in range(len(op.operands))]
     return [Read.SHAPE if role is Role.SHAPE else Read.DATA for role in roles]
@@ -43,7 +45,9 @@ def reads_of(op: Operation) -> list[Read]:
 def _uses(value: Value) -> Read:
     read = Read.NOTHING
     for user in value.uses:
-        if user.definition.moves and user.definition.results is None:  # takes a vec apart
+        if (
+            user.definition.has(MovesElements) and user.definition.results is None
+        ):  # takes a vec apart
             read = max(read, Read.SHAPE, *map(_uses, user.results))
         else:
             read = max(
@@ -108,8 +112,7 @@ def _holds_spy(value: Any) -> bool:
 def kernel_reads(op: Operation, operands: Sequence[Any]) -> list[Read]:
     """By running the kernel once for each operand, with a spy in its place."""
     kernel = kernels.bind(op)
-    function = (op.definition.functional or op.definition).kernel
-    assert function is not None
+    function = KERNELS[op.definition.functional or op.definition]
     extra = (
         {"machine": Machine([], 0, DEFAULT_LIMITS, None)}
         if "machine" in parameters(function).keyword
@@ -160,8 +163,8 @@ def _mentions(function: Any, name: str) -> bool:
 def _body_consults(op: Operation) -> list[Read]:
     """A body may read a constant or a static shape while it is traced, which leaves no use behind."""
     definition = op.definition.functional or op.definition
-    assert definition.body is not None
-    asked = [_mentions(definition.body, operand.name) for operand in definition.operands]
+
+    asked = [_mentions(BODIES[definition], operand.name) for operand in definition.operands]
     return [
         Read.NOTHING
         if not used
@@ -182,7 +185,7 @@ def _stand_in(type: Type, fill: int, size: int) -> Any:
 
 def _observe(op: Operation, arrays: dict[Value, Any]) -> Iterator[list[Read]]:
     definition = op.definition.functional or op.definition
-    if definition.body:
+    if definition in BODIES:
         yield body_reads(
             op,
             tuple(
@@ -190,7 +193,7 @@ def _observe(op: Operation, arrays: dict[Value, Any]) -> Iterator[list[Read]]:
             ),
         )
         yield _body_consults(op)
-    if definition.kernel and not op.regions:
+    if definition in KERNELS and not op.regions:
         for fill, size in ((1, 2), (0, 8)):
             try:
                 operands = [
@@ -210,7 +213,7 @@ def _observe(op: Operation, arrays: dict[Value, Any]) -> Iterator[list[Read]]:
 
 
 def _sampled(definition: OpDef) -> Iterator[tuple[Operation, dict[Value, Any]]]:
-    for sample in forward_definition(definition).samples:
+    for sample in SAMPLES[forward_definition(definition)]:
         if built := sample_program(definition, sample):
             values = built.program.inputs
             yield (

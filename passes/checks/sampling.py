@@ -7,6 +7,7 @@ import numpy as np
 from irtool.ir import NULL, Array, Builder, DType, OpDef, Operation, TensorType, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
+from irtool.ir.core.traits import Retypes
 from irtool.ir.interpreter.run import run
 from irtool.ir.ops.samples import Draw, Sample
 
@@ -37,7 +38,7 @@ def expose(program: Program, op: Operation) -> None:
                 if op.definition.results
                 else f"out{result.index}"
             )
-            parts = basis.unpack(result) if isinstance(result.type, VecType) else [result]
+            parts = basis().unpack(result) if isinstance(result.type, VecType) else [result]
             for index, part in enumerate(parts if name not in op.definition.internal else ()):
                 if isinstance(part.type, TensorType):
                     outputs[f"result {name}" + ("" if part is result else f".{index}")] = part
@@ -102,7 +103,7 @@ class _SampleBuilder:
         )
 
     def overwrite(self, definition: OpDef, source: Operation) -> Operation | None:
-        for result, index in definition.aliases.items() if not definition.reshapes else ():
+        for result, index in definition.aliases.items() if not definition.has(Retypes) else ():
             target = source.operands[index]
             if target is not None and self.shapes(source.results[result]) != self.shapes(target):
                 return None
@@ -130,14 +131,14 @@ class _SampleBuilder:
         like = self.subject(name.removesuffix("_grad"), source)
         if like is None or not like.type.differentiable:
             return None
-        parts = basis.unpack(like) if isinstance(like.type, VecType) else [like]
+        parts = basis().unpack(like) if isinstance(like.type, VecType) else [like]
         seeds = [
             self.input(
                 name, self.random.uniform(-1, 1, shape).astype(part.dtype.numpy), part.tensor
             )
             for part, shape in zip(parts, self.shapes(like))
         ]
-        return basis.pack(seeds) if isinstance(like.type, VecType) else seeds[0]
+        return basis().pack(seeds) if isinstance(like.type, VecType) else seeds[0]
 
     def shapes(self, value: Value) -> list[tuple[int, ...]]:
         """The shapes that a tensor, or those of a vec, will have."""
@@ -145,7 +146,7 @@ class _SampleBuilder:
         probe = Program(self.program.block.clone(mapping))
         with Builder(probe.block):
             parts = (
-                basis.unpack(mapping[value])
+                basis().unpack(mapping[value])
                 if isinstance(value.type, VecType)
                 else [mapping[value]]
             )

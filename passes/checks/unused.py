@@ -7,6 +7,7 @@ from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.core.diagnostics import Diagnostic, IRError, remark
 from irtool.ir.core.program import Program, input_name, location_of
 from irtool.ir.core.signature import Role
+from irtool.ir.core.traits import UsesStack
 from irtool.ir.core.types import byte_size
 from irtool.passes.checks.reads import operand_faults
 from irtool.passes.pipeline import Names, define_pass
@@ -41,7 +42,10 @@ def check_unused_inputs(program: Program, *, allow: Names = ()) -> None:
     for op in program.walk():
         definition = op.definition
         if definition.known and not (
-            definition.output_name or definition.terminator or definition.state or op.regions
+            definition.output_name
+            or definition.terminator
+            or definition.has(UsesStack)
+            or op.regions
         ):
             kinds[definition].append(op)
     for definition, ops in kinds.items():

@@ -10,6 +10,7 @@ from irtool.ir.core.attributes import Verbatim
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import links
+from irtool.ir.core.traits import ControlFlow, UsesStack
 from irtool.ir.core.types import Mesh, Placement, placed_like, tensors
 
 _ATTRIBUTE = "op_dist_attr"
@@ -30,7 +31,7 @@ def computes_on_operands(op: Operation) -> bool:
     return not (
         op.regions
         or definition.terminator
-        or definition.state
+        or definition.has(UsesStack)
         or definition in (dist.shard_tensor, dist.reshard)
     )
 
@@ -104,7 +105,7 @@ def _place_regions(op: Operation, chosen: Callable[[Operation], bool]) -> None:
         changed = False
         for region in op.regions:
             place_ops(region, chosen)
-        for link in links(op) if op.definition.control else ():
+        for link in links(op) if op.definition.has(ControlFlow) else ():
             model = next(
                 (value for value in (*link.targets, *link.sources) if any(meshes(value))), None
             )
@@ -131,7 +132,7 @@ def _lift(value: Value, mesh: Mesh, user: Operation) -> Value:
     """The value, replicated on a mesh, for one user. Other users go on seeing it as it was."""
     with Builder.before(user):
         if isinstance(value.type, VecType):
-            vec = basis.pack([_lift(element, mesh, user) for element in basis.unpack(value)])
+            vec = basis().pack([_lift(element, mesh, user) for element in basis().unpack(value)])
             assert vec.op is not None
             vec.type = VecType(element.type for element in vec.op.operands if element is not None)
             return vec

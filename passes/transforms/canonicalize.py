@@ -21,12 +21,13 @@ from irtool.ir import (
     constant,
     same_shape,
 )
+from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.opdef import Function, OpDef, current_builder
 from irtool.ir.core.signature import Role
 from irtool.ir.core.types import COMPLEX, NULL
 from irtool.ir.ops.constants import contents, small
-from irtool.ir.ops.inference import expand
-from irtool.ir.ops.shapes import absorbs
+from irtool.ir.ops.expansion import expand
+from irtool.ir.ops.tables import KERNELS
 from irtool.ir.rewrite.driver import Rule, rule
 from irtool.passes.pipeline import rewrite_pass
 
@@ -76,7 +77,7 @@ def fold_constants(op: Operation) -> list[Value | None] | None:
     if not all(isinstance(r.type, TensorType) and small(r.type) for r in op.results):
         return None
     results: Any = op.results
-    if op.definition.kernel is None:
+    if op.definition not in KERNELS:
         results = expand(op.definition, op.operands, op.params, op.wanted)
     folded = [
         None if v is None or (data := constant(v)) is None else _literal(data, v.dtype)

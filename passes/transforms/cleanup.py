@@ -3,6 +3,7 @@
 from irtool.ir import Block, Operation
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.program import Program
+from irtool.ir.core.traits import Commutative, Detaches
 from irtool.passes.pipeline import define_pass
 
 
@@ -21,8 +22,8 @@ def _merge(block: Block, seen: dict[object, Operation]) -> None:
             continue
         if any(value is not None and value.mutable for value in (*op.operands, *op.results)):
             continue
-        operands = frozenset(op.operands) if op.definition.commutative else op.operands
-        cut = op.definition.flows and op.attributes.get("stop_gradient")
+        operands = frozenset(op.operands) if op.definition.has(Commutative) else op.operands
+        cut = op.definition.has(Detaches) and op.attributes.get("stop_gradient")
         first = seen.setdefault(
             (op.definition, operands, op.params, cut, *(r.type for r in op.results)), op
         )

@@ -8,8 +8,10 @@ from irtool.ir.core.diagnostics import UsageError, nearest
 from irtool.ir.core.graph import alias_root
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
-from irtool.ir.ops.inference import expand
+from irtool.ir.core.traits import Retypes
+from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import qualified, registry
+from irtool.ir.ops.tables import BODIES
 from irtool.passes.pipeline import Names, define_pass
 
 
@@ -34,9 +36,9 @@ def decompose(program: Program, *, keep: Names = (), only: Names = ()) -> None:
 def body_of(definition: OpDef) -> Function | None:
     """What `decompose` replaces an op by; None for a primitive."""
     if definition.functional:
-        return definition.body or definition.functional.body
+        return BODIES.get(definition) or BODIES.get(definition.functional)
     return (
-        None if definition.reshapes else definition.body
+        None if definition.has(Retypes) else BODIES.get(definition)
     )  # `assign_out_` is what other writes decompose to
 
 

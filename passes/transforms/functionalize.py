@@ -7,8 +7,9 @@ from irtool.ir.analysis.aliasing import Aliases, written
 from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.program import UPDATED, Program
 from irtool.ir.core.regions import add_result, carry, inside
+from irtool.ir.core.traits import ControlFlow, Loop
 from irtool.ir.core.types import compatible
-from irtool.ir.ops.inference import expand
+from irtool.ir.ops.expansion import expand
 from irtool.passes.pipeline import define_pass
 
 
@@ -125,12 +126,12 @@ class _Functionalizer:
             view for target in targets for view in self.siblings.get(target, [target])
         )
         outer = [view for view in views if not any(inside(view, region) for region in op.regions)]
-        if outer and not op.definition.control:
+        if outer and not op.definition.has(ControlFlow):
             raise op.error(
                 f"its region overwrites {outer[0]}, and irtool does not know when that region runs"
             )
         entry = {view: self.current.get(view, view) for view in outer}
-        if op.definition.control == "loop":
+        if op.definition.has(Loop):
             entry = {view: carry(op, value) for view, value in entry.items()}
         exits = []
         for region in op.regions:

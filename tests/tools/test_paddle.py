@@ -11,6 +11,7 @@ from irtool import IRError, pd
 from irtool.ir import Builder, DType, TensorType
 from irtool.ir.core.program import UPDATED
 from irtool.ir.ops.registry import registry
+from irtool.ir.ops.tables import SAMPLES
 from irtool.passes.checks.sampling import forward_definition
 from irtool.tools.backends.paddle.bridge import paddle_values, prepare, run_in_paddle, run_jobs
 from irtool.tools.cli import main
@@ -90,7 +91,7 @@ LEFT_OUT = {
     (name, index) for names, indices, _ in EXCEPTIONS for name in names.split() for index in indices
 }
 OPS = sorted(
-    name.removeprefix("pd_op.") for name, op in registry.items() if forward_definition(op).samples
+    name.removeprefix("pd_op.") for name, op in registry.items() if SAMPLES[forward_definition(op)]
 )
 
 

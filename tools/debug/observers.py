@@ -10,6 +10,7 @@ import numpy as np
 from irtool.ir import Array, Operation
 from irtool.ir.core.diagnostics import printable, warn
 from irtool.ir.core.program import input_name
+from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.machine import Observer
 from irtool.passes.checks.sampling import type_of
 
@@ -57,7 +58,7 @@ class NanCheck:
         self.inherited = [test for test in (np.isnan, np.isinf) if _first(test, operands)]
 
     def leave(self, op: Operation, results: Sequence[Any]) -> None:
-        if op.regions or op.definition.state:
+        if op.regions or op.definition.has(UsesStack):
             return
         for test, what in ((np.isnan, "a NaN"), (np.isinf, "an infinity")):
             if test in self.inherited or not (found := _first(test, results)):

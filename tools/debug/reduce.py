@@ -10,6 +10,7 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import enclosing, inline
+from irtool.ir.core.traits import ControlFlow
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
 from irtool.passes.transforms.cleanup import dce
@@ -105,7 +106,7 @@ def _computing(program: Program) -> list[Operation]:
 
 
 def _with_regions(program: Program) -> list[Operation]:
-    return [op for op in program.walk() if op.definition.control]
+    return [op for op in program.walk() if op.definition.has(ControlFlow)]
 
 
 def _fresh_names(program: Program, stem: str) -> Iterator[str]:
@@ -124,8 +125,8 @@ def _cut(program: Program, ops: Sequence[Operation]) -> None:
 
     def fresh(type: Type) -> Value:
         if isinstance(type, VecType):
-            return basis.pack([fresh(element) for element in type.elements])
-        return basis.input(next(names), type, False)
+            return basis().pack([fresh(element) for element in type.elements])
+        return basis().input(next(names), type, False)
 
     for op in reversed(ops):
         with Builder.before(list(enclosing(op))[-1]):

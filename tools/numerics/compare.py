@@ -13,6 +13,7 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.diagnostics import Diagnostic, handling, listing, note
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import links
+from irtool.ir.core.traits import ControlFlow
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.manager import apply
 from irtool.tools.debug.observers import arrays_in
@@ -217,7 +218,7 @@ class Comparison:
             op = pending.pop().op
             yielded = (
                 [v for link in links(op) for v in link.sources]
-                if op and op.definition.control
+                if op and op.definition.has(ControlFlow)
                 else []
             )
             for value in [*op.operands, *yielded] if op else ():

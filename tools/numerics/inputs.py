@@ -17,6 +17,7 @@ from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.types import byte_size, sizes_fit, tensors
 from irtool.ir.interpreter.run import companion, convert_inputs, run
 from irtool.ir.ops.samples import Draw
+from irtool.ir.ops.tables import SAMPLES
 
 Style = Literal["plain", "positive", "negative", "integers", "awkward", "extreme"]
 Arrays = dict[str, Array]
@@ -269,7 +270,7 @@ def _values(value: Value, shape: Dims, style: Style, random: "np.random.Generato
 
 def _sample_operands(value: Value) -> Iterator[Any]:
     for user in value.uses:
-        for sample in (user.definition.functional or user.definition).samples[:1]:
+        for sample in SAMPLES.get(user.definition.functional or user.definition, ())[:1]:
             yield from (
                 given for operand, given in zip(user.operands, sample.operands) if operand is value
             )

@@ -9,7 +9,9 @@ from irtool.dialects import pd
 from irtool.ir import Array, Builder, Operation, TensorType, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
-from irtool.ir.core.signature import Form, parameters
+from irtool.ir.core.signature import Form
+from irtool.ir.core.traits import UsesStack
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 from irtool.passes.checks.sampling import expose, type_of
 
 
@@ -17,15 +19,13 @@ def can_isolate(op: Operation) -> bool:
     definition = op.definition
     if (
         op.regions
-        or definition.state
+        or definition.has(UsesStack)
         or definition.input_name
         or definition.output_name
         or not op.results
     ):
         return False
-    if (
-        definition.shape_rule and "op" in parameters(definition.shape_rule).keyword
-    ):  # its types are declared
+    if definition in CONTEXT_TYPE_RULES:  # its types are declared
         return False
     return definition.known and all(
         v is None or isinstance(v.type, TensorType | VecType) for v in op.operands
@@ -38,7 +38,7 @@ def isolate(op: Operation, operands: Sequence[Any]) -> tuple[Program, dict[str, 
 
     def operand(name: str, data: Any, fixed: bool) -> Value | None:
         if isinstance(data, list):
-            return basis.pack(
+            return basis().pack(
                 [
                     v
                     for i, part in enumerate(data)

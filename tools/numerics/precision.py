@@ -6,7 +6,6 @@ from irtool.ir import FLOAT, Builder, DType, NotStaticError, Operation, TensorTy
 from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import ArrayType
-from irtool.ir.ops.inference import infer_op
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
 from irtool.passes.transforms.functionalize import remove_writes
@@ -56,7 +55,7 @@ def _widened(type: Type) -> Type:
 def _cast_fixed_results(op: Operation) -> None:
     """Some results are float32 whatever the operands, as that of `one_hot` is."""
     try:
-        types = infer_op(op) if op.definition.known else ()
+        types = op.definition.types_of(op) if op.definition.known else ()
     except NotStaticError:
         return
     for result, type in zip(op.results, types):

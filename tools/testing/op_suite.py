@@ -8,9 +8,11 @@ import numpy as np
 
 from irtool.dialects.paddle_files.files import parse
 from irtool.ir import HALF, Array, DType, OpDef, Operation
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
 from irtool.ir.core.program import UPDATED, Program
 from irtool.ir.core.signature import Form, Role
 from irtool.ir.interpreter.run import run
+from irtool.ir.ops.tables import BODIES, LACKS, SAMPLES
 from irtool.passes.checks.reads import operand_faults
 from irtool.passes.checks.sampling import forward_definition, sample_program
 from irtool.passes.derivatives import first_order as derivatives
@@ -25,7 +27,7 @@ class Case(NamedTuple):
 
 
 def cases(definition: OpDef, dtype: DType = DType.float64, dynamic: bool = False) -> Iterator[Case]:
-    for sample in forward_definition(definition).samples:
+    for sample in SAMPLES[forward_definition(definition)]:
         if built := sample_program(definition, sample, dtype, dynamic):
             yield Case(built.program, built.inputs)
 
@@ -47,9 +49,10 @@ def assert_close(
 def completeness(definition: OpDef) -> None:
     """It has samples and a derivative, or says why not."""
     forward = forward_definition(definition)
-    assert forward.samples or "samples" in forward.lacks, "it has no samples"
+    assert SAMPLES[forward] or "samples" in LACKS[forward], "it has no samples"
     differentiable = (
-        forward.body or forward.vjp_rules or forward.backward or "derivative" in forward.lacks
+        any(forward in table for table in (BODIES, VJP_RULES, BACKWARD_HOOKS))
+        or "derivative" in LACKS[forward]
     )
     for program, _ in cases(forward):
         if derivatives.default_of(program) and any(
@@ -173,7 +176,7 @@ def half_derivatives(definition: OpDef) -> None:
 def _differentiable(
     definition: OpDef, dynamic: bool, dtype: DType = DType.float64
 ) -> Iterator[Case]:
-    if "derivative" not in forward_definition(definition).lacks:
+    if "derivative" not in LACKS[forward_definition(definition)]:
         for case in cases(definition, dtype, dynamic):
             if derivatives.default_of(case.program) and derivatives.default_wrt(case.program):
                 yield case

@@ -12,6 +12,7 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.printer import value_names
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.signature import Form, to_attribute
+from irtool.ir.core.traits import ControlFlow
 from irtool.ir.core.types import NULL, TensorType, Type, VecType
 from irtool.ir.ops.constants import constant
 
@@ -210,7 +211,7 @@ class _Drawer:
         graph.edges += [Edge(self.reach(graph, origin), node, origin) for origin in node.sources]
         labels = (
             ("then", "else")
-            if definition.control and len(op.regions) == 2
+            if definition.has(ControlFlow) and len(op.regions) == 2
             else ("body",) * len(op.regions)
         )
         for label, region in zip(labels, op.regions):

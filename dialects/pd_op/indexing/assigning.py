@@ -241,5 +241,4 @@ def _index_fill_in_place(x: Value, index: Value, value: Value, *, axis: int) -> 
     return _fill(x, index, value, axis, pd.transpose_, pd.index_put_)
 
 
-for _op in (index_fill, in_place(index_fill, writes=3, body=_index_fill_in_place)):
-    _op.lowering = _op.body
+in_place(index_fill, writes=3, body=_index_fill_in_place)

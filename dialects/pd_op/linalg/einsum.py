@@ -8,8 +8,9 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import Size, cast, count, full_like, sizes
 from irtool.dialects.pd_op.support.indices import permuted
 from irtool.ir import NUMERIC, Value, Values, composite, gradient, real, require, sample, unify
-from irtool.ir.autodiff.reverse import Slots, pullback
+from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.signature import Form, Role
+from irtool.ir.ops.expansion import Slots
 
 Label = str | int
 """A letter; or for an axis under an ellipsis, its place counted from the end of that."""

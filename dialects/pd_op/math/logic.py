@@ -24,6 +24,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.ops.tables import SAMPLES
 
 
 def _predicate(
@@ -35,7 +36,7 @@ def _predicate(
     else:
         op = binary(name, lambda x, y: function(x, y), dtypes={"x y": ANY}, commutative=commutative)
         shape_rule(op)(lambda x, y: TensorType(broadcast(x.dims, y.dims), DType.bool))
-    op.samples = [*op.samples, sample(*[index(4, below=2)] * function.nin)]
+    SAMPLES[op] = [*SAMPLES[op], sample(*[index(4, below=2)] * function.nin)]
     if inplace:
         in_place(op, reshapes=True)
 

@@ -286,12 +286,10 @@ def _with_index(op: OpDef, rank: int) -> None:
         out = _pooled_type(rank, x, **named)
         return out, out.astype(DType.int32)
 
-    @gradient_kernel(op, "x")
+    @gradient_kernel(op, "x", dtypes={"x out_grad": FLOAT, "mask": INDEX})
     def grad(x: ArrayShape, mask: Array, out_grad: Array) -> Array:
         unify(mask.shape, out_grad.shape, "the shapes of the mask and the cotangent")
         return scattered(out_grad, mask, x.shape)
-
-    grad.dtypes = {grad.indices("x out_grad"): FLOAT, grad.indices("mask"): INDEX}
 
     @vjp_rule(grad, "out_grad")
     def _(mask: Value, x_grad_grad: Value) -> Value:

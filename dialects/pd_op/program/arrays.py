@@ -39,9 +39,11 @@ from irtool.ir.core.limits import MAX_VEC_LENGTH
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.regions import links
 from irtool.ir.core.signature import Form, Role
+from irtool.ir.core.traits import ControlFlow
 from irtool.ir.core.types import ArrayType
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.kernels import footprint
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 Items = tuple[Array | None, ...]
 ObjectShape = Annotated[Any, Form.ANY, Role.SHAPE]
@@ -99,11 +101,7 @@ def array_length(x: ObjectShape) -> Array:
 shape_rule(array_length)(lambda x: _array(x) and TensorType([1], DType.int64))
 
 
-def _write_to_copy(array: Value, x: Value, i: Value) -> Value:
-    return array_write_(assign_array(array), x, i)
-
-
-@primitive(linear="array x", moves=True, lowering=_write_to_copy, lacks=IN_REGIONS)
+@primitive(linear="array x", moves=True, lacks=IN_REGIONS)
 def array_write(array: Object, x: Array, i: Int, *, machine: Machine) -> Items:
     """The array with x at index i. Paddle has this in place only."""
     require(i >= 0, f"index {i} is out of range for an array of length {len(array)}")
@@ -145,7 +143,7 @@ def array_read(array: Object, i: Int) -> Any:
 
 @vjp_rule(array_read, "array")
 def _(array: Shape, i: Value, out_grad: Value) -> Value:
-    return array_write(basis.zeros_like(array), out_grad, i)
+    return array_write(basis().zeros_like(array), out_grad, i)
 
 
 @primitive(linear="input", lacks=IN_REGIONS)
@@ -162,7 +160,7 @@ def slice_array_dense(input: Object, starts: Int) -> Any:
 @vjp_rule(slice_array_dense, "input")
 def _(input: Shape, starts: Value, out_grad: Value) -> Value:
     return array_write(
-        basis.zeros_like(input), out_grad, cast(starts, DType.int64) % array_length(input)
+        basis().zeros_like(input), out_grad, cast(starts, DType.int64) % array_length(input)
     )
 
 
@@ -174,8 +172,8 @@ def array_to_tensor(x: Object, *, axis: int = 0, use_stack: bool = False) -> tup
     return (np.stack if use_stack else np.concatenate)(x, axis), np.array(lengths)
 
 
-@shape_rule(array_read, slice_array_dense, array_to_tensor)
-def _(*, op: Operation) -> list[Type]:
+@CONTEXT_TYPE_RULES.define(array_read, slice_array_dense, array_to_tensor)
+def _joined_types(op: Operation) -> list[Type]:
     """An array's type has no shape, so the declared one is taken, and checked as the program runs."""
     array, declared = op.operands[0], op.result.tensor
     dtype = _array(None if array is None else array.type).dtype
@@ -203,7 +201,7 @@ def _written_shape(array: Value | None) -> Dims | None:
         array is not None and (op := array.op) and not writes
     ):  # after `functionalize`, a write is a producer
         writes = [op] if op.definition is array_write else []
-        array = links(op)[array.index].sources[-1] if op.definition.control else None
+        array = links(op)[array.index].sources[-1] if op.definition.has(ControlFlow) else None
     written = [x.type for op in writes if (x := op.operands[1]) is not None]
     ranks = {
         len(type.dims) for type in written if isinstance(type, TensorType) and type.dims is not None
@@ -232,7 +230,7 @@ shape_rule(tensor_to_array)(lambda x: _array(x))
 @vjp_rule(tensor_to_array, "joined")
 def _(x: Shape, joined: Shape, out_grad: Value, *, op: Operation) -> Value:
     dense, types = (
-        basis.add(basis.zeros_like(x), out_grad),
+        basis().add(basis().zeros_like(x), out_grad),
         [joined.type.plain, TensorType([-1], DType.int32)],
     )
     return current_builder().create(array_to_tensor, [dense], dict(op.params), types=types).result

@@ -27,23 +27,23 @@ from irtool.ir import (
     constant,
     primitive,
     require,
-    shape_rule,
 )
 from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.basis import basis
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.regions import add_result, carry, inside, links, substitute
+from irtool.ir.core.traits import ControlFlow, Loop, RegionBranch
 from irtool.ir.core.types import ArrayType
 from irtool.ir.interpreter.machine import Machine
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 Region = Callable[..., list[Any]]
 
 
-def _region_op(
-    name: str, control: Any, region_count: int, **options: Any
-) -> Callable[[Function], OpDef]:
+def _region_op(name: str, control: ControlFlow, **options: Any) -> Callable[[Function], OpDef]:
     options = {"lacks": cf.IN_REGIONS} | options
-    return primitive(name=name, results=None, control=control, region_count=region_count, **options)
+    return primitive(name=name, results=None, traits=[control], **options)
 
 
 def _holds(condition: Array) -> bool:
@@ -54,13 +54,13 @@ def _holds(condition: Array) -> bool:
     return bool(condition.item())
 
 
-@_region_op("if", "branch", 2, dtypes={"cond": BOOL})
+@_region_op("if", RegionBranch(2), dtypes={"cond": BOOL})
 def if_(cond: Array, *, regions: Sequence[Region], machine: Machine) -> list[Any]:
     """Run the first region if the condition holds, and else the second."""
     return regions[0 if _holds(cond) else 1]()
 
 
-@_region_op("while", "loop", 1, dtypes={"cond": BOOL})
+@_region_op("while", Loop(), dtypes={"cond": BOOL})
 def while_(
     cond: Array, *inputs: Object, regions: Sequence[Region], machine: Machine
 ) -> Sequence[Any]:
@@ -84,24 +84,23 @@ def _run_pylayer(
 
 pylayer = _region_op(
     "pylayer",
-    "branch",
-    1,
+    RegionBranch(),
     doc="Run the region. Its gradient is a Python function of the user's.",
     lacks=cf.IN_REGIONS
     | {"derivative": "its backward function is Python code, which is not in the file"},
 )(_run_pylayer)
 groups = [
-    _region_op(f"cinn_op.{name}", "branch", 1, doc="Ops that the compiler has grouped.")(
+    _region_op(f"cinn_op.{name}", RegionBranch(), doc="Ops that the compiler has grouped.")(
         _run_region
     )
     for name in ("group", "fusion")
 ]
 
 
-@shape_rule(if_, while_, pylayer, *groups)
-def _(*, op: Operation) -> list[Type]:
+@CONTEXT_TYPE_RULES.define(if_, while_, pylayer, *groups)
+def _yielded_types(op: Operation) -> list[Type]:
     end = op.regions[0].terminator
-    if op.definition.control == "loop" and end:
+    if op.definition.has(Loop) and end:
         condition = end.operands[0]
         require(
             condition is not None and condition.dtype is DType.bool,
@@ -111,7 +110,9 @@ def _(*, op: Operation) -> list[Type]:
 
 
 def _create(definition: OpDef, operands: Sequence[Value]) -> Operation:
-    regions = [Block() for _ in range(definition.region_count)]
+    control = definition.trait(ControlFlow)
+    assert control is not None
+    regions = [Block() for _ in range(control.region_count)]
     return current_builder().create(definition, operands, {}, types=[], regions=regions)
 
 
@@ -134,7 +135,7 @@ def loop(
     arguments = [carry(op, value) for value in initial]
     with Builder(op.regions[0]):
         updated = body(*arguments)
-        basis.terminate([cond(*updated)])
+        basis().terminate([cond(*updated)])
     return [add_result(op, [value]) for value in updated]
 
 
@@ -192,6 +193,7 @@ def _outer_cotangents(state: Backprop, region: Block) -> dict[Value, Value]:
     }
 
 
+@BACKWARD_HOOKS.define(if_, *groups)
 def _branch_backward(op: Operation, backprop: Backprop) -> None:
     backward = _create(op.definition, [value for value in op.operands if value is not None])
     scopes = [Builder(region) for region in backward.regions]
@@ -208,7 +210,7 @@ def _branch_backward(op: Operation, backprop: Backprop) -> None:
         for cotangents, region in zip(found, backward.regions):
             with Builder.at_end(region):
                 yielded.append(
-                    cotangents[value] if value in cotangents else basis.zeros_like(value)
+                    cotangents[value] if value in cotangents else basis().zeros_like(value)
                 )
         backprop.add(value, add_result(backward, yielded))
     for region, target, scope in zip(op.regions, backward.regions, scopes):
@@ -223,10 +225,6 @@ def _branch_backward(op: Operation, backprop: Backprop) -> None:
         substitute(target, handed)
 
 
-for _op in (if_, *groups):
-    _op.backward = _branch_backward
-
-
 def _count_trips(op: Operation) -> Value:
     with Builder.before(op):
         so_far = carry(op, scalar(0, DType.int64))
@@ -234,6 +232,7 @@ def _count_trips(op: Operation) -> Value:
         return add_result(op, [so_far + 1])
 
 
+@BACKWARD_HOOKS.define(while_)
 def _loop_backward(op: Operation, backprop: Backprop) -> None:
     """The backward loop counts down: testing for an empty stack would drain that of a nested loop too early."""
     body, outer = op.regions[0], current_builder()
@@ -251,9 +250,9 @@ def _loop_backward(op: Operation, backprop: Backprop) -> None:
         sums = _outer_cotangents(inner, body)
         for value, cotangent in sums.items():
             with Builder(outer.block, backward):
-                zeros = basis.zeros_like(value)
-            yielded.append(basis.add(carry(backward, zeros), cotangent))
-        basis.terminate([yielded[0] > 0])
+                zeros = basis().zeros_like(value)
+            yielded.append(basis().add(carry(backward, zeros), cotangent))
+        basis().terminate([yielded[0] > 0])
     results = [add_result(backward, [value]) for value in yielded]
     scope.prune()
     for value, cotangent in zip([*(link.sources[0] for link in active), *sums], results[1:]):
@@ -265,6 +264,3 @@ def _loop_backward(op: Operation, backprop: Backprop) -> None:
         with Builder(target, target.first):
             popped = cf.pop_like(outlet, residuals)
         substitute(target, dict(zip(residuals, popped)))
-
-
-while_.backward = _loop_backward

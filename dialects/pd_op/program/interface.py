@@ -27,9 +27,12 @@ from irtool.ir import (
     variant,
     vjp_rule,
 )
+from irtool.ir.autodiff.tables import FLOW_RULES
+from irtool.ir.core.traits import Detaches, Input, Output
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 
-@primitive(input_name="name", effects=True, lacks=BOUNDARY)
+@primitive(traits=[Input("name")], effects=True, lacks=BOUNDARY)
 def data(
     *, name: str, shape: IntArray | None = None, dtype: DType, place: Place = ANYWHERE
 ) -> None:
@@ -45,15 +48,15 @@ def _(*, name: str, shape: Dims | None, dtype: DType) -> Type:
     return TensorType(shape, dtype)
 
 
-@primitive(input_name="name", effects=True, lacks=BOUNDARY)
+@primitive(traits=[Input("name")], effects=True, lacks=BOUNDARY)
 def feed(*, name: str, col: int | None = None) -> None:
     """An input of a program that was translated from Paddle's older format."""
 
 
-shape_rule(feed)(as_declared)
+CONTEXT_TYPE_RULES.define(feed)(as_declared)
 
 
-@primitive(like="x", output_name="name", effects=True, lacks=BOUNDARY)
+@primitive(like="x", traits=[Output("name")], effects=True, lacks=BOUNDARY)
 def fetch(x: Object, *, name: str, col: int = 0) -> None:
     """An output: the data that its operand holds at this point."""
 
@@ -96,18 +99,19 @@ def detaches(op: Operation) -> bool:
     return op.attributes.get("stop_gradient") == (True,)
 
 
-def _unless_detached(op: Operation) -> Iterator[tuple[object, object]]:
-    if not detaches(op):
-        yield op.operands[0], op.result
-
-
-@primitive(like="x", linear="x", moves=True, flows=_unless_detached, samples=[sample(real(2, 3))])
+@primitive(like="x", linear="x", moves=True, traits=[Detaches()], samples=[sample(real(2, 3))])
 def share_data(x: Array) -> Array:
     """The same data. With `stop_gradient:[true]` this is `detach`: no gradient passes."""
     return x
 
 
-in_place(share_data, writes=0).doc = "Another name for the same tensor; see `pd_op.share_data`."
+in_place(share_data, writes=0, doc="Another name for the same tensor; see `pd_op.share_data`.")
+
+
+@FLOW_RULES.define(share_data)
+def _unless_detached(op: Operation) -> Iterator[tuple[object, object]]:
+    if not detaches(op):
+        yield op.operands[0], op.result
 
 
 def detach(x: Value) -> Value:

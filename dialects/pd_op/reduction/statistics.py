@@ -35,23 +35,23 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.core.traits import MisprintedDtype
 
 _TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), sample(mask())]
 
 
-@primitive(name="any", dtypes={"x": REAL}, samples=_TRUTHS)
+@primitive(name="any", dtypes={"x": REAL}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def any_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is any element true, along some axes or along all?"""
     return x.any(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-@primitive(name="all", dtypes={"x": REAL}, samples=_TRUTHS)
+@primitive(name="all", dtypes={"x": REAL}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is every element true, along some axes or along all?"""
     return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-any_.mistyped = all_.mistyped = True  # Paddle declares the dtype of x
 shape_rule(any_, all_)(
     lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
 )

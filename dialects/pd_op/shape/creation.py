@@ -43,6 +43,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.attributes import NUMBER, list_of
 from irtool.ir.ops.constants import UNKNOWN
+from irtool.ir.ops.tables import BODIES, CONTENT_RULES
 
 Numbers = Annotated[tuple[complex, ...], list_of(NUMBER)]
 _COUNTS = {"derivative": "its operands are counts"}
@@ -108,7 +109,7 @@ def assign_value_in(
     return numbers(values, dtype).reshape(shape)
 
 
-assign_value_in.body = lambda **attributes: assign_value(**attributes)
+BODIES.add(assign_value_in, lambda **attributes: assign_value(**attributes))
 
 
 @shape_rule(assign_value, assign_value_in)
@@ -119,7 +120,11 @@ def _(*, shape: Dims, dtype: DType, values: tuple[complex, ...]) -> Type:
     return sized(shape, dtype)
 
 
-@primitive(like="x", samples=[sample(real(2, 3), real(1)), sample(real(2), 2.0, dtype=DType.int32)])
+@primitive(
+    like="x",
+    linear="value",
+    samples=[sample(real(2, 3), real(1)), sample(real(2), 2.0, dtype=DType.int32)],
+)
 def full_like(
     x: ArrayShape, value: Number, *, dtype: DType = DType.Undefined, place: Place = ANYWHERE
 ) -> Array:
@@ -132,7 +137,7 @@ def _(x: TensorType, *, dtype: DType) -> Type:
     return x if dtype is DType.Undefined else x.astype(dtype)
 
 
-@primitive(samples=[sample(real(1), [2, 3], dtype=DType.float64)])
+@primitive(linear="value", samples=[sample(real(1), [2, 3], dtype=DType.float64)])
 def full_with_tensor(value: Number, shape: Ints, *, dtype: DType = DType.float32) -> Array:
     """`full`, with the value and the shape as operands."""
     return _filled(shape, value, dtype)
@@ -158,7 +163,7 @@ def empty_like(x: Shape, *, dtype: DType = DType.Undefined, place: Place = ANYWH
     return full_like(x, 0.0, dtype=dtype, place=place)
 
 
-@primitive(like="x", inplace=True, samples=[sample(real(2, 3), real(1))])
+@primitive(like="x", inplace=True, linear="value", samples=[sample(real(2, 3), real(1))])
 def fill(x: ArrayShape, value: Number) -> Array:
     """`x` with every element replaced."""
     return _filled(x.shape, value, DType[x.dtype.name])
@@ -169,7 +174,6 @@ def _sum_into_value(value: Shape, out_grad: Value) -> Value:
 
 
 for _op in (full_like, full_with_tensor, fill):
-    _op.linear = _op.indices("value")
     vjp_rule(_op, "value")(_sum_into_value)
 
 
@@ -318,14 +322,12 @@ shape_rule(shape32)(
 )
 
 
+@CONTENT_RULES.define(shape64, shape32)
 def _static_sizes(op: Operation) -> list[Array]:
     source = op.operands[0]
     if source is None or not isinstance(source.type, TensorType) or source.type.dims is None:
         return []
     return [numbers([UNKNOWN if n == -1 else n for n in source.shape], op.result.dtype)]
-
-
-shape64.contents_rule = shape32.contents_rule = _static_sizes
 
 
 @primitive(moves=True, samples=[sample(real(2, 3))])

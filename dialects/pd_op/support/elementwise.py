@@ -11,12 +11,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from irtool.dialects.pd_op.support.formulas import cast, full_like, rebroadcast, unbroadcast
+from irtool.dialects.pd_op.support.formulas import full_like, rebroadcast, unbroadcast
 from irtool.ir import (
     FLOAT,
-    HALF,
     NUMERIC,
-    DType,
     OpDef,
     Value,
     double_gradient,
@@ -61,6 +59,7 @@ def unary(
         "like": "x",
         "dtypes": {"x": FLOAT},
         "widen": True,
+        "elementwise": True,
         "samples": samples,
     }
     defaults.update(options)
@@ -93,6 +92,7 @@ def binary(
         "like": "x y",
         "dtypes": {"x y": NUMERIC},
         "widen": True,
+        "elementwise": True,
         "samples": samples,
     }
     defaults.update(options)
@@ -128,12 +128,8 @@ def pointwise(
             for spec in definition.attributes
             if spec.parameter in given
         }
-        working = DType.float32 if definition.widen and g.dtype in HALF else g.dtype
-        found = call(derivative, lambda name: cast(given.get(name, g), working), params)
-        return [
-            None if t is None else cast(t, g.dtype)
-            for t in (found if isinstance(found, tuple) else (found,))
-        ]
+        found = call(derivative, lambda name: given.get(name, g), params)
+        return found if isinstance(found, tuple) else (found,)
 
     def reverse(out_grad: Value, **given: Any) -> tuple[Value | None, ...]:
         found = terms(out_grad, given)
@@ -171,10 +167,11 @@ def pointwise(
     )
     attributes = (AttributeSpec("axis", one_of((-1,)), -1),) if legacy_axis else ()
     rule = named_function(reverse, [*saved, "out_grad"], (), operands, attributes)
-    grad = gradient(definition, " ".join(names), without=without)(rule)
+    options: Options = {}
     if len(names) == 1:
-        grad.like = ((0,),)
-        grad.dtypes = {tuple(range(len(operands))): FLOAT}
+        every = [operand.name for operand in operands]
+        options = {"like": every[0], "dtypes": {" ".join(every): FLOAT}, "elementwise": True}
+    grad = gradient(definition, " ".join(names), without=without, **options)(rule)
     jvp_rule(definition)(
         named_function(forward, [*names, "out", *(f"{name}_tangent" for name in names)])
     )

@@ -7,8 +7,8 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, same_shape
+from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.attributes import shortest_float32, to_float32
-from irtool.ir.ops.shapes import absorbs
 
 Size = int | Value
 """A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""

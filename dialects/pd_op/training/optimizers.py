@@ -25,7 +25,9 @@ from irtool.ir import (
 )
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import named_function
+from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.tables import BODIES
 
 Results = tuple[Value | None, ...]
 
@@ -33,7 +35,11 @@ Results = tuple[Value | None, ...]
 def _optimizer(state: str, *samples: Sample) -> Callable[[Function], OpDef]:
     aliases = {f"{name}_out": name for name in state.split()}
     return composite(
-        results=" ".join(aliases), aliases=aliases, dtypes={"param": FLOAT}, samples=samples
+        results=" ".join(aliases),
+        aliases=aliases,
+        dtypes={"param": FLOAT},
+        traits=[MisprintedDtype()],  # Paddle declares the new parameter float32
+        samples=samples,
     )
 
 
@@ -114,8 +120,6 @@ def momentum_(
     new, master = _stored(p - step, param, master_param, multi_precision)
     return new, cast(v, velocity.dtype), master
 
-
-momentum_.mistyped = True  # the new parameter is float32, even if the old one is float64
 
 _ADAM_STATE = "param moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
 
@@ -209,8 +213,7 @@ def adamw_(
 
 
 def _adam(**given: Any) -> Results:
-    assert adamw_.body is not None
-    results: Results = adamw_.body(**given)
+    results: Results = BODIES[adamw_](**given)
     return results
 
 

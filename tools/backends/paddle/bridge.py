@@ -20,6 +20,7 @@ from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import Program, input_name, location_of, output_name
+from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.run import check_companions, convert_inputs, require_inputs
 from irtool.ir.ops.registry import lookup
 from irtool.tools.backends.paddle import child
@@ -74,7 +75,7 @@ def paddle_values(
         copy = copies[value]
         assert copy.op is not None
         with Builder.after(copy.op):
-            basis.output(name, copy, position)
+            basis().output(name, copy, position)
     return [
         found
         if isinstance(found, IRError)
@@ -115,14 +116,14 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
                 if op.result.uses:
                     key = f"input_{len(job.inputs)}"
                     job.inputs[key] = _to_bits(arrays[input_name(op.result) or ""])
-                    op.result.replace_uses(basis.input(key, op.result.type, True))
+                    op.result.replace_uses(basis().input(key, op.result.type, True))
                 op.erase()
             elif (name := output_name(op)) is not None and (value := op.operands[0]) is not None:
                 if not isinstance(value.type, TensorType):
                     raise IRError(f"the output '{name}' is {value.type}, not a tensor", op.location)
                 if name not in job.outputs:
                     position = len(job.outputs)
-                    job.outputs[name] = basis.output(f"output_{position}", value, position)
+                    job.outputs[name] = basis().output(f"output_{position}", value, position)
                 op.replace(job.outputs[name])
     return job
 
@@ -233,7 +234,7 @@ def from_paddle(program: Any, scope: Any = None) -> Program:
 def _refuse_stacks(block: Any) -> None:
     """Paddle would drop these ops without a word."""
     for op in block.ops:
-        if lookup(op.name()).state:
+        if lookup(op.name()).has(UsesStack):
             hint = "irtool.parse(str(program)) reads it, with six digits of each constant"
             raise IRError(f"{op.name()}: Paddle's saved format has no stacks", hint=hint)
         for inner in op.blocks():

@@ -1,0 +1,147 @@
+"""Inferring the types of a program that was read from a file, and comparing them with the file's."""
+
+from irtool.ir.core.attributes import BOOKKEEPING
+from irtool.ir.core.diagnostics import nearest, warn
+from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.program import Program
+from irtool.ir.core.regions import joined, links
+from irtool.ir.core.traits import ControlFlow, Loop, MisprintedDtype
+from irtool.ir.core.types import (
+    NULL,
+    TensorType,
+    Type,
+    VecType,
+    compatible,
+    join,
+    placed_like,
+    tensors,
+)
+from irtool.ir.core.verifier import check_form, check_interface, inferred_types
+
+
+def infer_types(program: Program) -> None:
+    """Verify the program. Its values get the inferred types, and keep the file's for printing."""
+    _retype(program.block)
+    check_interface(program)
+    seen: set[object] = set()
+    for op in program.walk():
+        if op.definition.known and (key := (op.definition, *op.attributes)) not in seen:
+            seen.add(key)
+            _check_attribute_names(op)
+        for value in (
+            *op.results,
+            *(argument for region in op.regions for argument in region.arguments),
+        ):
+            if value.printed is value.type:
+                value.printed = None
+            elif value.printed is not None:
+                _compare_with_file(op, value, value.printed)
+
+
+def _retype(block: Block) -> None:
+    for op in block:
+        check_form(op)
+        if op.definition.has(ControlFlow):
+            _retype_regions(op)
+        else:
+            for region in op.regions:
+                _retype(region)
+        types = inferred_types(op)
+        for result, type in zip(op.results, types or [result.type for result in op.results]):
+            declared = result.printed or result.type
+            if op.definition.has(ControlFlow) and _lost_rank(type, declared):
+                type = _sanitized(declared)
+            result.type = type if declared.plain is declared else placed_like(type, declared)
+            if type is NULL and declared is not NULL:
+                result.type = declared
+            elif types is None and not op.definition.has(ControlFlow):
+                result.type = _sanitized(declared)
+        block.invalidate(op.results)
+
+
+def _retype_regions(op: Operation) -> None:
+    """A carried value's type must cover every trip, so widen it until the body changes nothing."""
+    for argument, initial in zip(op.regions[0].arguments, op.operands[1:]):
+        assert initial is not None
+        argument.type = join(argument.type, initial.type) or initial.type  # it starts as UNTYPED
+    changed = True
+    while changed:
+        changed = False
+        for region in op.regions:
+            _retype(region)
+        for link in links(op):
+            type = joined([*link.sources, *link.targets[1:]])
+            if type is None:
+                found = " and ".join(dict.fromkeys(str(source.type) for source in link.sources))
+                raise op.error(
+                    f"type mismatch: result {link.targets[0].index} would be both {found}"
+                )
+            changed |= any(argument.type is not type for argument in link.targets[1:])
+            for target in link.targets:
+                target.type = type
+
+
+def _lost_rank(inferred: Type, declared: Type) -> bool:
+    """For a variable that only a region defines, Paddle passes a scalar from outside, which no run should get."""
+    return (
+        isinstance(inferred, TensorType)
+        and inferred.dims is None
+        and compatible(inferred, declared)
+    )
+
+
+def _sanitized(type: Type) -> Type:
+    if isinstance(type, TensorType) and type.dims:
+        return TensorType([max(size, -1) for size in type.dims], type.dtype, type.placement)
+    return VecType(map(_sanitized, type.elements)) if isinstance(type, VecType) else type
+
+
+def _misprinted(value: Value) -> bool:
+    printed, inferred = value.printed or value.type, value.type
+    # A size of 0, or a rank, where we infer that none can be known is Paddle computing with its -1.
+    invented = any(
+        p.dims is not None
+        and (t.dims is None or any(m == 0 and n == -1 for m, n in zip(p.dims, t.dims)))
+        for p, t in zip(tensors(printed), tensors(inferred))
+    )
+    return invented or not compatible(printed, inferred)
+
+
+def _mistyped(value: Value) -> bool:
+    return value.printed is not None and join(value.printed.plain, value.type.plain) is None
+
+
+def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
+    inferred = value.type
+    if _mistyped(value) and not (
+        op.definition.has(MisprintedDtype)
+        or any(v is not None and _mistyped(v) for v in op.operands)
+    ):
+        raise op.error(f"type mismatch: {value} is written as {printed}, but is {inferred}")
+    # A misprint spreads to the users of the value, and a loop prints the shapes of its first trip.
+    inherited = op.definition.has(Loop) or any(
+        v is not None and _misprinted(v) for v in op.operands
+    )
+    if _misprinted(value) and not inherited:
+        message = f"{op.name}: {value} is written as {printed}, but its operands make it {inferred}"
+        warn(
+            message,
+            op.location,
+            "Paddle prints some shapes wrongly; irtool works from the inferred type",
+        )
+
+
+def _check_attribute_names(op: Operation) -> None:
+    declared = {spec.name: spec for spec in op.definition.attributes}
+    for name in op.attributes.keys() - declared.keys() - BOOKKEEPING:
+        warn(
+            f"{op.name} has no attribute '{name}', so it has no effect",
+            op.location,
+            nearest(name, declared),
+        )
+    for name in declared.keys() - op.attributes.keys() - BOOKKEEPING:
+        if declared[name].default is not None:
+            warn(
+                f"{op.name}: the attribute '{name}' is missing, and is taken as {declared[name].default}",
+                op.location,
+            )

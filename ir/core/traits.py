@@ -1,0 +1,168 @@
+"""Traits: facts about a kind of op, which generic code asks for in the place of its name.
+
+A trait says what an op is, and is fixed when the op is defined. How a transform treats an op is a
+rule, in a table that the transform owns. Operands and results are given by position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+import attrs
+
+if TYPE_CHECKING:
+    from irtool.ir.core.graph import Operation
+    from irtool.ir.core.opdef import OpDef
+    from irtool.ir.core.types import DType
+
+
+class Trait:
+    """Ask with `definition.has(Loop)`, or `definition.trait(Linear)` for its fields."""
+
+
+# Where a definition comes from.
+
+
+class Unknown(Trait):
+    """It stands in for an op that nobody has defined."""
+
+
+@attrs.frozen
+class GeneratedFrom(Trait):
+    op: OpDef
+
+
+class InPlaceOf(GeneratedFrom):
+    """It runs as `op` does, and stores results in operands."""
+
+
+class GradientOf(GeneratedFrom):
+    """It is Paddle's gradient op for `op`. A result that nobody wants has the null type."""
+
+
+# Types.
+
+
+@attrs.frozen
+class ShapedLike(Trait):
+    """Result i has the broadcast shape of the operands `groups[i]`."""
+
+    groups: tuple[tuple[int, ...], ...]
+
+
+@attrs.frozen
+class SharedDtypes(Trait):
+    """The operands of each group have one dtype, out of the group's set."""
+
+    groups: Mapping[tuple[int, ...], frozenset[DType]]
+
+
+class MisprintedDtype(Trait):
+    """Paddle may print a wrong dtype for a result."""
+
+
+@attrs.frozen
+class InternalResults(Trait):
+    """These results exist for the backward pass only."""
+
+    names: frozenset[str]
+
+
+# Algebra.
+
+
+class Elementwise(Trait):
+    """An element of the result depends only on the operands' elements at its (broadcast) index."""
+
+
+class Commutative(Trait):
+    """Its two operands may be swapped."""
+
+
+@attrs.frozen
+class Linear(Trait):
+    """The result is linear in these operands taken together."""
+
+    operands: tuple[int, ...]
+
+
+@attrs.frozen
+class Bilinear(Trait):
+    """The result is linear in each of these two operands."""
+
+    operands: tuple[int, ...]
+
+
+class MovesElements(Trait):
+    """Each element of the result is a copy of an element of an operand. It does no arithmetic."""
+
+
+class ComputesInFloat32(Trait):
+    """Its body and its derivative work in float32 on half-precision operands."""
+
+
+class Detaches(Trait):
+    """It passes its operand on, and `stop_gradient:[true]` on it always cuts the gradient."""
+
+
+# Effects.
+
+
+@attrs.frozen
+class Effects(Trait):
+    """It does more than compute results and write operands: always, or if `when` holds."""
+
+    when: Callable[[Operation], bool] | None = None
+
+
+@attrs.frozen
+class Aliasing(Trait):
+    """Some results are the same tensors as some operands."""
+
+    operand_of_result: Mapping[int, int]
+    writes: int | Callable[[Operation], int] = 1  # by how much it raises their versions
+
+
+class Retypes(Trait):
+    """Its write may change the tensor's type."""
+
+
+class UsesStack(Trait):
+    """It makes a stack, or reads or changes the one that its first operand stands for."""
+
+
+@attrs.frozen
+class Input(Trait):
+    """It stands for the program's input whose name is in this attribute."""
+
+    attribute: str
+
+
+@attrs.frozen
+class Output(Trait):
+    """It marks the program's output whose name is in this attribute."""
+
+    attribute: str
+
+
+# Regions.
+
+
+@attrs.frozen
+class ControlFlow(Trait):
+    """Values pass into and out of its regions as `regions.links` describes."""
+
+    region_count: int = 1
+
+
+class RegionBranch(ControlFlow):
+    """It runs one of its regions, whose terminator gives its results."""
+
+
+class Loop(ControlFlow):
+    """It runs its region while a condition holds. See `regions`."""
+
+
+class Terminator(Trait):
+    """It ends a region."""
