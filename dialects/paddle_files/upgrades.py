@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from irtool.dialects.pd_op.support.partial import unimplemented
 from irtool.ir.core.attributes import BOOKKEEPING, CPU, Attribute, Verbatim
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import REQUIRED
 from irtool.ir.core.types import UNTYPED, DType, TensorType, Type
-from irtool.ir.ops.registry import lookup
+from irtool.ir.ops.registry import lookup, stand_in
 
 Attributes = Mapping[str, Attribute]
 
@@ -17,6 +18,7 @@ _RENAMED_ATTRIBUTES = {
     "is_persistable": "persistable",
     "data_layout": "data_format",
     "keep_dim": "keepdim",
+    "dim": "axis",
 }
 _ADDED_ATTRIBUTES = {
     f"pd_op.{name}{suffix}": attribute
@@ -63,6 +65,8 @@ class Upgrader:
             attributes = _respelled(definition, _with_defaults(definition, attributes))
         elif name in _ADDED_ATTRIBUTES:
             attributes = _with_defaults(definition, attributes, _ADDED_ATTRIBUTES[name])
+        if reason := unimplemented(definition, attributes):
+            return stand_in(definition.name, reason), attributes
         return definition, attributes
 
     def finish(self, block: Block) -> None:

@@ -280,8 +280,9 @@ def _require_runnable(program: Program) -> None:
                 if faults
                 else "`irtool ops` lists the known ops, and a plugin can add one (--load)"
             )
+            reason = op.definition.doc or "irtool does not know it"
             faults[op.name] = Diagnostic(
-                "error", f"cannot run {op.name}: irtool does not know it", op.location, hint
+                "error", f"cannot run {op.name}: {reason}", op.location, hint
             )
     if faults:
         raise IRError.of(list(faults.values()))

@@ -82,11 +82,16 @@ def _call_body(
         if name == "wanted":
             return wanted
         index = definition.operand_index[name]
+        if definition.variadic and index == len(definition.operands) - 1:
+            return operands[index:]
         value = operands[index]
         is_vec = definition.operands[index].form is Form.VEC
         return basis().unpack(value) if is_vec and value is not None else value
 
-    returned = as_results(call(body, argument, params), len(wanted))
+    given = call(body, argument, params)
+    if definition.results is None and not wanted:  # the body decides how many there are
+        wanted = (True,) * len(given)
+    returned = as_results(given, len(wanted))
     results = [value if want else None for value, want in zip(returned, wanted)]
     for index, group in enumerate(definition.like):  # a gradient's body gives None for zero
         like = operands[group[0]] if group else None

@@ -8,8 +8,10 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
+
+import attrs
 
 from irtool.ir.core.diagnostics import nearest
 from irtool.ir.core.opdef import OpDef
@@ -112,3 +114,9 @@ class Dialect:
     def __dir__(self) -> list[str]:
         names = {*registry.index, *registry.defined}
         return [name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix)]
+
+
+@cache
+def stand_in(name: str, reason: str) -> OpDef:
+    """Stands for a use of a registered op that irtool cannot interpret. Its `doc` is the reason."""
+    return attrs.evolve(lookup(""), name=name, doc=reason)

@@ -90,8 +90,12 @@ EXCEPTIONS = [
 LEFT_OUT = {
     (name, index) for names, indices, _ in EXCEPTIONS for name in names.split() for index in indices
 }
+# These need oneDNN, a GPU or CINN. test_paddle_inference.py runs those that a CPU can.
+FUSED = ("cinn", "onednn.", "pd_op.fused.")
 OPS = sorted(
-    name.removeprefix("pd_op.") for name, op in registry.items() if SAMPLES[forward_definition(op)]
+    name.removeprefix("pd_op.")
+    for name, op in registry.items()
+    if SAMPLES[forward_definition(op)] and not registry.index.get(name, "").startswith(FUSED)
 )
 
 
