@@ -115,7 +115,7 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
             if op.definition.input_name:
                 if op.result.uses:
                     key = f"input_{len(job.inputs)}"
-                    job.inputs[key] = _to_bits(arrays[input_name(op.result) or ""])
+                    job.inputs[key] = to_bits(arrays[input_name(op.result) or ""])
                     op.result.replace_uses(basis().input(key, op.result.type, True))
                 op.erase()
             elif (name := output_name(op)) is not None and (value := op.operands[0]) is not None:
@@ -128,12 +128,12 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
     return job
 
 
-def _to_bits(array: Array) -> Array:
+def to_bits(array: Array) -> Array:
     """Paddle's NumPy form of bfloat16 is uint16."""
     return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
 
 
-def _from_bits(array: Array) -> Array:
+def from_bits(array: Array) -> Array:
     return array.view(DType.bfloat16.numpy) if array.dtype == np.uint16 else array
 
 
@@ -144,7 +144,7 @@ def run_jobs(
     if not _DEVICE.fullmatch(device):
         raise UsageError(f"'{device}' is not a device", hint="write cpu, gpu or gpu:N")
     texts = [to_json(job.program) for job in jobs]
-    _require_paddle()
+    require_paddle()
     with tempfile.TemporaryDirectory(prefix="irtool-") as root:
         folders = [Path(root, f"{index:08}") for index in range(len(jobs))]
         for job, text, folder in zip(jobs, texts, folders):
@@ -183,22 +183,26 @@ def _result(job: Job, folder: Path) -> dict[str, Array] | IRError:
         return _failure((folder / child.ERROR).read_text("utf-8"), job.program)
     with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
         return {
-            name: _from_bits(arrays[str(i)])
+            name: from_bits(arrays[str(i)])
             for i, name in enumerate(job.outputs)
             if str(i) in arrays
         }
 
 
 def _failure(report: str, program: Program | None = None) -> IRError:
+    return IRError(f"Paddle failed: {reason_in(report)}", program.location if program else None)
+
+
+def reason_in(report: str) -> str:
     """Paddle's reports run to pages of call stacks, of which one line says what is wrong."""
     match = _REASON.search(report)
     reason = re.sub(
         r"\s*\(at \S+:\d+\)", "", match[1] if match else report.strip().partition("\n")[0]
     )
-    return IRError(f"Paddle failed: {reason[:400]}", program.location if program else None)
+    return reason[:400]
 
 
-def _require_paddle() -> None:
+def require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
         raise IRError(
             "PaddlePaddle is not installed",
@@ -208,7 +212,7 @@ def _require_paddle() -> None:
 
 def from_paddle(program: Any, scope: Any = None) -> Program:
     """A `paddle.static.Program` as irtool's, with copies of the weights that `scope`, or the global one, holds."""
-    _require_paddle()
+    require_paddle()
     import paddle
 
     if not isinstance(program, paddle.pir.Program):
@@ -226,7 +230,7 @@ def from_paddle(program: Any, scope: Any = None) -> Program:
     for name, value in result.inputs.items():
         variable = scope.find_var(name) if is_stored(value) else None
         if variable is not None and variable.get_tensor()._is_initialized():
-            found[name] = _from_bits(np.array(variable.get_tensor()))
+            found[name] = from_bits(np.array(variable.get_tensor()))
     result.weights = convert_inputs(result, result.inputs, found)
     return result
 
@@ -246,7 +250,7 @@ def to_paddle(program: Program, scope: Any = None) -> Any:
     program = program.clone()
     lower(program)
     text, weights = to_json(program), convert_inputs(program, program.inputs, {})
-    _require_paddle()
+    require_paddle()
     import paddle
 
     result = paddle.pir.Program()
@@ -260,5 +264,5 @@ def to_paddle(program: Program, scope: Any = None) -> Any:
     scope = paddle.static.global_scope() if scope is None else scope
     place = paddle.set_device(paddle.get_device())
     for name, array in weights.items():
-        scope.var(name).get_tensor().set(np.array(_to_bits(array)), place)
+        scope.var(name).get_tensor().set(np.array(to_bits(array)), place)
     return result
