@@ -137,7 +137,7 @@ def doubling(length: Size, step: Callable[..., Sequence[Value]], *state: Value) 
     return state
 
 
-def earlier(x: Value, axis: int, distance: Size, fill: int, reverse: bool = False) -> Value:
+def earlier(x: Value, axis: int, distance: Size, fill: float, reverse: bool = False) -> Value:
     """For each element, the one at a distance before it (or after it), and `fill` where there is none."""
     place = positions(x, axis)
     inside = place + distance < size(x, axis) if reverse else place >= distance

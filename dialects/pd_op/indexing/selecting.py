@@ -1,0 +1,90 @@
+"""Selecting a box of a tensor, rows of several tensors, or the elements in reverse."""
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import Size, cast, full_like, size, sizes
+from irtool.dialects.pd_op.support.indices import counting, entries, positions
+from irtool.ir import (
+    ANY,
+    INDEX,
+    DType,
+    IntsValue,
+    Shape,
+    Value,
+    Values,
+    composite,
+    derived_gradient,
+    given,
+    gradient,
+    real,
+    require,
+    sample,
+)
+
+
+def unwrapped(index: Value, length: Size) -> Value:
+    """int64 indices for an op that does not count from the end: a negative one is out of range."""
+    index = cast(index, DType.int64)
+    return pd.where(index < 0, index - length, index)
+
+
+def _crop_length(length: Size, rest: Size) -> Size:
+    if isinstance(length, Value):
+        return pd.where(pd.equal(length, -1), rest, length)
+    return rest if length == -1 else length
+
+
+@composite(
+    linear="x",
+    samples=[sample(real(3, 4), [2, 2], [1, 0]), sample(real(3, 2), [-1, 1], [1, 1])],
+)
+def crop(x: Value, shape: IntsValue, offsets: IntsValue) -> Value:
+    """The box of some shape that starts at `offsets`. A size of -1 reaches to the end."""
+    lengths, starts = entries(shape), entries(offsets)
+    require(len(lengths) == len(starts) == x.ndim, "there must be a size and an offset per axis")
+    for axis, (length, start) in enumerate(zip(lengths, starts)):
+        whole = size(x, axis)
+        length = _crop_length(length, whole - start)
+        if isinstance(start, int) and isinstance(length, int) and isinstance(whole, int):
+            fits = 0 <= start <= start + length <= whole
+            require(fits, f"{length} elements from {start} on do not fit in size {whole}")
+            x = pd.slice(x, [start], [start + length], axes=[axis])
+        else:  # unlike a slice, this refuses a box that sticks out
+            x = pd.gather(x, unwrapped(counting(length) + start, whole), axis)
+    return x if x.ndim else pd.assign(x)
+
+
+@gradient(crop, "x")
+def _crop_gradient(x: Shape, out_grad: Value, offsets: Value) -> Value:
+    starts = entries(offsets)
+    ends = [start + length for start, length in zip(starts, sizes(out_grad))]
+    return pd.set_value_with_tensor(
+        full_like(x, 0), out_grad, starts, ends, [1] * x.ndim, axes=range(x.ndim)
+    )
+
+
+@composite(
+    linear="inputs",
+    dtypes={"inputs": ANY, "index": INDEX},
+    samples=[sample([real(3, 2), real(3, 2)], given([[1], [0], [1]], "int32"))],
+)
+def multiplex(inputs: Values, index: Value) -> Value:
+    """Row i is that of inputs[index[i]]."""
+    require(index.ndim == 2 and index.shape[1] in (1, -1), "the index must be one column")
+    choices = unwrapped(pd.squeeze(index, [1]), len(inputs))
+    return pd.gather_nd(pd.stack(inputs), pd.stack([choices, positions(choices, 0)], axis=1))
+
+
+derived_gradient(multiplex, "inputs index out_grad -> inputs", shape_only="inputs")
+
+
+@composite(like="x", linear="x", samples=[sample(real(2, 3), [-1, 0])])
+def reverse(x: Value, axis: IntsValue) -> Value:
+    """`flip`, with the axes as an operand."""
+    for flipped in entries(axis):
+        if isinstance(flipped, int):
+            x = pd.flip(x, axis=[flipped])
+            continue
+        chosen = pd.gather(counting(x.ndim), flipped, 0)
+        for candidate in range(x.ndim):
+            x = pd.where(pd.equal(chosen, candidate), pd.flip(x, axis=[candidate]), x)
+    return x

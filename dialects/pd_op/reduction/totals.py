@@ -1,0 +1,92 @@
+"""Sums that skip NaN, the L1 norm, the biased variance, and limiting the norms of slices."""
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.reduction.sums import with_reduced_axes
+from irtool.dialects.pd_op.support.formulas import cast, scalar
+from irtool.dialects.pd_op.support.indices import permuted
+from irtool.ir import (
+    FLOAT,
+    Dims,
+    DType,
+    Float32,
+    Int64s,
+    IntArray,
+    Value,
+    composite,
+    derived_gradient,
+    given,
+    gradient,
+    in_place,
+    normal_axis,
+    real,
+    require,
+    sample,
+)
+
+
+@composite(
+    samples=[
+        sample(real(2, 3), axis=[-1], keepdim=True),
+        sample(real(2, 2)),
+        sample(given([1, 2], "int32")),
+    ]
+)
+def nansum(
+    x: Value, *, axis: IntArray = (), dtype: DType = DType.Undefined, keepdim: bool = False
+) -> Value:
+    """`sum`, with 0 in the place of NaN."""
+    return pd.sum(
+        pd.where(pd.equal(x, x), x, scalar(0, x.dtype)), axis, dtype=dtype, keepdim=keepdim
+    )
+
+
+@gradient(nansum, "x", without="dtype")
+def _nansum_gradient(
+    x: Value, out_grad: Value, *, axis: Dims, keepdim: bool, reduce_all: bool = False
+) -> Value:
+    spread = with_reduced_axes(cast(out_grad, x.dtype), x, axis, keepdim, reduce_all)
+    return pd.where(pd.equal(x, x), spread, 0)
+
+
+@composite(dtypes={"x": FLOAT}, widen=True, samples=[sample(real(2, 3)), sample(real())])
+def l1_norm(x: Value) -> Value:
+    """The sum of all absolute values."""
+    return pd.sum(pd.abs(x))
+
+
+in_place(l1_norm, reshapes=True)
+derived_gradient(l1_norm, "x out_grad -> x")
+
+
+@composite(
+    dtypes={"x": FLOAT}, samples=[sample(real(2, 3), axis=[-1], keepdim=True), sample(real(3))]
+)
+def variance(x: Value, *, axis: Int64s = (), keepdim: bool = False) -> Value:
+    """The mean of the squared deviations."""
+    return pd.var(x, axis=axis, keepdim=keepdim, unbiased=False, correction=0.0)
+
+
+@composite(
+    like="x",
+    dtypes={"x": FLOAT},
+    widen=True,
+    inplace=True,
+    samples=[
+        sample(given([[3.0, -1.0], [0.25, 0.5]]), p=2.0, axis=0, max_norm=1.0),
+        sample(real(2, 2, 1), p=1.0, axis=-2, max_norm=0.5),
+    ],
+)
+def renorm(x: Value, *, p: Float32, axis: int, max_norm: Float32) -> Value:
+    """x, with each slice along an axis scaled down if its p-norm exceeds `max_norm`."""
+    require(x.ndim, "a tensor of rank 0 has no slices")
+    require(p > 0 and max_norm >= 0, "p must be positive, and max_norm must not be negative")
+    axis = normal_axis(axis, x.ndim)
+    others = [other for other in range(x.ndim) if other != axis]
+    slices = pd.unsqueeze(permuted(x, [axis, *others]), [-1])
+    norms = pd.p_norm(pd.flatten(slices, start_axis=1, stop_axis=-1), porder=p)
+    exceeds = norms > max_norm
+    factors = pd.where(exceeds, max_norm / pd.where(exceeds, norms, 1), 1)
+    return x * (pd.unsqueeze(factors, others) if others else factors)
+
+
+derived_gradient(renorm, "x out_grad -> x")

@@ -1,0 +1,118 @@
+"""Writing onto a diagonal."""
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import scalar, size, sizes
+from irtool.dialects.pd_op.support.indices import counting, filled, permuted, positions
+from irtool.ir import (
+    ANY,
+    Float32,
+    Int64,
+    TensorType,
+    Type,
+    Value,
+    composite,
+    gradient,
+    normal_axes,
+    real,
+    require,
+    sample,
+    shape_rule,
+    unify,
+    vjp_rule,
+)
+
+
+def _with_diagonal(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> Value:
+    """x with y on a diagonal. y is a number, or has the other axes of x and then the diagonal."""
+    axes = normal_axes((dim1, dim2), x.ndim)
+    perm = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+    matrices = permuted(x, perm)
+    rows, columns = (counting(size(x, axis)) for axis in axes)
+    on_diagonal = pd.equal(pd.unsqueeze(rows, [1]) + offset, columns)
+    values = permuted(y, [y.ndim - 1, *range(y.ndim - 1)]) if y.ndim else y
+    return permuted(pd.index_put(matrices, [on_diagonal], values), np.argsort(perm).tolist())
+
+
+@composite(
+    like="x",
+    linear="x y",
+    dtypes={"x y": ANY},
+    inplace=True,
+    samples=[
+        sample(real(2, 3), real(2), offset=1),
+        sample(real(2, 2, 3), real(2, 2), offset=-1, dim1=2, dim2=0),
+    ],
+)
+def fill_diagonal_tensor(
+    x: Value, y: Value, *, offset: Int64 = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    """x, with y in the place of what `diagonal` would read."""
+    return _with_diagonal(x, y, offset, dim1, dim2)
+
+
+@shape_rule(fill_diagonal_tensor)
+def _fill_diagonal_tensor_type(
+    x: TensorType, y: TensorType, *, offset: int, dim1: int, dim2: int
+) -> Type:
+    axes = normal_axes((dim1, dim2), x.ndim)
+    rows, columns = (x.shape[axis] for axis in axes)
+    length = max(min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
+    others = [n for axis, n in enumerate(x.shape) if axis not in axes]
+    needed = [*others, -1 if -1 in (rows, columns) else length]
+    unify(needed, y.shape, "the shapes of the diagonal and of y")
+    return x
+
+
+@gradient(fill_diagonal_tensor, "x")
+def _gradient_off_diagonal(out_grad: Value, *, offset: int, dim1: int, dim2: int) -> Value:
+    return _with_diagonal(out_grad, scalar(0, out_grad.dtype), offset, dim1, dim2)
+
+
+@vjp_rule(fill_diagonal_tensor, "y")
+def _gradient_on_diagonal(out_grad: Value, *, offset: int, dim1: int, dim2: int) -> Value:
+    return pd.diagonal(out_grad, offset=offset, axis1=dim1, axis2=dim2)
+
+
+@composite(
+    linear="input",
+    samples=[sample(real(2)), sample(real(2, 2), offset=-1, dim1=2, dim2=0)],
+)
+def diag_embed(input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
+    """Square matrices along two new axes, with the last axis of the input on a diagonal."""
+    require(input.ndim, "the input must have an axis")
+    shape, side = sizes(input)[:-1], size(input, -1) + abs(offset)
+    for axis in sorted(normal_axes((dim1, dim2), input.ndim + 1)):
+        shape.insert(axis, side)
+    return _with_diagonal(filled(shape, 0, input.dtype), input, offset, dim1, dim2)
+
+
+@composite(
+    like="x",
+    inplace=True,
+    samples=[
+        sample(real(3, 2), value=1.5, offset=-1),
+        sample(real(5, 2), value=2.0, offset=1, wrap=True),
+        sample(real(2, 2, 2), wrap=True),
+    ],
+)
+def fill_diagonal(x: Value, *, value: Float32 = 0.0, offset: int = 0, wrap: bool = False) -> Value:
+    """x, with one value on the main diagonal, shifted by `offset` along the last axis.
+
+    With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+    """
+    require(x.ndim >= 2, f"x is {x.type}, but must have rank 2 or more")
+    equal_sides = x.ndim == 2 or len(set(x.shape) - {-1}) <= 1
+    require(equal_sides, f"x is {x.type}, but above rank 2 its sizes must be equal")
+    column, width = positions(x, -1) - offset, size(x, -1)
+    chosen = (column >= 0) & (column < width)
+    for axis in range(x.ndim - 1):
+        row = positions(x, axis)
+        chosen = chosen & pd.equal(row % (width + 1) if wrap else row, column)
+    return pd.where(chosen, scalar(value, x.dtype), x)
+
+
+@gradient(fill_diagonal, "x")
+def _fill_diagonal_gradient(out_grad: Value, *, offset: int, wrap: bool) -> Value:
+    return fill_diagonal(out_grad, value=0.0, offset=offset, wrap=wrap)
