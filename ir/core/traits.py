@@ -102,6 +102,10 @@ class ComputesInFloat32(Trait):
     """Its body and its derivative work in float32 on half-precision operands."""
 
 
+class CountsBytes(Trait):
+    """Its meaning depends on the width of its dtype, so it cannot simply be given a wider one."""
+
+
 class Detaches(Trait):
     """It passes its operand on, and `stop_gradient:[true]` on it always cuts the gradient."""
 

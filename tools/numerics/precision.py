@@ -2,12 +2,17 @@
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detaches
+from irtool.dialects.pd_op.shape.views import keeps_numbers, view_dtype
 from irtool.ir import FLOAT, Builder, DType, NotStaticError, Operation, TensorType, Type, VecType
 from irtool.ir.core.diagnostics import remark
+from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
+from irtool.ir.core.traits import CountsBytes
 from irtool.ir.core.types import ArrayType
+from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
+from irtool.passes.transforms.decompose import body_of, expand_all
 from irtool.passes.transforms.functionalize import remove_writes
 
 
@@ -17,13 +22,15 @@ def in_float64(program: Program) -> Program:
 
     def widen(program: Program) -> None:
         remove_writes(program)
+        expand_all(program, _body_without_bytes)
+        bit_readers = {op: dtype for op in program.walk() if (dtype := _dtype_read_as_bits(op))}
         for op in program.walk():
             if op.definition is pd.share_data and detaches(op):
                 cuts.append(op)
                 op.replace(op.operands)
                 continue
             for name, value in op.attributes.items():
-                if isinstance(value, DType) and value in FLOAT:
+                if isinstance(value, DType) and value in FLOAT and op not in bit_readers:
                     op.set_attribute(name, DType.float64)
             for result in (
                 *op.results,
@@ -32,6 +39,9 @@ def in_float64(program: Program) -> Program:
                 result.type, result.printed = _widened(result.type), None
         for argument in program.block.arguments:
             argument.type, argument.printed = _widened(argument.type), None
+        for op, dtype in bit_readers.items():
+            with Builder.before(op):
+                op.set_operands([pd.cast(op.operands[0], dtype=dtype)])
         for op in program.walk():
             _cast_fixed_results(op)
 
@@ -42,6 +52,17 @@ def in_float64(program: Program) -> Program:
             cuts[0].location,
         )
     return wide
+
+
+def _body_without_bytes(op: Operation) -> Function | None:
+    """An offset in bytes would point elsewhere in a wider tensor. The body counts elements."""
+    return body_of(op.definition) if forward_definition(op.definition).has(CountsBytes) else None
+
+
+def _dtype_read_as_bits(op: Operation) -> DType | None:
+    """The dtype that the operand must keep, if the op reads its bits as other numbers."""
+    source = op.operands[0] if op.definition is view_dtype else None
+    return None if source is None or keeps_numbers(source.dtype, op.result.dtype) else source.dtype
 
 
 def _widened(type: Type) -> Type:

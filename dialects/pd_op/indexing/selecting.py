@@ -2,23 +2,24 @@
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import Size, cast, full_like, size, sizes
-from irtool.dialects.pd_op.support.indices import counting, entries, positions
+from irtool.dialects.pd_op.support.indices import counting, entries, positions, uncorner
 from irtool.ir import (
     ANY,
     INDEX,
     DType,
     IntsValue,
     Shape,
+    Shapes,
     Value,
     Values,
     composite,
-    derived_gradient,
     given,
     gradient,
     real,
     require,
     sample,
 )
+from irtool.ir.core.traits import MisprintedDtype
 
 
 def unwrapped(index: Value, length: Size) -> Value:
@@ -74,7 +75,13 @@ def multiplex(inputs: Values, index: Value) -> Value:
     return pd.gather_nd(pd.stack(inputs), pd.stack([choices, positions(choices, 0)], axis=1))
 
 
-derived_gradient(multiplex, "inputs index out_grad -> inputs", shape_only="inputs")
+@gradient(multiplex, "inputs", traits=[MisprintedDtype()])  # Paddle declares float32
+def _multiplex_gradient(inputs: Shapes, index: Value, out_grad: Value) -> list[Value]:
+    choices = pd.reshape(index, [size(index, 0), *[1] * (out_grad.ndim - 1)])
+    return [
+        uncorner(pd.where(pd.equal(choices, choice), out_grad, 0), x)
+        for choice, x in enumerate(inputs)
+    ]
 
 
 @composite(like="x", linear="x", samples=[sample(real(2, 3), [-1, 0])])

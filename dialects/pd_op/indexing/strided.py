@@ -32,6 +32,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.core.traits import CountsBytes
 from irtool.ir.ops.samples import Sample
 
 
@@ -74,7 +75,9 @@ def _samples(stride: str, *value: Any, **attributes: Any) -> list[Sample]:
     ]
 
 
-@composite(linear="x", dtypes={"index": INDEX}, samples=_samples("index_stride"))
+@composite(
+    traits=[CountsBytes()], linear="x", dtypes={"index": INDEX}, samples=_samples("index_stride")
+)
 def index_elementwise_get(
     x: Value,
     index: Values,
@@ -104,6 +107,7 @@ derived_gradient(index_elementwise_get, "x index out_grad -> x", shape_only="x")
 
 
 @composite(
+    traits=[CountsBytes()],
     like="x",
     linear="x value",
     dtypes={"x value": ANY, "index": INDEX},
@@ -146,7 +150,9 @@ double_gradient(
 )
 
 
-@composite(like="x", inplace=True, samples=_samples("index_strides", value=1.5))
+@composite(
+    traits=[CountsBytes()], like="x", inplace=True, samples=_samples("index_strides", value=1.5)
+)
 def index_elementwise_put(
     x: Value,
     index: Values,

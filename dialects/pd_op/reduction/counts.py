@@ -32,6 +32,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.core.traits import MisprintedDtype
 
 
 def length_for(ids: Value) -> Value:
@@ -45,7 +46,7 @@ def _tally(bins: Value, weights: Value, length: Size) -> Value:
 
 @composite(
     dtypes={"x": INDEX},
-    mistyped=True,  # Paddle declares the dtype of integer weights
+    traits=[MisprintedDtype()],  # Paddle declares the dtype of integer weights
     samples=[
         sample(given([1, 3, 1], "int32"), None, 6),
         sample(given([2, 0, 2]), real(3), 0),

@@ -24,6 +24,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.core.traits import MisprintedDtype
 
 
 class _Runs(NamedTuple):
@@ -83,7 +84,7 @@ _ALL: dict[str, Any] = {"return_inverse": True, "return_counts": True}
 @composite(
     results="out indices inverse counts",
     dtypes={"x": REAL},
-    mistyped=True,  # Paddle declares float32 for `out` and `inverse`
+    traits=[MisprintedDtype()],  # Paddle declares float32 for `out` and `inverse`
     samples=[
         sample(_REPEATS, return_index=True, **_ALL),
         sample(_REPEATS, return_index=True, axis=[0], dtype=DType.int32, **_ALL),
@@ -127,7 +128,7 @@ def unique(
 @composite(
     results="out index counts",
     dtypes={"x": REAL},
-    mistyped=True,  # Paddle declares float32 for `index` and `counts`
+    traits=[MisprintedDtype()],  # Paddle declares float32 for `index` and `counts`
     samples=[
         sample(given([[1, 1], [2, 1]]), dtype=DType.int32, **_ALL),
         sample(_REPEATS, axis=[0], dtype=DType.int64, **_ALL),

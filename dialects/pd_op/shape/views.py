@@ -33,6 +33,7 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.core.traits import CountsBytes, MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 
 
@@ -69,6 +70,7 @@ def _window(x: Value, dims: Dims, stride: Dims, offset: int) -> Value:
 
 
 @composite(
+    traits=[CountsBytes()],
     linear="input",
     samples=[
         sample(real(2, 3), dims=[2, 2], stride=[1, 3]),
@@ -99,7 +101,7 @@ double_gradient(view_shape, "grad_input_grad -> grad_out")
 
 
 @primitive(
-    mistyped=True,  # Paddle declares the type of the input
+    traits=[CountsBytes(), MisprintedDtype()],  # Paddle declares the type of the input
     samples=[
         sample(given([[1, -2], [3, 4]]), dtype=DType.int32),
         sample(given([1, 2, 3, 4], "uint8"), dtype=DType.int16),
@@ -129,10 +131,15 @@ def _component(dtype: DType) -> DType:
     return DType[np.finfo(dtype.numpy).dtype.name] if dtype in COMPLEX else dtype
 
 
+def keeps_numbers(old: DType, new: DType) -> bool:
+    """Does `view_dtype` leave each number as it is, or only pair or split complex parts?"""
+    return _component(old) is _component(new)
+
+
 @gradient(view_dtype, "input")
 def _view_dtype_gradient(input: Unused, out_grad: Value, *, dtype: DType) -> Value:
     require(
-        _component(dtype) is _component(input.dtype),
+        keeps_numbers(input.dtype, dtype),
         f"reading the bits of {input.dtype} as {dtype} has no derivative",
     )
     return view_dtype(out_grad, dtype=input.dtype)
