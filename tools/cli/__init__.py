@@ -1,24 +1,32 @@
-"""The `irtool` command. Each subcommand is a module with `configure(parser)` and `execute(arguments)`."""
+"""The `irtool` command.
+
+Each subcommand is a module with `configure(parser)` and `execute(arguments)`.
+"""
 
 import argparse
 import atexit
-import errno
 import gc
 import importlib
-import io
 import os
 import sys
 from contextlib import nullcontext
 
+from irtool.dialects.paddle_files.files import files_of
 from irtool.ir.core.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
+from irtool.tools.cli.process import (
+    OutputError,
+    Terminated,
+    signals_as_exceptions,
+    standard_streams,
+)
 from irtool.tools.plugins import definitions_restored, load_installed_plugins, load_plugin
 
 __all__ = ["main"]
 
-atexit.register(
-    gc.freeze
-)  # or Python would walk every op of the program once more, just to free it
+# Or Python would walk every op of the program once more, just to free it.
+atexit.register(gc.freeze)
 
+_PURPOSE = "Read, transform, differentiate and run PaddlePaddle's PIR."
 COMMANDS = {
     "opt": "run passes on a program, and print it",
     "run": "execute a program",
@@ -32,34 +40,26 @@ COMMANDS = {
 
 
 def main() -> int:
-    """Run the command in `sys.argv`. The status is 0 if all is well, 1 for a fault, and 2 for a wrong command."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8", errors="backslashreplace"
-        )  # as in files, whatever the locale
-    try:
-        with handling(_report):
-            return _execute(sys.argv[1:])
-    except IRError as error:
-        print(error, file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
-    except SystemExit as stop:  # argparse has printed help or a complaint
-        return stop.code if isinstance(stop.code, int) else 1
-    except MemoryError:
-        _report(Diagnostic("error", "out of memory"))
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.ENOSPC):
-            raise
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python would try to flush it again
-        if error.errno == errno.EPIPE:  # as in `irtool opt big.ir | head`
-            return 0
-        _report(Diagnostic("error", f"cannot write the output: {error.strerror}"))
-        return 1
+    """Run the command in `sys.argv`, and give its exit status."""
+    with standard_streams():
+        try:
+            with signals_as_exceptions(), handling(_report):
+                return _execute(sys.argv[1:])
+        except IRError as error:
+            print(error, file=sys.stderr)
+            return 2 if isinstance(error, UsageError) else 1
+        except SystemExit as stop:  # argparse has printed help or a complaint
+            return stop.code if isinstance(stop.code, int) else 1
+        except MemoryError:
+            _report(Diagnostic("error", "out of memory"))
+            return 1
+        except KeyboardInterrupt:
+            return 130
+        except Terminated as stop:
+            return stop.status
+        except OutputError as error:
+            _report(Diagnostic("error", f"cannot write the output: {error}"))
+            return 1
 
 
 def _report(diagnostic: Diagnostic) -> None:
@@ -78,13 +78,32 @@ def _execute(words: list[str]) -> int:
     )
     module.configure(parser)
     arguments = parser.parse_args(words[1:])
+    _protect_inputs(words[0], arguments)
     load_installed_plugins()
     with definitions_restored() if arguments.load else nullcontext():  # `main` may be called again
         for path in arguments.load:
             load_plugin(path)
         status: int | None = module.execute(arguments)
-    sys.stdout.flush()
     return status or 0
+
+
+def _protect_inputs(command: str, arguments: argparse.Namespace) -> None:
+    """Only a program may replace the program that was read, and nothing its weights or a plugin."""
+    given = vars(arguments)
+    if given.get("file") is None:
+        return
+    for flag, key in (("-o", "output"), ("--reproducer", "reproducer")):
+        target = given.get(key)
+        if target in (None, "-") or not os.path.isfile(target):
+            continue
+        program, weights = files_of(arguments.file)
+        protected = [weights, given.get("params"), *arguments.load]
+        if key != "output" or command not in ("opt", "reduce") or target.endswith(".onnx"):
+            protected.append(program)
+        for path in protected:
+            if path is not None and os.path.exists(path) and os.path.samefile(path, target):
+                message = f"{flag} {target} would replace a file that this command reads"
+                raise UsageError(message, hint="choose another name")
 
 
 def _without_command(words: list[str]) -> int:
@@ -96,7 +115,7 @@ def _without_command(words: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="irtool",
         usage="irtool COMMAND ...",
-        description=f"Read, transform, differentiate and run PaddlePaddle's PIR.\n\ncommands:\n{listing}",
+        description=f"{_PURPOSE}\n\ncommands:\n{listing}",
         epilog="example:\n  irtool opt --pass=vjp model.ir\n\n`irtool COMMAND --help` tells more.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

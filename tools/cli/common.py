@@ -29,6 +29,7 @@ from irtool.ir.core.program import Program
 from irtool.ir.interpreter.run import without_strangers
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
+from irtool.tools.cli.archives import under_names
 from irtool.tools.debug.crashes import CrashGuard
 
 if TYPE_CHECKING:
@@ -204,7 +205,9 @@ def input_source(arguments: argparse.Namespace, program: Program | None = None) 
             raise IRError(
                 "this holds one array with no name", whole_file(path), f"use --input NAME={path}"
             )
-        given |= loaded if program is None else without_strangers(program, program.inputs, loaded)
+        if program is not None:
+            loaded = without_strangers(program, program.inputs, under_names(loaded, program.inputs))
+        given |= loaded
     for name, text in (_assignment(word, "--input x=x.npy") for word in arguments.input):
         given[name] = _load_arrays(text) if text.endswith(".npy") else _literal(name, text)
     declared = given if program is None else program.inputs

@@ -1,6 +1,7 @@
-"""Shrink a program for as long as a command succeeds on it, or as long as a pipeline fails on it.
+"""Shrink a program for as long as a command succeeds on it, or a pipeline fails on it.
 
-A pipeline fails if it crashes, reports an error or changes the results. The smaller program must fail in the same way.
+A pipeline fails if it crashes, reports an error or changes the results. The smaller program must
+fail in the same way.
 
 examples:
   irtool reduce examples/matmul_chain.ir --test 'grep -q pd_op.matmul {}'
@@ -8,12 +9,15 @@ examples:
 """
 
 import argparse
+import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from irtool.ir.core.diagnostics import IRError, UsageError, handling
@@ -92,22 +96,34 @@ def _shell_test(command: str, path: Path, timeout: float) -> Callable[[Program],
 
     def test(program: Program) -> bool:
         path.write_bytes(str(program).encode())
-        quiet = subprocess.DEVNULL
-        try:
-            ended = subprocess.run(
-                line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            return False
-        if ended.returncode in (126, 127):
+        status = _run_with_children(line, timeout)
+        if status in (126, 127):
             raise UsageError(f"the shell cannot find or run the test: {command}")
-        return ended.returncode == 0
+        return status == 0
 
     return test
 
 
+def _run_with_children(line: str, timeout: float) -> int | None:
+    """The command's status, or None if it took too long. Whatever it started ends with it."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        line, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as shell:
+        try:
+            return shell.wait(timeout)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            if sys.platform == "win32":
+                shell.kill()
+            else:
+                with suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)
+
+
 def _failure(program: Program, stages: Sequence[Stage], source: InputSource) -> object:
-    """What identifies the way in which the pipeline fails, less the names and numbers that shrinking changes."""
+    """How the pipeline fails, less the names and numbers that shrinking changes."""
     with handling(lambda _: None):
         try:
             run_stages(program.clone(), stages)

@@ -7,18 +7,13 @@ examples:
 
 import argparse
 import sys
-import zipfile
-from collections.abc import Mapping
 
-import numpy as np
-
-from irtool.dialects.paddle_files.output import replacing
-from irtool.ir import Array
 from irtool.ir.core.diagnostics import UsageError, printable
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import run
 from irtool.passes.checks.sampling import type_of
 from irtool.tools.cli import common
+from irtool.tools.cli.archives import save_arrays
 from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
 
 
@@ -73,12 +68,4 @@ def execute(arguments: argparse.Namespace) -> None:
         for name, array in outputs.items():
             print(f"{printable(name)}: {type_of(array)}\n{array}")
     else:
-        _save(outputs, arguments.output)
-
-
-def _save(outputs: Mapping[str, Array], path: str) -> None:
-    """As `numpy.savez` does, but for any names: that function takes them as keywords."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+        save_arrays(outputs, arguments.output)
