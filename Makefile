@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-paddle test-browser bench docs index
+.PHONY: demo test lint test-pythons test-install test-paddle test-browser bench docs index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -25,6 +25,9 @@ lint: .venv/stamp-dev
 	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 	$(BIN)/python -m irtool.tools.indexing --check
 
+test-pythons:
+	.ci/pythons
+
 test-install: .venv/stamp-dev
 	$(BIN)/pytest -q -m install
 
@@ -42,3 +45,6 @@ docs: .venv/stamp-dev
 
 index: .venv/stamp-dev
 	$(BIN)/python -m irtool.tools.indexing
+
+signatures: .venv/stamp-paddle
+	$(BIN)/python scripts/paddle_signatures.py
