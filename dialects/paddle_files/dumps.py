@@ -1,6 +1,6 @@
 """Finding the programs in a log or a paste. Cleaning keeps every line in its place."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,39 +16,39 @@ class Dump(NamedTuple):
     title: str
     location: Location
     text: str
+    empty: bool = False  # it has no ops
 
 
 def decode(data: bytes, location: Location) -> str:
-    """UTF-8, or UTF-16 as PowerShell writes it. Other bytes become escapes, so that different names stay so."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif unmarked := re.match(rb"((?:[\t-~]\0){8})|(?:\0[\t-~]){8}", data):
-        encoding = "utf-16-le" if unmarked[1] else "utf-16-be"
-    else:
-        encoding = "utf-8"
-    text = data.decode(encoding, "backslashreplace")
+    """Bytes that are not Unicode become escapes, so that different names stay different."""
+    text = data.decode(json.detect_encoding(data), "backslashreplace")
     if "\0" in text and not re.search(HEAD + ' "', text):  # a log has NULs where its writer crashed
         raise IRError("this is a binary file, not PIR text", location)
     return text
 
 
-# These patterns only find where programs start and end. What they let through is for the grammar to judge.
+# These patterns only find where programs start and end; the grammar judges what they let through.
+# A possessive group is written (?>(?:...)*), since Python before 3.11.5 mishandles (?:...)*+.
 _GAP = rf"(?>(?:\s++|{COMMENT})*)"
 _BRACED = r'\{(?>(?:[^{}"]++|\{(?>(?:[^{}"]++|\{(?>(?:[^{}"]++|\{[^{}"]*+\})*)\})*)\})*)\}'
-_ATTRIBUTES = rf'\{{(?=\s*+(?:[\w.@]++\s*+:|\}}))(?>(?:{STRING}|[^{{}}":\[,]++|[:\[,]|{_BRACED})*)\}}'
-_TYPE = r"(?>(?:vec\[\s*+)*)(?>(?:<<[^<>]*+>>|[\w.]++<[^<>{}\"]*+>|(?:cf|pd_op)\.\w*+)?)(?>(?:\s*+\])*)"
-_OPENING = rf"\{{(?={_GAP}(?:{HEAD}|\^)|[^\S\n]*+(?>(?:{COMMENT})?)(?:\n|\Z))"
+_ATTRIBUTES = (
+    rf'\{{(?=\s*+(?:[\w.@]++\s*+:|\}}))(?>(?:{STRING}|[^{{}}":\[,]++|[:\[,]|{_BRACED})*)\}}'
+)
+_ELEMENT = r'<<[^<>]*+>>|[\w.]++<[^<>{}"]*+>|(?:cf|pd_op)\.\w*+'
+_TYPE = rf"(?>(?:vec\[\s*+)*)(?>{_ELEMENT}|)(?>(?:\s*+\])*)"
+_OPENING = rf"\{{(?={_GAP}(?:{HEAD}|\^)|[^\S\n]*+(?>{COMMENT}|)(?:\n|\Z))"
 _PIECE = re.compile(
     rf"""(?P<gap>{_GAP})(?:
-      (?P<ops>(?>(?:(?>(?:\n[ ]*+)?)\((?!%op_)[%\w, ]*+\)[ ]=[ ]"[^"\n]*+"[^{{}}"\n]*+
-          \{{(?>(?:[^{{}}"\n]++|"[^"\n\\]*+")*)\}}[ ]:[ ][^{{}}"\n\#/:]*+(?<=[>\] ])(?=\n[ ]*+[(}}]))+))
-    | (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?>(?:"[^"\n]*+"|[\w.]++)?)(?>(?:\s*+\[id:\d++\])?)
-          (?>(?:{_GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\))?)(?(loop)|(?>(?:{_GAP}{_ATTRIBUTES})?))
-          (?>(?P<signature>{_GAP}:\s*+\((?>(?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*)\))?)
-          (?>(?:\s*+->(?>(?:(?=\s*+[\w<])\s*+(?=[<\w.]*[<.\[]){_TYPE}(?>(?:\s*+,\s*+{_TYPE})*))?))?))
-    | (?P<label>\^(?:kw\s*+:|(?=%|\s))(?>(?:{_GAP}%[^\s,(){{}}=]++(?>(?:\s*+{_ATTRIBUTES})?),?+)*))
+      (?P<ops>(?>(?:(?>\n[ ]*+|)\((?!%op_)[%\w, ]*+\)[ ]=[ ]"[^"\n]*+"[^{{}}"\n]*+
+          \{{(?>(?:[^{{}}"\n]++|"[^"\n\\]*+")*)\}}
+          [ ]:[ ][^{{}}"\n\#/:]*+(?<=[>\] ])(?=\n[ ]*+[(}}]))+))
+    | (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?>"[^"\n]*+"|[\w.]++|)(?>\s*+\[id:\d++\]|)
+          (?>{_GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\)|)
+          (?(loop)|(?>{_GAP}{_ATTRIBUTES}|))
+          (?>(?P<signature>{_GAP}:\s*+\((?>(?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*)\))|)
+          (?>\s*+->(?>(?=\s*+[\w<])\s*+(?=[<\w.]*[<.\[]){_TYPE}(?>(?:\s*+,\s*+{_TYPE})*)|)|))
+    | (?P<label>\^(?:kw\s*+:|(?=%|\s))
+          (?>(?:{_GAP}%[^\s,(){{}}=]++(?>\s*+{_ATTRIBUTES}|),?+)*))
     | (?P<shapes>\{{(?:\s*+\([^{{}}%"=]*+|[ \xa0]*+)\}})
     | (?P<open>{_OPENING}|\{{(?=\s*+\}}))
     | (?P<close>\}})
@@ -59,9 +59,8 @@ _PIECE = re.compile(
 )
 _FIRST = re.compile(rf"{_GAP}(?:(\^kw)|\(\s*+(%[\w.]++))?")
 _BEGINNING = re.compile(r"\^kw|\(\s*+%(?:stack_)?0\b")
-_SINGLE_OP = re.compile(
-    r"Operation\(|\(%op_\d"
-)  # as `print(op)` and the shape pass show one op of a program
+# How `print(op)` and the shape pass show one op of a program.
+_SINGLE_OP = re.compile(r"Operation\(|\(%op_\d")
 _ELISION = ("...", "…")
 
 
@@ -86,7 +85,7 @@ def _first_name(text: str, position: int) -> str | None:
 
 
 def _spans(source: Source) -> Iterator[_Span]:
-    """A brace after an op opens its region, unless that op is the last of a dump that was cut off."""
+    """A brace after an op opens its region, unless that op ends a dump that was cut off."""
     text = source.text
     span: _Span | None = None
     titled = False  # prose has come since the last op
@@ -95,6 +94,10 @@ def _spans(source: Source) -> Iterator[_Span]:
     for piece in _PIECE.finditer(text):
         kind, start, end = piece.lastgroup, piece.end("gap"), piece.end()
         at_margin = start == 0 or text[start - 1] == "\n"
+        # Once prose has followed a program with no braces, a brace or a caret is prose too.
+        over = titled and span is not None and not span.braced and span.depth == 0
+        if over and (kind in ("close", "else", "shapes") or piece["label"] == "^"):
+            continue
         if kind in ("ops", "op", "label", "open"):
             name = _first_name(text, start + (kind == "open"))
             again = span is not None and name is not None and name == span.first
@@ -144,7 +147,7 @@ def find_dumps(text: str, name: str) -> list[Dump]:
     """The programs in a text, whole or cut off; there is at least one."""
     source = Source(name, text := clean(text))
     spans = sorted(_spans(source), key=lambda span: span.start)
-    found = [span for span in spans if span.has_ops or (span.braced and not span.has_prose)]
+    found = [span for span in spans if span.has_ops or _is_empty_program(span, text)]
     programs = [span for span in found if span.braced or _BEGINNING.match(text, span.start)]
     programs = programs or found[:1] or spans[:1]
     if not programs:
@@ -165,9 +168,17 @@ def find_dumps(text: str, name: str) -> list[Dump]:
     for span in programs:
         location, position = _advance(location, position, span.start), span.start
         title = _title(text[max(previous, span.start - 1000) : span.start])
-        dumps.append(Dump(title, location, text[span.start : span.end]))
+        dumps.append(Dump(title, location, text[span.start : span.end], not span.has_ops))
         previous = span.end
     return dumps
+
+
+def _is_empty_program(span: _Span, text: str) -> bool:
+    """Paddle prints `{` and `}` on a line each. `class Runner {` opens something else."""
+    if not span.braced or span.has_prose:
+        return False
+    line = text[max(span.start - 200, 0) : span.start].rpartition("\n")[2].rstrip()
+    return not line or line.endswith(("=", ":"))
 
 
 def _advance(location: Location, start: int, end: int) -> Location:

@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any, TypeVar
 
+from irtool.dialects.paddle_files.meshes import op_placements_text, placement_text
 from irtool.ir.core.attributes import (
     FLOAT32,
     NUMBER,
@@ -15,6 +16,7 @@ from irtool.ir.core.attributes import (
 from irtool.ir.core.diagnostics import IRError, require
 from irtool.ir.core.limits import MAX_NESTING, MAX_RANK
 from irtool.ir.core.types import NULL, ArrayType, DType, TensorType, Type, VecType
+from irtool.ir.text.parser import parse_placement
 
 T = TypeVar("T")
 Node = dict[str, Any]
@@ -95,6 +97,14 @@ def decode_type(node: Any, depth: int = 0) -> Type:
             len(dims) <= MAX_RANK, f"a tensor has rank {len(dims)}, and the limit is {MAX_RANK}"
         )
         return TensorType(dims, _ELEMENTS[element])
+    if tag == "4.t_dist_dtensor" and depth < MAX_NESTING:
+        parts = field(node, "D", list)
+        require(len(parts) >= 2, "malformed: a tensor on a mesh needs a type and a placement")
+        plain = decode_type(parts[0], depth + 1)
+        if not isinstance(plain, TensorType):
+            raise IRError(f"malformed: {plain} cannot lie on a mesh")
+        placement = parse_placement(placement_text(parts[1]), plain.dims)
+        return TensorType(plain.dims, plain.dtype, placement)
     if tag == "0.t_vec":
         require(depth < MAX_NESTING, f"vecs nest more than {MAX_NESTING} deep")
         return VecType([decode_type(element, depth + 1) for element in field(node, "D", list)])
@@ -154,47 +164,17 @@ def _words(data: Any, depth: int = 0) -> str:
     return re.sub(r"[^\w.-]", "_", str(data))
 
 
-class _Kept:
-    """An attribute whose value does not tell its tag, and no definition does either: it remembers its saved form."""
-
-    node: Node
-
-
-_KEPT: dict[type, type] = {
-    base: type(base.__name__, (base, _Kept), {})
-    for base in (int, float, complex, str, tuple, Verbatim)
-}
-
-
-def decode_attribute(node: Any, kind: AttributeKind | None) -> Attribute:
+def decode_attribute(node: Any, kind: AttributeKind | None, depth: int = 0) -> Attribute:
     """`kind` is what the op declares, if it does."""
-    value = _decode(node, kind, 0)
-    if (
-        kind is None
-        and type(value) in _KEPT
-        and (isinstance(value, Verbatim) or not _reproduces(value, node))
-    ):
-        _words(node)  # whatever else it holds must not nest too deep to be written
-        value = _KEPT[type(value)](value.text if isinstance(value, Verbatim) else value)
-        object.__setattr__(value, "node", node)
-    return value
-
-
-def _reproduces(value: Attribute, node: Node) -> bool:
-    try:
-        return encode_attribute(value, None) == node
-    except IRError:
-        return False
-
-
-def _decode(node: Any, kind: AttributeKind | None, depth: int) -> Attribute:
     require(depth <= MAX_NESTING, f"lists nest more than {MAX_NESTING} deep")
     match tag := field(node, "#", str):
         case "0.a_bool":
             return field(node, "D", bool)
         case "0.a_array":
             item = kind and (kind.item or kind)
-            return tuple([_decode(entry, item, depth + 1) for entry in field(node, "D", list)])
+            return tuple(
+                [decode_attribute(entry, item, depth + 1) for entry in field(node, "D", list)]
+            )
         case "0.a_i32" | "0.a_i64" | "0.a_index":
             return _integers([field(node, "D", int)])[0]
         case "0.a_f32" | "0.a_f64":
@@ -226,6 +206,8 @@ def _decode(node: Any, kind: AttributeKind | None, depth: int) -> Attribute:
             return parts[0] if type(parts[0]) is bool or type(parts[0]) is int else _real(parts[0])
         case "1.a_layout":
             return Verbatim(_words(field(node, "D", str)))
+        case "4.a_op_dist":
+            return Verbatim(op_placements_text(field(node, "D", list)))
     return Verbatim(f"<{decode_name(tag)}:{_words(node.get('D', []))}>")
 
 
@@ -259,9 +241,7 @@ def _decode_place(parts: list[Any]) -> Verbatim:
 
 
 def encode_attribute(value: Attribute, kind: AttributeKind | None) -> Node:
-    """`value` is as `kind.convert` gives it. Without a kind, it gets the tag that is most usual for such a value."""
-    if kind is None and isinstance(value, _Kept):
-        return value.node
+    """`value` is as `kind.convert` gives it. Without a kind, it gets the most usual tag."""
     tag = _usual_tag(value) if kind is None else _number_tag(value) if kind is NUMBER else kind.tag
     if isinstance(value, tuple):
         items = (

@@ -17,12 +17,13 @@ _MAX_LISTED = 1000
 
 
 def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
-    """Read and verify PIR text, or a saved program's JSON. `dump` picks one of several in a log, counting from 1."""
+    """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
     if formats.is_saved(text):
         return _parse_saved(text, name, dump)
     dumps = find_dumps(text, name)
-    if dump is None and len(dumps) == 1:
-        return read_dump(dumps[0])
+    candidates = [found for found in dumps if not found.empty] or dumps
+    if dump is None and len(candidates) == 1:
+        return read_dump(candidates[0])
     if dump is not None and 1 <= dump <= len(dumps):
         return read_dump(dumps[dump - 1])
     holds = f"this holds {len(dumps)} program{'s' * (len(dumps) != 1)}"
@@ -49,7 +50,7 @@ def _parse_saved(text: str, name: str, dump: int | None) -> Program:
 def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = None) -> Program:
     """Read text, a saved model or a folder that holds one; "-" is standard input.
 
-    The weights come from `params` or, for a saved model, from the `.pdiparams` beside it if there is one.
+    The weights come from `params` or, for a saved model, from any `.pdiparams` beside it.
     """
     piped = str(path) == "-"
     with _reading(path):
@@ -59,7 +60,7 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
             head = file.read(formats.HEAD_BYTES)
             formats.refuse_non_programs(Path(path), head)
             text = decode(head + file.read(), whole_file(path))
-        saved = _names_saved(path) or formats.is_saved(text)
+        saved = formats.is_saved(text) or (_names_saved(path) and formats.is_json(text))
         if params is None and saved and not piped and os.path.lexists(_weights_path(path)):
             params = _weights_path(path)
     program = (
@@ -70,11 +71,18 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
     return program
 
 
-def _load_weights(program: Program, path: PathLike) -> None:
-    from irtool.dialects.paddle_files.weights import mapped, read_weights
+def files_of(path: PathLike) -> list[Path]:
+    """The files that `load(path)` may read."""
+    with _reading(path):
+        model = formats.model_in(Path(path)) if Path(path).is_dir() else Path(path)
+    return [model, _weights_path(model)]
 
-    with _reading(path), open(path, "rb") as file:
-        data = mapped(file)
+
+def _load_weights(program: Program, path: PathLike) -> None:
+    from irtool.dialects.paddle_files.weights import read_weights
+
+    with _reading(path):
+        data = Path(path).read_bytes()  # not mapped: Paddle saves a model again in place
     formats.refuse_stand_ins(Path(path), data[: formats.HEAD_BYTES])
     program.weights = read_weights(data, program, whole_file(path))
 

@@ -1,5 +1,6 @@
 """Telling what a file is, and what to do about one that irtool cannot read."""
 
+import json
 import re
 from pathlib import Path
 
@@ -9,6 +10,8 @@ WEIGHTS_SUFFIX = ".pdiparams"
 HEAD_BYTES = 4096
 
 _SAVED = re.compile(r'[\s\ufeff]*+\{\s*+"(?:base_code|program)"')
+_JSON = re.compile(r'[\s\ufeff]*+(?:\{\s*+(?:"|\Z)|\[\s*+[]["{]|\[[-\d\s.,]*+\]\s*+\Z)')
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
 _RESAVE = "save the model with paddle.jit.save in Paddle 3, which writes a .json and a .pdiparams"
 
 
@@ -16,8 +19,17 @@ def is_saved(text: str) -> bool:
     return _SAVED.match(text) is not None
 
 
+def is_json(text: str) -> bool:
+    """Does it start as a JSON document does, and as neither PIR text nor a log does?"""
+    return _JSON.match(text) is not None
+
+
+def _is_text(head: bytes) -> bool:
+    return _CONTROL.search(head.decode(json.detect_encoding(head), "ignore")) is None
+
+
 def _starts_as_saved(head: bytes) -> bool:
-    return is_saved(head.replace(b"\0", b"").decode("ascii", "ignore"))  # whatever the encoding
+    return is_saved(head.decode(json.detect_encoding(head), "ignore"))
 
 
 def refuse_stand_ins(path: Path, head: bytes) -> None:
@@ -27,8 +39,9 @@ def refuse_stand_ins(path: Path, head: bytes) -> None:
         raise IRError(
             "this is a Git LFS pointer, and not the file that it stands for", whole_file(path), hint
         )
-    if path.suffix in (".pdparams", ".pdopt") or re.match(rb"\x80[\x02-\x05]", head):
-        message = "this is a pickle, as paddle.save writes; it holds no program, and irtool never loads one"
+    named_as_pickle = path.suffix in (".pdparams", ".pdopt") and not _is_text(head)
+    if named_as_pickle or re.match(rb"\x80[\x02-\x05]", head):
+        message = "this is a pickle, as paddle.save writes; irtool never loads one"
         raise IRError(message, whole_file(path), _RESAVE)
 
 
@@ -36,7 +49,9 @@ def refuse_non_programs(path: Path, head: bytes) -> None:
     refuse_stand_ins(path, head)
     if not head:
         raise IRError("the file is empty", whole_file(path))
-    if (path.suffix == ".pdmodel" or path.name == "__model__") and not _starts_as_saved(head):
+    if _is_text(head):
+        return
+    if path.suffix == ".pdmodel" or path.name == "__model__":
         raise IRError(
             "this is a .pdmodel, the protobuf format of Paddle 2, and not PIR",
             whole_file(path),

@@ -1,17 +1,24 @@
-"""Undoing what loggers, terminals and mail do to a text. Every op stays on the line where it starts."""
+"""Undoing what loggers, terminals and mail do to a text. Every op stays on its first line."""
 
 import re
 
-STRING = r'(?<=[:\[,])\s*+"(?>(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*)"(?=\s*+[,\]}])'
-"""The grammar's string, but only where an attribute can have one: a string that is cut off swallows nothing."""
+STRING = (
+    r'(?<=[:\[,])\s*+"'
+    r'(?>(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*)'
+    r'"(?=\s*+[,\]}])'
+)
+"""The grammar's string, but only where an attribute can be: one that is cut off takes nothing."""
 COMMENT = r"(?://|(?<!<)\#)[^\n]*+"
-HEAD = r"\(\s*+(?>(?:%[%\w\s.,]*+)?)\)\s*+="
+HEAD = r"\(\s*+(?>%[%\w\s.,]*+|)\)\s*+=(?![=>])"
 OP_LIKE = re.compile(
-    r'^\(%|^\(\)?\s*+=?$|\(\s*+%[a-z_]*+\d++[,)]|=\s*+"(?:pd|builtin|cf|\w++(?<=_op))\.|"\s*+\(%|\)\s*+->\s*+[\w.]*+<'
+    r"^\(%|^\(\)?\s*+=?$|\(\s*+%[a-z_]*+\d++[,)]"
+    r'|=\s*+"(?:pd|builtin|cf|\w++(?<=_op))\.'
+    r'|"\s*+\(%(?![sdfgr]\b)'  # but not the format string "(%s)"
+    r"|\)\s*+->\s*+[\w.]*+<"
 )
 """Enough of an op that a line which holds it cannot pass for prose."""
 LOGGED = "\u2002"
-"""The kind of space that takes the place of a glog prefix, and so tells a message from a line of its own."""
+"""The space that replaces a glog prefix, and so tells a message from a line of its own."""
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|[\ufeff\u200b\u2060]")
 _MARGIN = re.compile(
@@ -60,7 +67,7 @@ def _unwrapped(text: str) -> str:
 
 
 def _may_end(line: str) -> bool:
-    """Could the line have been written so: does it end an op or a comment, or stop within a string?"""
+    """Does the line end an op or a comment, or stop within a string?"""
     _, arrow, types = line.rpartition("->")
     if " //" in line or " #" in line or _GLOG.search(line):
         return True

@@ -18,6 +18,8 @@ from irtool.dialects.paddle_files.encoding import (
     decode_type,
     field,
 )
+from irtool.dialects.paddle_files.signatures import check_unknown_ops
+from irtool.dialects.paddle_files.tags import SavedSource, attribute_kinds
 from irtool.dialects.paddle_files.upgrades import Upgrader
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.diagnostics import IRError, Location, Source, require
@@ -33,15 +35,17 @@ from irtool.ir.ops.registry import lookup
 def read_saved(text: str, name: str) -> Program:
     location = Location(Source(name))
     with collector_paused():
-        reader = _Reader(location.source)
         with _at(location):
-            block = reader.region(_top_region(_parse(text, name)), "", depth=0)
+            version, region = _top_region(_parse(text, name))
+            reader = _Reader(SavedSource(name, version))
+            block = reader.region(region, "", depth=0)
             require(not block.arguments, "malformed: the program's own block has arguments")
         for value, printed in value_names(block).items():
             value.name = printed
         reader.upgrader.finish(block)
-        program = Program(block, location=location)
+        program = Program(block, location=Location(reader.source))
         infer_types(program)
+        check_unknown_ops(block, outdated=version < VERSION)
     return program
 
 
@@ -61,7 +65,8 @@ def _parse(text: str, name: str) -> Any:
     except json.JSONDecodeError as error:
         cut = error.pos >= len(text.rstrip()) or not text.rstrip().endswith("}")
         location = Location(Source(name, text), error.lineno, error.colno)
-        message = f"this is not valid JSON: {error.msg.lower().removesuffix(' at').removesuffix(' starting')}"
+        reason = error.msg.lower().removesuffix(" at").removesuffix(" starting")
+        message = f"this is not valid JSON: {reason}"
         raise IRError(message, location, "the file seems to be cut off" if cut else None) from None
     except RecursionError:
         raise IRError(f"lists or regions nest more than {MAX_NESTING} deep") from None
@@ -69,10 +74,11 @@ def _parse(text: str, name: str) -> Any:
         raise IRError("malformed: a number has thousands of digits") from None
 
 
-def _top_region(document: Any) -> Any:
+def _top_region(document: Any) -> tuple[int, Any]:
+    """The format version, and the program's region."""
     header = document.get("base_code") if isinstance(document, dict) else None
     if not isinstance(header, dict) or header.get("magic") != "pir":
-        hint = "irtool reads the .json that paddle.jit.save or paddle.static.save_inference_model writes"
+        hint = "irtool reads the .json that paddle.jit.save or save_inference_model writes"
         raise IRError("this is JSON, but not a saved PIR program", hint=hint)
     if not 1 <= (version := field(header, "version", int)) <= VERSION:
         hint = "save the model with Paddle 3.0 to 3.3, or give irtool its printed text"
@@ -81,11 +87,11 @@ def _top_region(document: Any) -> Any:
         )
     regions = field(field(document, "program", dict), "regions", list)
     require(len(regions) == 1, f"malformed: a program has one region, not {len(regions)}")
-    return regions[0]
+    return version, regions[0]
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SavedSource) -> None:
         self.source = source
         self.upgrader = Upgrader()
         self.scope: dict[int, Value] = {}
@@ -117,6 +123,7 @@ class _Reader:
         else:
             name = decode_name(tag)
             attributes, results = _attributes(node, name), field(node, "O", list)
+            self.source.ops[location.path] = (name, node["A"])
         operands = [
             self.operand(field(operand, "%", int)) for operand in field(node, "I", list, [])
         ]
@@ -145,13 +152,13 @@ class _Reader:
             return None
         if number not in self.scope:
             raise IRError(
-                f"undefined value: no op before this one, in this scope, has a result with the id {number}"
+                f"undefined value: no earlier op in this scope has a result with the id {number}"
             )
         return None if self.scope[number].type is NULL else self.scope[number]
 
 
 def _attributes(node: Node, name: str) -> dict[str, Attribute]:
-    kinds = {spec.name: spec.kind for spec in lookup(name).attributes}
+    kinds = attribute_kinds(lookup(name))
     attributes = {}
     for entry in (*field(node, "A", list), *field(node, "OA", list, [])):
         key = field(entry, "N", str)

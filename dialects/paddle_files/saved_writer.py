@@ -2,39 +2,46 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from irtool.dialects import pd
 from irtool.dialects.paddle_files.encoding import (
     PARAMETER,
     PARAMETER_FLAGS,
     PARAMETER_NAME,
     PARAMETER_TAG,
     RESULT_FLAGS,
-    VERSION,
     Node,
     encode_attribute,
     encode_name,
     encode_type,
 )
 from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.paddle_files.tags import (
+    format_version,
+    kept_nodes,
+    needs_double,
+    tagged_attributes,
+)
 from irtool.dialects.paddle_files.weights import stored_inputs
-from irtool.ir.core.attributes import Attribute, AttributeKind
+from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, listing
 from irtool.ir.core.graph import Block, Operation, Value
-from irtool.ir.core.program import Program, collector_paused
+from irtool.ir.core.program import STOP_GRADIENT, Program, collector_paused
 from irtool.ir.core.signature import Array
 from irtool.ir.interpreter.run import convert_inputs
 
 
 class Saved(NamedTuple):
     text: str
-    weights: (
-        list[Array] | None
-    )  # in the file's order; None if the program has weights, but no values for them
+    # In the file's order. None if the program has weights, but no values for them.
+    weights: list[Array] | None
 
 
 def write_saved(program: Program) -> Saved:
     program = program.clone()
+    _split_wide_biases(program)
     lower(program)
     stored = stored_inputs(program)
     arrays = convert_inputs(program, stored, {})
@@ -48,15 +55,45 @@ def write_saved(program: Program) -> Saved:
     )
 
 
+def _split_wide_biases(program: Program) -> None:
+    """Paddle Inference needs the bias of `scale` as a float32, so a finer one becomes an `add`."""
+    scales = [op for op in program.walk() if op.name in ("pd_op.scale", "pd_op.scale_")]
+    wide = [op for op in scales if needs_double(op, op.params["bias"])]
+    if not wide:
+        return
+    program.mark_outputs()
+    version = format_version(program)
+    for op in wide:
+        if "bias" in kept_nodes(op, version):
+            continue
+        x, factor = op.operands
+        add = pd.add if op.name == "pd_op.scale" else pd.add_
+        with Builder.before(op):
+            bias = pd.full(shape=[], value=op.params["bias"], dtype=op.result.dtype)
+            if op.params["bias_after_scale"]:
+                first = op.definition(x, factor)
+                last = add(first, bias)
+            else:
+                first = add(x, bias)
+                last = op.definition(first, factor)
+        for value in (first, last):
+            if value.op is not None and STOP_GRADIENT in op.attributes:
+                value.op.set_attribute(STOP_GRADIENT, op.attributes[STOP_GRADIENT])
+        op.replace(last)
+
+
 def to_json(lowered: Program) -> str:
     with collector_paused():
-        header = {"magic": "pir", "trainable": True, "version": VERSION}
-        document = {"base_code": header, "program": {"regions": [_Writer().region(lowered.block)]}}
+        version = format_version(lowered)
+        header = {"magic": "pir", "trainable": True, "version": version}
+        region = _Writer(version).region(lowered.block)
+        document = {"base_code": header, "program": {"regions": [region]}}
         return json.dumps(document, separators=(",", ":"), ensure_ascii=False)
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, version: int) -> None:
+        self.version = version
         self.ids: dict[Value | None, int] = {None: 0}
         self.regions, self.results, self.arguments = (
             itertools.count(),
@@ -81,32 +118,25 @@ class _Writer:
             results = [self.define(result, "%", next(self.results)) for result in op.results]
             if op.name == PARAMETER:
                 return _parameter(op, results[0])
-            node: Node = {"#": encode_name(op.name), "A": _attributes(op)}
-            node |= {"I": [{"%": self.ids[operand]} for operand in op.operands], "O": results}
-            node["OA"] = [
-                _entry(name, op.attributes[name]) for name in RESULT_FLAGS if name in op.attributes
-            ]
+            flags = {
+                name: encode_attribute(op.attributes[name], None)
+                for name in RESULT_FLAGS
+                if name in op.attributes
+            }
+            node: Node = {
+                "#": encode_name(op.name),
+                "A": _entries(tagged_attributes(op, self.version)),
+                "I": [{"%": self.ids[operand]} for operand in op.operands],
+                "O": results,
+                "OA": _entries(flags),
+            }
             return node | ({"regions": list(map(self.region, op.regions))} if op.regions else {})
         except IRError as error:
             raise op.blame(error) from None
 
 
-def _entry(name: str, value: Attribute, kind: AttributeKind | None = None) -> Node:
-    return {"AT": encode_attribute(value, kind), "N": name}
-
-
-def _attributes(op: Operation) -> list[Node]:
-    """Paddle has no defaults, so every declared attribute is written."""
-    specs = op.definition.attributes
-    entries = [
-        _entry(s.name, value, s.kind)
-        for s in specs
-        if (value := op.params[s.parameter]) is not None
-    ]
-    written = {*RESULT_FLAGS, *(spec.name for spec in specs)}
-    return entries + [
-        _entry(name, value) for name, value in op.attributes.items() if name not in written
-    ]
+def _entries(nodes: Mapping[str, Node]) -> list[Node]:
+    return [{"AT": node, "N": name} for name, node in nodes.items()]
 
 
 def _parameter(op: Operation, result: Node) -> Node:

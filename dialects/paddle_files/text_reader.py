@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lark import Token
 
 from irtool.dialects.paddle_files.dumps import Dump
+from irtool.dialects.paddle_files.signatures import check_unknown_ops
 from irtool.dialects.paddle_files.upgrades import Upgrader
 from irtool.ir.core.diagnostics import IRError, Location, note
 from irtool.ir.core.graph import Block, Operation, Value
@@ -16,6 +17,10 @@ from irtool.ir.core.types import NULL, UNTYPED, Type
 from irtool.ir.text.parser import BlockSyntax, OpSyntax, Parser
 
 _NAME = re.compile(r'\s*=\s*"?((?<=")[^"]*|[\w.]+)')
+_OLD_SPELLINGS = ("builtin.tensor<", "pd_op.tensor<", '= "pd.')  # of Paddle 3.0 and before
+UNDEFINED_HINT = (
+    "no op above defines it in this scope; if this is a fragment, irtool needs the whole program"
+)
 _LOOP_WORDS = re.compile(r"\b(?:cond|inputs)\s*=")
 
 
@@ -26,6 +31,7 @@ def read_dump(dump: Dump) -> Program:
         reader.upgrader.finish(block)
         program = Program(block, location=dump.location._replace(line=0))
         infer_types(program)
+        check_unknown_ops(block, outdated=any(old in dump.text for old in _OLD_SPELLINGS))
     return program
 
 
@@ -113,7 +119,7 @@ class _Reader:
         for index, name in enumerate(names):
             value = self.scope.get(name)
             if value is None and "".join(name.split()) != "<<NULLVALUE>>":
-                hint = "no op above defines it in this scope; if this is a fragment, irtool needs the whole program"
+                hint = UNDEFINED_HINT
                 raise IRError(
                     f"undefined value {name or 'in an empty operand'}",
                     self.place(token, name),
@@ -128,7 +134,8 @@ class _Reader:
         """Block arguments and the results of a loop are typed by their first use."""
         if value is None or value.printed is not None:
             defined = [] if value is None else [note(f"{name} is defined here", location_of(value))]
-            message = f"type mismatch: {name} is used as {type}, but is {NULL if value is None else value.printed}"
+            actual = NULL if value is None else value.printed
+            message = f"type mismatch: {name} is used as {type}, but is {actual}"
             raise IRError(message, self.place(token, name), notes=defined)
         value.printed = type
         if name.startswith(KEYWORD_PREFIX):

@@ -1,9 +1,6 @@
-"""The `.pdiparams` file: one record for each weight, in the order of their names, and with no names in it."""
+"""The `.pdiparams` file: one nameless record for each weight, in the order of their names."""
 
 import math
-import mmap
-import os
-import stat
 import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -18,16 +15,16 @@ from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.signature import Array
 from irtool.ir.core.types import DType, TensorType, compatible
 
-Buffer = bytes | mmap.mmap
-
 _DTYPES = {
-    0: DType.bool, 1: DType.int16, 2: DType.int32, 3: DType.int64, 4: DType.float16, 5: DType.float32,
-    6: DType.float64, 20: DType.uint8, 21: DType.int8, 22: DType.bfloat16, 23: DType.complex64, 24: DType.complex128,
-    32: DType.float8_e4m3fn, 33: DType.float8_e5m2,
+    0: DType.bool, 1: DType.int16, 2: DType.int32, 3: DType.int64, 4: DType.float16,
+    5: DType.float32, 6: DType.float64, 20: DType.uint8, 21: DType.int8, 22: DType.bfloat16,
+    23: DType.complex64, 24: DType.complex128, 32: DType.float8_e4m3fn, 33: DType.float8_e5m2,
 }  # fmt: skip
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _DTYPE_KEY, _SIZE_KEY = 0x08, 0x10  # of the descriptor, which is a protobuf
 _STORED_BY_DEFAULT = {PARAMETER: True, "pd_op.data": False}
+_MAX_LEVELS = 64
+_NOT_DENSE = "does not start as that of a dense tensor does"
 _OTHER_MODEL = "the file holds no names, so it suits only the program that it was saved with"
 
 
@@ -47,20 +44,14 @@ def stored_inputs(program: Program) -> dict[str, Value]:
     return {name: inputs[name] for name in sorted(inputs) if is_stored(inputs[name])}
 
 
-def mapped(file: BinaryIO) -> Buffer:
-    status = os.fstat(file.fileno())
-    mappable = stat.S_ISREG(status.st_mode) and status.st_size
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mappable else file.read()
-
-
-def read_weights(data: Buffer, program: Program, location: Location) -> dict[str, Array]:
-    """Read-only views of `data`, by name. A wrong list of names would shift them silently, so all is compared."""
+def read_weights(data: bytes, program: Program, location: Location) -> dict[str, Array]:
+    """Read-only views of `data`, by name. Every type is compared, to catch another model's file."""
     stored, cursor = stored_inputs(program), _Cursor(data)
     weights: dict[str, Array] = {}
     for name, value in stored.items():
         if cursor.offset == len(data):
-            message = f"this holds {len(weights)} weights, but the program has {len(stored)}; '{name}' is missing"
-            raise IRError(message, location, _OTHER_MODEL)
+            counts = f"this holds {len(weights)} weights, but the program has {len(stored)}"
+            raise IRError(f"{counts}; '{name}' is missing", location, _OTHER_MODEL)
         where = location._replace(path=f"byte {cursor.offset}")
         try:
             type = cursor.header()
@@ -86,7 +77,7 @@ def read_weights(data: Buffer, program: Program, location: Location) -> dict[str
 
 
 class _Cursor:
-    def __init__(self, data: Buffer) -> None:
+    def __init__(self, data: bytes) -> None:
         self.data = data
         self.offset = 0
 
@@ -97,14 +88,16 @@ class _Cursor:
         self.offset += count
         return self.offset - count
 
+    def unpack(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack_from(layout, self.data, self.skip(struct.calcsize(layout)))
+
     def header(self) -> TensorType:
-        version, levels, tensor_version, length = struct.unpack_from(
-            "<IQII", self.data, self.skip(20)
-        )
-        require(
-            version == levels == tensor_version == 0,
-            "does not start as that of a plain dense tensor does",
-        )
+        version, levels = self.unpack("<IQ")
+        require(version == 0 and levels <= _MAX_LEVELS, _NOT_DENSE)
+        for _ in range(levels):  # the offsets of sequences (LoD), which no op here reads
+            self.skip(*self.unpack("<Q"))
+        tensor_version, length = self.unpack("<II")
+        require(tensor_version == 0, _NOT_DENSE)
         require(length <= 11 * (MAX_RANK + 1), f"has a descriptor of {length} bytes")
         numbers = list(_varints(self.data[self.skip(length) : self.offset]))
         keys, values = numbers[::2], numbers[1::2]

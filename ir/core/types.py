@@ -4,19 +4,21 @@ import enum
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 import numpy as np
 
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 
+T = TypeVar("T")
+
 Dims = tuple[int, ...]
 """The sizes of a tensor; -1 is a size that only a run will tell."""
 
 
 class DType(enum.Enum):
-    """An element type. The name is its spelling in attributes, and the value its spelling in types."""
+    """An element type. Attributes spell it by its name, and types by its value."""
 
     bool = "b"
     int8 = "i8"
@@ -99,7 +101,7 @@ def _commas(items: Iterable[object]) -> str:
 
 
 class Type:
-    """A type with no structure that irtool knows, such as `cf.stack`; and the base of the others."""
+    """A type with no known structure, such as `cf.stack`; and the base of the others."""
 
     __slots__ = ("differentiable", "plain", "static", "text")
     _interned: ClassVar[dict[Any, Any]] = {}
@@ -112,11 +114,15 @@ class Type:
     def __new__(cls, text: str) -> "Type":
         found: Type | None = cls._interned.get(text)
         if found is None:
-            found = cls._interned[text] = object.__new__(cls)
+            found = object.__new__(cls)
             found.text, found.static, found.plain = text, True, found
-            # An unknown kind of tensor counts, so that a path through it is an error and not a zero.
+            # An unknown kind of tensor counts, so that a path through it is an error, not a zero.
             found.differentiable = not text.startswith(("<<", "cf."))
+            found = _intern(text, found)
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Type, (self.text,)
 
     def __repr__(self) -> str:
         return self.text
@@ -149,8 +155,11 @@ class TensorType(Type):
                 f"pd_dist.tensor<{body}, {placement.text}>" if placement else f"tensor<{body}>"
             )
             found.plain = cls(found.dims, dtype) if placement else found
-            cls._interned[key] = found
+            found = _intern(key, found)
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TensorType, (self.dims, self.dtype, self.placement)
 
     @property
     def shape(self) -> Dims:
@@ -184,13 +193,18 @@ class VecType(Type):
         key = ("vec", tuple(elements))
         found: VecType | None = cls._interned.get(key)
         if found is None:
-            found = cls._interned[key] = object.__new__(cls)
+            found = object.__new__(cls)
             found.elements = key[1]
             found.text = f"vec[{_commas(found.elements)}]"
             found.static = all(t.static for t in found.elements)
             found.differentiable = any(t.differentiable for t in found.elements)
-            found.plain = cls(t.plain for t in found.elements)
+            plain = tuple([element.plain for element in found.elements])
+            found.plain = found if plain == found.elements else cls(plain)
+            found = _intern(key, found)
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VecType, (self.elements,)
 
 
 class ArrayType(Type):
@@ -203,10 +217,20 @@ class ArrayType(Type):
     def __new__(cls, dtype: DType) -> "ArrayType":
         found: ArrayType | None = cls._interned.get(dtype)
         if found is None:
-            found = cls._interned[dtype] = object.__new__(cls)
+            found = object.__new__(cls)
             found.dtype, found.text = dtype, f"pd_op.tensor_array<{dtype.value}>"
             found.static, found.differentiable, found.plain = False, dtype in FLOAT, found
+            found = _intern(dtype, found)
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArrayType, (self.dtype,)
+
+
+def _intern(key: object, complete: T) -> T:
+    """Of two threads that make the same type, both get that of the first."""
+    first: T = Type._interned.setdefault(key, complete)
+    return first
 
 
 NULL = Type("<<NULL TYPE>>")

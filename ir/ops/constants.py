@@ -10,7 +10,7 @@ import numpy as np
 
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import Operation, StandIn, Value, ValueAnalysis
-from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_RANK
+from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_RANK, MAX_VEC_LENGTH
 from irtool.ir.core.signature import Array, KnownInts, Role
 from irtool.ir.core.traits import Effects, MovesElements
 from irtool.ir.core.types import INDEX, TensorType, Type, VecType, tensors
@@ -32,7 +32,7 @@ def known_ints(value: Value) -> KnownInts:
     data = contents(value)
     if data is None:
         counts = [tensor.size for tensor in tensors(value.type)]
-        if -1 in counts or sum(counts) > MAX_FOLDED_ELEMENTS:
+        if -1 in counts or sum(counts) > MAX_VEC_LENGTH:
             raise NotStaticError(f"the length of a list of integers ({value.type}) must be known")
         return (None,) * sum(counts)
     parts = data if isinstance(data, list) else [data]

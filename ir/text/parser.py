@@ -102,7 +102,9 @@ class _Build(Transformer[Token, Any]):
         if len(dims or ()) > MAX_RANK:
             raise IRError(f"a tensor has rank {len(dims or ())}, and the limit is {MAX_RANK}")
         return TensorType(
-            dims, _element(element), placement and _placement(" ".join(placement.split()), dims)
+            dims,
+            _element(element),
+            placement and parse_placement(" ".join(placement.split()), dims),
         )
 
     def array(self, parts: list[Any]) -> Type:
@@ -124,7 +126,7 @@ def _element(name: str) -> DType:
     return _ELEMENTS[name]
 
 
-def _placement(text: str, dims: list[int] | None) -> Placement:
+def parse_placement(text: str, dims: Sequence[int] | None) -> Placement:
     match = _PLACEMENT.match("".join(text.split()))
     try:
         shape, processes, mapping = map(_integers, match.groups() if match else ())
@@ -142,7 +144,7 @@ def _placement(text: str, dims: list[int] | None) -> Placement:
 
 @cache
 def _lark() -> Lark:
-    return build_parser(_Build())
+    return build_parser("pir", ["program", "attributes", "signature", "result_types"], _Build())
 
 
 _EXPECTED = {
@@ -204,7 +206,7 @@ class Parser:
         return found or {}
 
     def _attributes(self, token: Token) -> dict[str, Attribute]:
-        # `struct_name` makes most dictionaries unique, so remember their entries one by one where that is plain.
+        # `struct_name` makes most dictionaries unique, so remember their entries one by one.
         entries = _ENTRY.findall(token)
         if "{" + ",".join(entries) + "}" == token.rstrip():
             try:

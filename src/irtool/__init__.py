@@ -3,6 +3,7 @@
 The names here and in `irtool.testing` are the public API. The packages beneath may change.
 """
 
+import copyreg
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
@@ -38,6 +39,7 @@ from irtool.ir.core.limits import Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.verifier import verify
 from irtool.ir.interpreter.run import run
+from irtool.ir.ops.pickling import reduce_program
 from irtool.ir.rewrite.driver import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
@@ -110,3 +112,4 @@ def _draw(program: Program) -> str:
 
 
 Program.renderer = _draw
+copyreg.pickle(Program, reduce_program)
