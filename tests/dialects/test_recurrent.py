@@ -8,6 +8,7 @@ import irtool
 from irtool import IRError
 from irtool.dialects.pd_op.sequence.recurrent import rnn_sample
 from irtool.ir import given, real, sample
+from irtool.tools.numerics.gradcheck import gradcheck
 
 LENGTHS = given([1, 2], "int32")
 USES = {
@@ -26,7 +27,7 @@ def test_the_kernels_compute_the_formula(use):
 
 
 def test_both_modes_differentiate_with_the_mask_that_was_drawn():
-    assert irtool.gradcheck(*case_of("rnn", DROPPING)).verdict == "ok"
+    assert not gradcheck(*case_of("rnn", DROPPING)).mismatches
 
 
 def test_dropout_acts_in_training_only():
