@@ -73,7 +73,16 @@ def read_weights(data: bytes, program: Program, location: Location) -> dict[str,
             location,
             _OTHER_MODEL,
         )
-    return weights
+    return weights | _dropout_states(program)
+
+
+def _dropout_states(program: Program) -> dict[str, Array]:
+    """Each recurrent layer has a parameter that is never saved, and whose contents do not matter."""
+    return {
+        name: np.zeros([max(size, 0) for size in value.shape], np.uint8)
+        for name, value in program.inputs.items()
+        if name.endswith("dropout_state__non_persistable") and not is_stored(value)
+    }
 
 
 class _Cursor:

@@ -44,3 +44,10 @@ def entry(x: Value, axis: int, index: int) -> Value:
 
 def as_index(size: Size) -> Value:
     return as_float(size, DType.int64)
+
+
+def require_within(indices: Value, limit: Size) -> Value:
+    """The indices as int64. A run stops at one that is not in [0, limit), as a gather by it does."""
+    indices = cast(indices, DType.int64)
+    unwrapped = pd.where(indices < 0, indices - limit, indices)
+    return pd.gather_nd(counting(limit), pd.unsqueeze(unwrapped, [indices.ndim]))
