@@ -52,8 +52,10 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.tables import KERNELS
 
 
 def _gates(x: Value, count: int) -> list[Value]:
@@ -146,8 +148,8 @@ def rnn_sample(
     internal="dropout_state_out reserve",
     dtypes={"x pre_state weight_list": FLOAT, "sequence_length": INDEX},
     effects=lambda op: bool(Network.of(**op.params).dropout),
-    mistyped=True,
-    samples=[rnn_sample("GRU", 1, False, given([2, 1], "int32"))],
+    traits=[MisprintedDtype()],
+    samples=[rnn_sample("RNN_TANH", 1, False, given([2, 1], "int32"))],
 )
 def rnn(
     x: Value,
@@ -281,9 +283,8 @@ def _rnn_kernel(
 ) -> tuple[Array, Array, list[Array], Array]:
     network, masks = Network.of(**attributes), np.empty(0, np.float32)
     if network.dropout:
-        assert uniform.kernel is not None
         shape = (network.layers - 1, *x.shape[:2], network.width)
-        drawn = uniform.kernel(shape, 0.0, 1.0, seed=attributes["seed"], machine=machine)
+        drawn = KERNELS[uniform](shape, 0.0, 1.0, seed=attributes["seed"], machine=machine)
         masks = drawn >= np.float32(network.dropout)
     evaluation = cells.Evaluation(network, x, pre_state, weight_list, sequence_length, masks)
     return evaluation.out, dropout_state_in, evaluation.state, masks

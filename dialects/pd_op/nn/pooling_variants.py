@@ -1,0 +1,279 @@
+"""The rarer poolings: by a p-norm, over fractional windows and over channels; and unpooling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    as_float,
+    cast,
+    count,
+    full_like,
+    reshape_like,
+    scalar,
+    size,
+    sizes,
+)
+from irtool.dialects.pd_op.support.indices import entries, filled, raveled
+from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within
+from irtool.dialects.pd_op.support.windows import Layout2d, Padding, is_channels_last
+from irtool.ir import (
+    FLOAT,
+    INDEX,
+    REAL,
+    Dims,
+    DType,
+    Float32,
+    Int32s,
+    Int64s,
+    IntArray,
+    IntsValue,
+    Operation,
+    Shape,
+    Value,
+    composite,
+    derived_gradient,
+    given,
+    gradient,
+    normal_axis,
+    positive,
+    real,
+    require,
+    sample,
+    unify,
+)
+
+
+def _channels_flat(x: Value) -> Value:
+    return pd.flatten(x, start_axis=2, stop_axis=-1)
+
+
+@composite(
+    dtypes={"x": FLOAT},
+    widen=True,
+    samples=[sample(positive(1, 1, 2, 3), kernel_size=[2, 2], pooling_type="lp", norm_type=3.0)],
+)
+def lp_pool2d(
+    x: Value,
+    *,
+    kernel_size: IntArray,
+    strides: Int64s = (1, 1),
+    paddings: Int64s = (0, 0),
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    data_format: Layout2d = "NCHW",
+    pooling_type: str = "",
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    padding_algorithm: Padding = "EXPLICIT",
+    norm_type: Float32 = 0.0,
+) -> Value:
+    """The p-th root of the sum of the p-th powers in each window. No absolute value is taken."""
+    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
+    require(norm_type != 0, "norm_type must not be 0")
+    require(not adaptive, "adaptive windows are not supported")
+    window = {"strides": strides, "paddings": paddings, "data_format": data_format}
+    window |= {"global_pooling": global_pooling, "padding_algorithm": padding_algorithm}
+    if norm_type == math.inf:
+        return pd.pool2d(x, kernel_size, ceil_mode=ceil_mode, pooling_type="max", **window)
+    first = 1 if is_channels_last(data_format) else 2
+    area = count(x, [first, first + 1]) if global_pooling else math.prod(kernel_size)
+    powers = x**norm_type
+    if ceil_mode and not global_pooling:
+        # With zeros in the overhang, every average divides by the whole area.
+        overhang = [0, 0] * first + [0, strides[0] - 1, 0, strides[1] - 1] + [0, 0] * (2 - first)
+        powers = pd.pad(powers, paddings=overhang)
+    means = pd.pool2d(powers, kernel_size, exclusive=False, pooling_type="avg", **window)
+    sums = means * as_float(area, x.dtype)
+    if norm_type <= 1:
+        return sums ** (1 / norm_type)
+    zero = pd.equal(sums, 0)  # the root has no slope there
+    return pd.where(zero, 0, pd.where(zero, 1, sums) ** (1 / norm_type))
+
+
+derived_gradient(lp_pool2d, "x out out_grad -> x")
+
+
+@composite(dtypes={"x": FLOAT}, samples=[sample(real(1, 4, 1, 2), groups=2)])
+def maxout(x: Value, *, groups: int, axis: int = 1) -> Value:
+    """The maximum of each run of `groups` channels. The first of equals gets the gradient."""
+    axis, shape = normal_axis(axis, x.ndim), sizes(x)
+    divides = groups > 0 and (x.shape[axis] == -1 or x.shape[axis] % groups == 0)
+    require(divides, f"{x.shape[axis]} channels do not make runs of {groups}")
+    runs = pd.reshape(x, [*shape[:axis], shape[axis] // groups, groups, *shape[axis + 1 :]])
+    winners = pd.argmax(runs, axis + 1, keepdims=True, dtype=DType.int64)
+    return entry(pd.take_along_axis(runs, winners, axis=axis + 1), axis + 1, 0)
+
+
+derived_gradient(maxout, "x out out_grad -> x")
+
+
+def window_elements(starts: Value, ends: Value) -> Value:
+    """The indices in each range, along a new last axis. A short range repeats its last."""
+    longest = pd.max(pd.pad(raveled(ends - starts), 1, paddings=[0, 1]))
+    return pd.minimum(pd.unsqueeze(starts, [-1]) + ramp(longest), pd.unsqueeze(ends, [-1]) - 1)
+
+
+def _fractional_windows(length: Size, windows: int, width: int, u: Value) -> Value:
+    """Graham's pseudo-random windows along one axis, in float32 as Paddle places them."""
+    extent = as_float(length, DType.float32)
+    alpha = (extent - width) / max(windows - (width > 0), 1)
+    if not width:
+        base = as_float(length // windows, DType.float32)
+        u = u * pd.minimum((base + 2) / alpha - 1, (extent + 1 - base) / alpha - (windows - 1))
+
+    def boundary(index: Value) -> Value:
+        return cast((index + u) * alpha, DType.int64) - cast(u * alpha, DType.int64)
+
+    index = ramp(windows, DType.float32)
+    starts = boundary(index)
+    ends = starts + width if width else boundary(index + 1)
+    return window_elements(pd.maximum(starts, 0), pd.minimum(ends, length))
+
+
+def _fractional(
+    x: Value, rank: int, output_size: Dims, kernel_size: Dims, random_u: float
+) -> tuple[Value, Value]:
+    require(x.ndim == rank + 2, f"x is {x.type}, but must have rank {rank + 2}")
+    require(len(output_size) == len(kernel_size) == rank, f"it needs {rank} sizes of each kind")
+    require(0 <= random_u < 1, f"random_u is {random_u}, but must be in [0, 1)")
+    u = scalar(random_u, DType.float32) if random_u else pd.uniform([], 0.0, 1.0)
+    places = pd.full(shape=[1, 1], value=0, dtype=DType.int64)  # [window, element]
+    for axis, (windows, width) in enumerate(zip(output_size, kernel_size), 2):
+        length = x.shape[axis]
+        fits = windows > 0 and (length == -1 or windows + max(width - 1, 0) <= length)
+        require(fits, f"{windows} windows do not fit a size of {length}")
+        along = _fractional_windows(size(x, axis), windows, width, u)
+        places = pd.unsqueeze(places * size(x, axis), [1, 3]) + pd.unsqueeze(along, [1])
+        places = pd.flatten(_channels_flat(places), start_axis=0, stop_axis=1)
+    flat, leading = _channels_flat(x), sizes(x)[:2]
+    candidates = pd.reshape(pd.gather(flat, raveled(places), 2), [*leading, *sizes(places)])
+    first = ramp(size(places, 0)) * size(places, 1)
+    winners = pd.argmax(candidates, 3, dtype=DType.int64) + first
+    mask = pd.gather_nd(raveled(places), pd.unsqueeze(winners, [3]))
+    shape = [*leading, *output_size]
+    out = pd.take_along_axis(flat, mask, axis=2)
+    return pd.reshape(out, shape), pd.reshape(cast(mask, DType.int32), shape)
+
+
+def _draws(op: Operation) -> bool:
+    return not op.params["random_u"]
+
+
+@composite(
+    results="out mask",
+    dtypes={"x": FLOAT},
+    effects=_draws,
+    samples=[sample(real(1, 1, 3, 5), output_size=[2, 2], random_u=0.3)],
+)
+def fractional_max_pool2d(
+    x: Value,
+    *,
+    output_size: Int32s,
+    kernel_size: Int32s = (0, 0),
+    random_u: Float32 = 0.0,
+    return_mask: bool = True,
+) -> tuple[Value, Value]:
+    """Maxima of uneven windows of an image, and their positions. A `random_u` of 0 is drawn."""
+    return _fractional(x, 2, output_size, kernel_size, random_u)
+
+
+@composite(
+    results="out mask",
+    dtypes={"x": FLOAT},
+    effects=_draws,
+    samples=[sample(real(1, 1, 2, 3, 3), output_size=[1, 2, 2], random_u=0.6)],
+)
+def fractional_max_pool3d(
+    x: Value,
+    *,
+    output_size: Int32s,
+    kernel_size: Int32s = (0, 0, 0),
+    random_u: Float32 = 0.0,
+    return_mask: bool = True,
+) -> tuple[Value, Value]:
+    """Maxima of uneven windows of a volume, and their positions. A `random_u` of 0 is drawn."""
+    return _fractional(x, 3, output_size, kernel_size, random_u)
+
+
+def _fractional_gradient(x: Shape, mask: Value, out_grad: Value) -> Value:
+    zeros, places, values = map(_channels_flat, (full_like(x, 0), mask, out_grad))
+    return reshape_like(pd.put_along_axis(zeros, places, values, axis=2, reduce="add"), x)
+
+
+gradient(fractional_max_pool2d, "x")(_fractional_gradient)
+gradient(fractional_max_pool3d, "x")(_fractional_gradient)
+
+
+def _unpooled(
+    x: Value, indices: Value, wanted: Sequence[Size], data_format: str, *window: Dims
+) -> Value:
+    """A wanted size that is not positive stands for the least that pools to the size of x."""
+    rank = len(window[0])
+    require(x.ndim == rank + 2, f"x is {x.type}, but must have rank {rank + 2}")
+    require(not is_channels_last(data_format), "the channels must come first")
+    require(len(wanted) >= rank, f"the output size must have {rank} numbers")
+    unify(x.shape, indices.shape, "the shapes of x and the indices")
+    lengths = [
+        given if isinstance(given, Value) or given > 0 else (n - 1) * stride - 2 * padding + width
+        for given, n, width, stride, padding in zip(wanted[-rank:], sizes(x)[2:], *window)
+    ]
+    leading, area = sizes(x)[:2], math.prod(lengths)
+    places = require_within(_channels_flat(indices), area)
+    zeros = filled([*leading, area], 0, x.dtype)
+    flat = pd.put_along_axis(zeros, places, _channels_flat(x), axis=2)
+    return pd.reshape(flat, [*leading, *lengths])
+
+
+_UNPOOL: dict[str, Any] = {"linear": "x", "dtypes": {"x": REAL, "indices": INDEX}}
+
+
+@composite(
+    **_UNPOOL,
+    samples=[sample(real(1, 1, 1, 2), given([[[[5, 2]]]], "int32"), [2, 4], ksize=[2, 2])],
+)
+def unpool(
+    x: Value,
+    indices: Value,
+    output_size: IntsValue,
+    *,
+    ksize: Int32s,
+    strides: Int32s = (2, 2),
+    padding: Int32s = (0, 0),
+    data_format: str = "NCHW",
+) -> Value:
+    """An image of zeros, with the elements of x at the positions that a max pooling gave."""
+    return _unpooled(x, indices, entries(output_size), data_format, ksize, strides, padding)
+
+
+derived_gradient(unpool, "x indices out out_grad output_size -> x", unused="x")
+
+
+@composite(
+    **_UNPOOL,
+    samples=[
+        sample(
+            real(1, 1, 1, 1, 2),
+            given([[[[[4, 2]]]]], "int32"),
+            ksize=[1, 2, 2],
+            output_size=[1, 2, 3],
+        )
+    ],
+)
+def unpool3d(
+    x: Value,
+    indices: Value,
+    *,
+    ksize: Int32s,
+    strides: Int32s = (1, 1, 1),
+    paddings: Int32s = (0, 0, 0),
+    output_size: Int32s = (0, 0, 0),
+    data_format: str = "NCDHW",
+) -> Value:
+    """A volume of zeros, with the elements of x at the positions that a max pooling gave."""
+    return _unpooled(x, indices, output_size, data_format, ksize, strides, paddings)
+
+
+derived_gradient(unpool3d, "x indices out out_grad -> x", unused="x")
