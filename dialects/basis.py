@@ -77,6 +77,10 @@ def ranked_like(derivative: Value, value: Value) -> Value:
     return derivative
 
 
+def conjugate(x: Value) -> Value:
+    return pd.conj(x)
+
+
 def pack(values: Sequence[Value]) -> Value:
     return builtin.combine(*values)
 

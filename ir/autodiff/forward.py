@@ -5,7 +5,15 @@ from functools import reduce
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
-from irtool.ir.autodiff.reverse import arguments, choose_rules, pullback, restore, stand_ins, vjp
+from irtool.ir.autodiff.reverse import (
+    arguments,
+    choose_rules,
+    pullback,
+    restore,
+    rules_for,
+    stand_ins,
+    vjp,
+)
 from irtool.ir.autodiff.tables import FORWARD_HOOKS, JVP_RULES
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
@@ -108,7 +116,7 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
         types = [result.type.plain for result in op.results]
         return current_builder().create(definition, operands, attributes, types=types).results
 
-    if definition in JVP_RULES:
+    if definition in JVP_RULES and not any(rule.complex_only for rule in rules_for(op)):
         return _apply_jvp_rule(op, tangents)
     linear = (
         range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
@@ -127,7 +135,7 @@ def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...])
             )
         ]
     results = [index for index, want in enumerate(wanted) if want]
-    rules, _ = choose_rules(definition, results, list(tangents))
+    rules, _ = choose_rules(op, results, list(tangents))
     if definition in BODIES and all(rule.derived for rule in rules):
         return pushforward(
             lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents

@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
+from irtool.ir.autodiff.conjugation import is_complex
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES, VjpRule
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation, StandIn, Value
-from irtool.ir.core.opdef import OpDef, current_builder
+from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.signature import Form, call
 from irtool.ir.core.types import NULL, VecType, compatible
 from irtool.ir.ops.expansion import Slots, as_results, expand
@@ -62,12 +63,18 @@ class Backprop:
         builder.location = outer
 
 
+def rules_for(op: Operation) -> list[VjpRule]:
+    """The reverse rules that suit the op's operands, the oldest first."""
+    rules = VJP_RULES.get(op.definition.functional or op.definition, ())
+    return [rule for rule in rules if not rule.complex_only or any(map(is_complex, op.operands))]
+
+
 def choose_rules(
-    definition: OpDef, given: Iterable[int], wanted: Sequence[int]
+    op: Operation, given: Iterable[int], wanted: Sequence[int]
 ) -> tuple[list[VjpRule], list[int]]:
     """The rules to apply, newest first, and the operands that are left to the body."""
     chosen, left, given = [], list(wanted), set(given)
-    for rule in reversed(VJP_RULES.get(definition, ())):
+    for rule in reversed(rules_for(op)):
         if (rule.takes is None or given <= rule.takes) and any(index in rule.wrt for index in left):
             chosen.append(rule)
             left = [index for index in left if index not in rule.wrt]
@@ -84,7 +91,7 @@ def vjp(
         return {}
     found: dict[int, Value | None] = {}
     try:
-        rules, left = choose_rules(definition, given, wanted)
+        rules, left = choose_rules(op, given, wanted)
         for rule in rules:
             asked = [index for index in wanted if index in rule.wrt and index not in found]
             values = _apply(

@@ -9,6 +9,7 @@ from typing import Any, Unpack
 
 import attrs
 
+from irtool.ir.autodiff.conjugation import adjoint, as_adjoint
 from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.autodiff.tables import JVP_RULES, VJP_RULES, VjpRule
 from irtool.ir.core.basis import basis
@@ -45,13 +46,27 @@ def vjp_rule(definition: OpDef, wrt: str) -> Callable[[F], F]:
     """Give an op a reverse rule that is built inline. A later rule wins over an earlier one."""
 
     def attach(function: F) -> F:
-        optional = (operand.name for operand in read_operands(function) if operand.optional)
-        dense = not any(name.endswith("_grad") for name in optional)
-        takes = _takes(definition, function)
-        _add_rule(definition, VjpRule(function, definition.indices(wrt), takes, dense=dense))
+        _add_rule(definition, _rule(definition, wrt, function))
         return function
 
     return attach
+
+
+def complex_rule(definition: OpDef, wrt: str) -> Callable[[F], F]:
+    """A `vjp_rule` for complex operands, where `X_grad` cannot serve. It gives forward mode too."""
+
+    def attach(function: F) -> F:
+        _add_rule(definition, attrs.evolve(_rule(definition, wrt, function), complex_only=True))
+        return function
+
+    return attach
+
+
+def _rule(definition: OpDef, wrt: str, function: Function) -> VjpRule:
+    optional = (operand.name for operand in read_operands(function) if operand.optional)
+    dense = not any(name.endswith("_grad") for name in optional)
+    takes = _takes(definition, function)
+    return VjpRule(as_adjoint(definition, function), definition.indices(wrt), takes, dense=dense)
 
 
 def gradient(
@@ -110,7 +125,7 @@ def derived_gradient(
     operands = tuple(
         Operand(name, role=roles.get(name, Role.DATA), optional=name in results) for name in names
     )
-    function = named_function(body, names, ["wanted"], operands)
+    function = adjoint(named_function(body, names, ["wanted"], operands))
     return _gradient_op(definition, " ".join(wrt), function, BODIES, "", {}, derived=True)
 
 
@@ -162,9 +177,9 @@ def _gradient_op(
     )
     traits = [*_gradient_traits(definition, signature, wrt.split()), *options.get("traits", ())]
     grad = with_traits(signature, {**options, "traits": traits})
-    takes = _takes(definition, function)
-    _add_rule(definition, VjpRule(function, definition.indices(wrt), takes, grad, derived))
-    meaning.add(grad, function)
+    rule = _rule(definition, wrt, function)
+    _add_rule(definition, attrs.evolve(rule, op=grad, derived=derived))
+    meaning.add(grad, rule.function if meaning is BODIES else function)
     return register(grad)
 
 

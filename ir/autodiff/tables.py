@@ -20,6 +20,7 @@ class VjpRule:
     op: OpDef | None = None  # Paddle's `X_grad`, if the rule is one
     derived: bool = False  # it only differentiates the body
     dense: bool = True  # a zero cotangent is passed as zeros, and not as None
+    complex_only: bool = False  # it is for ops that have a complex operand
 
 
 def _jvp_names(definition: OpDef) -> list[str]:

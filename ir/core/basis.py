@@ -41,6 +41,9 @@ class Basis(Protocol):
     def cast(self, x: Value, dtype: DType) -> Value:
         """`x` in a dtype; `x` itself if it has that one."""
 
+    def conjugate(self, x: Value) -> Value:
+        """The complex conjugate of a tensor."""
+
     def pack(self, values: Sequence[Value]) -> Value:
         """A vec of some values."""
 

@@ -107,6 +107,11 @@ def _misprinted(value: Value) -> bool:
     return invented or not compatible(printed, inferred)
 
 
+def _may_be_mistyped(op: Operation) -> bool:
+    trait = op.definition.trait(MisprintedDtype)
+    return trait is not None and (trait.when is None or trait.when(op))
+
+
 def _mistyped(value: Value) -> bool:
     return value.printed is not None and join(value.printed.plain, value.type.plain) is None
 
@@ -114,8 +119,7 @@ def _mistyped(value: Value) -> bool:
 def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inferred = value.type
     if _mistyped(value) and not (
-        op.definition.has(MisprintedDtype)
-        or any(v is not None and _mistyped(v) for v in op.operands)
+        _may_be_mistyped(op) or any(v is not None and _mistyped(v) for v in op.operands)
     ):
         raise op.error(f"type mismatch: {value} is written as {printed}, but is {inferred}")
     # A misprint spreads to the users of the value, and a loop prints the shapes of its first trip.

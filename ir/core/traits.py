@@ -58,8 +58,11 @@ class SharedDtypes(Trait):
     groups: Mapping[tuple[int, ...], frozenset[DType]]
 
 
+@attrs.frozen
 class MisprintedDtype(Trait):
-    """Paddle may print a wrong dtype for a result."""
+    """Paddle may print a wrong dtype for a result: always, or if `when` holds."""
+
+    when: Callable[[Operation], bool] | None = None
 
 
 @attrs.frozen

@@ -7,9 +7,11 @@ import numpy as np
 from irtool.ir import NULL, Array, Builder, DType, OpDef, Operation, TensorType, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
-from irtool.ir.core.traits import Retypes
+from irtool.ir.core.traits import Retypes, SharedDtypes
+from irtool.ir.core.types import COMPLEX, Dims
 from irtool.ir.interpreter.run import run
 from irtool.ir.ops.samples import Draw, Sample
+from irtool.ir.ops.tables import SAMPLES
 
 
 class SampleProgram(NamedTuple):
@@ -24,8 +26,29 @@ def forward_definition(definition: OpDef) -> OpDef:
     return definition
 
 
+def takes(definition: OpDef, dtype: DType) -> bool:
+    """May the operands that are float64 in the op's samples have this dtype?"""
+    shared = definition.trait(SharedDtypes)
+    groups = shared.groups.items() if shared else ()
+    refusing = {index for group, allowed in groups if dtype not in allowed for index in group}
+    for sample in SAMPLES[definition]:
+        for index, operand in enumerate(sample.operands):
+            draw = operand[0] if isinstance(operand, list) and operand else operand
+            if index in refusing and isinstance(draw, Draw) and draw.dtype is DType.float64:
+                return False
+    return True
+
+
 def type_of(array: Array) -> TensorType:
     return TensorType(array.shape, DType[array.dtype.name])
+
+
+def random_array(random: np.random.Generator, shape: Dims, dtype: np.dtype[Any]) -> Array:
+    """Numbers whose real and imaginary parts lie between -1 and 1."""
+    array: Array = np.asarray(random.uniform(-1, 1, shape))
+    if dtype.kind == "c":
+        array = np.asarray(array + 1j * random.uniform(-1, 1, shape))
+    return array.astype(dtype)
 
 
 def expose(program: Program, op: Operation) -> None:
@@ -133,9 +156,7 @@ class _SampleBuilder:
             return None
         parts = basis().unpack(like) if isinstance(like.type, VecType) else [like]
         seeds = [
-            self.input(
-                name, self.random.uniform(-1, 1, shape).astype(part.dtype.numpy), part.tensor
-            )
+            self.input(name, random_array(self.random, shape, part.dtype.numpy), part.tensor)
             for part, shape in zip(parts, self.shapes(like))
         ]
         return basis().pack(seeds) if isinstance(like.type, VecType) else seeds[0]
@@ -159,10 +180,13 @@ class _SampleBuilder:
         if not isinstance(given, Draw):
             return given
         dtype = self.dtype if given.dtype is DType.float64 else given.dtype
+        if given.dtype is DType.complex128 and self.dtype is DType.float32:
+            dtype = DType.complex64
         dims = [-1] * len(given.shape) if self.dynamic and not given.pinned else given.shape
-        return self.input(
-            name, given.draw(self.random).astype(dtype.numpy), TensorType(dims, dtype)
-        )
+        array = given.draw(self.random)
+        if dtype in COMPLEX and given.dtype is DType.float64:
+            array = array + 1j * self.random.uniform(0.1, 0.4, given.shape)  # off the branch cuts
+        return self.input(name, np.asarray(array, dtype.numpy), TensorType(dims, dtype))
 
     def input(self, name: str, array: Array, type: TensorType) -> Value:
         name = f"{name}{len(self.inputs)}" if name in self.inputs else name

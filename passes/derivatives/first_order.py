@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 from irtool.dialects.pd_op.support.formulas import expand_like, full_like
-from irtool.ir import FLOAT, Builder, IRError, TensorType, Value
+from irtool.ir import Builder, IRError, TensorType, Value
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop
@@ -101,7 +101,7 @@ def free_suffix(program: Program, stem: str) -> str:
 
 
 def is_float(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.dtype in FLOAT
+    return isinstance(value.type, TensorType) and value.type.differentiable
 
 
 def default_of(program: Program) -> Names:

@@ -1,20 +1,20 @@
 """The checks that every op must pass, driven by its samples. Each raises AssertionError or IRError on a fault."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from irtool.dialects.paddle_files.files import parse
-from irtool.ir import HALF, Array, DType, OpDef, Operation
+from irtool.ir import HALF, Array, DType, IRError, OpDef, Operation
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
 from irtool.ir.core.program import UPDATED, Program
 from irtool.ir.core.signature import Form, Role
 from irtool.ir.interpreter.run import run
 from irtool.ir.ops.tables import BODIES, LACKS, SAMPLES
 from irtool.passes.checks.reads import operand_faults
-from irtool.passes.checks.sampling import forward_definition, sample_program
+from irtool.passes.checks.sampling import forward_definition, random_array, sample_program, takes
 from irtool.passes.derivatives import first_order as derivatives
 from irtool.passes.manager import apply
 from irtool.passes.transforms.decompose import body_of
@@ -27,7 +27,8 @@ class Case(NamedTuple):
 
 
 def cases(definition: OpDef, dtype: DType = DType.float64, dynamic: bool = False) -> Iterator[Case]:
-    for sample in SAMPLES[forward_definition(definition)]:
+    forward = forward_definition(definition)
+    for sample in SAMPLES[forward] if takes(forward, dtype) else ():
         if built := sample_program(definition, sample, dtype, dynamic):
             yield Case(built.program, built.inputs)
 
@@ -39,7 +40,8 @@ def assert_close(
         assert actual[name].shape == want.shape, (
             f"{name} has shape {actual[name].shape}, not {want.shape}\n{program}"
         )
-        got, want = actual[name].astype(np.float64), want.astype(np.float64)
+        wide = np.complex128 if "c" in (actual[name].dtype.kind, want.dtype.kind) else np.float64
+        got, want = actual[name].astype(wide), want.astype(wide)
         scale = np.abs(want[np.isfinite(want)]).max(initial=1)
         np.testing.assert_allclose(
             got, want, tolerance, tolerance * scale, err_msg=f"{name} of\n{program}"
@@ -131,35 +133,72 @@ def differences(definition: OpDef) -> None:
 
 def modes_agree(definition: OpDef) -> None:
     """<seed, jvp(tangent)> is <vjp(seed), tangent>, to rounding; and so it is if the op is decomposed first."""
-    random = np.random.default_rng(0)
-    for program, inputs in _differentiable(definition, dynamic=False):
-        outputs = run(program, inputs)
-        seeds = {
-            f"{y}@GRAD": random.normal(size=outputs[y].shape)
-            for y in derivatives.default_of(program)
-        }
-        tangents = {
-            f"{x}@TANGENT": random.normal(size=inputs[x].shape)
-            for x in derivatives.default_wrt(program)
-        }
-        pushed = run(apply(program, "jvp"), inputs | tangents)
-        forward = sum(
-            np.vdot(seed, pushed[name.replace("@GRAD", "@TANGENT")]) for name, seed in seeds.items()
+    for case in _differentiable(definition, dynamic=False):
+        _assert_modes_agree(*case)
+
+
+def _directions(arrays: Mapping[str, Array], names: Iterable[str], seed: int) -> dict[str, Array]:
+    random = np.random.default_rng(seed)
+    return {name: random_array(random, arrays[name].shape, arrays[name].dtype) for name in names}
+
+
+def _suffixed(arrays: Mapping[str, Array], suffix: str) -> dict[str, Array]:
+    return {name + suffix: array for name, array in arrays.items()}
+
+
+def _inner(arrays: Mapping[str, Array], others: Mapping[str, Array], suffix: str) -> float:
+    """The inner product, with real and imaginary parts taken as so many real numbers."""
+    return sum(float(np.vdot(array, others[name + suffix]).real) for name, array in arrays.items())
+
+
+def _assert_modes_agree(program: Program, inputs: dict[str, Array]) -> None:
+    seeds = _directions(run(program, inputs), derivatives.default_of(program), 0)
+    tangents = _directions(inputs, derivatives.default_wrt(program), 1)
+    pushed = run(apply(program, "jvp"), inputs | _suffixed(tangents, "@TANGENT"))
+    narrow = any(seed.real.dtype != np.float64 for seed in seeds.values())
+    for pipeline in ("vjp", "decompose,vjp"):
+        pulled = run(apply(program, pipeline), inputs | _suffixed(seeds, "@GRAD"))
+        np.testing.assert_allclose(
+            _inner(tangents, pulled, "@GRAD"),
+            _inner(seeds, pushed, "@TANGENT"),
+            1e-5 if narrow else 1e-9,
+            1e-11,
+            err_msg=f"{pipeline} of\n{program}",
         )
-        narrow = any(outputs[y].dtype != np.float64 for y in derivatives.default_of(program))
-        for pipeline in ("vjp", "decompose,vjp"):
-            pulled = run(apply(program, pipeline), inputs | seeds)
-            reverse = sum(
-                np.vdot(t, pulled[name.replace("@TANGENT", "@GRAD")])
-                for name, t in tangents.items()
-            )
-            np.testing.assert_allclose(
-                reverse,
-                forward,
-                1e-5 if narrow else 1e-9,
-                1e-11,
-                err_msg=f"{pipeline} of\n{program}",
-            )
+
+
+def complex_numbers(definition: OpDef) -> None:
+    """If it takes complex numbers, its body and both modes are right for them too."""
+    for program, inputs in itertools.islice(_complex_cases(definition), 3):
+        outputs = run(program, inputs)
+        assert_close(run(apply(program, "decompose"), inputs), outputs, 1e-10, program)
+        of, wrt = derivatives.default_of(program), derivatives.default_wrt(program)
+        if not (of and wrt) or "derivative" in LACKS[forward_definition(definition)]:
+            continue
+        _assert_modes_agree(program, inputs)
+        tangents, step = _directions(inputs, wrt, 1), 1e-6
+        pushed = run(apply(program, "jvp"), inputs | _suffixed(tangents, "@TANGENT"))
+        after, before = (
+            run(program, inputs | {x: inputs[x] + shift * tangents[x] for x in wrt})
+            for shift in (step, -step)
+        )
+        slopes = {f"{y}@TANGENT": (after[y] - before[y]) / (2 * step) for y in of}
+        assert_close(pushed, slopes, 1e-6, program)
+
+
+def _complex_cases(definition: OpDef) -> Iterator[Case]:
+    forward = forward_definition(definition)
+    if definition.functional or not takes(forward, DType.complex128):
+        return
+    for sample in SAMPLES[forward]:
+        try:
+            if probe := sample_program(forward, sample, DType.complex128):
+                run(probe.program, probe.inputs)
+        except IRError:  # its body or its kernel refuses them
+            continue
+        built = sample_program(definition, sample, DType.complex128)
+        if built and any(array.dtype.kind == "c" for array in built.inputs.values()):
+            yield Case(built.program, built.inputs)
 
 
 def half_derivatives(definition: OpDef) -> None:
@@ -215,6 +254,7 @@ CHECKS: dict[str, Callable[[OpDef], None]] = {
         decomposition,
         differences,
         modes_agree,
+        complex_numbers,
         half_derivatives,
         in_place,
         operands,

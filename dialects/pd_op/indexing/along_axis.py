@@ -39,6 +39,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.core.types import COMPLEX
 
 Reduction = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 
@@ -102,7 +103,7 @@ _TWICE = given([[0, 2, -3], [1, 1, 1]])
 
 @primitive(
     like="arr",
-    dtypes={"arr values": REAL, "indices": INDEX},
+    dtypes={"arr values": REAL | COMPLEX, "indices": INDEX},
     inplace=True,
     samples=[
         *(
@@ -141,7 +142,7 @@ def put_along_axis(
     terms = np.maximum(
         np.bincount(places.ravel(), minlength=arr.size).reshape(arr.shape) + include_self, 1
     )
-    return np.asarray(merged / terms if arr.dtype.kind == "f" else merged // terms)
+    return np.asarray(merged / terms if arr.dtype.kind in "fc" else merged // terms)
 
 
 @shape_rule(put_along_axis)

@@ -57,12 +57,13 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 @primitive(
     like="x",
     linear="x value",
-    dtypes={"x value": REAL},
+    dtypes={"x value": REAL | COMPLEX},
     inplace=True,
     samples=[
         sample(real(3, 2), [given([2, 0, -1])], real(3, 2)),

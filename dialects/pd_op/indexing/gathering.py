@@ -47,6 +47,7 @@ from irtool.ir import (
     unify,
     with_size,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 def listed(index: TensorType) -> Dims:
@@ -117,7 +118,7 @@ double_gradient(index_select, "index grad_x_grad -> grad_out")
 @primitive(
     like="x",
     linear="x add_value",
-    dtypes={"x add_value": NUMERIC, "index": INDEX},
+    dtypes={"x add_value": NUMERIC | COMPLEX, "index": INDEX},
     inplace=True,
     samples=[
         sample(real(2, 3), index(4, low=-3, below=3), real(2, 4), axis=-1),
@@ -189,7 +190,7 @@ double_gradient(gather_nd, "grad_out index grad_x_grad -> grad_out")
 @primitive(
     like="x",
     linear="x updates",
-    dtypes={"x updates": NUMERIC, "index": INDEX},
+    dtypes={"x updates": NUMERIC | COMPLEX, "index": INDEX},
     samples=[
         sample(real(2, 3, 2), index(5, 2, low=-2, below=2), real(5, 2)),
         sample(real(2), pinned(index(3, 0, below=1)), real(3, 2)),
@@ -221,7 +222,7 @@ def _(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
 
 @primitive(
     linear="weight",
-    dtypes={"x": INTEGER, "weight": FLOAT},
+    dtypes={"x": INTEGER, "weight": FLOAT | COMPLEX},
     samples=[
         sample(index(2, 3, below=4), real(4, 2)),
         sample(given([1, 0, 1, 2]), real(3, 2), padding_idx=1),
@@ -292,7 +293,9 @@ def _(x: Shape, mask: Value, out_grad: Value) -> Value:
 double_gradient(masked_select, "mask grad_x_grad -> grad_out")
 
 
-@primitive(dtypes={"condition": REAL}, samples=[sample(mask(2, 3)), sample(given([0.0, 2.0]))])
+@primitive(
+    dtypes={"condition": REAL | COMPLEX}, samples=[sample(mask(2, 3)), sample(given([0.0, 2.0]))]
+)
 def nonzero(condition: Array) -> Array:
     """The coordinates of the elements that are not zero, one row for each."""
     return np.argwhere(condition)

@@ -8,8 +8,10 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import Size, cast, count, full_like, sizes
 from irtool.dialects.pd_op.support.indices import permuted
 from irtool.ir import NUMERIC, Value, Values, composite, gradient, real, require, sample, unify
+from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.signature import Form, Role
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.expansion import Slots
 
 Label = str | int
@@ -140,7 +142,7 @@ def _einsum(x: Sequence[Value], equation: str) -> Value:
 @composite(
     results="out inner_cache x_shape",
     internal="inner_cache x_shape",
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     samples=[
         sample([real(2, 3, 2), real(2, 1, 2)], equation="bij,bkj->bki"),
         sample([real(2, 1, 2, 1), real(2, 3, 2)], equation="...ij,...jk"),
@@ -160,7 +162,8 @@ def einsum(x: Values, *, equation: str) -> tuple[Value, list[Value], list[Value]
 
 
 @gradient(einsum, "x")
-def _(
+@adjoint
+def _einsum_gradient(
     x_shape: Values,
     inner_cache: Annotated[list[Value], Form.VEC, Role.UNUSED],
     out_grad: Value,

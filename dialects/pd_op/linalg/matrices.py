@@ -30,6 +30,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 def _for_blas(x: Array) -> Array:
@@ -40,7 +41,7 @@ def _for_blas(x: Array) -> Array:
 
 @primitive(
     bilinear="x y",
-    dtypes={"x y": NUMERIC},
+    dtypes={"x y": NUMERIC | COMPLEX},
     samples=[
         sample(real(2, 3), real(3, 2)),
         sample(real(2, 2, 3), real(4, 3), transpose_y=True),
@@ -110,7 +111,11 @@ gradient(matmul, "x y")(_factor_gradients)
 double_gradient(matmul, _SECOND)
 
 
-@composite(bilinear="x y", dtypes={"x y": NUMERIC}, samples=[sample(real(2, 3, 2), real(2, 2, 4))])
+@composite(
+    bilinear="x y",
+    dtypes={"x y": NUMERIC | COMPLEX},
+    samples=[sample(real(2, 3, 2), real(2, 2, 4))],
+)
 def bmm(x: Value, y: Value) -> Value:
     """The products of two batches of matrices."""
     require(x.ndim == y.ndim == 3, "both operands must have rank 3")
@@ -126,7 +131,9 @@ def _(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
 double_gradient(bmm, _SECOND)
 
 
-@composite(bilinear="x vec", dtypes={"x vec": NUMERIC}, samples=[sample(real(2, 3), real(3))])
+@composite(
+    bilinear="x vec", dtypes={"x vec": NUMERIC | COMPLEX}, samples=[sample(real(2, 3), real(3))]
+)
 def mv(x: Value, vec: Value) -> Value:
     """The product of a matrix and a vector."""
     require((x.ndim, vec.ndim) == (2, 1), "the operands must have ranks 2 and 1")
@@ -138,7 +145,7 @@ derived_gradient(mv, "x vec out_grad -> x vec")
 
 @composite(
     bilinear="x y",
-    dtypes={"x y": NUMERIC},
+    dtypes={"x y": NUMERIC | COMPLEX},
     widen=True,
     samples=[sample(real(3), real(3)), sample(real(2, 3), real(2, 3))],
 )

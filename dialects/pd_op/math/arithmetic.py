@@ -49,6 +49,7 @@ from irtool.ir.core.types import COMPLEX
 _POSITIVE = (0.5, 2.5)
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
 _WITH_BOOL = {"x y": REAL | COMPLEX}
+_WITH_COMPLEX = {"x y": NUMERIC | COMPLEX}
 
 # These three need no widening: each derivative is one op, and so is rounded once.
 binary(
@@ -69,6 +70,7 @@ binary(
     second=_SUM_LIKE,
     legacy_axis=True,
     inplace=True,
+    dtypes=_WITH_COMPLEX,
     widen=False,
 )
 binary(
@@ -85,12 +87,12 @@ binary(
 
 
 def _require_divisor(y: Array) -> None:
-    require(y.dtype.kind == "f" or y.all(), "an integer is divided by zero")
+    require(y.dtype.kind in "fc" or y.all(), "an integer is divided by zero")
 
 
 def _divide(x: Array, y: Array) -> Any:
     """x / y. Integers round towards zero."""
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         return np.divide(x, y, out=scratch(x, y))
     _require_divisor(y)
     return (x - np.fmod(x, y)) // y
@@ -103,9 +105,14 @@ def _floor_divide(x: Array, y: Array) -> Any:
 
 
 def _remainder(x: Array, y: Array) -> Any:
-    """What `floor_divide` leaves; it has the sign of y."""
+    """What `floor_divide` leaves; it has the sign of y. A complex quotient is rounded instead."""
     _require_divisor(y)
-    return np.remainder(x, y)
+    return x - y * np.round(x / y) if x.dtype.kind == "c" else np.remainder(x, y)
+
+
+def _remainder_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    quotient = pd.round(x / y) if x.dtype in COMPLEX else x // y
+    return g, -(g * quotient)
 
 
 binary(
@@ -115,11 +122,17 @@ binary(
     domain=_POSITIVE,
     second="y out grad_out grad_x grad_x_grad grad_y_grad -> y out grad_out",
     legacy_axis=True,
+    dtypes=_WITH_COMPLEX,
     inplace=True,
 )
 zero_derivative(binary("floor_divide", _floor_divide, domain=_POSITIVE, inplace=True))
 binary(
-    "remainder", _remainder, lambda g, x, y: (g, -(g * (x // y))), domain=_POSITIVE, inplace=True
+    "remainder",
+    _remainder,
+    _remainder_derivative,
+    domain=_POSITIVE,
+    dtypes=_WITH_COMPLEX,
+    inplace=True,
 )
 
 
@@ -146,7 +159,7 @@ binary(
 
 def _power(x: Array, y: Any) -> Any:
     """x to the power y. For integers, a negative power rounds towards zero."""
-    if x.dtype.kind == "f" or np.all(np.greater_equal(y, 0) & (np.mod(y, 1) == 0)):
+    if x.dtype.kind in "fc" or np.all(np.greater_equal(y, 0) & (np.mod(y, 1) == 0)):
         return np.power(x, np.asarray(y, x.dtype))
     return np.trunc(np.power(x.astype(np.float64), y))
 
@@ -158,12 +171,12 @@ def _power_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
     return g * y * x**lowered, g * x**y * pd.log(pd.where(at_zero, 1, x))
 
 
-binary("elementwise_pow", _power, _power_derivative, domain=_POSITIVE)
+binary("elementwise_pow", _power, _power_derivative, domain=_POSITIVE, dtypes=_WITH_COMPLEX)
 
 
 def _pow(x: Array, *, y: float = 1.0) -> Any:
     """x to a constant power, which is first converted to the dtype of x."""
-    return np.square(x) if y == 2 else _power(x, y if x.dtype.kind == "f" else int(y))
+    return np.square(x) if y == 2 else _power(x, y if x.dtype.kind in "fc" else int(y))
 
 
 unary(
@@ -172,7 +185,7 @@ unary(
     lambda g, x, *, y: None if y == 0 else g if y == 1 else g * y * (x if y == 2 else x ** (y - 1)),
     second=BY_X,
     inplace=True,
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     samples=[
         sample(real(2, 3), y=3),
         sample(positive(2), y=-0.5),
@@ -184,7 +197,7 @@ unary(
 
 @primitive(
     like="x",
-    dtypes={"x": REAL},
+    dtypes={"x": REAL | COMPLEX},
     inplace=True,
     samples=[
         sample(real(2, 3), 0.5, bias=2),
@@ -328,7 +341,7 @@ derived_gradient(lerp, "x y weight out out_grad -> x y", shape_only="x y")
 
 
 @composite(
-    dtypes={"inputs": NUMERIC},
+    dtypes={"inputs": NUMERIC | COMPLEX},
     linear="inputs",
     samples=[sample([real(2, 3)] * 3), sample([real(2)])],
 )

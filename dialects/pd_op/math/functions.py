@@ -1,26 +1,67 @@
 """The elementary functions of one operand."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, flat, pointwise, unary
-from irtool.ir import FLOAT, NUMERIC, Array, Value, composite, positive, real, sample, scratch
+from irtool.dialects.pd_op.support.formulas import cast
+from irtool.ir import (
+    INDEX,
+    NUMERIC,
+    Array,
+    DType,
+    Value,
+    composite,
+    positive,
+    real,
+    sample,
+    scratch,
+    shape_rule,
+)
+from irtool.ir.autodiff.conjugation import adjoint
+from irtool.ir.autodiff.rules import complex_rule
+from irtool.ir.core.opdef import Function
+from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.core.types import COMPLEX
 
 _POSITIVE = (0.5, 2.5)
 _UNIT = (-0.8, 0.8)
 _ROOT = "out grad_x grad_x_grad -> out grad_out"
 _NUMERIC = {"x": NUMERIC}
+_WITH_COMPLEX = {"x": NUMERIC | COMPLEX}
 
-unary("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
-unary("expm1", np.expm1, lambda g, out: g * (out + 1), inplace=True)
-unary("log", np.log, lambda g, x: g / x, domain=_POSITIVE, second=BY_X, inplace=True)
-unary("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=_POSITIVE, inplace=True)
-unary("log10", np.log10, lambda g, x: g / (x * math.log(10)), domain=_POSITIVE, inplace=True)
-unary("log1p", np.log1p, lambda g, x: g / (x + 1), domain=_POSITIVE, inplace=True)
-unary("sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=_POSITIVE, second=_ROOT, inplace=True)
+_holomorphic = partial(unary, dtypes={"x": INEXACT})
+
+
+def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any) -> None:
+    """Define a function that also takes integers. It gives float32, whatever Paddle prints."""
+
+    def compute(x: Array) -> Any:
+        return ufunc(x.astype(np.float32)) if x.dtype.kind == "i" else ufunc(x, out=scratch(x))
+
+    misprinted = MisprintedDtype(
+        when=lambda op: any(x is not None and x.dtype in INDEX for x in op.operands)
+    )
+    op = unary(
+        name, compute, derivative, dtypes={"x": INEXACT | INDEX}, traits=[misprinted], **options
+    )
+    shape_rule(op)(lambda x: x.astype(DType.float32) if x.dtype in INDEX else x)
+
+
+_promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
+_promoting("expm1", np.expm1, lambda g, out: g * (out + 1), inplace=True)
+_promoting("log", np.log, lambda g, x: g / x, domain=_POSITIVE, second=BY_X, inplace=True)
+_promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=_POSITIVE, inplace=True)
+_promoting("log10", np.log10, lambda g, x: g / (x * math.log(10)), domain=_POSITIVE, inplace=True)
+_promoting("log1p", np.log1p, lambda g, x: g / (x + 1), domain=_POSITIVE, inplace=True)
+_holomorphic(
+    "sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=_POSITIVE, second=_ROOT, inplace=True
+)
 unary(
     "rsqrt",
     lambda x: 1 / np.sqrt(x),
@@ -30,28 +71,34 @@ unary(
     inplace=True,
 )
 
-unary("sin", np.sin, lambda g, x: g * pd.cos(x), second=BY_X, inplace=True)
-unary("cos", np.cos, lambda g, x: -(g * pd.sin(x)), second=BY_X, inplace=True)
-unary("tan", np.tan, lambda g, x: g / pd.cos(x) ** 2, domain=_UNIT, inplace=True)
-unary("asin", np.arcsin, lambda g, x: g * pd.rsqrt((1 - x) * (1 + x)), domain=_UNIT, inplace=True)
-unary(
+_holomorphic("sin", np.sin, lambda g, x: g * pd.cos(x), second=BY_X, inplace=True)
+_holomorphic("cos", np.cos, lambda g, x: -(g * pd.sin(x)), second=BY_X, inplace=True)
+_holomorphic("tan", np.tan, lambda g, x: g / pd.cos(x) ** 2, domain=_UNIT, inplace=True)
+_holomorphic(
+    "asin", np.arcsin, lambda g, x: g / pd.sqrt((1 - x) * (1 + x)), domain=_UNIT, inplace=True
+)
+_holomorphic(
     "acos",
     np.arccos,
-    lambda g, x: -(g * pd.rsqrt((1 - x) * (1 + x))),
+    lambda g, x: -(g / pd.sqrt((1 - x) * (1 + x))),
     domain=_UNIT,
     second=BY_X,
     inplace=True,
 )
-unary("atan", np.arctan, lambda g, x: g / (x * x + 1), inplace=True)
+_holomorphic("atan", np.arctan, lambda g, x: g / (x * x + 1), inplace=True)
 
-unary("sinh", np.sinh, lambda g, x: g * pd.cosh(x), inplace=True)
-unary("cosh", np.cosh, lambda g, x: g * pd.sinh(x), inplace=True)
-unary("tanh", np.tanh, lambda g, out: g * (1 - out * out), second=BY_OUT, inplace=True)
-unary("asinh", np.arcsinh, lambda g, x: g * pd.rsqrt(x * x + 1), inplace=True)
-unary(
-    "acosh", np.arccosh, lambda g, x: g * pd.rsqrt((x - 1) * (x + 1)), domain=(1.5, 3), inplace=True
+_holomorphic("sinh", np.sinh, lambda g, x: g * pd.cosh(x), inplace=True)
+_holomorphic("cosh", np.cosh, lambda g, x: g * pd.sinh(x), inplace=True)
+_holomorphic("tanh", np.tanh, lambda g, out: g * (1 - out * out), second=BY_OUT, inplace=True)
+_holomorphic("asinh", np.arcsinh, lambda g, x: g / pd.sqrt(x * x + 1), inplace=True)
+_holomorphic(
+    "acosh",
+    np.arccosh,
+    lambda g, x: g / (pd.sqrt(x - 1) * pd.sqrt(x + 1)),
+    domain=(1.5, 3),
+    inplace=True,
 )
-unary("atanh", np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)), domain=_UNIT, inplace=True)
+_holomorphic("atanh", np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)), domain=_UNIT, inplace=True)
 
 
 def erf(x: Array) -> Any:
@@ -63,15 +110,29 @@ def erf(x: Array) -> Any:
 
 unary("erf", erf, lambda g, x: g * (2 / math.sqrt(math.pi)) * pd.exp(-(x * x)), inplace=True)
 
-unary(
-    "abs",
-    np.abs,
-    lambda g, x: g * pd.sign(x),
+
+def _abs(x: Array) -> Any:
+    """The absolute value, which is real."""
+    return np.abs(x, out=None if x.dtype.kind == "c" else scratch(x))
+
+
+abs_ = unary("abs", _abs, inplace=True, dtypes=_WITH_COMPLEX)
+shape_rule(abs_)(lambda x: x.astype(real_dtype(x.dtype)))
+pointwise(
+    abs_,
+    lambda g, x: cast(g, x.dtype) * conjugate(pd.sign(x)),
     second="x grad_x_grad -> grad_out",
-    inplace=True,
-    dtypes=_NUMERIC,
 )
-unary("sign", np.sign, flat, dtypes=_NUMERIC)
+
+sign = unary("sign", np.sign, flat, dtypes=_WITH_COMPLEX)
+
+
+@complex_rule(sign, "x")
+@adjoint
+def _complex_sign_gradient(x: Value, out: Value, out_grad: Value) -> Value:
+    """x / |x| only turns."""
+    length = pd.where(pd.equal(x, 0), 1, abs(x))
+    return out * times_i(pd.imag(pd.conj(out) * out_grad) / length)
 
 
 def _rounding(function: np.ufunc) -> Any:
@@ -89,13 +150,13 @@ def _round(x: Array, *, decimals: int = 0) -> Any:
 
 _ROUNDED = [sample(real(2, 3)), sample(real(3), decimals=1)]
 pointwise(
-    unary("round", _round, inplace=True, dtypes=_NUMERIC, samples=_ROUNDED),
+    unary("round", _round, inplace=True, dtypes=_WITH_COMPLEX, samples=_ROUNDED),
     flat,
     without="decimals",
 )
 
 
-@composite(like="x", dtypes=_NUMERIC, inplace=True, samples=[sample(real(2, 3))])
+@composite(like="x", dtypes=_WITH_COMPLEX, inplace=True, samples=[sample(real(2, 3))])
 def square(x: Value) -> Value:
     """x * x."""
     return x * x
@@ -104,7 +165,7 @@ def square(x: Value) -> Value:
 pointwise(square, lambda g, x: g * 2 * x, second=BY_X)
 
 
-@composite(like="x", dtypes={"x": FLOAT}, inplace=True, samples=[sample(positive(2, 3))])
+@composite(like="x", dtypes={"x": INEXACT}, inplace=True, samples=[sample(positive(2, 3))])
 def reciprocal(x: Value) -> Value:
     """1 / x."""
     return 1 / x

@@ -24,6 +24,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.tables import SAMPLES
 
 
@@ -62,13 +63,13 @@ _CLOSE = [
 ]
 
 
-@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+@primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
 def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
     """Is |x - y| at most atol + rtol * |y|?"""
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
-@primitive(dtypes={"x y": FLOAT}, samples=_CLOSE)
+@primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
 def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
     """Does `isclose` hold throughout?"""
     return np.isclose(x, y, rtol, atol, equal_nan).all()

@@ -11,8 +11,9 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, unary
-from irtool.dialects.pd_op.support.formulas import sizes
+from irtool.dialects.pd_op.support.formulas import cast, sizes
 from irtool.ir import (
     FLOAT,
     Array,
@@ -28,8 +29,12 @@ from irtool.ir import (
     scratch,
     variant,
 )
+from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.opdef import Function
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.define import Options
+
+_INEXACT = {"x": INEXACT}
 
 
 def _activation(
@@ -76,7 +81,14 @@ def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 
-unary("sigmoid", _sigmoid, lambda g, out: g * out * (1 - out), second=BY_OUT, inplace=True)
+unary(
+    "sigmoid",
+    _sigmoid,
+    lambda g, out: g * out * (1 - out),
+    second=BY_OUT,
+    inplace=True,
+    dtypes=_INEXACT,
+)
 
 
 @_activation()
@@ -111,7 +123,7 @@ kernel(hardsigmoid)(
 pointwise(hardsigmoid, lambda g, out, *, slope: pd.where((out > 0) & (out < 1), g * slope, 0))
 
 
-@_activation()
+@_activation(dtypes=_INEXACT)
 def hardswish(x: Value) -> Value:
     """x * relu6(x + 3) / 6."""
     return pd.where(x <= -3, 0, pd.where(x >= 3, x, x * (x + 3) / 6))
@@ -204,7 +216,7 @@ pointwise(
 )
 
 
-@_activation()
+@_activation(dtypes=_INEXACT)
 def logsigmoid(x: Value) -> Value:
     """log(sigmoid(x))."""
     negative = x < 0
@@ -214,7 +226,7 @@ def logsigmoid(x: Value) -> Value:
 pointwise(logsigmoid, lambda g, x: g * pd.sigmoid(-x))
 
 
-@_activation({"beta": 2.0, "threshold": 3.0})
+@_activation({"beta": 2.0, "threshold": 3.0}, dtypes=_INEXACT)
 def softplus(x: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
     """log(1 + exp(beta * x)) / beta; and x itself where beta * x exceeds the threshold."""
     return pd.where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
@@ -236,13 +248,21 @@ def mish(x: Value, *, lambda_: Float32 = 20.0) -> Value:
 derived_gradient(mish, "x out_grad -> x")
 
 
-@_activation()
+@_activation(dtypes=_INEXACT)
 def softsign(x: Value) -> Value:
     """x / (1 + |x|)."""
-    return x / (1 + abs(x))
+    return x / cast(1 + abs(x), x.dtype)
 
 
-pointwise(softsign, lambda g, x: g / (1 + abs(x)) ** 2)
+@adjoint
+def _softsign_derivative(g: Value, x: Value) -> Value:
+    if x.dtype not in COMPLEX:
+        return g / (1 + abs(x)) ** 2
+    divisor, radial = cast(1 + abs(x), x.dtype), cast(pd.real(g * pd.conj(pd.sign(x))), x.dtype)
+    return (g - x * radial / divisor) / divisor
+
+
+pointwise(softsign, _softsign_derivative)
 
 
 @_activation()
@@ -254,7 +274,7 @@ def tanh_shrink(x: Value) -> Value:
 pointwise(tanh_shrink, lambda g, x: g * pd.tanh(x) ** 2)
 
 
-@_activation(inplace=True)
+@_activation(inplace=True, dtypes=_INEXACT)
 def silu(x: Value) -> Value:
     """x * sigmoid(x)."""
     return x * pd.sigmoid(x)
@@ -307,7 +327,7 @@ def thresholded_relu(x: Value, *, threshold: Float32 = 1.0, value: Float32 = 0.0
 pointwise(thresholded_relu, lambda g, x, *, threshold: pd.where(x > threshold, g, 0))
 
 
-@_activation({"scale_a": 0.25, "scale_b": 2.0})
+@_activation({"scale_a": 0.25, "scale_b": 2.0}, dtypes=_INEXACT)
 def stanh(x: Value, *, scale_a: Float32 = 0.67, scale_b: Float32 = 1.7159) -> Value:
     """scale_b * tanh(scale_a * x)."""
     return pd.tanh(x * scale_a) * scale_b

@@ -33,6 +33,7 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
@@ -49,7 +50,7 @@ def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) 
 
 @primitive(
     linear="x",
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     inplace=True,
     samples=[
         sample(real(2, 3), -1),
@@ -87,7 +88,7 @@ def _(
 
 @primitive(
     like="x",
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     inplace=True,
     samples=[
         sample(real(2, 3), dim=-1),
@@ -129,7 +130,7 @@ def _(
 
 
 @primitive(
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     samples=[
         *reduction_samples(),
         sample(given([[0.0, 2.0], [0.0, 3.0]]), [0], reduce_all=True),

@@ -12,6 +12,7 @@ from irtool.dialects.pd_op.reduction.sums import (
     reduction_samples,
     with_reduced_axes,
 )
+from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
 from irtool.dialects.pd_op.support.formulas import as_float, cast, count
 from irtool.ir import (
     FLOAT,
@@ -36,17 +37,18 @@ from irtool.ir import (
     shape_rule,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.core.types import COMPLEX
 
 _TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), sample(mask())]
 
 
-@primitive(name="any", dtypes={"x": REAL}, traits=[MisprintedDtype()], samples=_TRUTHS)
+@primitive(name="any", dtypes={"x": REAL | COMPLEX}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def any_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is any element true, along some axes or along all?"""
     return x.any(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-@primitive(name="all", dtypes={"x": REAL}, traits=[MisprintedDtype()], samples=_TRUTHS)
+@primitive(name="all", dtypes={"x": REAL | COMPLEX}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is every element true, along some axes or along all?"""
     return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
@@ -140,7 +142,7 @@ derived_gradient(p_norm, "x out out_grad -> x")
 
 
 @composite(
-    dtypes={"x": FLOAT},
+    dtypes={"x": FLOAT | COMPLEX},
     widen=True,
     samples=[
         sample(real(2, 2, 3), [-1, 1], keep_dim=True),
@@ -151,7 +153,8 @@ def frobenius_norm(
     x: Value, axis: IntsValue, *, keep_dim: bool = False, reduce_all: bool = False
 ) -> Value:
     """The root of the sum of squares along some axes. Its slope at 0 is 0."""
-    return _flat_at_zero(pd.sum(x * x, [] if reduce_all else axis, keepdim=keep_dim), 0.5)
+    squares = pd.sum(real_part(x * conjugate(x)), [] if reduce_all else axis, keepdim=keep_dim)
+    return cast(_flat_at_zero(squares, 0.5), x.dtype)
 
 
 derived_gradient(frobenius_norm, "x out out_grad axis -> x")

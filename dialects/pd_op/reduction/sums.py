@@ -32,6 +32,7 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 def reduced_axes(ndim: int, axis: KnownInts, reduce_all: bool = False) -> tuple[int, ...]:
@@ -125,7 +126,7 @@ def _terms(x: Value, result: Value, axis: Value, reduce_all: bool = False) -> Va
     return as_float(count(x, reduced_axes(x.ndim, known, reduce_all)), result.dtype)
 
 
-@composite(linear="x", dtypes={"x": NUMERIC}, widen=True, samples=reduction_samples())
+@composite(linear="x", dtypes={"x": NUMERIC | COMPLEX}, widen=True, samples=reduction_samples())
 def mean(x: Value, axis: IntsValue, *, keepdim: bool = False) -> Value:
     """The mean along some axes, or along all if none is listed."""
     summed = sum_(x, axis, keepdim=keepdim)
@@ -141,7 +142,7 @@ def _(x: Shape, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool
 double_gradient(mean, "grad_x_grad axis -> grad_out", without="reduce_all")
 
 
-@composite(linear="x", dtypes={"x": FLOAT}, widen=True, samples=[sample(real(2, 3))])
+@composite(linear="x", dtypes={"x": FLOAT | COMPLEX}, widen=True, samples=[sample(real(2, 3))])
 def mean_all(x: Value) -> Value:
     """The mean of all elements."""
     return mean(x, [])

@@ -25,6 +25,7 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.core.types import COMPLEX
 
 _TRIANGLES = [
     sample(real(2, 3)),
@@ -90,7 +91,7 @@ derived_gradient(diagonal, "x out_grad -> x", shape_only="x")
 
 @composite(
     linear="x",
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     samples=[sample(real(2, 3)), sample(real(3, 2, 4), offset=-1, axis1=-1, axis2=0)],
 )
 def trace(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:

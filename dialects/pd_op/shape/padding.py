@@ -32,6 +32,7 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
+from irtool.ir.core.types import COMPLEX
 
 Mode = Literal["constant", "reflect", "replicate", "circular"]
 
@@ -57,7 +58,7 @@ def _bordered(x: Array, pairs: list[tuple[int, int]], value: float) -> Array:
 
 @primitive(
     linear="x pad_value",
-    dtypes={"x": REAL},
+    dtypes={"x": REAL | COMPLEX},
     samples=[
         sample(real(2, 3), 1.5, paddings=[1, 0, 0, 2]),
         sample(real(0), real(1), paddings=[1, 1]),
@@ -110,7 +111,7 @@ def _sources(length: int, before: int, after: int, mode: str) -> Array:
 
 
 @primitive(
-    dtypes={"x": REAL},
+    dtypes={"x": REAL | COMPLEX},
     samples=[
         sample(real(1, 2, 1, 2, 3), [1, -1, 0, 1, 1, 0], pad_value=0.5),
         sample(real(1, 1, 2, 2, 3), [2, 1, 1, 0, 0, 0], mode="reflect"),

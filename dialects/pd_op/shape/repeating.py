@@ -49,6 +49,7 @@ from irtool.ir import (
     unify,
     with_size,
 )
+from irtool.ir.core.types import COMPLEX
 
 
 @primitive(
@@ -232,7 +233,8 @@ def _(inputs: Shapes, out_grad: Values) -> list[Value]:
 
 
 @composite(
-    dtypes={"x y": NUMERIC}, samples=[sample(real(2, 3), real(2, 1)), sample(real(2), real(2, 2))]
+    dtypes={"x y": NUMERIC | COMPLEX},
+    samples=[sample(real(2, 3), real(2, 1)), sample(real(2), real(2, 2))],
 )
 def kron(x: Value, y: Value) -> Value:
     """The Kronecker product: a copy of y for each element of x, times that element."""

@@ -40,6 +40,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.core.opdef import Function
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import Sample
 
 
@@ -267,7 +268,7 @@ def _(x: Shape, out_grad: Value) -> Value:
 @primitive(
     like="target",
     linear="x",
-    dtypes={"x": REAL},
+    dtypes={"x": REAL | COMPLEX},
     samples=[
         sample(real(2, 3, 2), real(3, 1)),
         sample(real(2), real()),

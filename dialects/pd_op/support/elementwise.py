@@ -11,10 +11,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from irtool.dialects.pd_op.support.formulas import full_like, rebroadcast, unbroadcast
+from irtool.dialects.pd_op.support.formulas import cast, full_like, rebroadcast, unbroadcast
 from irtool.ir import (
+    ANY,
     FLOAT,
     NUMERIC,
+    DType,
     OpDef,
     Value,
     double_gradient,
@@ -26,10 +28,14 @@ from irtool.ir import (
     scratch,
     vjp_rule,
 )
+from irtool.ir.autodiff.conjugation import adjoint, is_adjoint
 from irtool.ir.core.attributes import one_of
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
+from irtool.ir.core.traits import SharedDtypes
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.define import Options
+from irtool.ir.ops.tables import SHAPE_RULES
 
 
 def unary(
@@ -153,7 +159,7 @@ def pointwise(
         ]
         if not parts:
             return None
-        total: Value = reduce(add, [part for _, part in parts])
+        total = cast(reduce(add, [part for _, part in parts]), given["out"].dtype)
         operands = [given[name] for name in names]
         return (
             total
@@ -167,10 +173,14 @@ def pointwise(
     )
     attributes = (AttributeSpec("axis", one_of((-1,)), -1),) if legacy_axis else ()
     rule = named_function(reverse, [*saved, "out_grad"], (), operands, attributes)
+    if is_adjoint(derivative):
+        adjoint(rule)
     options: Options = {}
     if len(names) == 1:
         every = [operand.name for operand in operands]
-        options = {"like": every[0], "dtypes": {" ".join(every): FLOAT}, "elementwise": True}
+        allowed = FLOAT | (COMPLEX & _dtypes_of(definition))
+        dtypes = dict.fromkeys(every if definition in SHAPE_RULES else [" ".join(every)], allowed)
+        options = {"like": every[0], "dtypes": dtypes, "elementwise": True}
     grad = gradient(definition, " ".join(names), without=without, **options)(rule)
     jvp_rule(definition)(
         named_function(forward, [*names, "out", *(f"{name}_tangent" for name in names)])
@@ -178,6 +188,12 @@ def pointwise(
     if second:
         double_gradient(definition, second)
     return grad
+
+
+def _dtypes_of(definition: OpDef) -> frozenset[DType]:
+    """What the operand of a unary op may be."""
+    shared = definition.trait(SharedDtypes)
+    return shared.groups[0,] if shared else ANY
 
 
 def flat(g: Value) -> None:

@@ -1,0 +1,108 @@
+"""Determinants, as products of the pivots of the LU factorization."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.program.control import branch
+from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_part, times_i
+from irtool.dialects.pd_op.support.formulas import cast, size
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.linear_algebra import (
+    as_row,
+    dagger,
+    diagonal_of,
+    identity,
+    on_diagonal,
+    per_matrix,
+    require_square,
+    transposed,
+    well_conditioned,
+)
+from irtool.ir import Array, DType, Unused, Value, composite, given, gradient, kernel, sample
+from irtool.ir.autodiff.conjugation import adjoint
+from irtool.ir.core.types import COMPLEX
+
+_SAMPLES = [sample(well_conditioned(2, 2, 2)), sample(given([[0.5, 2.0], [3.0, 1.0]]))]
+
+
+def _signed_pivots(x: Value) -> Value:
+    """The diagonal of U, negated for each swap of rows. Its product is the determinant."""
+    require_square(x)
+    packed, pivots, _ = pd.lu.all(x)
+    swapped = pd.not_equal(cast(pivots, DType.int64), counting(size(x, -1)) + 1)
+    return pd.where(swapped, -diagonal_of(packed), diagonal_of(packed))
+
+
+@composite(dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+def det(x: Value) -> Value:
+    """The determinant of each matrix."""
+    return pd.prod(_signed_pivots(x), [-1])
+
+
+@kernel(det)
+def _det_kernel(x: Array) -> Any:
+    return np.linalg.det(x)
+
+
+def _cofactors_by_svd(x: Value) -> Value:
+    """For each singular value the product of the others stands in, so nothing is divided by 0."""
+    u, s, vh = pd.svd.all(x)
+    others = cast(pd.prod(pd.where(on_diagonal(x), 1, as_row(s)), [-1]), x.dtype)
+    return per_matrix(det(u @ vh)) * conjugate((u * as_row(others)) @ vh)
+
+
+@gradient(det, "x")
+def _det_gradient(x: Value, out: Value, out_grad: Value) -> Value:
+    (cofactors,) = branch(
+        pd.any(pd.equal(out, 0)),
+        lambda: [_cofactors_by_svd(x)],
+        lambda: [per_matrix(out) * transposed(pd.inverse(x))],
+    )
+    return per_matrix(out_grad) * cofactors
+
+
+@composite(results="sign logdet", dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+def slogdet_v2(x: Value) -> tuple[Value, Value]:
+    """The sign of each determinant, and the logarithm of its absolute value."""
+    pivots = _signed_pivots(x)
+    return pd.prod(pd.sign(pivots), [-1]), pd.sum(pd.log(abs(pivots)), [-1])
+
+
+@kernel(slogdet_v2)
+def _slogdet_kernel(x: Array) -> Any:
+    return tuple(np.linalg.slogdet(x))
+
+
+@adjoint
+def _slogdet_v2_gradient(
+    x: Value, sign: Value, logdet: Unused, sign_grad: Value, logdet_grad: Value
+) -> Value:
+    # log det = logdet + i angle(sign) has the derivative x^-T, and none if x is singular.
+    g = cast(logdet_grad, x.dtype)
+    if x.dtype in COMPLEX:
+        g = g + times_i(pd.imag(conjugate(sign) * sign_grad))
+    singular = per_matrix(pd.equal(sign, 0))
+    inverse = pd.inverse(pd.where(singular, identity(x), x))
+    return per_matrix(g) * dagger(pd.where(singular, math.nan, inverse))
+
+
+gradient(slogdet_v2, "x")(_slogdet_v2_gradient)
+
+
+@composite(dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+def slogdet(x: Value) -> Value:
+    """The two results of `slogdet_v2`, along a new first axis."""
+    sign, logdet = slogdet_v2.all(x)
+    return pd.stack([sign, cast(logdet, x.dtype)])
+
+
+@gradient(slogdet, "x")
+@adjoint
+def _slogdet_gradient(x: Value, out: Value, out_grad: Value) -> Value:
+    sign, logdet = unpack(pd.unstack(out, num=2))
+    sign_grad, logdet_grad = unpack(pd.unstack(out_grad, num=2))
+    return _slogdet_v2_gradient(x, sign, logdet, sign_grad, real_part(logdet_grad))
