@@ -53,7 +53,15 @@ from irtool.ir.core.types import (
     product,
 )
 from irtool.ir.ops.constants import constant, constant_ints, known_ints
-from irtool.ir.ops.define import composite, in_place, kernel, primitive, shape_rule, variant
+from irtool.ir.ops.define import (
+    composite,
+    formula,
+    in_place,
+    kernel,
+    primitive,
+    shape_rule,
+    variant,
+)
 from irtool.ir.ops.kernels import scratch, writeable
 from irtool.ir.ops.samples import given, index, mask, pinned, positive, real, sample
 from irtool.ir.ops.shapes import (
@@ -117,6 +125,7 @@ __all__ = [
     "constant_ints",
     "derived_gradient",
     "double_gradient",
+    "formula",
     "given",
     "gradient",
     "gradient_kernel",

@@ -10,7 +10,7 @@ from irtool.ir.core.traits import Aliasing
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import BODIES, LACKS
 from irtool.passes.checks.sampling import forward_definition
-from irtool.passes.transforms.decompose import body_of
+from irtool.passes.transforms.decompose import body_of, is_core
 
 
 def signature(definition: OpDef) -> str:
@@ -25,7 +25,9 @@ def signature(definition: OpDef) -> str:
 
 
 def kind(definition: OpDef) -> str:
-    return "composite" if body_of(definition) else "primitive"
+    if body_of(definition):
+        return "composite"
+    return "primitive, core" if is_core(definition) else "primitive"
 
 
 def generated(definition: OpDef) -> list[OpDef]:

@@ -16,6 +16,7 @@ from irtool.ir.ops.registry import qualified, register, registry
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.tables import (
     BODIES,
+    FORMULAS,
     KERNELS,
     LACKS,
     SAMPLES,
@@ -208,3 +209,8 @@ def shape_rule(*definitions: OpDef) -> Callable[[F], F]:
 def kernel(*definitions: OpDef) -> Callable[[F], F]:
     """Give a composite a NumPy kernel, which the interpreter then prefers to the body."""
     return KERNELS.define(*definitions)
+
+
+def formula(*definitions: OpDef) -> Callable[[F], F]:
+    """Say what a primitive computes in other ops, which takes it out of the core."""
+    return FORMULAS.define(*definitions)

@@ -107,6 +107,9 @@ KERNELS = NamedRules("kernel", lambda _: ("op", "wanted", "machine", "regions"))
 BODIES = NamedRules("body", lambda _: ("wanted",))
 """The results, built from other ops."""
 
+FORMULAS = NamedRules("formula", lambda _: ("wanted", "op"))
+"""A primitive's results, built from ops that are nearer to the core. Its kernel and rules stay."""
+
 SHAPE_RULES = NamedRules("shape rule")
 """The result types, from the operand types."""
 

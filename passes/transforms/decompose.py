@@ -1,74 +1,202 @@
-"""Replacing composite ops by their bodies."""
+"""Replacing ops by simpler ones.
 
-from collections.abc import Callable
+An op can be expanded if it is a composite, which has a body, or a primitive that has a formula.
+Plain `decompose` uses the bodies only. `lower` uses both, again and again, until all that is left
+is accepted. The built-in ops that cannot be expanded are the core: a transform or a back end that
+handles those handles every op.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from irtool.dialects import pd
-from irtool.ir import Builder, IRError, OpDef, Operation, Value
-from irtool.ir.core.diagnostics import UsageError, nearest
+from irtool.ir import Builder, IRError, NotStaticError, OpDef, Operation, Value
+from irtool.ir.core.diagnostics import Diagnostic, UsageError, nearest, note, warn
 from irtool.ir.core.graph import alias_root
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
-from irtool.ir.core.traits import Retypes
+from irtool.ir.core.signature import call, named_function, parameters
+from irtool.ir.core.traits import Detaches, Input, Output, Retypes
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import qualified, registry
-from irtool.ir.ops.tables import BODIES
+from irtool.ir.ops.tables import BODIES, FORMULAS
 from irtool.passes.pipeline import Names, define_pass
+from irtool.passes.transforms.functionalize import remove_writes
+
+_CONSTANTS = ("pd_op.full", "pd_op.full_int_array", "pd_op.assign_value")
+_STRUCTURAL_DIALECTS = ("builtin.", "cf.")
+
+Left = dict[Operation, str]
+"""Ops that could not be expanded, each with the reason."""
 
 
 @define_pass("decompose")
-def decompose(program: Program, *, keep: Names = (), only: Names = ()) -> None:
+def decompose(program: Program, *, keep: Names = (), only: Names = (), to: Names = ()) -> None:
     """Replace composite ops, `X_grad` among them, by primitives.
 
     keep: ops to leave as they are
     only: the only ops to replace
+    to: go on until only these ops are left, or fail; `core` stands for the core ops
     """
+    if to and only:
+        raise UsageError("decompose takes to= or only=, but not both")
+    if to:
+        listed = definitions_named((*keep, *(name for name in to if name != "core")), program)
+        lower(program, partial(_is_target, listed, "core" in to))
+        return
     kept, chosen = definitions_named(keep, program), definitions_named(only, program)
 
     def body(op: Operation) -> Function | None:
         family = {op.definition, op.definition.functional}
         if family & kept or (only and not family & chosen):
             return None
-        return body_of(op.definition)
+        return body_of(op.definition) or (_formula(op) if only else None)
 
-    expand_all(program, body)
+    replaced = expand_all(program, body)
+    _warn_of_idle_names(chosen, kept, replaced > 0)
+
+
+def _warn_of_idle_names(chosen: set[OpDef], kept: set[OpDef], replaced: bool) -> None:
+    """Say so if a name in `only=` can do nothing, or if none of them did anything."""
+    reasons = {op.name: "it has no body and no formula" for op in chosen if not _is_expandable(op)}
+    reasons |= {op.name: "keep= names it too" for op in chosen & kept}
+    if not replaced:
+        reasons = {op.name: "the program has no such op" for op in chosen} | reasons
+    for name, reason in sorted(reasons.items()):
+        warn(f"decompose can do nothing for only={name}: {reason}", None)
+
+
+def _is_target(listed: set[OpDef], core: bool, op: Operation) -> bool:
+    """Inputs, outputs, constants, vecs and gradient cuts need not be listed."""
+    definition = op.definition
+    if definition in listed or (core and is_core(definition)):
+        return True
+    if definition.has(Input) or definition.has(Output):
+        return not core
+    is_structural = definition.known and op.name.startswith(_STRUCTURAL_DIALECTS)
+    is_cut = definition.has(Detaches) and not definition.aliases
+    return is_structural or is_cut or op.name in _CONSTANTS
 
 
 def body_of(definition: OpDef) -> Function | None:
-    """What `decompose` replaces an op by; None for a primitive."""
+    """What plain `decompose` replaces an op by; None for a primitive."""
     if definition.functional:
         return BODIES.get(definition) or BODIES.get(definition.functional)
-    return (
-        None if definition.has(Retypes) else BODIES.get(definition)
-    )  # `assign_out_` is what other writes decompose to
+    if definition.has(Retypes):  # `assign_out_` is what other writes decompose to
+        return None
+    return BODIES.get(definition)
+
+
+def _is_expandable(definition: OpDef) -> bool:
+    return bool(body_of(definition)) or (definition.functional or definition) in FORMULAS
+
+
+def is_core(definition: OpDef) -> bool:
+    """Is it a built-in op that is not in place, and has neither a body nor a formula?"""
+    built_in = definition.name in registry.index
+    return built_in and not definition.aliases and not _is_expandable(definition)
+
+
+def next_expansion(op: Operation) -> Function | None:
+    """The op's body or else its formula, to be built with `expand`; None for a core op.
+
+    It may use ops that can be expanded in turn. Building it raises NotStaticError if it needs a
+    rank or a constant that is not known.
+    """
+    return body_of(op.definition) or _formula(op)
+
+
+def _formula(op: Operation) -> Function | None:
+    formula = FORMULAS.get(op.definition.functional or op.definition)
+    if formula is None or "op" not in parameters(formula).keyword:
+        return formula
+    operands = [name for name in parameters(formula).positional if name not in op.params]
+    return named_function(
+        lambda **given: call(formula, (given | {"op": op}).get, op.params), operands, ["wanted"]
+    )
+
+
+def lower(program: Program, accepts: Callable[[Operation], bool]) -> None:
+    """Expand until every op is accepted, or fail with a list of what is left and where.
+
+    The program is functionalized if an in-place op is not accepted.
+    """
+    left: Left = {}
+    pending = list(program.walk())[::-1]
+    if any(op.definition.aliases and not accepts(op) for op in pending):
+        remove_writes(program)
+        pending = list(program.walk())[::-1]
+    while pending:
+        op = pending.pop()
+        if op.block is None or accepts(op):
+            continue
+        if (body := next_expansion(op)) is None:
+            left[op] = "it has no formula" if op.definition.known else "irtool does not know it"
+            continue
+        try:
+            pending += replace_by(op, body)[::-1]
+        except NotStaticError as error:
+            left[op] = error.diagnostics[0].message.removeprefix(f"{op.name}: ")
+    if left:
+        raise _left_error(left)
+
+
+def _left_error(left: Left) -> IRError:
+    by_name: dict[str, list[Operation]] = {}
+    for op in left:
+        by_name.setdefault(op.name, []).append(op)
+
+    def notes() -> Iterator[Diagnostic]:
+        for name, (first, *others) in by_name.items():
+            more = f" (and {len(others)} more)" if others else ""
+            yield note(f"{name} is left here{more}: {left[first]}", first.location)
+
+    return IRError(
+        f"these ops cannot be decomposed further: {', '.join(sorted(by_name))}",
+        hint="add them to the target ops, or give them a body",
+        notes=list(notes()),
+    )
 
 
 def definitions_named(names: Names, program: Program) -> set[OpDef]:
-    known = dict(registry) | {op.name: op.definition for op in program.walk()} if names else {}
-    for name in (name for name in names if qualified(name) not in known):
-        raise UsageError(f"there is no op '{name}'", hint=nearest(qualified(name), known))
-    return {known[qualified(name)] for name in names}
+    in_program = {op.name: op.definition for op in program.walk()} if names else {}
+    found = set()
+    for name in names:
+        definition = in_program.get(qualified(name)) or registry.get(qualified(name))
+        if definition is None:
+            hint = nearest(qualified(name), [*registry, *in_program])
+            raise UsageError(f"there is no op '{name}'", hint=hint)
+        found.add(definition)
+    return found
 
 
-def expand_all(program: Program, choose: Callable[[Operation], Function | None]) -> None:
-    """Replace each op by the body that `choose` gives for it, and then the ops of that body."""
+def expand_all(program: Program, choose: Callable[[Operation], Function | None]) -> int:
+    """Replace each op by the body that `choose` gives, and so on. Returns how many it replaced."""
+    replaced = 0
     pending = list(program.walk())[::-1]
     while pending:
         op = pending.pop()
-        if op.block is None or (body := choose(op)) is None:
-            continue
-        with Builder.before(op) as builder:
-            try:
-                results = _stored(
-                    op, expand(op.definition, op.operands, op.params, _needed(op), body)
-                )
-            except IRError as error:
-                raise op.blame(error) from error.__cause__
-        op.replace(results)
-        pending += [
-            inner
-            for new in builder.created
-            for inner in (new, *(o for r in new.regions for o in r.walk()))
-        ][::-1]
+        if op.block is not None and (body := choose(op)) is not None:
+            pending += replace_by(op, body)[::-1]
+            replaced += 1
+    return replaced
+
+
+def replace_by(op: Operation, body: Function) -> list[Operation]:
+    """Replace an op by a body with its signature. Returns the new ops, nested ones included."""
+    with Builder.before(op) as builder:
+        try:
+            results = expand(op.definition, op.operands, op.params, _needed(op), body)
+            results = _stored(op, results)
+        except IRError as error:
+            builder.prune()
+            raise op.blame(error) from error.__cause__
+    op.replace(results)
+    created = []
+    for new in builder.created:
+        created.append(new)
+        created += (inner for region in new.regions for inner in region.walk())
+    return created
 
 
 def _needed(op: Operation) -> tuple[bool, ...]:
@@ -84,11 +212,12 @@ def _stored(op: Operation, results: list[Value | None]) -> list[Value | None]:
     for index, (old, new) in enumerate(zip(op.results, results)):
         if new is None:
             continue
-        if (target := old.alias_of) is not None:
-            same = not op.write_count or alias_root(new) is alias_root(target)
-            results[index] = (
-                (new if op.write_count else target) if same else pd.assign_out_(new, target)
-            )
-        elif (old.mutable or new.mutable) and (new.uses or results.count(new) > 1):
-            results[index] = pd.assign(new)
+        target = old.alias_of
+        if target is None:
+            if (old.mutable or new.mutable) and (new.uses or results.count(new) > 1):
+                results[index] = pd.assign(new)
+        elif not op.write_count:
+            results[index] = target
+        elif alias_root(new) is not alias_root(target):
+            results[index] = pd.assign_out_(new, target)
     return results

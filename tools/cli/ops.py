@@ -1,4 +1,4 @@
-"""List the ops that irtool knows, or describe one.
+"""List the ops that irtool knows, or describe one. Core ops are marked.
 
 example:
   irtool ops conv2d
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     if arguments.name is None:
         for name, definition in sorted(registry.items()):
-            print(f"{name:<44} {catalogue.kind(definition)}  {catalogue.signature(definition)}")
+            print(f"{name:<44} {catalogue.kind(definition):<15}  {catalogue.signature(definition)}")
     elif qualified(arguments.name) in registry:
         print(catalogue.description(registry[qualified(arguments.name)]))
     else:
