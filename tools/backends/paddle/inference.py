@@ -1,0 +1,218 @@
+"""Running a program with Paddle Inference, through all of its passes or the first few.
+
+One child process serves many runs, since Paddle takes seconds to start. It is replaced after it
+has crashed, and a crash counts only if it also happens in a fresh process: an earlier run may have
+corrupted the heap.
+"""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+from irtool.dialects.paddle_files.files import load, save
+from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.paddle_files.weights import is_stored
+from irtool.ir import Array, Builder, DType, IRError, TensorType
+from irtool.ir.core.basis import basis
+from irtool.ir.core.diagnostics import UsageError, handling, listing
+from irtool.ir.core.program import Program, input_name, output_name
+from irtool.tools.backends.paddle import inference_child as child
+from irtool.tools.backends.paddle.bridge import from_bits, reason_in, require_paddle, to_bits
+
+_RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
+_UNUSED = "irtool.unused"
+
+
+@attrs.frozen
+class Pipeline:
+    """The predictor's settings. With `passes`, those run in the place of the default ones."""
+
+    onednn: bool = True
+    passes: tuple[str, ...] | None = None
+    deleted: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Prediction:
+    outputs: dict[str, Array]
+    error: str | None  # why there are no outputs
+    passes: tuple[str, ...]  # those that were started
+    optimized: Program | None = None  # before constants are folded and kernels chosen
+    timed_out: bool = False
+
+
+class Predictor:
+    """A context manager that owns the child process and its files."""
+
+    def __init__(self, timeout: float = 300) -> None:
+        self.timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stages: dict[Pipeline, list[tuple[str, Pipeline]]] = {}
+
+    def __enter__(self) -> Self:
+        require_paddle()
+        self._root = tempfile.TemporaryDirectory(prefix="irtool-")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop()
+        self._root.cleanup()
+
+    def run(
+        self, program: Program, inputs: Mapping[str, Array], pipeline: Pipeline, keep: bool = False
+    ) -> Prediction:
+        """Paddle's results. With `keep`, also the program that its passes made."""
+        folder = Path(self._root.name, "run")
+        with suppress(FileNotFoundError):
+            shutil.rmtree(folder)
+        folder.mkdir()
+        names = _export(program, inputs, folder)
+        request = {"folder": str(folder), "keep": keep, **attrs.asdict(pipeline)}
+        used = self._process is not None
+        ending, timed_out = self._serve(request)
+        if ending and used and not timed_out:
+            ending, timed_out = self._serve(request)
+        log = (folder / child.LOG).read_text("utf-8", "replace")
+        passes = tuple(_RUNNING.findall(log))
+        optimized = _optimized(folder, names) if keep else None
+        if not ending and (folder / child.ERROR).exists():
+            ending = reason_in((folder / child.ERROR).read_text("utf-8"))
+        if ending:
+            return Prediction({}, ending, passes, optimized, timed_out)
+        with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
+            outputs = {
+                names[key]: from_bits(array) for key, array in arrays.items() if key in names
+            }
+        return Prediction(outputs, None, passes, optimized)
+
+    def stages(self, pipeline: Pipeline) -> list[tuple[str, Pipeline]]:
+        """Each pass, with the settings that stop after it. The first has no pass, and no name.
+
+        Paddle says which passes it runs only in its log, so this runs it on a trivial program. The
+        last few passes follow any list of custom ones, and can only be deleted by name.
+        """
+        if pipeline not in self._stages:
+            every = self._passes(pipeline)
+            closing = self._passes(attrs.evolve(pipeline, passes=()))
+            leading = every[: len(every) - len(closing)]
+            stages = []
+            for count in range(len(every) + 1):
+                skipped = closing[max(count - len(leading), 0) :]
+                deleted = tuple(name for name in skipped if name not in leading[:count])
+                settings = Pipeline(pipeline.onednn, leading[:count], deleted)
+                stages.append((every[count - 1] if count else "", settings))
+            self._stages[pipeline] = stages
+        return self._stages[pipeline]
+
+    def _passes(self, pipeline: Pipeline) -> tuple[str, ...]:
+        program = Program()
+        x = program.add_input("x", TensorType([1], DType.float32))
+        with Builder(program.block):
+            program.add_outputs({"y": x + x})
+        found = self.run(program, {"x": np.ones(1, np.float32)}, pipeline)
+        if found.error and pipeline.passes:
+            raise UsageError(f"Paddle cannot run {listing(pipeline.passes)}: {found.error}")
+        if found.error or not found.passes:
+            reason = found.error or "its log names no pass"
+            raise IRError(f"Paddle Inference does not work here: {reason}")
+        return found.passes
+
+    def _serve(self, request: Mapping[str, Any]) -> tuple[str | None, bool]:
+        """How the process ended, if it did; and whether that was for lack of time."""
+        Path(request["folder"], child.LOG).touch()
+        if self._process is None:
+            command = [sys.executable, "-P", child.__file__]
+            pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+            self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=quiet)
+        process = self._process
+        assert process.stdin is not None and process.stdout is not None
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        timer = threading.Timer(self.timeout, expire)
+        timer.start()
+        try:
+            with suppress(BrokenPipeError):
+                process.stdin.write(json.dumps(request).encode() + b"\n")
+            if process.stdout.readline():
+                return None, False
+            status = process.wait()
+        finally:
+            timer.cancel()
+        self._stop()
+        if expired.is_set():
+            return f"it did not finish in {self.timeout:g} s", True
+        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"its process ended ({ending})", False
+
+    def _stop(self) -> None:
+        if self._process is not None:
+            with self._process as process:
+                process.kill()
+            self._process = None
+
+
+def _export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[str, str]:
+    """Write the model and its inputs. Gives the name of each input and output by Paddle's for it.
+
+    Weights stay parameters, since many passes match only those.
+    """
+    model = program.clone()
+    lower(model)
+    given = {**program.weights, **inputs}
+    names: dict[str, str] = {}
+    feed: dict[str, Any] = {}
+    model.weights = {}
+    for op in model.block:
+        with Builder.before(op):
+            if op.definition.input_name:
+                name = input_name(op.result) or ""
+                if not op.result.uses:
+                    op.erase()
+                elif is_stored(op.result):
+                    model.weights[name] = given[name]
+                else:
+                    names[key := f"input_{len(feed)}"] = name
+                    feed[key] = to_bits(np.array(given[name], order="C"))
+                    op.replace([basis().input(key, op.result.type, True)])
+            elif (output := output_name(op)) is not None and (value := op.operands[0]) is not None:
+                position = len(names) - len(feed)
+                names[key := f"output_{position}"] = output
+                basis().output(key, value, position)
+                op.replace([value] * len(op.results))
+    if not model.weights:  # Paddle Inference cannot load a model that has none
+        model.weights[_UNUSED] = np.zeros(1, np.float32)
+        model.add_input(_UNUSED, TensorType([1], DType.float32))
+    save(model, folder / child.MODEL)
+    np.savez(folder / child.INPUTS, **feed)
+    return names
+
+
+def _optimized(folder: Path, names: Mapping[str, str]) -> Program | None:
+    """None if Paddle did not get as far as saving it, or if what it saved is not valid."""
+    try:
+        with handling(lambda _: None):
+            program = load(folder / child.OPTIMIZED)
+    except IRError:
+        return None
+    program.weights = {name: np.array(data) for name, data in program.weights.items()}
+    for op in program.block:
+        key = op.attributes.get("name")
+        if isinstance(key, str) and key in names:
+            op.set_attribute("name", names[key])
+    return program
