@@ -1,4 +1,10 @@
-"""Running a pipeline, with what every pass may take for granted before it and needs done after it."""
+"""Running a pipeline, with what every pass may take for granted before it and needs after it.
+
+A pass sees a prepared program: its outputs are marked, each input is declared once, and each cut of
+the gradient is an op. Afterwards the cuts become flags again, new ops get their flags and their
+place on a mesh, and the program is verified. Built-in passes do not read the flags, so a run of them
+is prepared and restored only once, unless an instrument looks at the program in between.
+"""
 
 import re
 from collections import Counter
@@ -7,16 +13,25 @@ from contextlib import AbstractContextManager, ExitStack
 
 import attrs
 
-from irtool.ir.core.diagnostics import IRError, note, warn
+from irtool.ir.core.diagnostics import IRError, listing, note, warn
+from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
 from irtool.ir.core.verifier import verify
-from irtool.passes.distributed.placement import new_ops_placed
+from irtool.passes.distributed.placement import new_ops_placed, on_mesh
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
 from irtool.passes.stop_gradient import cuts_as_ops
 
 Instrument = Callable[[Stage, Program], AbstractContextManager[Counter[str] | None]]
 """Wraps each stage: it is entered before the pass, and left after the result has been verified.
 If it yields a counter, that receives the counts which the pass returns."""
+
+
+class IgnoresProgram:
+    """The base of instruments that do not look at the program between passes."""
+
+
+class InvalidResultError(IRError):
+    """A pass left a program that does not verify."""
 
 
 def apply(program: Program, pipeline: Pipeline) -> Program:
@@ -32,43 +47,105 @@ def run_stages(
     instruments: Sequence[Instrument] = (),
     verify_each: bool = True,
 ) -> None:
-    for stage in stages:
+    watched = not all(isinstance(instrument, IgnoresProgram) for instrument in instruments)
+    with collector_paused():
+        runner = _Runner(program)
+        for stage, following in zip(stages, [*stages[1:], None]):
+            with ExitStack() as stack:
+                counters = [stack.enter_context(wrap(stage, program)) for wrap in instruments]
+                reported = runner.run(stage)
+                if watched or not _continues(stage, following):
+                    runner.restore()
+                if stage.pass_.kind != "check" and (verify_each or following is None):
+                    _verify_after(stage, program)
+                for counter in counters:
+                    if counter is not None and isinstance(reported, Mapping):
+                        counter.update(reported)
+
+
+def _continues(stage: Stage, following: Stage | None) -> bool:
+    """May the next stage take the program as it is, still prepared?"""
+    if following is None or following.pass_.kind == "check" or "%" in following.text:
+        return False
+    return stage.pass_.built_in and following.pass_.built_in
+
+
+class _Runner:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.restoration: ExitStack | None = None  # None: the program is not prepared
+        self.on_mesh = False
+
+    def run(self, stage: Stage) -> object:
+        program = self.program
+        if stage.pass_.kind == "check":
+            return stage.pass_(program, **stage.options)
+        if "%" in stage.text:
+            _warn_of_renumbering(stage, program)
+        if self.restoration is None:
+            self._prepare(stage)
         with ExitStack() as stack:
-            counts = [stack.enter_context(instrument(stage, program)) for instrument in instruments]
-            with collector_paused():
-                reported = _run_stage(program, stage, verify_each or stage is stages[-1])
-            for counter in counts:
-                if counter is not None and isinstance(reported, Mapping):
-                    counter.update(reported)
+            if self.on_mesh:
+                stack.enter_context(new_ops_placed(program))
+            reported = stage.pass_(program, **stage.options)
+        program.renumbered = True
+        return reported
+
+    def _prepare(self, stage: Stage) -> None:
+        if stage.pass_.kind == "derivative" and "of" not in stage.options:
+            _warn_of_leftovers(self.program)
+        self.program.mark_outputs()
+        self.program.merge_repeated_inputs()
+        self.on_mesh = on_mesh(self.program)
+        self.restoration = ExitStack()
+        self.restoration.enter_context(cuts_as_ops(self.program))
+
+    def restore(self) -> None:
+        if self.restoration is not None:
+            self.restoration.close()
+            self.restoration = None
 
 
-def _run_stage(program: Program, stage: Stage, verify_after: bool) -> object:
-    if stage.pass_.kind == "check":
-        return stage.pass_(program, **stage.options)
-    if "%" in stage.text:
-        changes = program.renumber()
-        for name in filter(changes.__contains__, dict.fromkeys(re.findall(r"%\w+", stage.text))):
-            hint = f"the value that was {name} is now {changes[name]}"
-            warn(
-                f"in '{stage.text}', {name} counts as the earlier passes would print it",
-                program.location,
-                hint,
-            )
-    program.mark_outputs()
-    program.merge_repeated_inputs()
-    with cuts_as_ops(program), new_ops_placed(program):
-        reported = stage.pass_(program, **stage.options)
-    program.renumbered = True
+def _warn_of_renumbering(stage: Stage, program: Program) -> None:
+    changes = program.renumber()
+    for name in dict.fromkeys(re.findall(r"%\w+", stage.text)):
+        if name in changes:
+            message = f"in '{stage.text}', {name} counts as the earlier passes would print it"
+            warn(message, program.location, f"the value that was {name} is now {changes[name]}")
+
+
+def _warn_of_leftovers(program: Program) -> None:
+    """An unused part of a split counts as an output, which its author may not have meant."""
+    if program.marks_outputs:
+        return
+    outputs = program.outputs.items()
+    leftovers = [f"{name} ({value})" for name, value in outputs if _is_leftover(value)]
+    if leftovers:
+        message = (
+            f"these unused results count as outputs, and are differentiated: {listing(leftovers)}"
+        )
+        warn(message, program.location, "name the outputs that you mean with --fetch, or with of=")
+
+
+def _is_leftover(value: Value) -> bool:
+    """Is it one of any number of like results, of which others are used?"""
+    op = value.op
+    if op is None or op.definition.results is not None or not value.type.differentiable:
+        return False
+    return any(sibling.uses and sibling.type.differentiable for sibling in op.results)
+
+
+def _verified(program: Program) -> None:
+    """An analysis, so that a program is verified again only after it has changed."""
+    verify(program)
+
+
+def _verify_after(stage: Stage, program: Program) -> None:
     try:
-        if verify_after:
-            verify(program)
+        if not stage.pass_.built_in:  # it may have changed the program behind its methods' backs
+            program.block.changed()
+        program.analysis(_verified)
     except IRError as error:
         blame = note(f"the pass '{stage.text}' left the program in this state", None)
-        raise InvalidResultError.of(
-            [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]
-        ) from None
-    return reported
-
-
-class InvalidResultError(IRError):
-    """A pass left a program that does not verify."""
+        diagnostics = [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]
+        raise InvalidResultError.of(diagnostics) from None

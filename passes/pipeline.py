@@ -52,6 +52,10 @@ class Pass:
     doc: str
 
     @property
+    def built_in(self) -> bool:
+        return registry.is_built_in(self.name, self)
+
+    @property
     def options(self) -> dict[str, Option]:
         hints = typing.get_type_hints(self.function)
         options = {}

@@ -15,7 +15,7 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
-from irtool.ir.core.regions import links
+from irtool.ir.core.regions import link_to
 from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, Detaches, Loop, UsesStack
 
@@ -38,7 +38,7 @@ def _has_gradient(value: Value) -> bool:
             and _has_gradient(initial)
         )
     if value.op and value.op.definition.has(Loop) and not stop_flag(value):
-        return all(stop_flag(source) is False for source in links(value.op)[value.index].sources)
+        return all(stop_flag(source) is False for source in link_to(value).sources)
     return stop_flag(value) is False
 
 
@@ -54,7 +54,7 @@ def _would_cut(result: Value) -> bool:
     op = result.op
     assert op is not None
     if op.definition.has(ControlFlow):
-        return all(map(_has_gradient, links(op)[result.index].sources))
+        return all(map(_has_gradient, link_to(result).sources))
     operand = op.definition.operand
     read = (
         v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE

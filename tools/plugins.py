@@ -36,13 +36,13 @@ def load_plugin(path: str | Path) -> None:
 def definitions_restored() -> Iterator[None]:
     """Afterwards, forget the ops, rules and passes that were defined inside."""
     registries: list[Registry[Any]] = [registry, pipeline.registry]
-    saved = [dict(definitions) for definitions in registries]  # this loads all built-in ones
+    saved = [(dict(r), dict(r.homes)) for r in registries]  # this loads all built-in ones
     try:
         with rules_restored():
             yield
     finally:
         for definitions, before in zip(registries, saved):
-            definitions.defined = before
+            definitions.defined, definitions.homes = before
 
 
 @cache

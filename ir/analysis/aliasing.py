@@ -1,6 +1,8 @@
 """Which values are one tensor, which ops overwrite it, and what version of it each read sees."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
+from functools import cached_property
 from typing import NamedTuple
 
 from irtool.ir.core.diagnostics import IRError, note
@@ -27,7 +29,9 @@ class Aliases:
         self._roots: dict[Value, Value] = {}
         self._writes: dict[Value, list[Write]] = defaultdict(list)
         self._before: dict[tuple[Operation, Value], int] = {}
+        self._after: dict[Value, int] = {}
         self._stale: list[IRError] = []
+        self._block = program.block
         self._visit(program.block, Counter(), {})
 
     def root(self, value: Value) -> Value:
@@ -44,8 +48,23 @@ class Aliases:
     def version(self, value: Value, at: Operation) -> int:
         """The version that `at` reads, if the value is its operand, or else leaves behind as its result."""
         if value.op is at:
-            return next((write.version for write in self.writes(value) if write.op is at), 0)
+            return self._after.get(value, 0)
         return self._before.get((at, self.root(value)), 0)
+
+    @cached_property
+    def order(self) -> dict[Operation, int]:
+        """The position of each op in the program."""
+        return {op: position for position, op in enumerate(self._block.walk())}
+
+    def writes_before(self, value: Value, op: Operation) -> int:
+        """How many writes to the tensor stand before an op, which need not read it."""
+        order = self.order
+        return bisect_left(self.writes(value), order[op], key=lambda write: order[write.op])
+
+    def version_reaching(self, value: Value, op: Operation) -> int:
+        """The version that the tensor has where any op stands."""
+        count = self.writes_before(value, op)
+        return self.writes(value)[count - 1].version if count else 0
 
     def require_fitting_reads(self) -> None:
         """Fail where a name is read after a write has changed the type of its tensor."""
@@ -66,6 +85,7 @@ class Aliases:
                     root = self._roots[result] = self.root(source)
                     if op.write_count:
                         versions[root] += op.write_count
+                        self._after[result] = versions[root]
                         self._writes[root].append(Write(op, source, versions[root]))
                     if op.definition.has(Retypes):
                         reshaped[root] = result

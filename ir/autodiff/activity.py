@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, FLOW_RULES, VJP_RULES
 from irtool.ir.core.diagnostics import Diagnostic, IRError
@@ -38,7 +39,7 @@ class Activity:
             if op in self._nodes or (
                 custom and any(self._carries(op, flow) for flow in _flows(op))
             ):
-                self.ops.update(enclosing(op))
+                self.ops.update(takewhile(lambda outer: outer not in self.ops, enclosing(op)))
         if need_rules:
             _require_rules([op for op in order if op in self.ops], self)
 

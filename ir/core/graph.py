@@ -84,16 +84,17 @@ class Value(Operators):
         """Might two reads of this value see different data?"""
         if self.writers:
             return True
+        if self.op is None or not self.op.definition.aliases:
+            return False
         source = self.alias_of
         return source is not None and (source.writers > 1 or source.alias_of is not None)
 
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         """Make every user, except `but`, read `new` instead."""
-        for user in self.users:
-            if user is not but:
-                user.set_operands(
-                    [new if operand is self else operand for operand in user.operands]
-                )
+        if new is not self:
+            for user in self.users:
+                if user is not but:
+                    user.replace_operand(self, new)
 
 
 class Argument(Value):
@@ -193,7 +194,9 @@ class Operation:
         """Does it do more than compute its results? Ops in its regions count."""
         if self.write_count or self.has_own_effects:
             return True
-        return any(op.has_effects for region in self.regions for op in region)
+        return bool(self.regions) and any(
+            op.write_count or op.has_own_effects for op in _walk_regions(self)
+        )
 
     @property
     def has_own_effects(self) -> bool:
@@ -223,6 +226,27 @@ class Operation:
         self.set_operands(
             [value if i == index else operand for i, operand in enumerate(self.operands)]
         )
+
+    def replace_operand(self, old: Value, new: Value) -> None:
+        """Read `new` wherever it reads `old`. This leaves the other operands' use lists alone."""
+        operands, count = list(self.operands), old.uses[self]
+        index = -1
+        for _ in range(count):
+            index = operands.index(old, index + 1)
+            operands[index] = new
+        if self.definition.mutated or self.definition.has(UsesStack):
+            self.set_operands(operands)
+            return
+        self.operands = tuple(operands)
+        new.uses[self] = new.uses.get(self, 0) + old.uses.pop(self)
+        self._changed()
+
+    def append_operands(self, values: Sequence[Value]) -> None:
+        """For an op that only reads its operands, such as a terminator."""
+        self.operands += tuple(values)
+        for value in values:
+            value.uses[self] = value.uses.get(self, 0) + 1
+        self._changed()
 
     def set_attribute(self, name: str, value: Attribute) -> None:
         self.attributes = {
@@ -300,8 +324,9 @@ class Operation:
 
     def _changed(self) -> None:
         if self.block:
-            self.block.invalidate(_dependents(self))
-            self.block.changed()
+            outermost = self.block.outermost
+            outermost.invalidate(_dependents(self))
+            outermost.changed()
 
 
 class Block:
@@ -330,8 +355,8 @@ class Block:
         """The ops in order, each followed by those in its regions."""
         for op in self:
             yield op
-            for region in op.regions:
-                yield from region.walk()
+            if op.regions:
+                yield from _walk_regions(op)
 
     @property
     def terminator(self) -> Operation | None:
@@ -427,6 +452,19 @@ class ValueAnalysis(dict[Value, T]):
             if self.pop(value, None) is not None:
                 for user in value.uses:
                     pending += _dependents(user)
+
+
+def _walk_regions(op: Operation) -> Iterator[Operation]:
+    """With a stack of its own, since nested generators would pass each op up through all levels."""
+    pending = [iter(region) for region in reversed(op.regions)]
+    while pending:
+        for inner in pending[-1]:
+            yield inner
+            if inner.regions:
+                pending += map(iter, reversed(inner.regions))
+                break
+        else:
+            pending.pop()
 
 
 def _invalidate(value: Value) -> None:

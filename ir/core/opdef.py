@@ -71,6 +71,10 @@ class OpDef:
         """The types that the results of `op` should have. NotStaticError if only a run can tell."""
         return self.result_types(op.params, op.operands, op.wanted)
 
+    def verified_by_types(self) -> bool:
+        """Do attributes and types alone decide whether a use is valid, wherever it stands?"""
+        return False
+
     # The signature.
 
     def operand(self, index: int) -> Operand:

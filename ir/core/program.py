@@ -1,7 +1,7 @@
 """A whole program: its block, its named inputs and outputs, and the weights that came with it."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
@@ -11,7 +11,8 @@ from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
 from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
 from irtool.ir.core.printer import print_block, value_names
 from irtool.ir.core.signature import Array
-from irtool.ir.core.types import TensorType, Type
+from irtool.ir.core.traits import MovesElements
+from irtool.ir.core.types import TensorType, Type, VecType
 
 T = TypeVar("T")
 
@@ -90,24 +91,25 @@ class Program:
             output_name(op) or "": value for op in marks if (value := op.operands[0]) is not None
         }
 
+    @property
+    def marks_outputs(self) -> bool:
+        return any(op.definition.output_name for op in self.block)
+
     def _unused_values(self) -> list[Value]:
-        unused: dict[
-            Value, Value
-        ] = {}  # by the tensor's first name: a read under any name is a use
-        roots: dict[Value, Value] = {}
+        roots: dict[Value, Value] = {}  # the first name of each tensor that has several
+        unused: dict[Value, Value] = {}  # by that name, since a read under any name is a use
+        internal: set[Value | None] = set()
         for op in self.block:
             for user in op.walk():
                 for value in user.operands:
                     if value is not None:
                         unused.pop(roots.get(value, value), None)
-            names = op.definition.results or ()
-            for index, result in enumerate(op.results):
+            internal.update(_internal_results(op, internal))
+            for result in op.results:
                 if (source := result.alias_of) is not None:
                     roots[result] = roots.get(source, source)
-                internal = index < len(names) and names[index] in op.definition.internal
-                if isinstance(result.type, TensorType) and not (
-                    internal or op.definition.input_name
-                ):
+                computed = result not in internal and not op.definition.input_name
+                if computed and isinstance(result.type, TensorType):
                     unused[roots.get(result, result)] = result
         return list(unused.values())
 
@@ -127,7 +129,7 @@ class Program:
 
     def mark_outputs(self) -> None:
         """Make implicit outputs explicit, so that they survive a transformation."""
-        if not self._marked_outputs():
+        if not self.marks_outputs:
             self.add_outputs(self.outputs)
 
     def merge_repeated_inputs(self) -> None:
@@ -183,6 +185,15 @@ class Program:
         raise IRError(f"there is no value {reference}", self.location)
 
 
+def _internal_results(op: Operation, internal: Container[Value | None]) -> Sequence[Value]:
+    """The results that exist for the backward pass only. The parts of such a vec do too."""
+    source = op.operands[0] if len(op.operands) == 1 else None
+    if source is not None and source in internal and isinstance(source.type, VecType):
+        return op.results if op.definition.has(MovesElements) else ()
+    named = zip(op.definition.results or (), op.results)
+    return [result for name, result in named if name in op.definition.internal]
+
+
 def input_name(value: Value) -> str | None:
     if isinstance(value, Argument):
         return None if value.block.parent else (value.name or "").removeprefix(KEYWORD_PREFIX)
@@ -209,9 +220,9 @@ def location_of(value: Value) -> Location | None:
     return op.location if op else None
 
 
-def describe(value: Value) -> str:
+def describe(value: Value, root: Value | None = None) -> str:
     """How a message refers to a tensor: by its name as an input, or else as in the file."""
-    name = input_name(alias_root(value))
+    name = input_name(alias_root(value) if root is None else root)
     return repr(value) if name is None else f"{value!r} ('{name}')"
 
 

@@ -27,14 +27,17 @@ class Link(NamedTuple):
 
 def links(op: Operation) -> list[Link]:
     """One link for each result of a branch or a loop."""
+    return list(map(link_to, op.results))
+
+
+def link_to(result: Value) -> Link:
+    op, index = result.op, result.index
+    assert op is not None
     ends = [region.terminator for region in op.regions if region.terminator]
     if op.definition.has(Loop):
-        arguments = op.regions[0].arguments
-        return [
-            Link([(op, i + 1), (ends[0], i + 1)], [result, arguments[i]])
-            for i, result in enumerate(op.results)
-        ]
-    return [Link([(end, i) for end in ends], [result]) for i, result in enumerate(op.results)]
+        argument = op.regions[0].arguments[index]
+        return Link([(op, index + 1), (ends[0], index + 1)], [result, argument])
+    return Link([(end, index) for end in ends], [result])
 
 
 def joined(values: Sequence[Value]) -> Type | None:
@@ -54,22 +57,29 @@ def carry(loop: Operation, initial: Value, type: Type | None = None) -> Value:
 
 def add_result(op: Operation, yielded: Sequence[Value]) -> Value:
     """Make each region yield one more value, and return the new result."""
-    for region, value in zip(op.regions, yielded):
+    return add_results(op, [[value] for value in yielded])[0]
+
+
+def add_results(op: Operation, yielded: Sequence[Sequence[Value]]) -> list[Value]:
+    """Make each region yield its list of further values, and return the new results."""
+    for region, values in zip(op.regions, yielded):
         end = region.terminator
         if end is None:
             with Builder(region, location=op.location):
                 end = basis().terminate([])
-        end.set_operands([*end.operands, value])
-    argument = op.regions[0].arguments[len(op.results) :][:1]
-    type = joined([*argument, *yielded])
-    if type is None:
-        raise op.error(
-            f"its regions would yield {' and '.join(str(value.type) for value in yielded)} for one result"
-        )
-    for value in argument:
-        value.type = type
-    op.set_results([*op.results, Value(type)])
-    return op.results[-1]
+        end.append_operands(values)
+    results = []
+    for index, sources in enumerate(zip(*yielded), len(op.results)):
+        argument = op.regions[0].arguments[index : index + 1]  # a branch has none
+        type = joined([*argument, *sources])
+        if type is None:
+            found = " and ".join(str(value.type) for value in sources)
+            raise op.error(f"its regions would yield {found} for one result")
+        for value in argument:
+            value.type = type
+        results.append(Value(type))
+    op.set_results([*op.results, *results])
+    return results
 
 
 def drop_results(op: Operation, dropped: set[int]) -> None:
@@ -109,15 +119,23 @@ def inside(value: Value, block: Block) -> bool:
     return current is block
 
 
+def defined_in(block: Block) -> set[Value]:
+    """The values that are defined in a block, at any depth."""
+    values: set[Value] = set(block.arguments)
+    for op in block.walk():
+        values.update(op.results)
+        for region in op.regions:
+            values.update(region.arguments)
+    return values
+
+
 def captured(op: Operation) -> list[Value]:
     """The outer values that the op's regions read."""
-    found = {
-        value: None
-        for region in op.regions
-        for inner in region.walk()
-        for value in inner.operands
-        if value is not None and not inside(value, region)
-    }
+    found: dict[Value, None] = {}
+    for region in op.regions:
+        local = defined_in(region)
+        read = (value for inner in region.walk() for value in inner.operands)
+        found |= {value: None for value in read if value is not None and value not in local}
     return list(found)
 
 

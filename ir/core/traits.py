@@ -72,6 +72,14 @@ class InternalResults(Trait):
     names: frozenset[str]
 
 
+@attrs.frozen
+class SavesByReference(Trait):
+    """In Paddle, an internal result shares the memory of an operand. In irtool it is a copy."""
+
+    result: str
+    operand: str
+
+
 # Algebra.
 
 

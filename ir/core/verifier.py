@@ -17,42 +17,48 @@ from irtool.ir.core.types import (
 def verify(program: Program) -> None:
     """Raise an IRError at the first fault."""
     program.block.value_analyses.clear()  # a pass may have assigned to a value's type
-    _verify_block(program.block, set())
+    _verify_block(program.block, set(), set())
     check_interface(program)
 
 
-def _verify_block(block: Block, visible: set[Value]) -> None:
+def _verify_block(block: Block, visible: set[Value], sound: set[object]) -> None:
+    """`sound` holds the signatures that have been verified, since most ops repeat one."""
     defined: list[Value] = list(block.arguments)
     visible.update(defined)
     for op in block:
-        for index, value in enumerate(op.operands):
+        signature: list[object] = [op.definition, op.params]
+        for value in op.operands:
             if value is not None and value not in visible:
+                index = op.operands.index(value)
                 raise op.error(
                     f"operand {index} ({value}) is not defined before it, or is out of scope"
                 )
-        check_form(op)
-        for region in op.regions:
-            _verify_block(region, visible)
-        if op.definition.has(ControlFlow):
-            for link in links(op):
-                type = joined(link.sources)
-                if type is None or not all(
-                    compatible(type, target.type) for target in link.targets
-                ):
-                    found = " and ".join(str(source.type) for source in link.sources)
-                    raise op.error(f"{found} would flow into a {link.targets[0].type}")
-        for result, type in zip(op.results, inferred_types(op) or ()):
-            if (
-                type is not result.type
-                and not compatible(result.type, type)
-                and _matters(result, type)
-            ):
-                raise op.error(
-                    f"result {result.index} has the type {result.type}, but should be {type}"
-                )
+            signature.append(None if value is None else value.type)
+        signature += [len(op.operands), *[result.type for result in op.results]]
+        key = tuple(signature)
+        if op.regions or key not in sound:
+            _verify_op(op, visible, sound)
+            if op.definition.verified_by_types():
+                sound.add(key)
         defined += op.results
         visible.update(op.results)
     visible.difference_update(defined)
+
+
+def _verify_op(op: Operation, visible: set[Value], sound: set[object]) -> None:
+    check_form(op)
+    for region in op.regions:
+        _verify_block(region, visible, sound)
+    for link in links(op) if op.definition.has(ControlFlow) else ():
+        type = joined(link.sources)
+        if type is None or not all(compatible(type, target.type) for target in link.targets):
+            found = " and ".join(str(source.type) for source in link.sources)
+            raise op.error(f"{found} would flow into a {link.targets[0].type}")
+    for result, type in zip(op.results, inferred_types(op) or ()):
+        if not compatible(result.type, type) and _matters(result, type):
+            raise op.error(
+                f"result {result.index} has the type {result.type}, but should be {type}"
+            )
 
 
 def _matters(result: Value, inferred: Type) -> bool:

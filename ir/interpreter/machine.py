@@ -1,5 +1,6 @@
 """The state of one run, and the step that applies one kernel to it."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -38,6 +39,7 @@ class Machine:
         self.seed = seed
         self.limits = limits
         self.observer = observer
+        self.donates = not os.environ.get("IRTOOL_NO_DONATION")
         self.trips = 0
         self.stacked = 0  # bytes
         self.max_kept = limits.max_bytes // 2  # on all stacks, or in one tensor array
@@ -233,7 +235,7 @@ def kernel_step(
             for slot in shape_only:
                 slots[slot] = to_meta(slots[slot])
             if not regions:
-                for position in donors:
+                for position in donors if machine.donates else ():
                     donate(arguments, position)
                 results = (
                     function(*arguments, machine=machine) if needs_machine else function(*arguments)

@@ -73,7 +73,8 @@ def run(
     results = [machine.slots[slot] for slot in plan.outputs.values()]
     machine.slots.clear()
     found = {
-        name: _detach(program, name, results, index) for index, name in enumerate(plan.outputs)
+        name: _detach(program, name, results, index, machine.donates)
+        for index, name in enumerate(plan.outputs)
     }
     check_companions(declared, arrays, found)
     return found
@@ -89,11 +90,11 @@ def _short_buffers() -> Iterator[None]:
         np.setbufsize(size)
 
 
-def _detach(program: Program, name: str, results: list[Any], index: int) -> Array:
+def _detach(program: Program, name: str, results: list[Any], index: int, donates: bool) -> Array:
     if not isinstance(results[index], np.ndarray):
         value = program.outputs[name]
         raise IRError(f"the output '{name}' is {value.type}, not a tensor", location_of(value))
-    array: Array = results[index] if donate(results, index) else results[index].copy()
+    array: Array = results[index] if donates and donate(results, index) else results[index].copy()
     return array
 
 

@@ -27,7 +27,7 @@ from irtool.ir.core.types import (
     tensors,
 )
 from irtool.ir.ops.expansion import expansion
-from irtool.ir.ops.facts import Fact, facts, type_of
+from irtool.ir.ops.facts import Fact, facts, informative, type_of
 from irtool.ir.ops.shapes import broadcast
 from irtool.ir.ops.tables import BODIES, CONTEXT_TYPE_RULES, SHAPE_RULES, rule_cache
 
@@ -48,6 +48,10 @@ class InferredOpDef(OpDef):
             _check_operands(self, known)
             return rule(op)
         return infer(self, op.params, known, op.wanted)
+
+    def verified_by_types(self) -> bool:
+        placed = self.terminator or self.input_name or self.output_name
+        return not (placed or self in CONTEXT_TYPE_RULES or informative(self))
 
 
 def infer(

@@ -29,7 +29,7 @@ class Registry(Mapping[str, T]):
     def __init__(self, package: str) -> None:
         self.package = package
         self.defined: dict[str, T] = {}
-        self.homes: dict[str, str] = {}  # the module that first defined each name
+        self.homes: dict[str, str] = {}  # the module that defined each name
 
     @cached_property
     def index(self) -> dict[str, str]:
@@ -41,8 +41,12 @@ class Registry(Mapping[str, T]):
     def add(self, name: str, definition: T) -> T:
         self._load(name)  # now, so that the built-in definition cannot replace this one later
         self.defined[name] = definition
-        self.homes.setdefault(name, _running_module())
+        self.homes[name] = _running_module()
         return definition
+
+    def is_built_in(self, name: str, definition: T) -> bool:
+        home = self.homes.get(name, "")
+        return self.defined.get(name) is definition and home.startswith(self.package + ".")
 
     def _load(self, name: str) -> None:
         if name not in self.defined and name in self.index:

@@ -53,13 +53,15 @@ def operands_off_mesh(op: Operation) -> list[Value]:
     ]
 
 
+def on_mesh(program: Program) -> bool:
+    """Does any value lie on a mesh?"""
+    results = (value for op in program.walk() for value in op.results)
+    return any(value.type.plain is not value.type for value in (*program.block.arguments, *results))
+
+
 @contextmanager
 def new_ops_placed(program: Program) -> Iterator[None]:
     """Rules build plain ops. Afterwards, put those that touch a mesh on it; an op that was mixed before stays so."""
-    values = (value for op in program.walk() for value in op.results)
-    if all(value.type.plain is value.type for value in (*program.block.arguments, *values)):
-        yield
-        return
     before = {op: (op.operands, bool(operands_off_mesh(op))) for op in program.walk()}
     yield
     place_ops(

@@ -1,6 +1,6 @@
 """The passes `cse` and `dce`."""
 
-from irtool.ir import Block, Operation
+from irtool.ir import Block, Operation, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Commutative, Detaches
@@ -9,28 +9,42 @@ from irtool.passes.pipeline import define_pass
 
 @define_pass("cse")
 def cse(program: Program) -> None:
-    """Merge ops that compute the same. Ops with effects, and tensors that are overwritten, are left alone."""
-    _merge(program.block, {})
+    """Merge ops that compute the same. Ops with effects, and overwritten tensors, are left alone."""
+    merged: dict[Value, Value] = {}
+    duplicates = _merge(program.block, {}, merged)
+    for op in reversed(duplicates):
+        op.erase()
 
 
-def _merge(block: Block, seen: dict[object, Operation]) -> None:
-    outer = len(seen)
+def _merge(
+    block: Block, seen: dict[object, Operation], merged: dict[Value, Value]
+) -> list[Operation]:
+    """Make each op read the first of equal values. Return the ops that are no longer read."""
+    outer, duplicates = len(seen), []
     for op in block:
+        if merged and not merged.keys().isdisjoint(op.operands):
+            op.set_operands([None if v is None else merged.get(v, v) for v in op.operands])
         for region in op.regions:
-            _merge(region, seen)
-        if op.regions or not op.results or op.definition.aliases or op.has_effects:
-            continue
-        if any(value is not None and value.mutable for value in (*op.operands, *op.results)):
-            continue
-        operands = frozenset(op.operands) if op.definition.has(Commutative) else op.operands
-        cut = op.definition.has(Detaches) and op.attributes.get("stop_gradient")
-        first = seen.setdefault(
-            (op.definition, operands, op.params, cut, *(r.type for r in op.results)), op
-        )
-        if first is not op:
-            op.replace(first.results)
-    while len(seen) > outer:
+            duplicates += _merge(region, seen, merged)
+        if _is_pure(op) and (first := seen.setdefault(_key(op), op)) is not op:
+            merged.update(zip(op.results, first.results))
+            duplicates.append(op)
+    while len(seen) > outer:  # what a region computes is not visible after it
         seen.popitem()
+    return duplicates
+
+
+def _is_pure(op: Operation) -> bool:
+    if op.regions or not op.results or op.definition.aliases or op.has_own_effects:
+        return False
+    return not any([value is not None and value.mutable for value in op.operands + op.results])
+
+
+def _key(op: Operation) -> object:
+    definition = op.definition
+    operands = frozenset(op.operands) if definition.has(Commutative) else op.operands
+    cut = definition.has(Detaches) and op.attributes.get("stop_gradient")
+    return (definition, operands, op.params, cut, *[result.type for result in op.results])
 
 
 @define_pass("dce")

@@ -1,12 +1,14 @@
 """Replacing in-place ops by ops that return fresh tensors."""
 
+import attrs
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach, detaches
 from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.analysis.aliasing import Aliases, written
 from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.program import UPDATED, Program
-from irtool.ir.core.regions import add_result, carry, inside
+from irtool.ir.core.regions import add_results, carry, inside
 from irtool.ir.core.traits import ControlFlow, Loop
 from irtool.ir.core.types import compatible
 from irtool.ir.ops.expansion import expand
@@ -26,64 +28,78 @@ def remove_writes(program: Program) -> dict[Value, Value]:
     program.analysis(Aliases).require_fitting_reads()
     state = _Functionalizer()
     state.block(program.block)
-    updated = {
-        name: state.current[value]
-        for name, value in program.inputs.items()
-        if value in state.current
-    }
+    inputs = {name: state.newest(value) for name, value in program.inputs.items()}
+    before = program.inputs
+    updated = {name: value for name, value in inputs.items() if value is not before[name]}
     program.add_outputs({name + UPDATED: value for name, value in updated.items()})
-    for builder in reversed(state.refreshes):
-        builder.prune()
     return state.replaced
+
+
+@attrs.define
+class _Tensor:
+    """The views of one tensor that are in scope, and the last write through any of them."""
+
+    views: dict[Value, int]  # the number of writes that each has seen
+    writes: int = 0
+    data: Value | None = None
 
 
 class _Functionalizer:
     """Walks in program order, with the newest value of each written tensor.
 
-    `detach` makes a view: a name that shares the tensor's data, but has a gradient of its own. So the newest value is
-    kept for each view, keyed by its first name.
+    `detach` makes a view: a name that shares the tensor's data, but has a gradient of its own. So
+    the newest value is kept for each view, keyed by its first name. A view catches up with writes
+    through other views when it is read.
     """
 
     def __init__(self) -> None:
         self.replaced: dict[Value, Value] = {}
         self.current: dict[Value, Value] = {}
         self.views: dict[Value, Value] = {}  # a later name -> the first name of its view
-        self.siblings: dict[
-            Value, list[Value]
-        ] = {}  # a view -> all those of its tensor that are in scope
-        self.refreshes: list[Builder] = []
+        self.tensors: dict[Value, _Tensor] = {}  # for the views of tensors that have several
 
     def view(self, name: Value) -> Value:
         return self.views.get(name, name)
+
+    def newest(self, name: Value) -> Value:
+        view = self.view(name)
+        tensor = self.tensors.get(view)
+        if tensor and tensor.views[view] < tensor.writes:
+            assert tensor.data is not None and tensor.data.op is not None
+            with Builder.after(tensor.data.op):
+                self.update(view, _with_data(self.current.get(view, view), tensor.data))
+        return self.current.get(view, name)
+
+    def update(self, view: Value, value: Value) -> None:
+        self.current[view] = value
+        if tensor := self.tensors.get(view):
+            tensor.views[view] = tensor.writes
 
     def block(self, block: Block) -> None:
         opened = []
         for op in block:
             names = op.operands
-            if any(name is not None and self.view(name) in self.current for name in names):
-                op.set_operands(
-                    [
-                        None if name is None else self.current.get(self.view(name), name)
-                        for name in names
-                    ]
-                )
+            newest = tuple([None if name is None else self.newest(name) for name in names])
+            if newest != names:
+                op.set_operands(newest)
             if op.regions:
                 self.regions(op)
             elif op.definition is pd.share_data_ and detaches(op) and names[0] is not None:
                 op.redefine(pd.share_data)
-                family = self.siblings.setdefault(self.view(names[0]), [self.view(names[0])])
-                self.siblings[op.result] = family
-                family.append(op.result)
+                source = self.view(names[0])
+                tensor = self.tensors.setdefault(source, _Tensor({source: 0}))
+                tensor.views[op.result] = tensor.writes
+                self.tensors[op.result] = tensor
                 opened.append(op.result)
             elif op.definition.aliases:
                 self.write(op, names)
             elif op.definition.mutated:
-                warn(
-                    f"{op.name} seems to be in place, but irtool does not know it, and leaves it",
-                    op.location,
+                message = (
+                    f"{op.name} seems to be in place, but irtool does not know it, and leaves it"
                 )
+                warn(message, op.location)
         for view in opened:
-            self.siblings[view].remove(view)
+            del self.tensors.pop(view).views[view]
 
     def write(self, op: Operation, names: tuple[Value | None, ...]) -> None:
         definition, old, writes = op.definition, op.results, op.write_count
@@ -102,11 +118,9 @@ class _Functionalizer:
                 continue
             view = self.views[value] = self.view(name)
             if writes:
-                with Builder.after(op) as builder:
-                    for other in self.siblings.get(view, ()):
-                        self.current[other] = _with_data(self.current.get(other, other), value)
-                self.current[view] = value
-                self.refreshes.append(builder)
+                if tensor := self.tensors.get(view):
+                    tensor.writes, tensor.data = tensor.writes + 1, value
+                self.update(view, value)
         if not definition.functional:
             self.replaced |= {result: value for result, value in zip(old, new) if value is not None}
             op.replace(new)
@@ -122,24 +136,26 @@ class _Functionalizer:
         targets = (
             self.view(entered.get(name, name)) for inner in op.walk() for name in written(inner)
         )
-        views = dict.fromkeys(
-            view for target in targets for view in self.siblings.get(target, [target])
-        )
+        views: dict[Value, object] = {}
+        for target in targets:
+            if target not in views:
+                views |= self.tensors[target].views if target in self.tensors else {target: None}
         outer = [view for view in views if not any(inside(view, region) for region in op.regions)]
         if outer and not op.definition.has(ControlFlow):
             raise op.error(
                 f"its region overwrites {outer[0]}, and irtool does not know when that region runs"
             )
-        entry = {view: self.current.get(view, view) for view in outer}
+        entry = {view: self.newest(view) for view in outer}
         if op.definition.has(Loop):
             entry = {view: carry(op, value) for view, value in entry.items()}
         exits = []
         for region in op.regions:
-            self.current |= entry
+            for view, value in entry.items():
+                self.update(view, value)
             self.block(region)
-            exits.append([self.current[view] for view in outer])
-        for view, *yielded in zip(outer, *exits):
-            self.current[view] = add_result(op, yielded)
+            exits.append([self.newest(view) for view in outer])
+        for view, result in zip(outer, add_results(op, exits) if outer else ()):
+            self.update(view, result)
 
 
 def _with_data(view: Value, data: Value) -> Value:

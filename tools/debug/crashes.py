@@ -12,13 +12,13 @@ import attrs
 from irtool.dialects.paddle_files.output import replacing
 from irtool.ir.core.diagnostics import Diagnostic, IRError, handling, note, whole_file
 from irtool.ir.core.program import Program
-from irtool.passes.manager import InvalidResultError, run_stages
+from irtool.passes.manager import IgnoresProgram, InvalidResultError, run_stages
 from irtool.passes.pipeline import Stage
 from irtool.tools.plugins import describe, place_of
 
 
 @attrs.define
-class CrashGuard:
+class CrashGuard(IgnoresProgram):
     """An instrument for the pass manager. It keeps one copy of the program, and replays the passes only on a crash."""
 
     plugins: Sequence[str] = ()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from irtool.ir.core.program import Program
+from irtool.passes.manager import IgnoresProgram
 from irtool.passes.pipeline import Stage
 
 
@@ -49,7 +50,7 @@ def statistics(stage: Stage, program: Program) -> Iterator[Counter[str]]:
     print("\n".join(lines), file=sys.stderr)
 
 
-class Timing:
+class Timing(IgnoresProgram):
     def __init__(self) -> None:
         self.rows: list[tuple[str, float]] = []
 

@@ -37,7 +37,6 @@ from irtool.ir import (
     Shape,
     TensorType,
     Type,
-    Unused,
     Value,
     Values,
     broadcast,
@@ -149,7 +148,7 @@ def _cleared(x: Value, indices: Sequence[Value]) -> Value:
 
 @gradient(index_put, "x value")
 def _(
-    x: Unused, indices: Values, value: Shape, out_grad: Value, *, accumulate: bool
+    x: Shape, indices: Values, value: Shape, out_grad: Value, *, accumulate: bool
 ) -> tuple[Value, Value]:
     taken = _assigned_part(out_grad, indices, overwrites=not accumulate)
     return out_grad if accumulate else _cleared(out_grad, indices), sum_like(taken, value)

@@ -11,6 +11,7 @@ from irtool.ir import NUMERIC, Value, Values, composite, gradient, real, require
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.signature import Form, Role
+from irtool.ir.core.traits import SavesByReference
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.expansion import Slots
 
@@ -142,6 +143,7 @@ def _einsum(x: Sequence[Value], equation: str) -> Value:
 @composite(
     results="out inner_cache x_shape",
     internal="inner_cache x_shape",
+    traits=[SavesByReference("x_shape", "x")],
     dtypes={"x": NUMERIC | COMPLEX},
     samples=[
         sample([real(2, 3, 2), real(2, 1, 2)], equation="bij,bkj->bki"),

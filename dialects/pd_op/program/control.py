@@ -32,7 +32,7 @@ from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.basis import basis
 from irtool.ir.core.opdef import Function, current_builder
-from irtool.ir.core.regions import add_result, carry, inside, links, substitute
+from irtool.ir.core.regions import add_result, add_results, carry, inside, links, substitute
 from irtool.ir.core.traits import ControlFlow, Loop, RegionBranch
 from irtool.ir.core.types import ArrayType
 from irtool.ir.interpreter.machine import Machine
@@ -144,17 +144,18 @@ def _residuals(forward: Block, backward: Block) -> list[Value]:
     needed: dict[Value, None] = {}
     rebuilt: dict[Value, Value] = {}
     start = Builder(backward, backward.first)
+    local = {*forward.arguments, *(result for op in forward for result in op.results)}
 
     def provide(value: Value | None) -> None:
-        if value is None or value in rebuilt or not inside(value, forward):
+        if value is None or value in rebuilt or value not in local:
             return
         op = value.op
         # A list of sizes is built again too, since handing it over would hide its constant entries.
         listing = op and op.definition is pd.stack and value.dtype in INDEX and value.ndim == 1
         if (
             op
-            and not op.has_effects
             and (not op.operands or op.definition is builtin.combine or listing)
+            and not op.has_effects
         ):
             for operand in op.operands:
                 provide(operand)
@@ -215,14 +216,18 @@ def _branch_backward(op: Operation, backprop: Backprop) -> None:
         backprop.add(value, add_result(backward, yielded))
     for region, target, scope in zip(op.regions, backward.regions, scopes):
         scope.prune()
-        handed = {}
-        for value in _residuals(region, target):
-            yielded = []
-            for other in op.regions:
-                with Builder.at_end(other):
-                    yielded.append(value if other is region else _placeholder(value.type))
-            handed[value] = add_result(op, yielded)
-        substitute(target, handed)
+        residuals = _residuals(region, target)
+        if residuals:
+            yielded = [
+                residuals if other is region else _placeholders(other, residuals)
+                for other in op.regions
+            ]
+            substitute(target, dict(zip(residuals, add_results(op, yielded))))
+
+
+def _placeholders(region: Block, values: Sequence[Value]) -> list[Value]:
+    with Builder.at_end(region):
+        return [_placeholder(value.type) for value in values]
 
 
 def _count_trips(op: Operation) -> Value:

@@ -373,9 +373,7 @@ def test_weights_follow_the_inputs_that_a_pass_leaves(tmp_path):
         if op.name == "pd_op.fetch":
             op.erase()
     program.add_outputs(program.find(["%14"]))
-    irtool.save(
-        irtool.apply(program, "dce{inputs=true}"), tmp_path / "jit.json"
-    )
+    irtool.save(irtool.apply(program, "dce{inputs=true}"), tmp_path / "jit.json")
     weights = irtool.load(tmp_path).weights
     assert {"conv2d_0.b_0", "conv2d_0.w_0"} <= weights.keys() and "linear_0.w_0" not in weights
     assert all(np.array_equal(array, expected[name]) for name, array in weights.items())
