@@ -8,7 +8,7 @@ from irtool.ir.core.graph import Argument, Operation, Value, stack_of
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.regions import Link, drop_results, links
 from irtool.ir.core.traits import ControlFlow, GradientOf, UsesStack
-from irtool.ir.core.types import NULL
+from irtool.ir.core.types import NULL, ArrayType, Type, VecType
 from irtool.ir.ops.constants import constant
 
 
@@ -23,14 +23,36 @@ def _is_essential(op: Operation, keep_draws: bool) -> bool:
     )
 
 
-class Liveness:
-    """`x in liveness` for an op or a value. A branch or loop may be live with only some of its results.
+def _possibly_written(unknown: Operation) -> list[Value]:
+    """Every operand of an op whose name ends in `_`, and a tensor array or a stack of any op."""
+    found = []
+    pending = [
+        value
+        for index, value in enumerate(unknown.operands)
+        if value is not None and (index in unknown.definition.mutated or _is_container(value.type))
+    ]
+    while pending:
+        found.append(value := pending.pop())
+        if isinstance(value.type, VecType) and value.op:
+            pending += [part for part in value.op.operands if part is not None]
+    return found
 
-    An unused random op is live, since dropping it would change the numbers that later ones draw. Without
-    `keep_draws`, that does not keep its operands alive.
+
+def _is_container(type: Type) -> bool:
+    return isinstance(type, ArrayType) or type.text.startswith("cf.")
+
+
+class Liveness:
+    """`x in liveness` for an op or a value. A branch or a loop may have only some results live.
+
+    An unused random op is live, since dropping it would change the numbers that later ones draw.
+    Without `keep_draws`, that does not keep its operands alive. Without `keep_unknown`, an unknown
+    op is live only if its results, or the tensors that it may write, are.
     """
 
-    def __init__(self, program: Program, keep_draws: bool = True) -> None:
+    def __init__(
+        self, program: Program, keep_draws: bool = True, keep_unknown: bool = True
+    ) -> None:
         aliases = program.analysis(Aliases)
         touching: dict[object, list[Operation]] = defaultdict(list)
         link_of: dict[Value, Link] = {}
@@ -42,9 +64,13 @@ class Liveness:
             for link in links(op) if op.definition.has(ControlFlow) else ():
                 link_of |= dict.fromkeys(link.targets, link)
                 linked.update(link.positions)
-            if _is_essential(op, keep_draws) or any(
-                input_name(aliases.root(value)) is not None for value in written(op)
-            ):
+            targets = written(op) if op.definition.known else _possibly_written(op)
+            roots = list(map(aliases.root, targets))
+            if not op.definition.known:
+                for root in roots:
+                    touching[root].append(op)
+            essential = _is_essential(op, keep_draws) and (keep_unknown or op.definition.known)
+            if essential or any(input_name(root) is not None for root in roots):
                 pending.append(op)
         self._live: set[Operation | Value] = set()
         while pending:
@@ -59,6 +85,7 @@ class Liveness:
                 )
                 pending += [write.op for write in aliases.writes(root)] if root is node else [root]
                 pending += [owner] if owner else []
+                pending += touching.pop(node, [])
                 pending += (
                     [*link_of[node].sources, *link_of[node].targets] if node in link_of else []
                 )
@@ -81,7 +108,20 @@ class Liveness:
 
 def remove_dead(program: Program, inputs: bool = False) -> None:
     """Erase what is not live; with `inputs`, also inputs, and the random ops that read them."""
-    live = Liveness(program, keep_draws=not inputs)
+    _erase_dead(program, Liveness(program, keep_draws=not inputs), inputs)
+
+
+def without_unneeded_unknown_ops(program: Program) -> Program:
+    """The program itself if irtool knows all its ops, and else a copy of what its outputs need."""
+    if all(op.definition.known for op in program.walk()):
+        return program
+    copy = program.clone()
+    copy.mark_outputs()
+    _erase_dead(copy, Liveness(copy, keep_draws=False, keep_unknown=False), inputs=False)
+    return copy
+
+
+def _erase_dead(program: Program, live: Liveness, inputs: bool) -> None:
     ops = list(program.walk())
     for op in ops:
         if op not in live and not op.definition.input_name:

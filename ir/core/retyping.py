@@ -40,23 +40,29 @@ def infer_types(program: Program) -> None:
 
 def _retype(block: Block) -> None:
     for op in block:
-        check_form(op)
-        if op.definition.has(ControlFlow):
-            _retype_regions(op)
-        else:
-            for region in op.regions:
-                _retype(region)
-        types = inferred_types(op)
-        for result, type in zip(op.results, types or [result.type for result in op.results]):
-            declared = result.printed or result.type
-            if op.definition.has(ControlFlow) and _lost_rank(type, declared):
-                type = _sanitized(declared)
-            result.type = type if declared.plain is declared else placed_like(type, declared)
-            if type is NULL and declared is not NULL:
-                result.type = declared
-            elif types is None and not op.definition.has(ControlFlow):
-                result.type = _sanitized(declared)
-        block.invalidate(op.results)
+        retype(op)
+
+
+def retype(op: Operation) -> None:
+    """Check one op, and give inferred types to its results and to the values in its regions."""
+    check_form(op)
+    if op.definition.has(ControlFlow):
+        _retype_regions(op)
+    else:
+        for region in op.regions:
+            _retype(region)
+    types = inferred_types(op)
+    for result, type in zip(op.results, types or [result.type for result in op.results]):
+        declared = result.printed or result.type
+        if op.definition.has(ControlFlow) and _lost_rank(type, declared):
+            type = _sanitized(declared)
+        result.type = type if declared.plain is declared else placed_like(type, declared)
+        if type is NULL and declared is not NULL:
+            result.type = declared
+        elif types is None and not op.definition.has(ControlFlow):
+            result.type = _sanitized(declared)
+    if op.block is not None:
+        op.block.invalidate(op.results)
 
 
 def _retype_regions(op: Operation) -> None:
