@@ -6,6 +6,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.reduction.extremes import attains
+from irtool.dialects.pd_op.support.addressing import never_negative
 from irtool.dialects.pd_op.support.formulas import cast, full_like, size
 from irtool.dialects.pd_op.support.indices import (
     checked,
@@ -28,6 +29,7 @@ from irtool.ir import (
     Type,
     Value,
     double_gradient,
+    formula,
     given,
     gradient,
     index,
@@ -240,3 +242,8 @@ def _(x: TensorType, index: TensorType) -> Type:
 @gradient(index_sample, "x")
 def _(x: Shape, index: Value, out_grad: Value) -> Value:
     return put_along_axis(full_like(x, 0), index, out_grad, axis=1, reduce="add")
+
+
+@formula(index_sample)
+def _index_sample_formula(x: Value, index: Value) -> Value:
+    return take_along_axis(x, never_negative(index, size(x, 1)), axis=1)

@@ -8,6 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.indexing.gathering import listed
+from irtool.dialects.pd_op.support.addressing import flat_index, put_points
 from irtool.dialects.pd_op.support.formulas import (
     as_scalar,
     cast,
@@ -42,6 +43,7 @@ from irtool.ir import (
     broadcast,
     composite,
     double_gradient,
+    formula,
     given,
     gradient,
     in_place,
@@ -123,6 +125,13 @@ def _coordinates(indices: Sequence[Value]) -> list[Value]:
         )
     common = reduce(lambda a, b: a if same_shape(a, b) else a + b, parts)
     return [expand_like(part, common) for part in parts]
+
+
+@formula(index_put)
+def _index_put_formula(x: Value, indices: Values, value: Value, *, accumulate: bool) -> Value:
+    coordinates = _coordinates(indices)
+    places = flat_index(x, coordinates)
+    return put_points(x, places, len(coordinates), value, "add" if accumulate else "assign")
 
 
 def _assigned_part(g: Value, indices: Sequence[Value], overwrites: bool) -> Value:

@@ -3,14 +3,32 @@
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.support.addressing import (
+    flat_index,
+    merged_front,
+    never_negative,
+    put_points,
+    put_slices,
+)
 from irtool.dialects.pd_op.support.formulas import (
+    cast,
     counted,
+    expand_like,
     full_like,
     reshape_like,
+    size,
     sizes,
     unbroadcast,
 )
-from irtool.dialects.pd_op.support.indices import checked, offsets, raveled, scattered, tickets
+from irtool.dialects.pd_op.support.indices import (
+    checked,
+    filled,
+    offsets,
+    raveled,
+    scattered,
+    tickets,
+)
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -23,6 +41,7 @@ from irtool.ir import (
     DType,
     Int,
     Int64,
+    NotStaticError,
     Shape,
     TensorType,
     Type,
@@ -31,6 +50,7 @@ from irtool.ir import (
     broadcast,
     composite,
     double_gradient,
+    formula,
     given,
     gradient,
     index,
@@ -140,6 +160,11 @@ def _(x: TensorType, index: TensorType, add_value: TensorType, *, axis: int) -> 
     return x
 
 
+@formula(index_add)
+def _index_add_formula(x: Value, index: Value, add_value: Value, *, axis: int) -> Value:
+    return put_slices(x, index, add_value, axis, "add")
+
+
 @gradient(index_add, "x add_value")
 def _(index: Value, add_value: Unused, out_grad: Value, *, axis: int) -> tuple[Value, Value]:
     return out_grad, gather(out_grad, index, axis)
@@ -179,6 +204,23 @@ def gather_nd(x: Array, index: Array) -> Array:
 shape_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
 
 
+def _addressed_places(x: Value, index: Value, depth: int) -> Value:
+    """The `flat_index` of each row of coordinates."""
+    if depth == -1:
+        raise NotStaticError("the number of coordinates must be known")
+    if depth == 0:
+        return filled(sizes(index)[:-1], 0, DType.int64)
+    return flat_index(x, unpack(pd.unstack(index, axis=-1, num=depth)))
+
+
+@formula(gather_nd)
+def _gather_nd_formula(x: Value, index: Value) -> Value:
+    depth = index.shape[-1]
+    places = _addressed_places(x, index, depth)
+    slices = gather(merged_front(x, depth), raveled(places), 0)
+    return pd.reshape(slices, [*sizes(index)[:-1], *sizes(x)[depth:]])
+
+
 @gradient(gather_nd, "x")
 def _(x: Shape, index: Value, out_grad: Value) -> Value:
     return scatter_nd_add(full_like(x, 0), index, out_grad)
@@ -207,6 +249,12 @@ def _(x: TensorType, index: TensorType, updates: TensorType) -> Type:
     if (slices := _addressed(x, index)) is not None and updates.dims is not None:
         unify(slices, updates.dims, "the shapes of the slices and of the updates")
     return x
+
+
+@formula(scatter_nd_add)
+def _scatter_nd_add_formula(x: Value, index: Value, updates: Value) -> Value:
+    depth = x.ndim + index.ndim - 1 - updates.ndim
+    return put_points(x, _addressed_places(x, index, depth), depth, updates, "add")
 
 
 @gradient(scatter_nd_add, "x updates")
@@ -247,6 +295,17 @@ def _(x: TensorType, weight: TensorType) -> Type:
     return weight.like([*x.shape, weight.shape[1]])
 
 
+@formula(embedding)
+def _embedding_formula(x: Value, weight: Value, *, padding_idx: int) -> Value:
+    ids = raveled(cast(x, DType.int64))
+    padding = pd.equal(ids, padding_idx)
+    read = ids if padding_idx == -1 else pd.where(padding, 0, ids)
+    rows = gather(weight, never_negative(read, size(weight, 0)), 0)
+    if padding_idx != -1:
+        rows = pd.where(pd.unsqueeze(padding, [1]), 0, rows)
+    return pd.reshape(rows, [*sizes(x), size(weight, 1)])
+
+
 @gradient(embedding, "weight", without="sparse")
 def _(x: Value, weight: Shape, out_grad: Value, *, padding_idx: int) -> Value:
     ids = raveled(x if x.dtype in INDEX else pd.cast(x, dtype=DType.int64))
@@ -279,6 +338,12 @@ def masked_select(x: Array, mask: Array) -> Array:
 def _(x: TensorType, mask: TensorType) -> Type:
     broadcast(x.dims, mask.dims)
     return x.like([-1])
+
+
+@formula(masked_select)
+def _masked_select_formula(x: Value, mask: Value) -> Value:
+    chosen = mask if same_shape(mask, x) else mask | full_like(x, 0, DType.bool)
+    return gather(raveled(expand_like(x, chosen)), nonzero(raveled(chosen)), 0)
 
 
 @gradient(masked_select, "x")

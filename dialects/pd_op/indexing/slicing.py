@@ -7,7 +7,9 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import Numbers
-from irtool.dialects.pd_op.support.formulas import counted, full_like, sum_like
+from irtool.dialects.pd_op.support.addressing import put_slices
+from irtool.dialects.pd_op.support.formulas import counted, full_like, size, sizes, sum_like
+from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     ANY,
     Array,
@@ -24,6 +26,7 @@ from irtool.ir import (
     Value,
     composite,
     double_gradient,
+    formula,
     gradient,
     known_ints,
     normal_axes,
@@ -111,6 +114,19 @@ def _(
     return input.like(
         _decreased(_window_shape(input.shape, axes, starts, ends, (1,) * len(axes)), decrease_axis)
     )
+
+
+@formula(slice)
+def _slice_formula(
+    input: Value, starts: Value, ends: Value, *, axes: Dims, decrease_axis: Dims
+) -> Value:
+    if not axes:
+        return input
+    starts, ends = counted(starts, len(axes)), counted(ends, len(axes))
+    if decrease_axis:
+        ends = _runtime_indexed_ends(axes, starts, ends, decrease_axis)
+    window = strided_slice(input, starts, ends, [1] * len(axes), axes=axes)
+    return pd.squeeze(window, decrease_axis) if decrease_axis else window
 
 
 @gradient(slice, "input")
@@ -226,6 +242,31 @@ def _(
     shape = _assigned_shape(window, decrease_axes, named["none_axes"])
     require_broadcasts(_without_leading_ones(values.shape, len(shape)), shape, "the value")
     return x
+
+
+@formula(set_value_with_tensor)
+def _set_value_formula(
+    x: Value, values: Value, starts: Value, ends: Value, steps: Value, **named: Dims
+) -> Value:
+    """Cut the window out axis by axis, and put the values back in the opposite order."""
+    axes, decrease_axes, none_axes = named["axes"], named["decrease_axes"], named["none_axes"]
+    starts, ends, steps = (counted(ints, len(axes)) for ints in (starts, ends, steps))
+    if decrease_axes:
+        ends = _runtime_indexed_ends(axes, starts, ends, decrease_axes)
+    window, cuts = x, []
+    for axis, *bounds in zip(axes, entries(starts), entries(ends), entries(steps)):
+        listed = [[bound] for bound in bounds]
+        cuts.append((window, strided_slice(counting(size(x, axis)), *listed, axes=[0]), axis))
+        window = strided_slice(window, *listed, axes=[axis])
+    lengths = [None if axis in decrease_axes else n for axis, n in enumerate(sizes(window))]
+    for axis in sorted(none_axes):
+        lengths.insert(axis, 1)
+    shape = [n for n in lengths if n is not None]
+    stretched = pd.expand(values, [1] * (values.ndim - len(shape)) + shape)
+    result = pd.reshape(stretched, sizes(window))
+    for outer, index, axis in reversed(cuts):
+        result = put_slices(outer, index, result, axis, "assign")
+    return result
 
 
 @gradient(set_value_with_tensor, "x values")

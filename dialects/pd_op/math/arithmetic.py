@@ -6,19 +6,29 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.elementwise import BY_X, binary, unary, zero_derivative
-from irtool.dialects.pd_op.support.formulas import as_number, as_scalar, rebroadcast, unbroadcast
+from irtool.dialects.pd_op.support.formulas import (
+    as_number,
+    as_scalar,
+    negated,
+    rebroadcast,
+    scalar,
+    unbroadcast,
+)
 from irtool.dialects.pd_op.support.formulas import cast as cast_to
 from irtool.ir import (
     ANY,
     BOOL,
     FLOAT,
+    INTEGER,
     NUMERIC,
     REAL,
     Array,
     DType,
     Float32,
     Number,
+    OpDef,
     Shape,
     Shapes,
     TensorType,
@@ -28,6 +38,7 @@ from irtool.ir import (
     composite,
     derived_gradient,
     double_gradient,
+    formula,
     given,
     gradient,
     in_place,
@@ -45,6 +56,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.precision import widened
 
 _POSITIVE = (0.5, 2.5)
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
@@ -136,6 +148,21 @@ binary(
 )
 
 
+@formula(pd.floor_divide)
+def _floor_divide_formula(x: Value, y: Value) -> Value:
+    if x.dtype not in FLOAT:
+        truncated = x / y
+        rounded_up = pd.not_equal(truncated * y, x) & pd.not_equal(x < 0, y < 0)
+        return truncated - cast_to(rounded_up, x.dtype)
+    # The rounded quotient may reach an integer that the true one does not. The remainder is exact.
+    x, y = detach(x), detach(y)
+    quotient, rest = x / y, abs(x) % abs(y)
+    whole = pd.round((abs(x) - rest) / abs(y))
+    inexact = cast_to(rest > 0, x.dtype)
+    negative = (quotient < 0) | (1 / quotient < 0)
+    return pd.where(pd.equal(y, 0), quotient, pd.where(negative, negated(whole + inexact), whole))
+
+
 def _share_ties(g: Value, x: Value, y: Value, wins: Value, loses: Value) -> tuple[Value, Value]:
     tied = pd.where(pd.equal(x, y), g * 0.5, 0)
     return pd.where(wins, g, tied), pd.where(loses, g, tied)
@@ -155,6 +182,17 @@ binary(
     lambda g, x, y: (g * y / (r := x * x + y * y), -(g * x) / r),
     dtypes={"x y": FLOAT},
 )
+
+
+@formula(pd.minimum)
+def _minimum_formula(x: Value, y: Value) -> Value:
+    if x.dtype in FLOAT:
+        return negated(pd.maximum(negated(x), negated(y)))
+    return pd.where(x < y, x, y)
+
+
+formula(pd.fmax)(lambda x, y: pd.where((x >= y) | pd.isnan(y), x, y))
+formula(pd.fmin)(lambda x, y: pd.where((x <= y) | pd.isnan(y), x, y))
 
 
 def _power(x: Array, y: Any) -> Any:
@@ -195,10 +233,20 @@ unary(
 )
 
 
+@formula(pd.pow)
+def _pow_formula(x: Value, *, y: float) -> Value:
+    if y == 2:
+        return x * x
+    if y == 0.5 and x.dtype in FLOAT:
+        return pd.sqrt(x)
+    return pd.elementwise_pow(x, scalar(int(y) if x.dtype in INTEGER else y, x.dtype))
+
+
 @primitive(
     like="x",
     dtypes={"x": REAL | COMPLEX},
     inplace=True,
+    elementwise=True,
     samples=[
         sample(real(2, 3), 0.5, bias=2),
         sample(real(), real(1), bias=-1, bias_after_scale=False),
@@ -211,10 +259,23 @@ def scale(x: Array, scale: Number, *, bias: float = 0.0, bias_after_scale: bool 
     def number(value: float) -> Any:
         return x.dtype.type(int(value) % 256 if x.dtype == np.uint8 else value)
 
-    if bias and not bias_after_scale:
-        return (x + number(bias)) * number(scale)
-    scaled = x if scale == 1 else np.multiply(x, number(scale), out=scratch(x))
-    return scaled + number(bias) if bias else scaled
+    # Even a bias of 0 is added, since -0 + 0 is +0.
+    if bias_after_scale:
+        scaled = np.asarray(x if scale == 1 else np.multiply(x, number(scale), out=scratch(x)))
+        return np.add(scaled, number(bias), out=scratch(scaled))
+    shifted = np.asarray(np.add(x, number(bias), out=scratch(x)))
+    return np.multiply(shifted, number(scale), out=shifted)
+
+
+@formula(scale)
+def _scale_formula(x: Value, scale: Value, *, bias: float, bias_after_scale: bool) -> Value:
+    wide = widened(x)
+    if x.dtype in INTEGER:
+        factor = cast_to(as_scalar(scale, DType.int64), x.dtype)
+        shift = cast_to(scalar(int(bias), DType.int64), x.dtype)
+    else:
+        factor, shift = as_scalar(scale, wide.dtype), scalar(bias, wide.dtype)
+    return cast_to(wide * factor + shift if bias_after_scale else (wide + shift) * factor, x.dtype)
 
 
 @vjp_rule(scale, "x scale")
@@ -239,6 +300,7 @@ def increment(x: Value, *, value: Float32 = 1.0) -> Value:
 @primitive(
     like="x",
     dtypes={"x": NUMERIC},
+    elementwise=True,
     inplace=True,
     samples=[
         sample(real(2, 3), -1.0, 0.5),
@@ -253,6 +315,18 @@ def clip(x: Array, min: Number, max: Number) -> Any:
         limits = np.iinfo(x.dtype)
         min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
     return np.clip(x, x.dtype.type(min), x.dtype.type(max), out=scratch(x))
+
+
+@formula(clip)
+def _clip_formula(x: Value, min: Value, max: Value) -> Value:
+    def held(x: Value, bound: Value, beyond: OpDef) -> Value:
+        """Integers are compared in a dtype that also holds a bound which is out of their range."""
+        wide = DType.float64 if bound.dtype in FLOAT else DType.int64
+        common = x.dtype if x.dtype in FLOAT else wide
+        outside = beyond(cast_to(x, common), as_scalar(bound, common))
+        return pd.where(outside, as_scalar(bound, x.dtype), x)
+
+    return held(held(x, min, pd.less_than), max, pd.greater_than)
 
 
 @vjp_rule(clip, "min max")
@@ -273,6 +347,7 @@ double_gradient(pd.clip, "x grad_x_grad min max -> grad_out")
 
 @primitive(
     like="x y condition",
+    elementwise=True,
     linear="x y",
     dtypes={"x y": ANY, "condition": BOOL},
     samples=[sample(mask(2, 3), real(2, 3), real(2, 3)), sample(mask(2, 1), real(3), real())],
@@ -365,6 +440,7 @@ def _(inputs: Shapes, out_grad: Value) -> list[Value]:
     like="x",
     linear="x",
     moves=True,
+    elementwise=True,
     samples=[
         sample(real(2, 3), dtype=DType.float64),
         sample(real(3), dtype=DType.int32),

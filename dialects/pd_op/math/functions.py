@@ -1,22 +1,27 @@
 """The elementary functions of one operand."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, flat, pointwise, unary
-from irtool.dialects.pd_op.support.formulas import cast
+from irtool.dialects.pd_op.support.formulas import cast, negated
 from irtool.ir import (
+    FLOAT,
     INDEX,
+    INTEGER,
     NUMERIC,
     Array,
     DType,
     Value,
     composite,
+    formula,
     positive,
     real,
     sample,
@@ -172,3 +177,93 @@ def reciprocal(x: Value) -> Value:
 
 
 pointwise(reciprocal, lambda g, out: -(g * out * out))
+
+
+# The formulas of the functions that are not in the core. Each piece of a formula sees only
+# arguments that are safe for it, so that its derivatives are right too.
+
+_HUGE = 2.0**28
+"""Beyond this, x * x + 1 rounds to x * x."""
+
+
+def _odd(x: Value, function: Callable[[Value], Value]) -> Value:
+    """An odd function, from its formula for x >= 0."""
+    negative = x < 0
+    found = function(pd.where(negative, negated(x), x))
+    return pd.where(negative, negated(found), found)
+
+
+def _logarithm(x: Value, base: int) -> Value:
+    """The nearest power of the base is divided out, so that such powers give whole numbers."""
+    limit = int(-math.log(np.finfo(x.dtype.numpy).tiny, base))
+    whole = pd.round(pd.clip(pd.log(detach(x)) / math.log(base), -limit, limit))
+    return whole + pd.log(x / base**whole) / math.log(base)
+
+
+def _cosine_of_asin(x: Value) -> Value:
+    return pd.sqrt((1 - x) * (1 + x))
+
+
+def _log_beyond_huge(x: Value, function: Callable[[Value], Value]) -> Value:
+    """`function`, which is log(2x) where x * x would overflow."""
+    huge = x > _HUGE
+    far = pd.log(pd.where(huge, x, 1)) + math.log(2)
+    return pd.where(huge, far, function(pd.where(huge, 2, x)))
+
+
+formula(pd.log2)(lambda x: _logarithm(x, 2))
+formula(pd.log10)(lambda x: _logarithm(x, 10))
+formula(pd.rsqrt)(lambda x: 1 / pd.sqrt(x))
+formula(pd.tan)(lambda x: pd.sin(x) / pd.cos(x))
+formula(pd.asin)(lambda x: pd.atan2(x, _cosine_of_asin(x)))
+formula(pd.acos)(lambda x: pd.atan2(_cosine_of_asin(x), x))
+formula(pd.atan)(lambda x: pd.atan2(x, 1))
+formula(pd.sinh)(lambda x: pd.tanh(x) * pd.cosh(x))
+formula(pd.atanh)(lambda x: (pd.log1p(x) - pd.log1p(negated(x))) * 0.5)
+formula(pd.ceil)(lambda x: negated(pd.floor(negated(x))) if x.dtype in FLOAT else x)
+formula(pd.trunc)(lambda x: _odd(x, pd.floor) if x.dtype in FLOAT else x)
+
+
+@formula(pd.cosh)
+def _cosh_formula(x: Value) -> Value:
+    """exp(x) overflows a little earlier than cosh(x), so it is taken in two halves."""
+    rising, falling = pd.exp(x * 0.5), pd.exp(x * -0.5)
+    return rising * 0.5 * rising + falling * 0.5 * falling
+
+
+@formula(pd.asinh)
+def _asinh_formula(x: Value) -> Value:
+    def moderate(a: Value) -> Value:
+        return pd.log1p(a * (1 + a / (1 + pd.sqrt(1 + a * a))))
+
+    return _odd(x, lambda a: _log_beyond_huge(a, moderate))
+
+
+@formula(pd.acosh)
+def _acosh_formula(x: Value) -> Value:
+    return _log_beyond_huge(x, lambda a: pd.log1p(a - 1 + pd.sqrt(a - 1) * pd.sqrt(a + 1)))
+
+
+@formula(pd.sign)
+def _sign_formula(x: Value) -> Value:
+    signs = cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+    return pd.where(pd.isnan(x), pd.floor(x), signs) if x.dtype in FLOAT else signs
+
+
+def _nearest_even(a: Value) -> Value:
+    below = pd.floor(a)
+    is_odd = pd.floor(below * 0.5) * 2 < below
+    rises = (a - below > 0.5) | (pd.equal(a - below, 0.5) & is_odd)
+    return pd.where(rises, below + 1, below)
+
+
+@formula(pd.round)
+def _round_formula(x: Value, *, decimals: int) -> Value:
+    if x.dtype in INTEGER:
+        if decimals >= 0:
+            return x
+        return cast(pd.round(cast(x, DType.float64), decimals=decimals), x.dtype)
+    unit = 10.0 ** abs(decimals)
+    if decimals > 0:
+        return _odd(x * unit, _nearest_even) / unit
+    return _odd(x / unit, _nearest_even) * unit if decimals else _odd(x, _nearest_even)

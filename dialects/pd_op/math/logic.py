@@ -1,10 +1,13 @@
 """Comparisons, tests, and logical and bitwise ops."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from irtool.dialects import pd
 from irtool.dialects.pd_op.support.elementwise import binary, unary
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, scalar
 from irtool.ir import (
     ANY,
     BOOL,
@@ -14,7 +17,9 @@ from irtool.ir import (
     DType,
     Number,
     TensorType,
+    Value,
     broadcast,
+    formula,
     in_place,
     index,
     mask,
@@ -25,6 +30,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.tables import SAMPLES
 
 
@@ -57,13 +63,34 @@ _predicate("isinf", np.isinf, inplace=False)
 _predicate("isfinite", np.isfinite, inplace=False)
 
 
+def _truth(x: Value) -> Value:
+    return cast(x, DType.bool)
+
+
+def _is_exact(x: Value) -> bool:
+    return x.dtype in INTEGER | BOOL
+
+
+formula(pd.not_equal)(lambda x, y: ~pd.equal(x, y))
+formula(pd.less_equal)(lambda x, y: (x < y) | pd.equal(x, y))
+formula(pd.greater_than)(lambda x, y: y < x)
+formula(pd.greater_equal)(lambda x, y: y <= x)
+formula(pd.logical_and)(lambda x, y: pd.bitwise_and(_truth(x), _truth(y)))
+formula(pd.logical_or)(lambda x, y: ~(~x & ~y))
+formula(pd.logical_xor)(lambda x, y: pd.not_equal(_truth(x), _truth(y)))
+formula(pd.logical_not)(lambda x: pd.equal(x, scalar(0, x.dtype)))
+formula(pd.isnan)(lambda x: pd.not_equal(x, x))
+formula(pd.isinf)(lambda x: pd.isnan(x) if _is_exact(x) else pd.equal(abs(x), math.inf))
+formula(pd.isfinite)(lambda x: pd.equal(x, x) if _is_exact(x) else pd.equal(x - x, 0))
+
+
 _CLOSE = [
     sample(real(2, 3), real(2, 3), 0.5, 0.25),
     sample(real(), real(), 0.0, 0.0, equal_nan=True),
 ]
 
 
-@primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
+@primitive(dtypes={"x y": FLOAT | COMPLEX}, elementwise=True, samples=_CLOSE)
 def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
     """Is |x - y| at most atol + rtol * |y|?"""
     return np.isclose(x, y, rtol, atol, equal_nan)
@@ -73,6 +100,19 @@ def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool =
 def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
     """Does `isclose` hold throughout?"""
     return np.isclose(x, y, rtol, atol, equal_nan).all()
+
+
+@formula(isclose)
+def _isclose_formula(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool) -> Value:
+    x, y = widened(x), widened(y)
+    allowed = as_scalar(atol, x.dtype) + as_scalar(rtol, x.dtype) * abs(y)
+    close = ((abs(x - y) <= allowed) & pd.isfinite(y)) | pd.equal(x, y)
+    return close | (pd.isnan(x) & pd.isnan(y)) if equal_nan else close
+
+
+@formula(allclose)
+def _allclose_formula(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool) -> Value:
+    return pd.all(isclose(x, y, rtol, atol, equal_nan=equal_nan))
 
 
 shape_rule(isclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes"), DType.bool))
@@ -94,3 +134,18 @@ unary(
     inplace=True,
     samples=[sample(index(3, below=9)), sample(mask(3))],
 )
+
+
+@formula(pd.bitwise_not)
+def _bitwise_not_formula(x: Value) -> Value:
+    return ~x if x.dtype is DType.bool else (255 if x.dtype is DType.uint8 else -1) - x
+
+
+@formula(pd.bitwise_or)
+def _bitwise_or_formula(x: Value, y: Value) -> Value:
+    return pd.bitwise_not(pd.bitwise_and(pd.bitwise_not(x), pd.bitwise_not(y)))
+
+
+@formula(pd.bitwise_xor)
+def _bitwise_xor_formula(x: Value, y: Value) -> Value:
+    return pd.bitwise_and(pd.bitwise_or(x, y), pd.bitwise_not(pd.bitwise_and(x, y)))

@@ -13,7 +13,7 @@ from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, unary
-from irtool.dialects.pd_op.support.formulas import cast, sizes
+from irtool.dialects.pd_op.support.formulas import cast, negated, sizes
 from irtool.ir import (
     FLOAT,
     Array,
@@ -22,6 +22,7 @@ from irtool.ir import (
     Value,
     composite,
     derived_gradient,
+    formula,
     kernel,
     real,
     require,
@@ -73,6 +74,7 @@ unary(
     second="out grad_x_grad -> grad_out",
     inplace=True,
 )
+formula(pd.relu)(lambda x: pd.where(x <= 0, 0, x))
 kernel(pd.relu_grad)(lambda out, out_grad: _masked(out_grad, out > 0))
 
 
@@ -89,6 +91,13 @@ unary(
     inplace=True,
     dtypes=_INEXACT,
 )
+
+
+@formula(pd.sigmoid)
+def _sigmoid_formula(x: Value) -> Value:
+    negative = x < 0
+    power = pd.exp(pd.where(negative, x, negated(x)))
+    return pd.where(negative, power, 1) / (1 + power)
 
 
 @_activation()

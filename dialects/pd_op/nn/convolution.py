@@ -6,6 +6,9 @@ The ops differ in their signatures alone: a function that has no body gives that
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import Size, adjoint, at_least, resized, size
+from irtool.dialects.pd_op.support.indices import entries, filled
 from irtool.dialects.pd_op.support.patches import convolve, filter_adjoint, image_adjoint
 from irtool.dialects.pd_op.support.windows import (
     Axis,
@@ -13,6 +16,7 @@ from irtool.dialects.pd_op.support.windows import (
     Layout3d,
     Padding,
     from_layout,
+    is_channels_last,
     join_shape,
     padded_axes,
     require_rank,
@@ -28,7 +32,9 @@ from irtool.ir import (
     KnownInts,
     TensorType,
     Type,
+    Value,
     double_gradient,
+    formula,
     gradient_kernel,
     kernel,
     primitive,
@@ -39,7 +45,7 @@ from irtool.ir import (
     shape_rule,
     variant,
 )
-from irtool.ir.core.opdef import Function
+from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.ops.samples import Sample
 
 Gradients = tuple[Array | None, Array | None]
@@ -355,3 +361,81 @@ def _(
     x: Array, filter: Array, out_grad: Array, *, wanted: Sequence[bool], **named: Any
 ) -> Gradients:
     return _transposed_backward(x, filter, out_grad, wanted=wanted, **named)
+
+
+@formula(pd.depthwise_conv2d)
+def _depthwise_formula(input: Value, filter: Value, **named: Any) -> Value:
+    return pd.conv2d(input, filter, **named)
+
+
+@formula(pd.depthwise_conv2d_grad)
+def _depthwise_grad_formula(
+    input: Value, filter: Value, out_grad: Value, *, wanted: tuple[bool, ...], **named: Any
+) -> tuple[Value, ...]:
+    operands = (input, filter, out_grad)
+    return current_builder().call(pd.conv2d_grad, operands, named, wanted).results
+
+
+def _transposed_formula(
+    x: Value, filter: Value, output_size: Value | Dims, *, data_format: str, **named: Any
+) -> Value:
+    """The input gradient of a convolution without padding, from which the result is then cut."""
+    rank, last = x.ndim - 2, is_channels_last(data_format)
+    spatial = range(1, rank + 1) if last else range(2, rank + 2)
+    wishes = entries(output_size) if isinstance(output_size, Value) else output_size
+    dilations = (1,) * rank if named["padding_algorithm"] == "SAME" else named["dilations"]
+    shape = resized(x, -1 if last else 1, size(filter, 1) * named["groups"])
+    starts, ends, margins = [], [], [0, 0] * x.ndim
+    for index, axis in enumerate(spatial):
+        stride, width = named["strides"][index], size(filter, 2 + index)
+        shape[axis] = (size(x, axis) - 1) * stride + (width - 1) * dilations[index] + 1
+        before, after = _transposed_padding(index, size(x, axis), width, **named)
+        extra = named["output_padding"][index] if named["output_padding"] else 0
+        starts.append(before)
+        ends.append(before + wishes[index] if wishes else shape[axis] - after + extra)
+        margins[2 * axis + 1] = stride - 1 if wishes else extra  # no window reaches these
+
+    def convolved(image: Value) -> Value:
+        layout = ("NHWC", "NDHWC") if last else ("NCHW", "NCDHW")
+        return (pd.conv2d, pd.conv3d)[rank - 2](
+            image,
+            filter,
+            strides=named["strides"],
+            dilations=dilations,
+            groups=named["groups"],
+            data_format=layout[rank - 2],
+        )
+
+    whole = adjoint(convolved, filled(shape, 0, x.dtype), x)
+    result = pd.slice(pd.pad(whole, 0.0, paddings=margins), starts, ends, axes=spatial)
+    if not wishes or result.type.static:
+        return result
+    shape[spatial.start : spatial.stop] = wishes
+    return pd.reshape(result, shape)  # so that the type tells the sizes that were asked for
+
+
+def _transposed_padding(index: int, length: Size, width: Size, **named: Any) -> tuple[Size, Size]:
+    paddings, strides = named["paddings"], named["strides"]
+    if named["padding_algorithm"] == "SAME":
+        total = at_least((length - 1) // strides[index] * strides[index] + width - length, 0)
+        return total // 2, total - total // 2
+    if named["padding_algorithm"] == "VALID":
+        return 0, 0
+    if len(paddings) == len(strides):
+        return paddings[index], paddings[index]
+    return paddings[2 * index], paddings[2 * index + 1]
+
+
+def _transposed_grad_formula(
+    x: Value, filter: Value, out_grad: Value, output_size: Value | Dims, **named: Any
+) -> tuple[Value, Value]:
+    return (
+        adjoint(lambda x: _transposed_formula(x, filter, output_size, **named), x, out_grad),
+        adjoint(lambda w: _transposed_formula(x, w, output_size, **named), filter, out_grad),
+    )
+
+
+formula(conv2d_transpose, pd.depthwise_conv2d_transpose, conv3d_transpose)(_transposed_formula)
+formula(pd.conv2d_transpose_grad, pd.depthwise_conv2d_transpose_grad, pd.conv3d_transpose_grad)(
+    _transposed_grad_formula
+)

@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from irtool.dialects.pd_op.support.formulas import adjoint
+from irtool.dialects.pd_op.support.resampling import cubic_weight, resampled
 from irtool.dialects.pd_op.support.windows import from_layout, join_shape, split_shape, to_layout
 from irtool.ir import (
     FLOAT,
@@ -18,6 +20,8 @@ from irtool.ir import (
     KnownInts,
     TensorType,
     Type,
+    Value,
+    formula,
     gradient_kernel,
     kernel,
     primitive,
@@ -28,8 +32,6 @@ from irtool.ir import (
     with_size,
 )
 from irtool.ir.ops.samples import Sample
-
-_CUBIC = -0.75
 
 
 class Resize(NamedTuple):
@@ -73,14 +75,8 @@ def _linear_taps(positions: Array, size: int) -> Taps:
 def _cubic_taps(positions: Array, size: int) -> Taps:
     below, taps = np.floor(positions), Taps()
     for offset in (-1, 0, 1, 2):
-        d = np.abs(below + offset - positions)
-        near, far = (
-            ((_CUBIC + 2) * d - (_CUBIC + 3)) * d * d + 1,
-            (((d - 5) * d + 8) * d - 4) * _CUBIC,
-        )
-        taps.append(
-            ((below.astype(np.intp) + offset).clip(0, size - 1), near if offset in (0, 1) else far)
-        )
+        weights = cubic_weight(np.abs(below + offset - positions), near=offset in (0, 1))
+        taps.append(((below.astype(np.intp) + offset).clip(0, size - 1), weights))
     return taps
 
 
@@ -194,6 +190,24 @@ def _resize_back(
     return to_layout(y, named["data_format"])
 
 
+def _resize_formula(
+    x: Value, out_size: Value, size_tensor: Value, scale_tensor: Value, **named: Any
+) -> Value:
+    return resampled(x, out_size, size_tensor, scale_tensor, **named)
+
+
+def _resize_back_formula(
+    x: Value,
+    out_size: Value,
+    size_tensor: Value,
+    scale_tensor: Value,
+    output_grad: Value,
+    **named: Any,
+) -> Value:
+    sources = out_size, size_tensor, scale_tensor
+    return adjoint(lambda x: resampled(x, *sources, **named), x, output_grad)
+
+
 def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
     def signature(
         x: Array,
@@ -245,7 +259,8 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
         )
 
     kernel(op)(_resize)
-    gradient_kernel(op, "x")(_resize_back)
+    formula(op)(_resize_formula)
+    formula(gradient_kernel(op, "x")(_resize_back))(_resize_back_formula)
 
 
 _interpolation(

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import cast, reshape_like
+from irtool.dialects.pd_op.support.formulas import adjoint, cast, reshape_like
 from irtool.dialects.pd_op.support.spans import (
     Spans,
     adaptive_spans,
@@ -44,6 +44,7 @@ from irtool.ir import (
     UnusedArray,
     Value,
     double_gradient,
+    formula,
     gradient_kernel,
     kernel,
     primitive,
@@ -109,23 +110,29 @@ def _unpool(x: Array, out: UnusedArray, out_grad: Array, kernel_size: Ints, **na
 
 
 def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
-    """Pool `seed` as `x` was pooled.
-
-    The maximum of the ranks of a window's elements tells which of them won, whatever the attributes are.
-    """
+    """Pool `seed` as `x` was pooled."""
     if named["pooling_type"] == "avg":
         return pool(seed, **named)
     axis = 1 if is_channels_last(named["data_format"]) else 2
+    places = _winning_places(pool, x, axis, **named)
+    return reshape_like(_taken(_flat(seed, axis), _flat(places, axis), axis), places)
 
-    def flat(value: Value) -> Value:
-        return pd.flatten(value, start_axis=axis, stop_axis=axis + x.ndim - 3)
 
-    _, order = pd.argsort.all(flat(x), axis=axis, descending=True, stable=True)
+def _flat(x: Value, axis: int) -> Value:
+    """With the spatial axes, which start at `axis`, merged."""
+    return pd.flatten(x, start_axis=axis, stop_axis=axis + x.ndim - 3)
+
+
+def _winning_places(pool: OpDef, x: Value, axis: int, **named: Any) -> Value:
+    """Where each window's maximum is in its flattened channel; -1 if the window is all padding.
+
+    Pooling the ranks of the elements tells which of them won, whatever the attributes are.
+    """
+    _, order = pd.argsort.all(_flat(x, axis), axis=axis, descending=True, stable=True)
     ranks = cast(pd.argsort.all(order, axis=axis)[1], DType.float64)
     best = -pool(reshape_like(-ranks, x), **named)
-    places = pd.where(best < 2.0**63, best, -1)
-    ordered = pd.take_along_axis(flat(seed), order, axis=axis)
-    return reshape_like(_taken(ordered, cast(flat(places), DType.int64), axis), best)
+    winners = cast(_flat(pd.where(best < 2.0**63, best, -1), axis), DType.int64)
+    return reshape_like(_taken(order + 1, winners, axis) - 1, best)
 
 
 def _taken(values: Value, places: Value, axis: int) -> Value:
@@ -290,6 +297,16 @@ def _with_index(op: OpDef, rank: int) -> None:
     def grad(x: ArrayShape, mask: Array, out_grad: Array) -> Array:
         unify(mask.shape, out_grad.shape, "the shapes of the mask and the cotangent")
         return scattered(out_grad, mask, x.shape)
+
+    @formula(op)
+    def with_index_formula(x: Value, **named: Any) -> tuple[Value, Value]:
+        pool = pool2d if rank == 4 else pool3d
+        return pool(x, **named), cast(_winning_places(pool, x, 2, **named), DType.int32)
+
+    @formula(grad)
+    def with_index_grad_formula(x: Value, mask: Value, out_grad: Value) -> Value:
+        places = _flat(mask, 2)
+        return adjoint(lambda x: _taken(_flat(x, 2), places, 2), x, _flat(out_grad, 2))
 
     @vjp_rule(grad, "out_grad")
     def _(mask: Value, x_grad_grad: Value) -> Value:

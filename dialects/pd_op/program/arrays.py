@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from irtool.dialects import builtin
+from irtool.dialects import builtin, pd
 from irtool.dialects.cf import IN_REGIONS
 from irtool.dialects.pd_op.support.formulas import cast, expand_like, scalar
 from irtool.ir import (
@@ -27,6 +27,7 @@ from irtool.ir import (
     Type,
     Value,
     VecType,
+    formula,
     in_place,
     primitive,
     require,
@@ -89,6 +90,7 @@ def assign_array(x: Object) -> Any:
 
 
 shape_rule(assign_array)(lambda x: _array(x))
+formula(assign_array)(lambda x: x)
 vjp_rule(assign_array, "x")(lambda out_grad: out_grad)
 
 
@@ -155,6 +157,13 @@ def slice_array_dense(input: Object, starts: Int) -> Any:
     )
     require(input[starts] is not None, f"nothing was written at index {starts}")
     return input[starts]
+
+
+@formula(slice_array_dense)
+def _slice_array_dense_formula(input: Value, starts: Value, *, op: Operation) -> Value:
+    index = cast(starts, DType.int64)
+    index = pd.where(index < 0, index + array_length(input), index)
+    return current_builder().create(array_read, [input, index], {}, types=[op.result.type]).result
 
 
 @vjp_rule(slice_array_dense, "input")

@@ -18,6 +18,7 @@ from irtool.ir import (
     Type,
     Value,
     composite,
+    formula,
     in_place,
     jvp_rule,
     primitive,
@@ -28,6 +29,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.autodiff.tables import FLOW_RULES
+from irtool.ir.core.basis import basis
 from irtool.ir.core.traits import Detaches, Input, Output
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
@@ -56,15 +58,25 @@ def feed(*, name: str, col: int | None = None) -> None:
 CONTEXT_TYPE_RULES.define(feed)(as_declared)
 
 
+@formula(feed)
+def _feed_formula(*, name: str, op: Operation) -> Value:
+    return basis().input(name, op.result.type, op.attributes.get("stop_gradient") == (True,))
+
+
 @primitive(like="x", traits=[Output("name")], effects=True, lacks=BOUNDARY)
 def fetch(x: Object, *, name: str, col: int = 0) -> None:
     """An output: the data that its operand holds at this point."""
 
 
-@primitive(like="x", linear="x", moves=True, inplace=True, samples=[sample(real(2, 3))])
+@primitive(
+    like="x", linear="x", moves=True, elementwise=True, inplace=True, samples=[sample(real(2, 3))]
+)
 def assign(x: Array) -> Array:
     """A copy."""
     return x
+
+
+formula(assign)(lambda x: pd.cast(x, dtype=x.dtype))
 
 
 @composite(like="x", samples=[sample(real(2, 3), dst_place_type=0)])
@@ -99,7 +111,14 @@ def detaches(op: Operation) -> bool:
     return op.attributes.get("stop_gradient") == (True,)
 
 
-@primitive(like="x", linear="x", moves=True, traits=[Detaches()], samples=[sample(real(2, 3))])
+@primitive(
+    like="x",
+    linear="x",
+    moves=True,
+    elementwise=True,
+    traits=[Detaches()],
+    samples=[sample(real(2, 3))],
+)
 def share_data(x: Array) -> Array:
     """The same data. With `stop_gradient:[true]` this is `detach`: no gradient passes."""
     return x

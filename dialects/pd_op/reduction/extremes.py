@@ -11,8 +11,10 @@ from irtool.dialects.pd_op.reduction.sums import (
     reduction_samples,
     with_reduced_axes,
 )
-from irtool.dialects.pd_op.support.formulas import cast, full_like
+from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, one_size, scalar
+from irtool.dialects.pd_op.support.indices import counting, positions, raveled
 from irtool.ir import (
+    FLOAT,
     INDEX,
     REAL,
     Array,
@@ -28,6 +30,7 @@ from irtool.ir import (
     Unused,
     Value,
     composite,
+    formula,
     gradient,
     normal_axis,
     primitive,
@@ -60,9 +63,11 @@ def _shared_by_ties(
     )
 
 
-def _extreme(name: str, ufunc: np.ufunc, word: str) -> None:
+def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
     def by_operand(x: Array, axis: Ints = (), *, keepdim: bool = False) -> Any:
-        return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim)
+        # An axis of unknown size may turn out to be empty. Floats have a value for that.
+        start = {"initial": of_nothing} if x.dtype.kind == "f" else {}
+        return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim, **start)
 
     def by_attribute(x: Value, *, axis: Int64s = (), keepdim: bool = False) -> Value:
         return op(x, axis, keepdim=keepdim)
@@ -90,8 +95,18 @@ def _extreme(name: str, ufunc: np.ufunc, word: str) -> None:
     )
 
 
-_extreme("max", np.maximum, "largest")
-_extreme("min", np.minimum, "smallest")
+_extreme("max", np.maximum, "largest", -np.inf)
+_extreme("min", np.minimum, "smallest", np.inf)
+
+
+def _in_reverse_order(x: Value) -> Value:
+    """An involution that turns the order of the elements round, and cannot overflow."""
+    return negated(x) if x.dtype in FLOAT else pd.bitwise_not(x)
+
+
+@formula(pd.min)
+def _min_formula(x: Value, axis: Value, *, keepdim: bool) -> Value:
+    return _in_reverse_order(pd.max(_in_reverse_order(x), axis, keepdim=keepdim))
 
 
 def _position_type(
@@ -126,6 +141,23 @@ def _position(name: str, function: Any, word: str) -> None:
 
 _position("argmax", np.argmax, "largest")
 _position("argmin", np.argmin, "smallest")
+
+
+@formula(pd.argmax)
+def _argmax_formula(x: Value, axis: Value, *, keepdims: bool, flatten: bool, dtype: DType) -> Value:
+    if not x.ndim:
+        return scalar(0, dtype)
+    line, along = (raveled(x), 0) if flatten else (x, one_size(axis))
+    if isinstance(along, Value):
+        places = pd.cumsum(full_like(line, 1, DType.int64), along, exclusive=True)
+    else:
+        places = positions(line, along)
+    winners = attains(line, pd.max(line, [along], keepdim=True))
+    first = pd.min(pd.where(winners, places, 2**62), [along], keepdim=keepdims)
+    return cast(pd.reshape(first, [1] * x.ndim) if flatten and keepdims else first, dtype)
+
+
+formula(pd.argmin)(lambda x, axis, **named: pd.argmax(_in_reverse_order(x), axis, **named))
 
 
 def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> tuple[Array, Array]:
@@ -202,6 +234,14 @@ def _(x: TensorType, k: int | None, *, axis: int) -> tuple[Type, Type]:
     )
     out = x.like(with_size(x.shape, axis, -1 if k is None else k)) if x.ndim else x
     return out, out.astype(DType.int64)
+
+
+@formula(topk)
+def _topk_formula(x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Value, ...]:
+    ordered = argsort.all(x, axis=axis, descending=largest, stable=True)
+    if not x.ndim:
+        return tuple(ordered)
+    return tuple(pd.gather(part, counting(one_size(k)), axis) for part in ordered)
 
 
 @gradient(topk, "x")

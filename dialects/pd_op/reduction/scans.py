@@ -11,12 +11,13 @@ from irtool.dialects.pd_op.reduction.sums import (
     reduction_samples,
     with_reduced_axes,
 )
-from irtool.dialects.pd_op.support.formulas import reshape_like, size
+from irtool.dialects.pd_op.support.formulas import count, reshape_like, scalar, size
 from irtool.dialects.pd_op.support.indices import doubling, earlier, permuted
 from irtool.ir import (
     NUMERIC,
     Array,
     Dims,
+    DType,
     Int,
     Ints,
     Shape,
@@ -25,6 +26,7 @@ from irtool.ir import (
     Unused,
     Value,
     constant_ints,
+    formula,
     given,
     gradient,
     normal_axis,
@@ -147,6 +149,18 @@ shape_rule(prod)(
         reduced_shape(x.shape, axis, keepdim, reduce_all)
     )
 )
+
+
+@formula(prod)
+def _prod_formula(x: Value, axis: Value, *, keepdim: bool, reduce_all: bool) -> Value:
+    """The last running product, after a leading 1 in case the axis is empty."""
+    axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))
+    kept = [other for other in range(x.ndim) if other not in axes]
+    outer = [size(x, other) for other in kept]
+    lines = pd.reshape(permuted(x, [*kept, *axes]), [*outer, count(x, axes)])
+    running = cumprod(pd.pad(lines, 1, paddings=[0, 0] * len(kept) + [1, 0]), dim=-1)
+    last = pd.gather(running, scalar(-1, DType.int64), -1)
+    return pd.unsqueeze(last, axes) if keepdim and axes else last
 
 
 def _cofactors(x: Value, axes: Dims) -> Value:

@@ -7,6 +7,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.reduction.sums import (
+    peak,
     reduced_axes,
     reduced_shape,
     reduction_samples,
@@ -28,6 +29,7 @@ from irtool.ir import (
     Value,
     composite,
     derived_gradient,
+    formula,
     gradient,
     mask,
     primitive,
@@ -38,6 +40,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.precision import widened
 
 _TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), sample(mask())]
 
@@ -57,6 +60,10 @@ def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
 shape_rule(any_, all_)(
     lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
 )
+
+
+formula(any_)(lambda x, *, axis, keepdim: pd.sum(cast(x, DType.bool), axis, keepdim=keepdim) > 0)
+formula(all_)(lambda x, *, axis, keepdim: ~any_(~x, axis=axis, keepdim=keepdim))
 
 
 @primitive(
@@ -79,6 +86,17 @@ shape_rule(logsumexp)(
         reduced_shape(x.shape, axis, keepdim, reduce_all)
     )
 )
+
+
+@formula(logsumexp)
+def _logsumexp_formula(x: Value, *, axis: Dims, keepdim: bool, reduce_all: bool) -> Value:
+    axes, wide = reduced_axes(x.ndim, axis, reduce_all), widened(x)
+    highest = peak(wide, axes)
+    shift = pd.where(pd.isfinite(highest), highest, 0)
+    total = pd.sum(pd.exp(wide - shift), axes, keepdim=True)
+    nothing = pd.equal(total, 0)  # such a row has no weight in the gradient
+    result = pd.where(nothing, -math.inf, pd.log(pd.where(nothing, 1, total)) + shift)
+    return cast(result if keepdim or not axes else pd.squeeze(result, axes), x.dtype)
 
 
 @gradient(logsumexp, "x")

@@ -1,11 +1,21 @@
 """Sums and means, and what all reductions share."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import as_float, cast, count, expand_like
+from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import (
+    as_float,
+    cast,
+    count,
+    expand_like,
+    resized,
+    scalar,
+)
 from irtool.ir import (
     FLOAT,
     HALF,
@@ -59,6 +69,14 @@ def with_reduced_axes(
         return pd.unsqueeze(y, axis if len(known) == 1 else pd.argsort(axis % x.ndim))
     axes = reduced_axes(x.ndim, known, reduce_all)
     return y if axes == tuple(range(len(axes))) else pd.unsqueeze(y, axes)
+
+
+def peak(x: Value, axes: Sequence[int]) -> Value:
+    """The maximum with its axes kept, as a constant for derivatives. Of no elements it is -inf."""
+    for axis in axes if x.ndim else ():
+        if x.shape[axis] == 0:
+            x = pd.expand(scalar(-math.inf, x.dtype), resized(x, axis, 1))
+    return detach(pd.max(x, axes, keepdim=True))
 
 
 def sums_along(x: Array, axis: int | None) -> Any:

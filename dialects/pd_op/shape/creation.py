@@ -5,10 +5,29 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from irtool.dialects.pd_op.support.formulas import as_number
+from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.addressing import never_negative, wrapped
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    as_float,
+    as_number,
+    as_scalar,
+    as_size,
+    at_least,
+    cast,
+    count,
+    equal_sizes,
+    one_size,
+    scalar,
+    select,
+    size,
+)
+from irtool.dialects.pd_op.support.indices import counting, raveled
 from irtool.ir import (
     ANYWHERE,
     CPU,
+    FLOAT,
     INDEX,
     REAL,
     Array,
@@ -30,6 +49,7 @@ from irtool.ir import (
     Type,
     Value,
     composite,
+    formula,
     index,
     normal_axis,
     primitive,
@@ -169,6 +189,21 @@ def fill(x: ArrayShape, value: Number) -> Array:
     return _filled(x.shape, value, DType[x.dtype.name])
 
 
+@formula(full_with_tensor)
+def _full_with_tensor_formula(value: Value, shape: Value, *, dtype: DType) -> Value:
+    return pd.expand(as_scalar(value, dtype), shape)
+
+
+@formula(full_like)
+def _full_like_formula(x: Value, value: Value, *, dtype: DType) -> Value:
+    number = as_scalar(value, x.dtype if dtype is DType.Undefined else dtype)
+    return pd.expand_as(number, x)
+
+
+formula(empty)(lambda shape, *, dtype: pd.expand(scalar(0, dtype), shape))
+formula(fill)(lambda x, value: full_like(x, value))
+
+
 def _sum_into_value(value: Shape, out_grad: Value) -> Value:
     return as_number(out_grad, value)
 
@@ -211,6 +246,13 @@ def _(
     return TensorType(
         with_size(shape, output_dim_idx, input.shape[normal_axis(input_dim_idx, input.ndim)]), dtype
     )
+
+
+@formula(full_batch_size_like)
+def _full_batch_size_like_formula(input: Value, *, shape: Dims, **named: Any) -> Value:
+    lengths: list[Size] = list(shape)
+    lengths[named["output_dim_idx"]] = size(input, named["input_dim_idx"])
+    return pd.expand(scalar(named["value"], named["dtype"]), lengths)
 
 
 def _steps(start: float, end: float, step: float) -> int:
@@ -260,6 +302,15 @@ def linspace(
 shape_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
 
 
+@formula(linspace)
+def _linspace_formula(start: Value, stop: Value, number: Value, *, dtype: DType) -> Value:
+    first, last = (cast(as_scalar(detach(end), dtype), DType.float64) for end in (start, stop))
+    places, gaps = counting(one_size(number)), at_least(one_size(number) - 1, 1)
+    step = (last - first) / as_float(gaps, DType.float64)
+    spaced = cast(places, DType.float64) * step + first
+    return cast(pd.where(pd.equal(places, gaps), last, spaced), dtype)
+
+
 @primitive(lacks=_COUNTS, samples=[sample(2, 3), sample(2, -1, dtype=DType.int64)])
 def eye(
     num_rows: Int, num_columns: Int, *, dtype: DType = DType.float32, place: Place = ANYWHERE
@@ -271,6 +322,13 @@ def eye(
 @shape_rule(eye)
 def _(num_rows: int | None, num_columns: int | None, *, dtype: DType) -> Type:
     return sized((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
+
+
+@formula(eye)
+def _eye_formula(num_rows: Value, num_columns: Value, *, dtype: DType) -> Value:
+    rows, columns = one_size(num_rows), one_size(num_columns)
+    columns = select(equal_sizes(columns, -1), rows, columns)
+    return cast(pd.equal(pd.unsqueeze(counting(rows), [1]), counting(columns)), dtype)
 
 
 @primitive(dtypes={"x": INDEX}, lacks=_COUNTS, samples=[sample(index(2, 3, below=4), 4)])
@@ -286,6 +344,13 @@ def one_hot(x: Array, num_classes: Int) -> Array:
 @shape_rule(one_hot)
 def _(x: TensorType, num_classes: int | None) -> Type:
     return TensorType([*x.shape, *sized((num_classes,), DType.float32).shape], DType.float32)
+
+
+@formula(one_hot)
+def _one_hot_formula(x: Value, num_classes: Value) -> Value:
+    classes = one_size(num_classes)
+    chosen = wrapped(never_negative(x, classes), classes)
+    return cast(pd.equal(pd.unsqueeze(chosen, [-1]), counting(classes)), DType.float32)
 
 
 @primitive(
@@ -305,6 +370,15 @@ def sequence_mask(x: Array, max_len: Int, *, out_dtype: DType) -> Array:
 @shape_rule(sequence_mask)
 def _(x: TensorType, max_len: int | None, *, out_dtype: DType) -> Type:
     return TensorType([*x.shape, -1 if max_len is None else max(max_len, -1)], out_dtype)
+
+
+@formula(sequence_mask)
+def _sequence_mask_formula(x: Value, max_len: Value, *, out_dtype: DType) -> Value:
+    lengths = cast(x, DType.float64 if x.dtype in FLOAT else DType.int64)
+    longest = pd.max(pd.concat([raveled(cast(x, DType.int64)), pd.full_int_array(value=[0])]))
+    width = one_size(max_len)
+    places = cast(counting(select(width < 0, longest, width)), lengths.dtype)
+    return cast(places < pd.unsqueeze(lengths, [-1]), out_dtype)
 
 
 @primitive(moves=True, samples=[sample(real(2, 3)), sample(real())])
@@ -337,3 +411,11 @@ def numel(x: ArrayShape) -> Array:
 
 
 shape_rule(numel)(lambda: TensorType([], DType.int64))
+
+
+formula(shape32)(lambda input: pd.cast(shape64(input), dtype=DType.int32))
+
+
+@formula(numel)
+def _numel_formula(x: Value) -> Value:
+    return pd.prod(shape64(x)) if x.tensor.dims is None else as_size(count(x, range(x.ndim)))

@@ -4,7 +4,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import full_like, reshape_like, scalar, size
-from irtool.dialects.pd_op.support.indices import counting, permuted, raveled
+from irtool.dialects.pd_op.support.indices import counting, permuted, positions, raveled
 from irtool.ir import (
     ANY,
     NUMERIC,
@@ -16,6 +16,7 @@ from irtool.ir import (
     Value,
     composite,
     derived_gradient,
+    formula,
     gradient,
     mask,
     normal_axes,
@@ -50,6 +51,16 @@ def triu(x: Array, *, diagonal: int = 0) -> Array:
 def _(x: TensorType) -> Type:
     require(x.ndim >= 2, f"x is {x}, but must have rank 2 or more")
     return x
+
+
+@formula(tril)
+def _tril_formula(x: Value, *, diagonal: int) -> Value:
+    return pd.where(positions(x, -2) + diagonal < positions(x, -1), scalar(0, x.dtype), x)
+
+
+@formula(triu)
+def _triu_formula(x: Value, *, diagonal: int) -> Value:
+    return pd.where(positions(x, -1) < positions(x, -2) + diagonal, scalar(0, x.dtype), x)
 
 
 @gradient(tril, "x")

@@ -6,7 +6,18 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.support.formulas import as_scalar, counted, size
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    as_scalar,
+    as_size,
+    counted,
+    equal_sizes,
+    one_size,
+    resized,
+    select,
+    size,
+)
+from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     ANY,
     Array,
@@ -23,7 +34,9 @@ from irtool.ir import (
     Value,
     Values,
     VecType,
+    constant_ints,
     double_gradient,
+    formula,
     gradient,
     known_ints,
     normal_axis,
@@ -139,6 +152,43 @@ def _(x: TensorType, axis: int | None, *, num: int) -> Type:
     return _repeated(x.like(with_size(x.shape, axis, length // num)), num)
 
 
+def _length_along(x: Value, axis: Size) -> Size:
+    return pd.gather(pd.shape64(x), axis) if isinstance(axis, Value) else size(x, axis)
+
+
+def _parts(x: Value, lengths: list[Size], axis: Size) -> list[Value]:
+    """Consecutive slices. If the axis is not known, the other axes are sliced whole."""
+    parts = []
+    start: Size = 0
+    for length in lengths:
+        end = start + length
+        if isinstance(axis, Value):
+            chosen = pd.equal(counting(x.ndim), axis % x.ndim)
+            starts = pd.where(chosen, as_size(start), 0)
+            ends = pd.where(chosen, as_size(end), pd.shape64(x))
+            parts.append(pd.slice(x, starts, ends, axes=range(x.ndim)))
+        else:
+            part = pd.slice(x, [start], [end], axes=[axis])
+            hidden = isinstance(length, int) and part.shape[axis] == -1
+            parts.append(pd.expand(part, resized(x, axis, length)) if hidden else part)
+        start = end
+    return parts
+
+
+@formula(split)
+def _split_formula(x: Value, sections: Value, axis: Value) -> list[Value]:
+    along, lengths = one_size(axis), entries(sections)
+    rest = _length_along(x, along) - sum(lengths) - 1  # the sum includes the -1
+    return _parts(x, [select(equal_sizes(n, -1), rest, n) for n in lengths], along)
+
+
+@formula(split_with_num)
+def _split_with_num_formula(x: Value, axis: Value, *, num: int) -> list[Value]:
+    (along,) = constant_ints(counted(axis, 1), "the axis")
+    grouped = pd.reshape(x, resized(x, along, num, size(x, along) // num))
+    return unpack(pd.unstack(grouped, axis=along % x.ndim, num=num))
+
+
 for _op in (split, split_with_num):
     vjp_rule(_op, "x")(lambda axis, out_grad: concat(out_grad, axis))
 
@@ -159,6 +209,11 @@ def _(x: list[TensorType], *, axis: int) -> Type:
     shape = _common([part.shape for part in x])
     axis = normal_axis(axis, len(shape) + 1)
     return x[0].like((*shape[:axis], len(x), *shape[axis:]))
+
+
+@formula(stack)
+def _stack_formula(x: Values, *, axis: int) -> Value:
+    return concat([pd.unsqueeze(part, [axis]) for part in x], axis)
 
 
 @gradient(stack, "x")
@@ -195,6 +250,16 @@ def unbind(x: Array, *, axis: int = 0) -> list[Array]:
 
 shape_rule(unstack)(lambda x, *, axis, num: _unstacked(x, axis, num))
 shape_rule(unbind)(lambda x, *, axis: _unstacked(x, axis, 0))
+
+
+@formula(unstack)
+def _unstack_formula(x: Value, *, axis: int, num: int) -> list[Value]:
+    shape = resized(x, axis)
+    indices = range(num if num > 0 else x.shape[axis])
+    return [pd.reshape(pd.slice(x, [i], [i + 1], axes=[axis]), shape) for i in indices]
+
+
+formula(unbind)(lambda x, *, axis: unstack(x, axis=axis))
 
 
 def _restack(out_grad: Values, *, axis: int) -> Value:

@@ -5,12 +5,24 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import as_number, counted, full_like, size, sizes
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    as_number,
+    at_least,
+    counted,
+    full_like,
+    resized,
+    scalar,
+    size,
+    sizes,
+    spread,
+)
 from irtool.dialects.pd_op.support.indices import counting, entries, filled, raveled
 from irtool.ir import (
     REAL,
     Array,
     Dims,
+    DType,
     Int32s,
     Ints,
     KnownInts,
@@ -21,6 +33,7 @@ from irtool.ir import (
     Unused,
     Value,
     double_gradient,
+    formula,
     given,
     gradient,
     jvp_rule,
@@ -77,6 +90,29 @@ def _(x: TensorType, *, paddings: Dims) -> Type:
     return x.like(
         -1 if n == -1 else n + a + b for n, a, b in zip(x.shape, paddings[::2], paddings[1::2])
     )
+
+
+def _framed(x: Value, axis: int, before: Size, after: Size, value: Value) -> Value:
+    """`x` between two borders along one axis. A negative width crops."""
+
+    def border(width: Size) -> list[Value]:
+        if isinstance(width, int) and width <= 0:
+            return []
+        return [spread(value, resized(x, axis, at_least(width, 0)), x.dtype)]
+
+    parts = [*border(before), x, *border(after)]
+    joined = pd.concat(parts, axis) if len(parts) > 1 else x
+    if all(isinstance(width, int) and width >= 0 for width in (before, after)):
+        return joined
+    start = at_least(0 - before, 0)
+    return pd.slice(joined, [start], [start + size(x, axis) + before + after], axes=[axis])
+
+
+@formula(pad)
+def _pad_formula(x: Value, pad_value: Value, *, paddings: Dims) -> Value:
+    for axis, pair in enumerate(zip(paddings[::2], paddings[1::2])):
+        x = _framed(x, axis, *pair, pad_value)
+    return x
 
 
 @vjp_rule(pad, "pad_value")
@@ -152,6 +188,27 @@ def _(x: TensorType, paddings: KnownInts, *, mode: str, data_format: str) -> Typ
         enough = mode == "constant" or widest <= 0 or length > (widest if mode == "reflect" else 0)
         require(enough, f"a size of {length} is too small for a padding of {widest} in {mode} mode")
     return x.like(shape)
+
+
+@formula(pad3d)
+def _pad3d_formula(
+    x: Value, paddings: Value, *, mode: str, pad_value: float, data_format: str
+) -> Value:
+    widths = entries(counted(paddings, 6))
+    for axis, before, after in zip(_spatial_axes(data_format), widths[::2], widths[1::2]):
+        if mode == "constant":
+            x = _framed(x, axis, before, after, scalar(pad_value, DType.float64))
+        elif isinstance(before, Value) or isinstance(after, Value) or before or after:
+            last = size(x, axis) - 1
+            places = counting(last + 1 + before + after) - before
+            if mode == "reflect":
+                sources = last - abs(last - abs(places))
+            elif mode == "circular":
+                sources = places % (last + 1)
+            else:
+                sources = pd.minimum(pd.maximum(places, 0), last)
+            x = pd.gather(x, sources, axis)
+    return x
 
 
 @gradient(pad3d, "x")

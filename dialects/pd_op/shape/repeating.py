@@ -7,14 +7,17 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import (
     Size,
+    at_least,
+    cast,
     counted,
     full_like,
     reshape_like,
+    resized,
     size,
     sizes,
     sum_like,
 )
-from irtool.dialects.pd_op.support.indices import counting, entries
+from irtool.dialects.pd_op.support.indices import counting, entries, filled, raveled
 from irtool.ir import (
     ANY,
     INDEX,
@@ -36,6 +39,7 @@ from irtool.ir import (
     composite,
     derived_gradient,
     double_gradient,
+    formula,
     given,
     gradient,
     normal_axis,
@@ -75,6 +79,24 @@ def _(x: TensorType, repeat_times: KnownInts) -> Type:
     extra = len(repeat_times) - x.ndim
     pairs = zip((1,) * extra + x.shape, (1,) * -extra + repeat_times)
     return x.like(-1 if n == -1 or times is None else n * times for n, times in pairs)
+
+
+def _copied(x: Value, axis: int, times: Size, place: int) -> Value:
+    """An axis made so many times as long, by copies along a new axis at `place`, beside it."""
+    shape = sizes(x)
+    copies = pd.expand(pd.unsqueeze(x, [place]), [*shape[:place], times, *shape[place:]])
+    return pd.reshape(copies, resized(x, axis, shape[axis] * times))
+
+
+@formula(tile)
+def _tile_formula(x: Value, repeat_times: Value) -> Value:
+    counts = entries(repeat_times)
+    if len(counts) > x.ndim:
+        x = pd.unsqueeze(x, range(len(counts) - x.ndim))
+    for axis, times in enumerate(counts, x.ndim - len(counts)):
+        if isinstance(times, Value) or times != 1:
+            x = _copied(x, axis, times, axis)
+    return x
 
 
 @gradient(tile, "x")
@@ -124,6 +146,15 @@ def _(x: TensorType, *, repeats: int, axis: int, output_size: int) -> Type:
     return _repeated(x, axis, product([x.shape[axis], repeats]), output_size)
 
 
+def _with_output_size(x: Value, axis: int, output_size: int) -> Value:
+    return x if output_size == -1 else pd.reshape(x, resized(x, axis, output_size))
+
+
+@formula(repeat_interleave)
+def _repeat_interleave_formula(x: Value, *, repeats: int, axis: int, output_size: int) -> Value:
+    return _with_output_size(_copied(x, axis, repeats, axis % x.ndim + 1), axis, output_size)
+
+
 @gradient(repeat_interleave, "x")
 def _(x: Shape, out_grad: Value, *, repeats: int, axis: int) -> Value:
     shape, place = sizes(x), axis % x.ndim + 1
@@ -158,6 +189,17 @@ def _(x: TensorType, repeats: TensorType, *, axis: int, output_size: int) -> Typ
     return _repeated(x, axis, -1, output_size)
 
 
+@formula(repeat_interleave_with_tensor_index)
+def _repeat_each_formula(x: Value, repeats: Value, *, axis: int, output_size: int) -> Value:
+    """The source of a slice of the result is the number of runs that have ended before it."""
+    counts = cast(repeats, DType.int64)
+    total = pd.sum(counts)
+    ends = pd.where(counts < 0, total + 1, pd.cumsum(counts, 0))  # a negative count must fail
+    ended = pd.index_add(filled([total + 1], 0, DType.int64), ends, full_like(ends, 1))
+    sources = pd.slice(pd.cumsum(ended, 0), [0], [total], axes=[0])
+    return _with_output_size(pd.gather(x, sources, axis), axis, output_size)
+
+
 @gradient(repeat_interleave_with_tensor_index, "x")
 def _(x: Shape, repeats: Value, out_grad: Value, *, axis: int) -> Value:
     sources = repeat_interleave_with_tensor_index(counting(size(x, axis)), repeats, axis=0)
@@ -188,6 +230,20 @@ def _(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
     for along in axis:
         normal_axis(along, x.ndim)
     return x
+
+
+@formula(roll)
+def _roll_formula(x: Value, shifts: Value, *, axis: Dims) -> Value:
+    if not x.ndim:
+        return x
+    rolled = x if axis else raveled(x)
+    for along, shift in zip(axis or (0,), entries(counted(shifts, max(len(axis), 1)))):
+        length = size(rolled, along)
+        cut = length - shift % at_least(length, 1)
+        head = pd.slice(rolled, [0], [cut], axes=[along])
+        tail = pd.slice(rolled, [cut], [length], axes=[along])
+        rolled = pd.concat([tail, head], along)
+    return reshape_like(rolled, x)
 
 
 @gradient(roll, "x")

@@ -7,8 +7,22 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import expand_like, reshape_like, sum_like
+from irtool.dialects.pd_op.support.formulas import (
+    cast,
+    count,
+    equal_sizes,
+    expand_like,
+    reshape_like,
+    select,
+    shape_of,
+    size,
+    sizes,
+    sum_like,
+)
+from irtool.dialects.pd_op.support.indices import entries
 from irtool.ir import (
+    INDEX,
+    NUMERIC,
     REAL,
     Array,
     ArrayShape,
@@ -25,8 +39,10 @@ from irtool.ir import (
     Unused,
     Value,
     double_gradient,
+    formula,
     gradient,
     in_place,
+    known_ints,
     normal_axes,
     normal_axis,
     pinned,
@@ -41,6 +57,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
 
 
@@ -147,6 +164,33 @@ shape_rule(flatten)(
 )
 
 
+@formula(squeeze)
+def _squeeze_formula(x: Value, axis: Value) -> Value:
+    listed = {normal_axis(along, x.ndim) for along in known_ints(axis)}
+
+    def is_dropped(along: int) -> bool:
+        return along in listed and x.shape[along] in (1, -1) if listed else x.shape[along] == 1
+
+    return reshape(x, [size(x, along) for along in range(x.ndim) if not is_dropped(along)])
+
+
+@formula(unsqueeze)
+def _unsqueeze_formula(x: Value, axis: Value) -> Value:
+    shape = sizes(x)
+    for position in entries(axis):
+        place = position % (len(shape) + 1)
+        pairs = enumerate(zip([*shape, 1], [1, *shape]))
+        shape = [select(i < place, n, select(i > place, m, 1)) for i, (n, m) in pairs]
+    return reshape(x, shape)
+
+
+@formula(flatten)
+def _flatten_formula(x: Value, *, start_axis: int, stop_axis: int) -> Value:
+    start, stop = normal_axis(start_axis, x.ndim), normal_axis(stop_axis, x.ndim)
+    merged = count(x, range(x.ndim)[start : stop + 1])
+    return reshape(x, [*sizes(x)[:start], merged, *sizes(x)[stop + 1 :]])
+
+
 def _reshape_back(x: Shape, out_grad: Value) -> Value:
     return reshape_like(out_grad, x)
 
@@ -202,6 +246,14 @@ def _(x: TensorType, *, axis: Dims) -> Type:
     return x
 
 
+@formula(flip)
+def _flip_formula(x: Value, *, axis: Dims) -> Value:
+    if not (x.ndim and axis):
+        return x
+    backwards, past_the_start = [-1] * len(axis), [-(2**62)] * len(axis)
+    return pd.strided_slice(x, backwards, past_the_start, backwards, axes=axis)
+
+
 vjp_rule(flip, "x")(lambda out_grad, *, axis: flip(out_grad, axis=axis))
 
 
@@ -230,7 +282,9 @@ def expand(x: Array, shape: Ints) -> Array:
     return np.broadcast_to(x, _expanded(x.shape, shape))
 
 
-shape_rule(expand)(lambda x, shape: x.like(_expanded(x.shape, shape)))
+@shape_rule(expand)
+def _expand_type(x: TensorType, shape: KnownInts) -> Type:
+    return x.like(_expanded((-1,) * len(shape) if x.dims is None else x.dims, shape))
 
 
 @gradient(expand, "x")
@@ -260,6 +314,15 @@ def _(x: TensorType, y: TensorType | None, *, target_shape: Dims) -> Type:
     return x.like(y.dims)
 
 
+@formula(expand_as)
+def _expand_as_formula(x: Value, y: Value | None, *, target_shape: Dims) -> Value:
+    if y is None:
+        return expand(x, target_shape)
+    if y.tensor.dims is None:  # only broadcasting can give a rank that is not known
+        return pd.where(pd.equal(y, y), x, x)
+    return expand(x, shape_of(y))
+
+
 @gradient(expand_as, "x")
 def _(x: Shape, out_grad: Value) -> Value:
     return sum_like(out_grad, x)
@@ -286,6 +349,24 @@ def reduce_as(x: Array, target: ArrayShape) -> Any:
 def _(x: TensorType, target: TensorType) -> Type:
     require_broadcasts(target.dims, x.dims, "the target")
     return TensorType(target.dims, DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype)
+
+
+@formula(reduce_as)
+def _reduce_as_formula(x: Value, target: Value) -> Value:
+    """An axis whose target size is not known is cut into terms * size, of which one factor is 1."""
+    total = widened(x) if x.dtype not in (DType.bool, DType.int32) else cast(x, DType.int64)
+    added = x.ndim - target.ndim
+    shape, summed = sizes(x)[:added], list(range(added))
+    for length, wish in zip(sizes(x)[added:], sizes(target)):
+        if isinstance(wish, Value):
+            summed.append(len(shape))
+            shape += [select(equal_sizes(length, wish), 1, length), wish]
+        else:
+            summed += [len(shape)] if wish == 1 else []
+            shape.append(length)
+    if summed:
+        total = pd.sum(total if len(shape) == x.ndim else reshape(total, shape), summed)
+    return reshape_like(cast(total, x.dtype) if x.dtype in NUMERIC - INDEX else total, target)
 
 
 @gradient(reduce_as, "x")

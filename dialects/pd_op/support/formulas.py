@@ -1,6 +1,6 @@
 """Idioms for bodies and rules. Each builds the plainest ops that are right for static and for unknown sizes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, same_shape
 from irtool.ir.analysis.same_shape import absorbs
+from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.attributes import shortest_float32, to_float32
+from irtool.ir.ops.expansion import Slots
 
 Size = int | Value
 """A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""
@@ -37,8 +39,8 @@ def splat(value: Value) -> Any:
             return data.flat[0].item() if (data == data.flat[0]).all() else None
         if op.name == "pd_op.full":
             return np.array(op.params["value"]).astype(value.dtype.numpy).item()
-        spread = op.definition.linear if op.name in _SPREADING else ()
-        if not spread or (source := op.operands[spread[0]]) is None:
+        filling = op.definition.linear if op.name in _SPREADING else ()
+        if not filling or (source := op.operands[filling[0]]) is None:
             break
         if source.dtype is not value.dtype:
             number = splat(source)
@@ -49,6 +51,16 @@ def splat(value: Value) -> Any:
 
 def cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
+
+
+def negated(x: Value) -> Value:
+    """-x, with the sign of a zero turned too. The operator is Paddle's `scale`, which adds +0."""
+    return x * -1
+
+
+def spread(number: Value, shape: Sequence[Size], dtype: DType) -> Value:
+    """A tensor that is filled with an operand that stands for one number."""
+    return pd.expand(as_scalar(number, dtype), shape)
 
 
 def as_scalar(number: Value, dtype: DType) -> Value:
@@ -87,6 +99,40 @@ def count(x: Value, axes: Iterable[int]) -> Size:
     for axis in axes:
         total = size(x, axis) if isinstance(total, int) and total == 1 else total * size(x, axis)
     return total
+
+
+def select(condition: bool | Value, first: Size, second: Size) -> Size:
+    """One of two sizes."""
+    if not isinstance(condition, Value):
+        return first if condition else second
+    return pd.where(condition, as_size(first), as_size(second))
+
+
+def as_size(amount: Size) -> Value:
+    return amount if isinstance(amount, Value) else scalar(amount, DType.int64)
+
+
+def equal_sizes(first: Size, second: Size) -> bool | Value:
+    if isinstance(first, int) and isinstance(second, int):
+        return first == second
+    return pd.equal(first, second)
+
+
+def at_least(amount: Size, bound: int) -> Size:
+    return pd.maximum(amount, bound) if isinstance(amount, Value) else max(amount, bound)
+
+
+def one_size(number: Value) -> Size:
+    """The integer that an operand stands for."""
+    data = constant(number)
+    return as_scalar(number, DType.int64) if data is None else int(data.item())
+
+
+def resized(x: Value, axis: int, *lengths: Size) -> list[Size]:
+    """The sizes of `x`, with `lengths` in the place of one axis."""
+    shape = sizes(x)
+    axis %= x.ndim
+    return [*shape[:axis], *lengths, *shape[axis + 1 :]]
 
 
 def as_float(amount: Size, dtype: DType) -> Value:
@@ -134,3 +180,14 @@ def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
 def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
     """A term that has at least the shape of `x`, in the shape of `out`, which is `x` broadcast with `others`."""
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
+
+
+def adjoint(linear: Callable[[Value], Value], like: Value, cotangent: Value) -> Value:
+    """Apply the adjoint of a linear map, whose argument has the type of `like`."""
+
+    def forward(operands: Slots) -> Slots:
+        return [linear(operand) for operand in operands if operand is not None]
+
+    found = pullback(forward, [full_like(like, 0)], [0], [cotangent])[0]
+    assert found is not None
+    return found

@@ -1,0 +1,56 @@
+"""Index arithmetic for formulas. An index that is out of range fails the run, as in a kernel."""
+
+from collections.abc import Sequence
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    cast,
+    count,
+    expand_like,
+    reshape_like,
+    size,
+    sizes,
+)
+from irtool.dialects.pd_op.support.indices import counting, raveled
+from irtool.ir import DType, Value
+
+
+def wrapped(index: Value, length: Size) -> Value:
+    """Indices into an axis, counted from the front. Looking them up is what checks them."""
+    found = pd.gather(counting(length), raveled(index), 0)
+    return reshape_like(found, index)
+
+
+def never_negative(index: Value, length: Size) -> Value:
+    """Indices as int64, with the negative ones put out of range, so that none counts back."""
+    index = cast(index, DType.int64)
+    return pd.where(index < 0, index - length, index)
+
+
+def flat_index(x: Value, coordinates: Sequence[Value]) -> Value:
+    """For each point, its index in the first axes of `x` when those are merged."""
+    found = wrapped(coordinates[0], size(x, 0))
+    for axis, coordinate in enumerate(coordinates[1:], 1):
+        found = found * size(x, axis) + wrapped(coordinate, size(x, axis))
+    return found
+
+
+def merged_front(x: Value, axes: int) -> Value:
+    """`x`, with so many of its first axes merged into one."""
+    return x if axes == 1 else pd.reshape(x, [count(x, range(axes)), *sizes(x)[axes:]])
+
+
+def put_slices(x: Value, index: Value, slices: Value, axis: int, reduce: str) -> Value:
+    """`x`, with slices assigned or added at a list of indices along an axis."""
+    later = x.ndim - 1 - axis % x.ndim
+    line = pd.unsqueeze(index, range(1, later + 1)) if later else index
+    return pd.put_along_axis(x, expand_like(line, slices), slices, axis=axis, reduce=reduce)
+
+
+def put_points(x: Value, places: Value, depth: int, values: Value, reduce: str) -> Value:
+    """`put_slices`, at the `flat_index` of points in the first `depth` axes. Values broadcast."""
+    block = sizes(x)[depth:]
+    stretched = pd.expand(values, [*sizes(places), *block])
+    slices = merged_front(stretched, places.ndim)
+    return reshape_like(put_slices(merged_front(x, depth), raveled(places), slices, 0, reduce), x)
