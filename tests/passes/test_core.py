@@ -136,6 +136,17 @@ def test_an_elementwise_formula_agrees_with_its_kernel_at_the_edges(op):
     assert tried
 
 
+@pytest.mark.parametrize(
+    "name", ["log2", "tan", "asin", "acos", "atan", "sinh", "asinh", "acosh", "atanh", "sign"]
+)
+def test_a_complex_formula_is_on_the_right_side_of_each_branch_cut(name):
+    parts = [-2.0, -0.5, -0.0, 0.0, 0.5, 2.0]
+    x = np.array([complex(*pair) for pair in itertools.product(parts, parts) if any(pair)])
+    program = program_of(getattr(pd, name), x=x)
+    found = run(apply(program, "decompose{to=core}"), {"x": x})["out"]
+    np.testing.assert_allclose(found, run(program, {"x": x})["out"], atol=1e-14)
+
+
 EDGES = edge_values("float64")
 ROWS = np.array(list(itertools.product([np.nan, np.inf, -np.inf, 1.0, 800.0], repeat=3)))
 

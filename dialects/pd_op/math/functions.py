@@ -195,9 +195,23 @@ def _odd(x: Value, function: Callable[[Value], Value]) -> Value:
 
 def _logarithm(x: Value, base: int) -> Value:
     """The nearest power of the base is divided out, so that such powers give whole numbers."""
+    if x.dtype in COMPLEX:
+        return pd.log(x) / math.log(base)
+    x = cast(x, DType.float32) if x.dtype in INTEGER else x
     limit = int(-math.log(np.finfo(x.dtype.numpy).tiny, base))
     whole = pd.round(pd.clip(pd.log(detach(x)) / math.log(base), -limit, limit))
     return whole + pd.log(x / base**whole) / math.log(base)
+
+
+def _swapped(z: Value) -> Value:
+    """With its real and imaginary parts exchanged. That turns asin into asinh, and so on."""
+    return pd.complex(pd.imag(z), pd.real(z))
+
+
+def _roots(z: Value, sign: int) -> tuple[Value, Value]:
+    """sqrt(sign * (z - 1)) and sqrt(z + 1), for Kahan's formulas. Zeros keep their side of a cut."""
+    re, im = pd.real(z), pd.imag(z)
+    return pd.sqrt(pd.complex((re - 1) * sign, im * sign)), pd.sqrt(pd.complex(re + 1, im))
 
 
 def _cosine_of_asin(x: Value) -> Value:
@@ -214,14 +228,36 @@ def _log_beyond_huge(x: Value, function: Callable[[Value], Value]) -> Value:
 formula(pd.log2)(lambda x: _logarithm(x, 2))
 formula(pd.log10)(lambda x: _logarithm(x, 10))
 formula(pd.rsqrt)(lambda x: 1 / pd.sqrt(x))
-formula(pd.tan)(lambda x: pd.sin(x) / pd.cos(x))
-formula(pd.asin)(lambda x: pd.atan2(x, _cosine_of_asin(x)))
-formula(pd.acos)(lambda x: pd.atan2(_cosine_of_asin(x), x))
-formula(pd.atan)(lambda x: pd.atan2(x, 1))
 formula(pd.sinh)(lambda x: pd.tanh(x) * pd.cosh(x))
 formula(pd.atanh)(lambda x: (pd.log1p(x) - pd.log1p(negated(x))) * 0.5)
 formula(pd.ceil)(lambda x: negated(pd.floor(negated(x))) if x.dtype in FLOAT else x)
 formula(pd.trunc)(lambda x: _odd(x, pd.floor) if x.dtype in FLOAT else x)
+
+
+@formula(pd.tan)
+def _tan_formula(x: Value) -> Value:
+    return _swapped(pd.tanh(_swapped(x))) if x.dtype in COMPLEX else pd.sin(x) / pd.cos(x)
+
+
+@formula(pd.atan)
+def _atan_formula(x: Value) -> Value:
+    return _swapped(pd.atanh(_swapped(x))) if x.dtype in COMPLEX else pd.atan2(x, 1)
+
+
+@formula(pd.asin)
+def _asin_formula(x: Value) -> Value:
+    if x.dtype not in COMPLEX:
+        return pd.atan2(x, _cosine_of_asin(x))
+    a, b = _roots(x, -1)
+    return pd.complex(pd.atan2(pd.real(x), pd.real(a * b)), pd.asinh(pd.imag(pd.conj(a) * b)))
+
+
+@formula(pd.acos)
+def _acos_formula(x: Value) -> Value:
+    if x.dtype not in COMPLEX:
+        return pd.atan2(_cosine_of_asin(x), x)
+    a, b = _roots(x, -1)
+    return pd.complex(pd.atan2(pd.real(a), pd.real(b)) * 2, pd.asinh(pd.imag(pd.conj(b) * a)))
 
 
 @formula(pd.cosh)
@@ -233,6 +269,9 @@ def _cosh_formula(x: Value) -> Value:
 
 @formula(pd.asinh)
 def _asinh_formula(x: Value) -> Value:
+    if x.dtype in COMPLEX:
+        return _swapped(pd.asin(_swapped(x)))
+
     def moderate(a: Value) -> Value:
         return pd.log1p(a * (1 + a / (1 + pd.sqrt(1 + a * a))))
 
@@ -241,11 +280,17 @@ def _asinh_formula(x: Value) -> Value:
 
 @formula(pd.acosh)
 def _acosh_formula(x: Value) -> Value:
+    if x.dtype in COMPLEX:
+        a, b = _roots(x, 1)
+        return pd.complex(pd.asinh(pd.real(pd.conj(a) * b)), pd.atan2(pd.imag(a), pd.real(b)) * 2)
     return _log_beyond_huge(x, lambda a: pd.log1p(a - 1 + pd.sqrt(a - 1) * pd.sqrt(a + 1)))
 
 
 @formula(pd.sign)
 def _sign_formula(x: Value) -> Value:
+    if x.dtype in COMPLEX:
+        zero = pd.equal(x, 0)
+        return pd.where(zero, 0, x / cast(abs(pd.where(zero, 1, x)), x.dtype))
     signs = cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
     return pd.where(pd.isnan(x), pd.floor(x), signs) if x.dtype in FLOAT else signs
 
@@ -259,6 +304,8 @@ def _nearest_even(a: Value) -> Value:
 
 @formula(pd.round)
 def _round_formula(x: Value, *, decimals: int) -> Value:
+    if x.dtype in COMPLEX:
+        return pd.complex(*(pd.round(part(x), decimals=decimals) for part in (pd.real, pd.imag)))
     if x.dtype in INTEGER:
         if decimals >= 0:
             return x

@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.elementwise import binary, unary
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, scalar
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, scalar
 from irtool.ir import (
     ANY,
     BOOL,
@@ -80,8 +80,14 @@ formula(pd.logical_or)(lambda x, y: ~(~x & ~y))
 formula(pd.logical_xor)(lambda x, y: pd.not_equal(_truth(x), _truth(y)))
 formula(pd.logical_not)(lambda x: pd.equal(x, scalar(0, x.dtype)))
 formula(pd.isnan)(lambda x: pd.not_equal(x, x))
-formula(pd.isinf)(lambda x: pd.isnan(x) if _is_exact(x) else pd.equal(abs(x), math.inf))
 formula(pd.isfinite)(lambda x: pd.equal(x, x) if _is_exact(x) else pd.equal(x - x, 0))
+
+
+@formula(pd.isinf)
+def _isinf_formula(x: Value) -> Value:
+    if x.dtype in COMPLEX:
+        return pd.isinf(pd.real(x)) | pd.isinf(pd.imag(x))
+    return full_like(x, 0, DType.bool) if _is_exact(x) else pd.equal(abs(x), math.inf)
 
 
 _CLOSE = [
@@ -105,7 +111,8 @@ def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool 
 @formula(isclose)
 def _isclose_formula(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool) -> Value:
     x, y = widened(x), widened(y)
-    allowed = as_scalar(atol, x.dtype) + as_scalar(rtol, x.dtype) * abs(y)
+    scale = abs(y)
+    allowed = as_scalar(atol, scale.dtype) + as_scalar(rtol, scale.dtype) * scale
     close = ((abs(x - y) <= allowed) & pd.isfinite(y)) | pd.equal(x, y)
     return close | (pd.isnan(x) & pd.isnan(y)) if equal_nan else close
 

@@ -95,7 +95,7 @@ unary(
 
 @formula(pd.sigmoid)
 def _sigmoid_formula(x: Value) -> Value:
-    negative = x < 0
+    negative = (pd.real(x) if x.dtype in COMPLEX else x) < 0
     power = pd.exp(pd.where(negative, x, negated(x)))
     return pd.where(negative, power, 1) / (1 + power)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import Size, adjoint, at_least, resized, size
+from irtool.dialects.pd_op.support.formulas import Size, apply_adjoint, at_least, resized, size
 from irtool.dialects.pd_op.support.indices import entries, filled
 from irtool.dialects.pd_op.support.patches import convolve, filter_adjoint, image_adjoint
 from irtool.dialects.pd_op.support.windows import (
@@ -406,7 +406,7 @@ def _transposed_formula(
             data_format=layout[rank - 2],
         )
 
-    whole = adjoint(convolved, filled(shape, 0, x.dtype), x)
+    whole = apply_adjoint(convolved, filled(shape, 0, x.dtype), x)
     result = pd.slice(pd.pad(whole, 0.0, paddings=margins), starts, ends, axes=spatial)
     if not wishes or result.type.static:
         return result
@@ -430,8 +430,8 @@ def _transposed_grad_formula(
     x: Value, filter: Value, out_grad: Value, output_size: Value | Dims, **named: Any
 ) -> tuple[Value, Value]:
     return (
-        adjoint(lambda x: _transposed_formula(x, filter, output_size, **named), x, out_grad),
-        adjoint(lambda w: _transposed_formula(x, w, output_size, **named), filter, out_grad),
+        apply_adjoint(lambda x: _transposed_formula(x, filter, output_size, **named), x, out_grad),
+        apply_adjoint(lambda w: _transposed_formula(x, w, output_size, **named), filter, out_grad),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from irtool.dialects.pd_op.support.formulas import adjoint
+from irtool.dialects.pd_op.support.formulas import apply_adjoint
 from irtool.dialects.pd_op.support.resampling import cubic_weight, resampled
 from irtool.dialects.pd_op.support.windows import from_layout, join_shape, split_shape, to_layout
 from irtool.ir import (
@@ -205,7 +205,7 @@ def _resize_back_formula(
     **named: Any,
 ) -> Value:
     sources = out_size, size_tensor, scale_tensor
-    return adjoint(lambda x: resampled(x, *sources, **named), x, output_grad)
+    return apply_adjoint(lambda x: resampled(x, *sources, **named), x, output_grad)
 
 
 def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import adjoint, cast, reshape_like
+from irtool.dialects.pd_op.support.formulas import apply_adjoint, cast, reshape_like
 from irtool.dialects.pd_op.support.spans import (
     Spans,
     adaptive_spans,
@@ -306,7 +306,7 @@ def _with_index(op: OpDef, rank: int) -> None:
     @formula(grad)
     def with_index_grad_formula(x: Value, mask: Value, out_grad: Value) -> Value:
         places = _flat(mask, 2)
-        return adjoint(lambda x: _taken(_flat(x, 2), places, 2), x, _flat(out_grad, 2))
+        return apply_adjoint(lambda x: _taken(_flat(x, 2), places, 2), x, _flat(out_grad, 2))
 
     @vjp_rule(grad, "out_grad")
     def _(mask: Value, x_grad_grad: Value) -> Value:

@@ -10,6 +10,7 @@ from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, sa
 from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.attributes import shortest_float32, to_float32
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.expansion import Slots
 
 Size = int | Value
@@ -55,6 +56,8 @@ def cast(x: Value, dtype: DType) -> Value:
 
 def negated(x: Value) -> Value:
     """-x, with the sign of a zero turned too. The operator is Paddle's `scale`, which adds +0."""
+    if x.dtype in COMPLEX:
+        return pd.complex(pd.real(x) * -1, pd.imag(x) * -1)
     return x * -1
 
 
@@ -182,7 +185,7 @@ def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
 
 
-def adjoint(linear: Callable[[Value], Value], like: Value, cotangent: Value) -> Value:
+def apply_adjoint(linear: Callable[[Value], Value], like: Value, cotangent: Value) -> Value:
     """Apply the adjoint of a linear map, whose argument has the type of `like`."""
 
     def forward(operands: Slots) -> Slots:
