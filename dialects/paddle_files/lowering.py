@@ -1,14 +1,16 @@
 """Restating a program in the terms that a saved model has, and that Paddle can run."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 
+from irtool.dialects import pd
 from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME
-from irtool.dialects.paddle_files.lowering_rules import LOWERINGS
+from irtool.dialects.paddle_files.lowering_rules import LOWERINGS, REPAIRS
 from irtool.dialects.paddle_files.weights import is_stored
+from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.diagnostics import IRError
+from irtool.ir.core.diagnostics import IRError, remark
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.core.traits import UsesStack
@@ -16,9 +18,13 @@ from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
 
-def lower(program: Program) -> None:
-    """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows."""
+def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None:
+    """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows.
 
+    With `repair`, what Paddle takes but gets wrong is restated too, and a remark says so.
+    `keep_cuts` is for a program that may yet be differentiated.
+    """
+    repairs: list[tuple[Operation, str]] = []
     program.mark_outputs()
     _declare_inputs(program)
     pending = list(program.walk())[::-1]
@@ -27,29 +33,80 @@ def lower(program: Program) -> None:
         if op.definition.has(UsesStack):
             hint = "the derivative of a loop needs one; write the text instead, and run it with the NumPy backend"
             raise op.error("Paddle's saved format has no stacks", hint)
-        if op.definition in LOWERINGS:
+        fault = REPAIRS.get(op.definition)
+        if op.definition in LOWERINGS and (repair or fault is None):
             pending += reversed(_expand(op))
-    _read_newest_names(program.block, {}, ChainMap())
+            if fault and op.block is None:
+                repairs.append((op, fault))
+    if repair:
+        late = _drop_second_names(program, keep_cuts)
+        late += _read_newest_names(program.block, {}, ChainMap(), keep_cuts)
+        repairs += [(op, "Paddle may not order a read and a write under two names") for op in late]
+    for op, fault in {(op.name, fault): (op, fault) for op, fault in reversed(repairs)}.values():
+        remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
+
+
+def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:
+    """Remove each `share_data_` across which Paddle would have to order a write and a read.
+
+    Its executor takes the operand and the result for two tensors. Gives the ops that were removed.
+    """
+    ops = list(program.walk())
+    shares = [op for op in ops if op.definition is pd.share_data_]
+    if not shares:
+        return []
+    aliases, order = program.analysis(Aliases), {op: index for index, op in enumerate(ops)}
+    first_name: dict[Value, Value] = {}  # of the tensor as Paddle sees it
+    users: dict[Value, list[Operation]] = defaultdict(list)
+    for op in ops:
+        for value in op.operands:
+            if value is not None:
+                users[first_name.get(value, value)].append(op)
+        for result in op.results:
+            if op.write_count and (source := result.alias_of) is not None:
+                first_name[result] = first_name.get(source, source)
+    unordered = []
+    for op in shares:
+        source = op.operands[0]
+        assert source is not None
+        writes = aliases.writes(source)
+        if not writes or (order[writes[-1].op] < order[op] and op.parent is None):
+            continue
+        others = users[first_name.get(source, source)]
+        if all(user is op or (user.write_count and order[user] < order[op]) for user in others):
+            continue
+        if keep_cuts and stop_flag(op.result) and stop_flag(source) is False:
+            message = "Paddle would not order the reads and writes of the tensor that it detaches"
+            raise op.error(message, "--pass=functionalize removes the writes")
+        unordered.append(op)
+    for op in unordered:
+        op.replace(op.operands)
+    return unordered
 
 
 def _read_newest_names(
-    block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value]
-) -> None:
-    """Paddle's executor orders a read after a write only if it names the write's operand or result."""
+    block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value], keep_cuts: bool
+) -> list[Operation]:
+    """Paddle orders a read after a write only if it names the write's operand or result.
+
+    Gives the ops that now read another name.
+    """
+    renamed = []
     for op in block:
         for index, value in enumerate(op.operands):
             last = None if value is None else newest.get(first.get(value, value))
             if last is not None and value is not last and value is not last.alias_of:
-                if stop_flag(value) == stop_flag(last) or not any(
-                    map(stop_flag, op.results)
-                ):  # or it would move a cut
+                moves_cut = stop_flag(value) != stop_flag(last) and any(map(stop_flag, op.results))
+                if not (moves_cut and keep_cuts):
                     op.set_operand(index, last)
+                    renamed.append(op)
         for region in op.regions:
-            _read_newest_names(region, first, newest.new_child())
+            renamed += _read_newest_names(region, first, newest.new_child(), keep_cuts)
         for result in op.results:
             if (source := result.alias_of) is not None and op.write_count:
                 first[result] = first.get(source, source)
                 newest[first[result]] = result
+    return renamed
 
 
 def _declare_inputs(program: Program) -> None:

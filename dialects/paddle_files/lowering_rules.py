@@ -1,4 +1,4 @@
-"""Uses of ops that irtool takes and Paddle's kernels do not, restated for a program that goes back to Paddle.
+"""Uses of ops that irtool takes and Paddle's kernels do not, restated for Paddle.
 
 A lowering that builds just the op that it was given leaves that op as it is.
 """
@@ -21,7 +21,7 @@ from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.signature import named_function
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import qualified, registry
-from irtool.ir.ops.tables import NamedRules
+from irtool.ir.ops.tables import NamedRules, RuleTable
 
 Results = tuple[Value | None, ...]
 
@@ -29,13 +29,17 @@ _INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 
 LOWERINGS = NamedRules("lowering", lambda _: ["wanted"])
+REPAIRS = RuleTable[str]("repair")
+"""For the lowerings that work round a fault of Paddle in a use that it accepts: that fault."""
 
 
-def _lowering(names: str) -> Callable[[Function], None]:
-    """The function receives the op's definition, and by name `wanted`, the operands and the attributes."""
+def _lowering(names: str, repairs: str | None = None) -> Callable[[Function], None]:
+    """The function receives the definition, and by name `wanted`, the operands and attributes."""
 
     def attach(function: Function) -> None:
         for definition in (registry[qualified(name)] for name in names.split()):
+            if repairs:
+                REPAIRS.add(definition, repairs)
             bound = partial(function, definition)
             LOWERINGS.add(
                 definition, named_function(bound, [*definition.operand_index], ["wanted"])
@@ -66,7 +70,7 @@ def _widest(values: Sequence[Value]) -> Value:
 
 
 @_lowering("where atan2")
-def _(definition: OpDef, **given: Any) -> Results:
+def _broadcast_operands(definition: OpDef, **given: Any) -> Results:
     """Paddle's kernels do not broadcast."""
     widest = _widest([given[name] for name in definition.operand_index])
     given |= {name: expand_like(given[name], widest) for name in definition.operand_index}
@@ -74,14 +78,16 @@ def _(definition: OpDef, **given: Any) -> Results:
 
 
 @_lowering("where_")
-def _(definition: OpDef, condition: Value, x: Value, y: Value, **given: Any) -> Results:
+def _broadcast_to_target(
+    definition: OpDef, condition: Value, x: Value, y: Value, **given: Any
+) -> Results:
     return _rebuilt(
         definition, condition=expand_like(condition, x), x=x, y=expand_like(y, x), **given
     )
 
 
 @_lowering("where_grad atan2_grad")
-def _(definition: OpDef, **given: Any) -> Results:
+def _unbroadcast_gradient(definition: OpDef, **given: Any) -> Results:
     """Nor do their gradients, which would write out of bounds."""
     alike = all(
         same_shape(given[name], given["x"])
@@ -92,7 +98,9 @@ def _(definition: OpDef, **given: Any) -> Results:
 
 
 @_lowering("expand_as expand_as_grad")
-def _(definition: OpDef, target_shape: tuple[int, ...], **given: Any) -> Results:
+def _explicit_target_shape(
+    definition: OpDef, target_shape: tuple[int, ...], **given: Any
+) -> Results:
     """Paddle takes the rank from the attribute, even if there is a tensor to take it from."""
     target = given.get("y", given.get("out_grad"))
     return _rebuilt(
@@ -103,7 +111,7 @@ def _(definition: OpDef, target_shape: tuple[int, ...], **given: Any) -> Results
 
 
 @_lowering("split split_with_num")
-def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
+def _split_from_front(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
     """Paddle's Python function counts the axis from the front, and its kernel relies on that."""
     known = constant(axis)
     return _rebuilt(
@@ -117,7 +125,7 @@ def _(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
 @_lowering(
     "take_along_axis take_along_axis_grad put_along_axis put_along_axis_ put_along_axis_grad"
 )
-def _(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
+def _index_from_front(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
     """Likewise, and these would index along the wrong axis."""
     return _rebuilt(
         definition, arr=arr, axis=normal_axis(axis, arr.ndim) if axis < 0 else axis, **given
@@ -125,7 +133,7 @@ def _(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
 
 
 @_lowering(" ".join(f"{method}_interp {method}_interp_grad" for method in _INTERPOLATIONS))
-def _(
+def _interpolation_dtypes(
     definition: OpDef, out_size: Value | None, scale_tensor: Value | None, **given: Any
 ) -> Results:
     """Paddle reads these two operands in one dtype only."""
@@ -136,7 +144,7 @@ def _(
 
 
 @_lowering("isclose allclose")
-def _(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
+def _tolerance_dtypes(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
     """Likewise the tolerances."""
     return _rebuilt(
         definition, rtol=cast(rtol, DType.float64), atol=cast(atol, DType.float64), **given
@@ -144,13 +152,13 @@ def _(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
 
 
 @_lowering("clip_by_norm")
-def _(definition: OpDef, **given: Any) -> Results:
+def _clip_in_any_dtype(definition: OpDef, **given: Any) -> Results:
     """Paddle has a kernel for float32 only."""
     return (_rebuilt if given["x"].dtype is DType.float32 else _by_body)(definition, **given)
 
 
-@_lowering("batch_norm")
-def _(
+@_lowering("batch_norm", repairs="its kernel updates the statistics rightly only in place")
+def _batch_norm_in_place(
     definition: OpDef, wanted: tuple[bool, ...], mean: Value, variance: Value, **given: Any
 ) -> Results:
     """Paddle's kernel takes `mean_out` to be `mean` already, which is so only in place."""
@@ -160,9 +168,10 @@ def _(
 
 
 @_lowering(
-    "addmm_grad batch_norm_grad grid_sample_grad instance_norm_grad layer_norm_grad prelu_grad"
+    "addmm_grad batch_norm_grad grid_sample_grad instance_norm_grad layer_norm_grad prelu_grad",
+    repairs="its kernel may crash or be wrong unless it is asked for every gradient",
 )
-def _(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
+def _all_gradients(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
     """Paddle's kernels crash, or get one gradient wrong, unless they are asked for all of them."""
     present = tuple(
         given[name.removesuffix("_grad")] is not None for name in definition.results or ()
@@ -172,8 +181,8 @@ def _(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
     return _rebuilt(definition, present, **given)
 
 
-@_lowering("transpose_")
-def _(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value:
+@_lowering("transpose_", repairs="its kernel overwrites elements that it has yet to read")
+def _transpose_by_copy(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value:
     """Paddle's static kernel overwrites elements that it has yet to read."""
     return pd.assign_out_(pd.transpose(x, perm=perm), x)
 

@@ -26,7 +26,8 @@ class Observer(Protocol):
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None: ...
 
-    def leave(self, op: Operation, results: Sequence[Any]) -> None: ...
+    def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any] | None:
+        """It may return other results, with which the run then goes on."""
 
 
 class Machine:

@@ -263,7 +263,9 @@ def _move(source: int, target: int) -> _Step:
 def _observe(event: str, op: Operation, slots: list[int]) -> _Step:
     def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
         def action(machine: Machine) -> None:
-            getattr(machine.observer, event)(op, [machine.slots[slot] for slot in slots])
+            others = getattr(machine.observer, event)(op, [machine.slots[slot] for slot in slots])
+            for slot, data in zip(slots, others or ()):
+                machine.slots[slot] = data
             _release(machine.slots, release)
 
         return action

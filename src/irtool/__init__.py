@@ -4,6 +4,7 @@ The names here and in `irtool.testing` are the public API. The packages beneath 
 """
 
 import copyreg
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
@@ -38,14 +39,15 @@ from irtool.ir.core.diagnostics import IRError, IRWarning, remark
 from irtool.ir.core.limits import Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.verifier import verify
-from irtool.ir.interpreter.run import run
 from irtool.ir.ops.pickling import reduce_program
 from irtool.ir.rewrite.driver import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
+from irtool.tools.backends.interface import run
 
 if TYPE_CHECKING:
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
+    from irtool.tools.numerics.api import diff, gradcheck
 
 __all__ = [
     "Aliases",
@@ -71,8 +73,10 @@ __all__ = [
     "composite",
     "constant",
     "define_pass",
+    "diff",
     "from_paddle",
     "given",
+    "gradcheck",
     "gradient",
     "load",
     "loop",
@@ -96,13 +100,19 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """The bridge is imported on first use, which keeps it out of every command's start-up."""
-    if name not in ("from_paddle", "to_paddle"):
-        raise AttributeError(f"module 'irtool' has no attribute '{name}'")
-    from irtool.tools.backends.paddle import bridge as paddle_bridge
+_LAZY = {
+    "diff": "irtool.tools.numerics.api",
+    "from_paddle": "irtool.tools.backends.paddle.bridge",
+    "gradcheck": "irtool.tools.numerics.api",
+    "to_paddle": "irtool.tools.backends.paddle.bridge",
+}
 
-    return getattr(paddle_bridge, name)
+
+def __getattr__(name: str) -> Any:
+    """These names are imported on first use, which keeps them out of every command's start-up."""
+    if name not in _LAZY:
+        raise AttributeError(f"module 'irtool' has no attribute '{name}'")
+    return getattr(importlib.import_module(_LAZY[name]), name)
 
 
 def _draw(program: Program) -> str:

@@ -13,8 +13,10 @@ from irtool.ir.core.program import UPDATED
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import SAMPLES
 from irtool.passes.checks.sampling import forward_definition
-from irtool.tools.backends.paddle.bridge import paddle_values, prepare, run_in_paddle, run_jobs
+from irtool.tools.backends.interface import Options, backend_named
+from irtool.tools.backends.paddle.bridge import prepare, run_jobs
 from irtool.tools.cli import main
+from irtool.tools.numerics.against import values_in
 from irtool.tools.testing.op_suite import Case, assert_close, cases
 
 pytestmark = pytest.mark.paddle
@@ -221,16 +223,13 @@ def test_values_are_those_just_after_each_op():
         return pd.exp_(doubled) + doubled
 
     program, inputs = build(function, x=[0.0, 1.0])
-    ((_, values),) = paddle_values(program, [inputs])
+    values = values_in(backend_named("paddle"), program, inputs, Options())
     assert [value.op.name for value in values] == [
-        "pd_op.data",
         "pd_op.add",
         "pd_op.exp_",
         "pd_op.add",
     ]
-    np.testing.assert_allclose(
-        list(values.values()), [[0, 1], [0, 2], [1, np.e**2], [2, 2 * np.e**2]]
-    )
+    np.testing.assert_allclose(list(values.values()), [[0, 2], [1, np.e**2], [2, 2 * np.e**2]])
 
 
 def test_a_failure_or_an_abort_is_a_short_error_and_spares_other_jobs():
@@ -241,7 +240,7 @@ def test_a_failure_or_an_abort_is_a_short_error_and_spares_other_jobs():
     assert "Paddle failed: its process ended" in str(aborted)
     assert fine["y"] == 1
     with pytest.raises(IRError, match=r"Paddle failed: .*device"):
-        run_in_paddle(*build(pd.exp, x=0.0), device="abacus")
+        irtool.run(*build(pd.exp, x=0.0), backend="paddle", device="abacus")
 
 
 def test_the_command_line_runs_a_saved_model_in_paddle(monkeypatch, capsys):
@@ -444,7 +443,7 @@ def test_a_loop_fills_a_tensor_array(paddle):
     feed = {"x": np.array([0.5, 2])}
     theirs, ours = both_run(paddle, outputs, feed)
     program = irtool.from_paddle(paddle.static.default_main_program())
-    functional = run_in_paddle(irtool.apply(program, "functionalize"), feed).values()
+    functional = irtool.run(irtool.apply(program, "functionalize"), feed, backend="paddle").values()
     for wanted, found, again in zip(theirs, ours, functional, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-12, strict=True)
         np.testing.assert_allclose(again, wanted, rtol=1e-12, strict=True)

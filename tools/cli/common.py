@@ -34,6 +34,7 @@ from irtool.tools.debug.crashes import CrashGuard
 
 if TYPE_CHECKING:
     from irtool.tools.numerics.inputs import InputSource
+    from irtool.tools.numerics.report import Report
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
@@ -118,6 +119,28 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
+def add_tolerance_flag(parser: "argparse._ActionsContainer") -> None:
+    def tolerance(text: str) -> float:
+        if not 0 <= float(text) < float("inf"):
+            raise argparse.ArgumentTypeError("must be a number from 0 up")
+        return float(text)
+
+    text = "relative to each element (default: by dtype)"
+    parser.add_argument("--tolerance", type=tolerance, metavar="T", help=text)
+
+
+def add_device_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="for a back end: cpu, gpu or gpu:N")
+
+
+def conclude(report: "Report") -> int:
+    """Print a check's findings and its verdict, and give the exit status."""
+    for finding in report.findings:
+        print(finding, file=sys.stderr)
+    print(report.conclusion, file=sys.stdout if report.verdict == "ok" else sys.stderr)
+    return report.status
+
+
 def crash_guard(arguments: argparse.Namespace) -> CrashGuard:
     return CrashGuard(arguments.load, getattr(arguments, "reproducer", None))
 
@@ -172,7 +195,7 @@ def write_text(text: str, path: str | None) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
-    """A function of a label, the work done and all the work. The bar appears after a second, on a terminal."""
+    """A function of a label, the work done and all the work. A terminal shows it after a second."""
     start, bar = time.monotonic(), None
 
     def update(label: str, done: float, total: float) -> None:
@@ -195,7 +218,7 @@ def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
 
 
 def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
-    """With a program, the names are checked: an archive may hold more than it needs, but a flag must be right."""
+    """With a program, the names in flags are checked. An archive may hold more than it needs."""
     from irtool.tools.numerics.inputs import InputSource
 
     given: dict[str, Any] = {}

@@ -1,7 +1,8 @@
-"""Run two programs on the same inputs, or one program here and in Paddle. The status is 1 if they differ.
+"""Run two programs on the same inputs, or one program here and in another back end.
 
-Missing inputs are drawn, with several sizes for each -1 and with awkward values. --pass, --dump, --fetch and
---params apply to both programs; to hold a pass against its input, use `irtool opt --check-each`.
+The status is 1 if they differ, and 3 if something could not be compared. Missing inputs are drawn,
+with several sizes for each -1 and with awkward values. --pass, --dump, --fetch and --params apply
+to both programs; to compare a pass's result with its input, use `irtool opt --check-each`.
 
 examples:
   irtool diff examples/matmul_chain.ir examples/matmul_chain.ir
@@ -10,9 +11,10 @@ examples:
 
 import argparse
 
-from irtool.ir.core.diagnostics import IRError, UsageError, warn
+from irtool.ir.core.diagnostics import UsageError
+from irtool.tools.backends.interface import BACKENDS
 from irtool.tools.cli import common
-from irtool.tools.numerics.compare import Comparison, Difference
+from irtool.tools.numerics.api import diff_with
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,57 +22,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
     common.add_pipeline_flag(parser)
     parser.add_argument(
-        "--against",
-        choices=["paddle"],
-        help="compare with Paddle's executor, in the place of OTHER",
+        "--against", choices=list(BACKENDS), help="compare with a back end, in the place of OTHER"
     )
-    parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
-    parser.add_argument("--tolerance", type=float, metavar="T", help="relative (default: by dtype)")
+    common.add_device_flag(parser)
+    common.add_tolerance_flag(parser)
     common.add_input_flags(parser)
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def execute(arguments: argparse.Namespace) -> int:
     if (arguments.other is None) == (arguments.against is None):
         raise UsageError("give either a second program or --against paddle")
     program = common.read_and_transform(arguments)
     source = common.input_source(arguments, program)
-    comparison = Comparison(program, source, arguments.tolerance)
-    if arguments.against:
-        difference, subject, text = (
-            _against_paddle(comparison, arguments.device),
-            "Paddle differs from irtool",
-            "",
-        )
-    else:
-        other = common.read_and_transform(arguments, arguments.other)
-        program.weights = other.weights | program.weights
-        difference, subject = comparison.with_program(other), f"{arguments.other} differs"
-        text = (
-            f"; they are {'' if str(program) == str(other) else 'not '}the same up to value names"
-        )
-    if difference:
-        raise IRError.of([difference.diagnostic(subject, program)])
-    if not comparison.finite:
-        warn(
-            "no output had a finite element, so that says little",
-            program.location,
-            "give inputs with --input",
-        )
-    print(f"same results on {comparison.runs} set{'s' * (comparison.runs > 1)} of inputs{text}")
-
-
-def _against_paddle(comparison: Comparison, device: str) -> Difference | None:
-    """Paddle must run the first set of inputs. It may refuse the odd sizes and values of the others."""
-    from irtool.tools.backends.paddle.bridge import paddle_values
-
-    variations = list(comparison.source.variations(comparison.reference))
-    input_sets = [inputs for inputs, _ in variations]
-    for (inputs, outputs), found in zip(
-        variations, paddle_values(comparison.reference, input_sets, device)
-    ):
-        if isinstance(found, IRError):
-            if inputs is input_sets[0]:
-                raise found
-        elif difference := comparison.with_values(inputs, outputs, *found):
-            return difference
-    return None
+    other = common.read_and_transform(arguments, arguments.other) if arguments.other else None
+    report = diff_with(
+        program,
+        other,
+        arguments.against,
+        source,
+        arguments.tolerance,
+        arguments.device,
+        name=arguments.other,
+    )
+    if other is not None:
+        same = "the same" if str(program) == str(other) else "not the same"
+        report.summary += f"; they are {same} up to value names"
+    return common.conclude(report)

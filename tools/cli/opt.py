@@ -10,6 +10,8 @@ import itertools
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from irtool.dialects.paddle_files import files
 from irtool.dialects.paddle_files.dumps import decode
@@ -20,6 +22,9 @@ from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.cli import common
 from irtool.tools.debug import instruments
 from irtool.tools.testing.expectations import unmet
+
+if TYPE_CHECKING:
+    from irtool.tools.numerics.check_each import CheckEach
 
 _SEPARATOR = "// -----"
 
@@ -49,6 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ),
     ):
         group.add_argument(flag, action="store_true", help=text)
+    common.add_tolerance_flag(group)
     group.add_argument(
         "--reproducer",
         metavar="OUT.ir",
@@ -57,16 +63,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_input_flags(parser)
 
 
-def execute(arguments: argparse.Namespace) -> None:
+def execute(arguments: argparse.Namespace) -> int:
     stages, timing = parse_pipeline(arguments.pipeline), instruments.Timing()
+    if arguments.tolerance is not None and not arguments.check_each:
+        raise UsageError("--tolerance needs --check-each")
+    check = _checker(arguments) if arguments.check_each else None
     if arguments.split_input_file or arguments.verify_diagnostics:
-        _execute_test_file(arguments, stages, timing)
+        _execute_test_file(arguments, stages, timing, check)
     else:
-        program = _transform(arguments, lambda: common.read_program(arguments), stages, timing)
+        read = partial(common.read_program, arguments)
+        program = _transform(arguments, read, stages, timing, check)
         with timing.of("write"):
             common.write_program(program, arguments.output)
     if arguments.timing:
         print(timing, file=sys.stderr)
+    if check is None:
+        return 0
+    for finding in check.report.findings:
+        print(finding, file=sys.stderr)
+    return check.report.status
+
+
+def _checker(arguments: argparse.Namespace) -> "CheckEach":
+    from irtool.tools.numerics.check_each import CheckEach
+
+    return CheckEach(common.input_source(arguments), arguments.tolerance)
 
 
 def _transform(
@@ -74,14 +95,11 @@ def _transform(
     read: Callable[[], Program],
     stages: Sequence[Stage],
     timing: instruments.Timing,
+    check: Instrument | None,
 ) -> Program:
     with timing.of("read and verify"):
         program = read()
-    chosen: list[Instrument] = []
-    if arguments.check_each:
-        from irtool.tools.numerics.check_each import CheckEach
-
-        chosen.append(CheckEach(common.input_source(arguments)))
+    chosen: list[Instrument] = [check] if check else []
     asked: list[tuple[bool, Instrument]] = [
         (arguments.print_ir_before_all, instruments.print_before),
         (
@@ -101,7 +119,10 @@ def _transform(
 
 
 def _execute_test_file(
-    arguments: argparse.Namespace, stages: Sequence[Stage], timing: instruments.Timing
+    arguments: argparse.Namespace,
+    stages: Sequence[Stage],
+    timing: instruments.Timing,
+    check: Instrument | None,
 ) -> None:
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
     if str(arguments.output).endswith(".json"):
@@ -126,7 +147,7 @@ def _execute_test_file(
         emitted: list[Diagnostic] = []
         try:
             with handling(emitted.append):
-                printed.append(str(_transform(arguments, read, stages, timing)))
+                printed.append(str(_transform(arguments, read, stages, timing, check)))
         except IRError as error:
             emitted += error.diagnostics
             printed.append("")

@@ -10,8 +10,8 @@ import sys
 
 from irtool.ir.core.diagnostics import UsageError, printable
 from irtool.ir.interpreter.machine import Observer
-from irtool.ir.interpreter.run import run
 from irtool.passes.checks.sampling import type_of
+from irtool.tools.backends.interface import BACKENDS, REFERENCE, run
 from irtool.tools.cli import common
 from irtool.tools.cli.archives import save_arrays
 from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
@@ -23,9 +23,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", dest="output", metavar="OUT.npz", help="write the outputs here")
     common.add_input_flags(parser)
     parser.add_argument(
-        "--backend", choices=["numpy", "paddle"], default="numpy", help="what executes the program"
+        "--backend",
+        choices=[REFERENCE, *BACKENDS],
+        default=REFERENCE,
+        help="what executes the program",
     )
-    parser.add_argument("--device", default="cpu", help="for Paddle: cpu, gpu or gpu:N")
+    common.add_device_flag(parser)
     group = parser.add_argument_group("debugging")
     group.add_argument(
         "--check-nan",
@@ -46,22 +49,24 @@ def execute(arguments: argparse.Namespace) -> None:
         (arguments.check_nan, NanCheck()),
     ]
     observers = [observer for wanted, observer in asked if wanted]
-    if arguments.backend == "paddle" and observers:
+    if arguments.backend != REFERENCE and observers:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
-    if arguments.backend == "numpy" and arguments.device != "cpu":
+    if arguments.backend == REFERENCE and arguments.device != "cpu":
         raise UsageError("--device needs --backend=paddle")
     if str(arguments.output).endswith(".npy"):
         raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
     program = common.read_and_transform(arguments)
     source = common.input_source(arguments, program)
     inputs = source.draw(program) if arguments.random_inputs else source.given
-    if arguments.backend == "paddle":
-        from irtool.tools.backends.paddle.bridge import run_in_paddle
-
-        outputs = run_in_paddle(program, inputs, device=arguments.device, seed=source.seed)
-    else:
-        observer = Observers(observers) if observers else None
-        outputs = run(program, inputs, seed=source.seed, limits=source.limits, observer=observer)
+    outputs = run(
+        program,
+        inputs,
+        seed=source.seed,
+        limits=source.limits,
+        backend=arguments.backend,
+        device=arguments.device,
+        observer=Observers(observers) if observers else None,
+    )
     if arguments.profile:
         print(profile, file=sys.stderr)
     if arguments.output in (None, "-"):

@@ -10,9 +10,10 @@ from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import default_wrt
 from irtool.passes.pipeline import Stage
-from irtool.tools.numerics.compare import Comparison
-from irtool.tools.numerics.gradcheck import Settings, diagnose, gradcheck
+from irtool.tools.numerics.diff import diff_programs
+from irtool.tools.numerics.gradcheck import Settings, check_derivatives
 from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.numerics.report import Report
 
 
 class ChangedMeaningError(IRError):
@@ -21,9 +22,11 @@ class ChangedMeaningError(IRError):
 
 @attrs.frozen
 class CheckEach:
-    """An instrument for the pass manager."""
+    """An instrument that raises at a wrong pass. `report` gathers what could not be compared."""
 
     source: InputSource = attrs.Factory(InputSource)
+    tolerance: float | None = None
+    report: Report = attrs.Factory(Report)
 
     @contextmanager
     def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
@@ -32,27 +35,27 @@ class CheckEach:
         if stage.pass_.kind == "check":
             return
         source = self.source.for_inputs(before.inputs)
-        if difference := Comparison(before, source).with_program(program, extra_outputs=True):
-            raise ChangedMeaningError.of(
-                [difference.diagnostic(f"the pass '{stage.text}' changes the results", before)]
-            )
+        found = diff_programs(before, program, source, self.tolerance, extra_outputs=True)
+        outcome = " changes the results" if found.mismatches else ""
+        self._add(found, f"the pass '{stage.text}'{outcome}: ")
         if stage.pass_.kind == "derivative":
-            _check_derivative(stage, before, source)
+            self._add(_check_derivative(stage, before, source), f"the pass '{stage.text}': ")
+
+    def _add(self, found: Report, prefix: str) -> None:
+        target = Report() if found.mismatches else self.report
+        target.include(found, prefix)
+        if found.mismatches:
+            raise ChangedMeaningError.of(target.findings)
 
 
-def _check_derivative(stage: Stage, program: Program, source: InputSource) -> None:
+def _check_derivative(stage: Stage, program: Program, source: InputSource) -> Report:
     wrt = stage.options.get("wrt") or default_wrt(program)
     if any(name not in program.inputs for name in wrt):
-        remark(
-            f"'{stage.text}' is checked for the inputs: differences cannot vary other values",
-            program.location,
-        )
+        message = f"'{stage.text}' is checked for the inputs: differences cannot vary other values"
+        remark(message, program.location)
         wrt = [name for name in wrt if name in program.inputs] or default_wrt(program)
-    of = [name for name in stage.options.get("of", ()) if name in program.outputs]
-    settings = Settings(source.seed, source.limits, elementwise=1)
-    report = gradcheck(program, source.draw(program), of=of, wrt=wrt, settings=settings)
-    if report.mismatches:
-        found = [diagnose(mismatch, program) for mismatch in report.mismatches]
-        raise ChangedMeaningError.of(
-            [attrs.evolve(d, message=f"the pass '{stage.text}': {d.message}") for d in found]
-        )
+    of = stage.options.get("of", ())
+    program = program.clone()
+    program.mark_outputs()
+    program.add_outputs(program.find(name for name in of if name not in program.outputs))
+    return check_derivatives(program, source, of=of, wrt=wrt, settings=Settings(elementwise=1))

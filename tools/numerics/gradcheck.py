@@ -1,47 +1,32 @@
-"""Holding both modes of differentiation against central differences."""
+"""Are a program's derivatives right, in both modes and to a given order?
+
+The program is widened to float64. It is checked as a whole (`differences`), which tests how the
+rules are put together, and op by op (`rules`), which is far more sensitive. The next order is the
+first order of the vjp and of the jvp.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import attrs
 import numpy as np
 
-from irtool.ir import Array, IRError, Operation
-from irtool.ir.core.diagnostics import Diagnostic, note
+from irtool.ir import IRError
+from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
-from irtool.ir.interpreter.run import convert_inputs, run
-from irtool.passes.derivatives import first_order as derivatives
-from irtool.passes.manager import apply
-from irtool.passes.pipeline import Stage
-from irtool.tools.numerics.isolate import Recorder, can_isolate, isolate
+from irtool.ir.interpreter.run import convert_inputs
+from irtool.passes.derivatives.first_order import default_of, default_wrt
+from irtool.tools.numerics.differences import TOLERANCE, Derivatives, Findings, Mismatch, Point
+from irtool.tools.numerics.inputs import Arrays, InputSource, Style
 from irtool.tools.numerics.precision import in_float64
+from irtool.tools.numerics.report import Report, can_run
+from irtool.tools.numerics.rules import Fault, Rules
 
-TOLERANCE = 1e-5
-STEP = 1e-6
-_ROUNDING = 64 * np.finfo(np.float64).eps
-Arrays = dict[str, Array]
-
-
-@attrs.frozen
-class Mismatch:
-    """A derivative of the sum of the outputs, each weighted at random, with respect to one element of an input."""
-
-    passes: tuple[str, ...]
-    input: str
-    element: tuple[int, ...]
-    expected: float
-    actual: float
-    error: float  # the largest relative one over the input
-    culprit: Operation | None = None
-
-
-@attrs.define
-class Report:
-    compared: int = 0
-    skipped: int = 0  # at a kink, or where the differences are not finite
-    not_finite: bool = False  # no output is, so there was nothing to compare
-    mismatches: list[Mismatch] = attrs.Factory(list)
+_MOST_GROUPS = 8  # more inputs than this move in groups, where each op is checked alone too
+_OTHER_STYLES: Sequence[Style] = ("positive", "negative", "small", "wide")
 
 
 @attrs.frozen
@@ -50,9 +35,28 @@ class Settings:
     limits: Limits = DEFAULT_LIMITS
     elementwise: int = 32  # an input of up to this many elements is checked one element at a time
     directions: int = 2  # a larger one, along this many random directions
-    progress: Callable[[str, float, float], None] | None = (
-        None  # takes a label, the work done and all the work
-    )
+    each_op: bool = False  # otherwise ops are checked alone only to explain a mismatch
+    progress: Callable[[str, float, float], None] | None = None  # a label, work done, all work
+
+
+def check_derivatives(
+    program: Program,
+    source: InputSource,
+    *,
+    order: int = 1,
+    of: Sequence[str] = (),
+    wrt: Sequence[str] = (),
+    settings: Settings | None = None,
+) -> Report:
+    """The whole check. Inputs that `source` lacks are drawn, again and again if that reaches more."""
+    report = Report()
+    if can_run(program, report):
+        settings = attrs.evolve(
+            settings or Settings(), seed=source.seed, limits=source.limits, each_op=True
+        )
+        others = partial(source.styled, program, _OTHER_STYLES) if source.draws(program) else None
+        _Check(program, settings, report, others).run(source.draw(program), order, of, wrt)
+    return report
 
 
 def gradcheck(
@@ -64,278 +68,197 @@ def gradcheck(
     wrt: Sequence[str] = (),
     settings: Settings | None = None,
 ) -> Report:
-    """Check the derivatives up to `order`, in every mix of the two modes, and in float64."""
-    settings, report = settings or Settings(), Report()
+    """The check at one point, where every input is given."""
+    report = Report()
     arrays = convert_inputs(program, program.inputs, inputs)
-    of, wrt = of or derivatives.default_of(program), wrt or derivatives.default_wrt(program)
-    for name in (name for name in program.find(wrt) if name not in program.inputs):
-        raise IRError(f"'{name}' is not an input, and only inputs can be varied", program.location)
-    wide = in_float64(program)
-    points = [
-        _Point(wide, convert_inputs(wide, wide.inputs, arrays), tuple(of), tuple(wrt), (), settings)
-    ]
-    for level in range(order):
-        for point in points:
-            point.check(report, blame=True)
-        if report.mismatches or level + 1 == order:
-            break
-        points = [higher for point in points for higher in point.derivatives()]
+    _Check(program, settings or Settings(), report).run(arrays, order, of, wrt)
     return report
 
 
 @attrs.frozen
-class _Comparison:
-    actual: dict[str, float]  # by pass
-    expected: float
-    slack: float  # how far the two one-sided differences are apart, and what rounding may add
-    kink: bool
+class _Level:
+    """The program, or one of its derivatives, and how to get its inputs from the program's."""
 
-    def error(self, mode: str) -> float:
-        actual = self.actual[mode]
-        return (
-            abs(actual - self.expected) / max(abs(actual), abs(self.expected), 1e-300)
-            if np.isfinite(actual)
-            else np.inf
-        )
+    derivatives: Derivatives
+    passes: tuple[str, ...] = ()
+    parent: "_Level | None" = None
 
-    def fails(self, mode: str) -> bool:
-        allowed = TOLERANCE * abs(self.expected) + self.slack
-        return bool(np.isfinite(allowed)) and not abs(self.actual[mode] - self.expected) <= allowed
+    def point(self, inputs: Arrays, source: InputSource) -> Point:
+        if self.parent:
+            inputs = self.parent.extended(self.parent.point(inputs, source), self.passes[-1])
+        return Point(self.derivatives, inputs, source, len(self.passes))
+
+    def extended(self, point: Point, mode: str) -> Arrays:
+        """The inputs of a derivative: those of `point`, and random seeds or tangents."""
+        tangents = {name: point.inputs[name] for name in self.derivatives.wrt}
+        drawn = point.draw(point.outputs if mode == "vjp" else tangents)
+        suffix = self.derivatives.suffix[mode]
+        return point.inputs | {name + suffix: array for name, array in drawn.items()}
+
+    def higher(self, mode: str) -> "_Level":
+        own = self.derivatives
+        added, results = (own.of, own.wrt) if mode == "vjp" else (own.wrt, own.of)
+        of = [name + own.suffix[mode] for name in results]
+        wrt = [*own.wrt, *(name + own.suffix[mode] for name in added)]
+        return _Level(Derivatives(own.derived[mode], of, wrt), (*self.passes, mode), self)
 
 
-class _Point:
-    """A program at given inputs, with its two derivative programs."""
+@attrs.define
+class _Check:
+    program: Program
+    settings: Settings
+    report: Report
+    others: Callable[[], Iterator[tuple[Arrays, Arrays]]] | None = None  # more inputs to try
 
-    def __init__(
-        self,
-        program: Program,
-        inputs: Arrays,
-        of: tuple[str, ...],
-        wrt: tuple[str, ...],
-        passes: tuple[str, ...],
-        settings: Settings,
-    ) -> None:
-        self.program, self.inputs, self.of, self.wrt = program, inputs, of, wrt
-        self.passes, self.settings = passes, settings
-        self.random = np.random.default_rng([settings.seed, len(passes)])
-        self.suffix = {
-            "vjp": derivatives.free_suffix(program, "@GRAD"),
-            "jvp": derivatives.free_suffix(program, "@TANGENT"),
-        }
-        self.derived = {
-            mode.name: apply(program, [Stage(mode, {"of": of, "wrt": wrt}, mode.name)])
-            for mode in (derivatives.vjp, derivatives.jvp)
-        }
-        self.outputs = self.run(program, {}, of)
-        self.finite = {name: np.isfinite(y) for name, y in self.outputs.items()}
-        self.weights = {
-            name: self.random.uniform(0.5, 1.5, y.shape)
-            * self.random.choice([-1, 1], y.shape)
-            * self.finite[name]
-            for name, y in self.outputs.items()
-        }
-        self.seeds: Arrays = {
-            name + self.suffix["vjp"]: weight for name, weight in self.weights.items()
-        }
+    @property
+    def source(self) -> InputSource:
+        return InputSource(seed=self.settings.seed, limits=self.settings.limits)
 
-    def run(self, program: Program, changed: Arrays, outputs: Sequence[str]) -> Arrays:
-        return run(
-            program,
-            self.inputs | changed,
-            outputs=outputs,
-            seed=self.settings.seed,
-            limits=self.settings.limits,
-        )
-
-    def weighted(self, arrays: Mapping[str, Array], suffix: str = "") -> float:
-        return float(
-            sum(
-                (arrays[name + suffix] * self.weights[name])[self.finite[name]].sum()
-                for name in self.of
-            )
-        )
-
-    def derivatives(self) -> Iterator["_Point"]:
-        tangents: Arrays = {
-            name + self.suffix["jvp"]: np.asarray(
-                self.random.uniform(-1, 1, self.inputs[name].shape)
-            )
-            for name in self.wrt
-        }
-        for mode, added, outputs in (("vjp", self.seeds, self.wrt), ("jvp", tangents, self.of)):
-            of, wrt = tuple(name + self.suffix[mode] for name in outputs), (*self.wrt, *added)
-            yield _Point(
-                self.derived[mode],
-                self.inputs | added,
-                of,
-                wrt,
-                (*self.passes, mode),
-                self.settings,
-            )
-
-    def compare(self, name: str, direction: Array, gradient: Array) -> _Comparison:
-        x = self.inputs[name]
-        step = max(STEP, 1e-9 * float(np.abs(x[direction != 0]).max()))
-        tangents = {
-            other + self.suffix["jvp"]: np.zeros_like(self.inputs[other]) for other in self.wrt
-        }
-        tangents[name + self.suffix["jvp"]] = direction
-        pushed = self.run(self.derived["jvp"], tangents, [y + self.suffix["jvp"] for y in self.of])
-        actual = {
-            "vjp": float((gradient * direction)[direction != 0].sum()),
-            "jvp": self.weighted(pushed, self.suffix["jvp"]),
-        }
-        reached = {y: pushed[y + self.suffix["jvp"]] != 0 for y in self.of}
-        comparison = _Comparison(actual, *self.differences(name, direction, step, reached))
-        if not any(map(comparison.fails, actual)):
-            return comparison
-        # Trust only differences that have converged: a jump, a pole or a fast wave makes them depend on the step.
-        coarse, fine = (
-            self.differences(name, direction, step * factor, reached) for factor in (4, 1 / 4)
-        )
-        drift = float(np.abs(np.subtract([coarse[0], fine[0]], comparison.expected)).max())
-        steepening = comparison.kink and not fine[1] <= 2 * comparison.slack
-        if steepening or not drift <= 0.01 * abs(comparison.expected) + comparison.slack:
-            return attrs.evolve(comparison, slack=np.inf, kink=True)
-        return attrs.evolve(comparison, slack=comparison.slack + 2 * drift)
-
-    def differences(
-        self, name: str, direction: Array, step: float, reached: Arrays
-    ) -> tuple[float, float, bool]:
-        """The central difference, its slack, and whether that hides the slope, as at a kink."""
-        x, at = self.inputs[name], self.outputs
-        above, below = (
-            self.run(self.program, {name: x + sign * step * direction}, self.of) for sign in (1, -1)
-        )
-        if any(side[y].shape != at[y].shape for side in (above, below) for y in self.of):
-            return np.nan, np.inf, True
-        right = self.weighted({y: above[y] - at[y] for y in self.of}) / step
-        left = self.weighted({y: at[y] - below[y] for y in self.of}) / step
-        moved = sum(
-            np.abs(at[y][((above[y] != below[y]) | reached[y]) & self.finite[y]]).sum()
-            for y in self.of
-        )
-        # A small output may be the difference of larger terms, whose rounding it carries.
-        terms = min(max(np.abs(at[y][self.finite[y]]).max(initial=1e-3) for y in self.of), 1)
-        slack = abs(right - left) + _ROUNDING * float(moved + terms) / step
-        return (
-            (right + left) / 2,
-            slack,
-            not slack <= 0.01 * max(abs(right), abs(left)) + 100 * STEP,
-        )
-
-    def check(self, report: Report, blame: bool) -> None:
+    def run(self, inputs: Arrays, order: int, of: Sequence[str], wrt: Sequence[str]) -> None:
+        program, report = self.program, self.report
+        of, wrt = of or default_of(program), wrt or default_wrt(program)
+        for name in program.find(wrt):
+            if name not in program.inputs:
+                message = f"'{name}' is not an input, and only inputs can be varied"
+                raise IRError(message, program.location)
+        wide = in_float64(program)
+        first = _Level(Derivatives(wide, of, wrt))
         with np.errstate(all="ignore"):
-            gradients = self.run(
-                self.derived["vjp"], self.seeds, [name + self.suffix["vjp"] for name in self.wrt]
-            )
-            if any(y.size for y in self.finite.values()) and not any(
-                y.any() for y in self.finite.values()
-            ):
-                report.not_finite = True
-                return
-            found: list[Mismatch] = []
-            for done, name in enumerate(self.wrt):
-                if self.settings.progress:
-                    self.settings.progress(f"order {len(self.passes) + 1}", done, len(self.wrt))
-                found += self.check_input(name, gradients[name + self.suffix["vjp"]], report)
-        if found and blame:
-            culprit, kinked = self.blame()
-            # Ops that are each right at their kinks may add up to another one-sided slope, as in relu(x) - relu(-x).
-            found = (
-                []
-                if culprit is None and kinked
-                else [attrs.evolve(m, culprit=culprit) for m in found]
-            )
-        report.mismatches += found
+            self._check_orders(first, self._widened(wide, inputs), order)
+        reached = f"to {max(report.precision, TOLERANCE):.1g} in both modes"
+        report.summary = f"ok: {report.compared} derivatives up to order {order} agree {reached}"
 
-    def check_input(self, name: str, gradient: Array, report: Report) -> Iterator[Mismatch]:
-        x = self.inputs[name]
-        usable = np.flatnonzero(np.isfinite(x))
+    def _check_orders(self, first: _Level, inputs: Arrays, order: int) -> None:
+        points = [(first, Point(first.derivatives, inputs, self.source))]
+        for number in range(1, order + 1):
+            for level, point in points:
+                self._check_level(level, point, first.derivatives.program)
+                if self.report.mismatches:
+                    return
+            if number < order:
+                points = [self._higher(*both, mode) for both in points for mode in ("vjp", "jvp")]
 
-        def along(elements: Array, amounts: Array | float) -> _Comparison:
-            direction = np.zeros(x.shape)
-            direction.flat[elements] = amounts
-            return self.compare(name, direction, gradient)
+    def _higher(self, level: _Level, point: Point, mode: str) -> tuple[_Level, Point]:
+        higher = level.higher(mode)
+        inputs = level.extended(point, mode)
+        return higher, Point(higher.derivatives, inputs, self.source, len(higher.passes))
 
-        if len(usable) <= self.settings.elementwise:
-            probes = [(usable[i : i + 1], np.ones(1)) for i in range(len(usable))]
-        else:
-            probes = [
-                (usable, self.random.uniform(-1, 1, len(usable)))
-                for _ in range(self.settings.directions)
-            ]
-        comparisons = [along(*probe) for probe in probes]
-        report.skipped += sum(comparison.kink for comparison in comparisons)
-        report.compared += sum(not comparison.kink for comparison in comparisons)
-        for mode in self.derived:
-            failed = [(probe, c) for probe, c in zip(probes, comparisons) if c.fails(mode)]
-            if not failed:
-                continue
-            (elements, amounts), _ = failed[0]
-            while len(elements) > 1:  # bisect, down to an element that is wrong by itself
-                half = len(elements) // 2
-                part = (
-                    slice(half)
-                    if along(elements[:half], amounts[:half]).fails(mode)
-                    else slice(half, None)
-                )
-                elements, amounts = elements[part], amounts[part]
-            if (first := along(elements, 1.0)).fails(mode):
-                element = tuple(map(int, np.unravel_index(elements[0], x.shape)))
-                error = max(c.error(mode) for c in (first, *(c for _, c in failed)))
-                yield Mismatch(
-                    (*self.passes, mode), name, element, first.expected, first.actual[mode], error
-                )
+    def _widened(self, wide: Program, inputs: Arrays) -> Arrays:
+        return convert_inputs(wide, wide.inputs, inputs)
 
-    def blame(self) -> tuple[Operation | None, bool]:
-        """The first op whose rule fails by itself on the operands that it had, and whether any stood at a kink."""
-        recorder, kinked = Recorder(), False
-        run(
-            self.program,
-            self.inputs,
-            seed=self.settings.seed,
-            limits=self.settings.limits,
-            observer=recorder,
-        )
-        settings = attrs.evolve(self.settings, progress=None)
-        for op, operands in recorder.operands.items():
-            if can_isolate(op):
-                program, inputs = isolate(op, operands)
-                of, wrt, report = (
-                    derivatives.default_of(program),
-                    derivatives.default_wrt(program),
-                    Report(),
-                )
-                try:
-                    _Point(program, inputs, of, wrt, (), settings).check(report, blame=False)
-                except IRError:  # nothing to differentiate, or no rule because none was needed
-                    continue
-                if report.mismatches:
-                    return op, kinked
-                kinked |= report.skipped > 0
-        return None, kinked
+    def _check_level(self, level: _Level, point: Point, wide: Program) -> None:
+        found, unseen = self._check_whole(level, point), _not_finite(point)
+        if self.settings.each_op or found.mismatches:
+            progress = self.settings.progress
+            label = f"order {len(level.passes) + 1}"
+            rules = Rules(level.derivatives, self.source, progress and partial(progress, label))
+            self._check_rules(level, point, found, rules)
+            wanting = self.others and (unseen or rules.unreached or len(rules.ops) <= 100)
+            for inputs, _ in self.others() if self.others and wanting else ():
+                if self.report.mismatches:
+                    return
+                with suppress(IRError):  # a loop that these inputs keep from ending, say
+                    other = level.point(self._widened(wide, inputs), self.source)
+                    new = unseen - _not_finite(other) or rules.unreached
+                    more = self._check_whole(level, other) if new else Findings()
+                    self._check_rules(level, other, more, rules)
+                    unseen &= _not_finite(other)
+            if not self.report.mismatches:
+                self._finish_rules(level, rules)
+        outputs = level.derivatives.program.outputs
+        for name in sorted(unseen):
+            message = f"no element of the output '{name}' is finite, so it was not checked"
+            if len(unseen) == len(level.derivatives.of):
+                message = "nothing could be checked, since no output is finite"
+            hint = "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
+            self.report.add_unknown(message, location_of(outputs[name]), hint)
+
+    def _check_whole(self, level: _Level, point: Point) -> Findings:
+        wrt, settings = level.derivatives.wrt, self.settings
+        count = min(len(wrt), _MOST_GROUPS) if settings.each_op else len(wrt)
+        groups = [wrt[start::count] for start in range(count)]
+        found = point.check(groups, settings.elementwise, settings.directions)
+        self.report.add_compared(0 if settings.each_op else found.precision, found.compared)
+        for name in sorted(found.not_finite):
+            message = f"the gradient of '{name}' is not finite, and nor are some outputs"
+            self.report.add_unknown(message, self.program.location, "give other inputs")
+        if found.unclear - found.varied and not _not_finite(point):
+            names = listing(map(repr, sorted(found.unclear - found.varied)), 4)
+            message = f"a kink or rounding hides the derivative of the whole by {names}"
+            if settings.each_op:
+                self.report.add_note(f"{message}; its ops were checked one by one", None)
+            else:
+                self.report.add_unknown(message, self.program.location)
+        return found
+
+    def _check_rules(self, level: _Level, point: Point, found: Findings, rules: Rules) -> None:
+        """Check each op at the point, and report that and what the whole has shown."""
+        rules.check_at(point.inputs)
+        if found.mismatches and not rules.fault and self._is_kink(level, point, found, rules):
+            message = "the inputs lie on a kink of this op, so the whole was checked beside them"
+            self.report.add_note(message, rules.kinked[0].location)
+            return
+        inputs = self.program.inputs
+        for mismatch in found.mismatches:
+            location = self.program.location
+            if mismatch.input in inputs:
+                location = location_of(inputs[mismatch.input]) or location
+            message = _describe(mismatch, level.passes, f"'{mismatch.input}'")
+            self.report.add_wrong(message, location, [_blame(rules.fault)])
+        if rules.fault and not found.mismatches:
+            self._report_fault(level, rules.fault)
+
+    def _is_kink(self, level: _Level, point: Point, found: Findings, rules: Rules) -> bool:
+        """Ops that are each right at their kinks may add up to a slope that the whole lacks.
+
+        relu(x) - relu(-x) at 0 is an example. Then the mismatch is gone right beside the point.
+        """
+        if not rules.kinked or not all(np.isfinite(m.actual) for m in found.mismatches):
+            return False
+        shifts = point.draw({name: point.inputs[name] for name in level.derivatives.wrt})
+        moved = {name: point.inputs[name] + 1e-4 * shift for name, shift in shifts.items()}
+        beside = Point(level.derivatives, point.inputs | moved, self.source)
+        again = self._check_whole(level, beside)
+        return bool(again.compared) and not again.mismatches
+
+    def _finish_rules(self, level: _Level, rules: Rules) -> None:
+        for op in rules.unreached if not self.others else ():
+            self.report.add_note(f"the inputs do not reach {op.name}", op.location)
+        for op in rules.check_on_drawn_operands(everything=self.others is not None):
+            message = f"the rule of {op.name} was not checked: no operands were found that show it"
+            self.report.add_unknown(message, op.location, "give inputs that reach it, with --input")
+        if rules.fault:
+            self._report_fault(level, rules.fault)
+        self.report.add_compared(rules.precision, rules.compared)
+
+    def _report_fault(self, level: _Level, fault: Fault) -> None:
+        subject = f"the operand '{fault.mismatch.input}' of {fault.op.name}"
+        operands = "drawn operands" if fault.drawn else "the operands that it had"
+        notes = [
+            note(f"the rule of {fault.op.name} is at fault, checked alone on {operands}", None)
+        ]
+        message = _describe(fault.mismatch, level.passes, subject)
+        self.report.add_wrong(message, fault.op.location, notes)
 
 
-def diagnose(mismatch: Mismatch, program: Program) -> Diagnostic:
-    name, culprit = mismatch.input, mismatch.culprit
-    message = (
-        f"the derivative of order {len(mismatch.passes)} ({','.join(mismatch.passes)}) with respect to '{name}' is"
-        f" wrong: the largest relative error is {mismatch.error:.3g}, and the limit is {TOLERANCE:g};"
-        f" first at {name}{list(mismatch.element)}, expected {mismatch.expected:.9g}, actual {mismatch.actual:.9g}"
+def _not_finite(point: Point) -> set[str]:
+    return {name for name, y in point.outputs.items() if y.size and not np.isfinite(y).any()}
+
+
+def _describe(mismatch: Mismatch, passes: Sequence[str], subject: str) -> str:
+    modes = [*passes, mismatch.mode]
+    where = f"{mismatch.input}{list(mismatch.element)}"
+    output = f", for {mismatch.output}" if mismatch.output else ""
+    return (
+        f"the derivative of order {len(modes)} ({','.join(modes)}) with respect to {subject} is"
+        f" wrong: the largest relative error is {mismatch.error:.3g}, and the limit is"
+        f" {TOLERANCE:g}; first at {where}, expected {mismatch.expected:.9g},"
+        f" actual {mismatch.actual:.9g}{output}"
     )
-    if culprit is None:
-        blame = note(
-            "each op's rule holds by itself, so look for an infinity or a NaN on the way (run --check-nan)",
-            None,
-        )
-    else:
-        blame = note(f"the rule of {culprit.name} is at fault", culprit.location)
-    inputs = program.inputs
-    return Diagnostic(
-        "error",
-        message,
-        location_of(inputs[name]) if name in inputs else program.location,
-        None,
-        [blame],
-    )
+
+
+def _blame(fault: Fault | None) -> Diagnostic:
+    if fault:
+        return note(f"the rule of {fault.op.name} is at fault", fault.op.location)
+    message = "each op's rule holds by itself, so look for an infinity or a NaN on the way"
+    return note(f"{message} (run --check-nan)", None)

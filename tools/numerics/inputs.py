@@ -4,7 +4,7 @@ import itertools
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import attrs
@@ -14,14 +14,19 @@ from irtool.ir import FLOAT, Array, Dims, DType, IRError, TensorType, Value
 from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
-from irtool.ir.core.types import byte_size, sizes_fit, tensors
+from irtool.ir.core.types import COMPLEX, byte_size, sizes_fit, tensors
 from irtool.ir.interpreter.run import companion, convert_inputs, run
 from irtool.ir.ops.samples import Draw
 from irtool.ir.ops.tables import SAMPLES
 
-Style = Literal["plain", "positive", "negative", "integers", "awkward", "extreme"]
+Style = Literal["plain", "positive", "negative", "small", "wide", "integers", "awkward", "extreme"]
 Arrays = dict[str, Array]
-_RANGES = {"positive": (0.1, 0.9), "negative": (-2.5, -0.1)}
+_RANGES = {
+    "positive": (0.1, 0.9),
+    "negative": (-2.5, -0.1),
+    "small": (-1e-3, 1e-3),
+    "wide": (-8, 8),
+}
 _AWKWARD = {
     "awkward": [0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 6.0],
     "extreme": [0.0, 1.0, -1.0, 30.0, -30.0, 800.0, -800.0],
@@ -62,7 +67,7 @@ class InputSource:
         return next((inputs for inputs, outputs in attempts if _finite(outputs)), first[0])
 
     def variations(self, program: Program) -> Iterator[tuple[Arrays, Arrays]]:
-        """Inputs on which the program runs, with its outputs: of several sizes for each -1, and with awkward values."""
+        """Inputs on which the program runs, with its outputs: of several sizes, and styles."""
         sizes, first = self._working_sizes(program)
         yield first
         if not self._missing(program):
@@ -81,10 +86,23 @@ class InputSource:
             {key: int(random.choice([1, size])) for key, size in sizes.items()} for _ in range(4)
         ]
         distinct = {tuple(choice.values()): choice for choice in choices if choice != sizes}
-        styles: list[Style] = ["positive", "negative", "integers", "awkward", "extreme"]
+        styles: list[Style] = ["positive", "negative", "small", "integers", "awkward", "extreme"]
         yield from self._attempts(
             program, [*((c, "plain") for c in distinct.values()), *((sizes, s) for s in styles)]
         )
+
+    def styled(self, program: Program, styles: Iterable[Style]) -> Iterator[tuple[Arrays, Arrays]]:
+        """Inputs of one size, in each style in which the program runs, with its outputs."""
+        sizes, first = self._working_sizes(program)
+        if not self._missing(program):
+            yield first
+            return
+        for style in styles:
+            yield from [first] if style == "plain" else self._attempts(program, [(sizes, style)])
+
+    def draws(self, program: Program) -> bool:
+        """Is any input that the program reads left to be drawn?"""
+        return any(value.uses for value in self._missing(program).values())
 
     def _attempts(
         self, program: Program, plans: list[tuple[Any, Style]]
@@ -183,7 +201,8 @@ class InputSource:
                 except IRError as error:
                     failures.append(error)
         if free:
-            hint = f"no sizes that were tried for -1 suit the program: give them, as in --shape {free[0][0]}=2x3"
+            example = f"--shape {free[0][0]}=2x3"
+            hint = f"no sizes that were tried for -1 suit the program: give them, as in {example}"
             failures[0].diagnostics = [
                 attrs.evolve(d, hint=d.hint or hint) for d in failures[0].diagnostics
             ]
@@ -214,7 +233,8 @@ class InputSource:
                     for axis, size in enumerate(value.shape)
                 )
             if (size := byte_size(value.tensor.like(shape))) > self.limits.max_bytes:
-                message = f"the input '{name}' takes {size:,} bytes, and the limit is {self.limits.max_bytes:,}"
+                limit = self.limits.max_bytes
+                message = f"the input '{name}' takes {size:,} bytes, and the limit is {limit:,}"
                 raise IRError(
                     message,
                     location_of(value),
@@ -249,19 +269,28 @@ def _finite(outputs: Arrays) -> bool:
 def _values(value: Value, shape: Dims, style: Style, random: "np.random.Generator") -> Any:
     if value.dtype is DType.bool:
         return random.random(shape) < {"positive": 1, "negative": 0}.get(style, 0.5)
+    if value.dtype in COMPLEX:
+        real, imaginary = (_floats(value, shape, style, random) for _ in range(2))
+        return real + 1j * imaginary
     if value.dtype not in FLOAT and style == "integers":
         return random.integers(2, 10, shape) * np.resize([-1, 1], shape)
     if value.dtype not in FLOAT:
-        # 0 and 1 suit an index. A lone integer is more likely a count, and a loop should make several trips.
+        # 0 and 1 suit an index. A lone integer is more likely a count of trips.
         counts = (
             math.prod(shape) == 1
             and style == "plain"
             and not any(user.definition.linear for user in value.uses)
         )
         return random.integers(0, 2, shape) + (2 if counts else 1 if style == "positive" else 0)
+    return _floats(value, shape, style, random)
+
+
+def _floats(value: Value, shape: Dims, style: Style, random: "np.random.Generator") -> Any:
     weight = value.op is not None and value.op.attributes.get("persistable") == (True,)
     if style in _AWKWARD and not weight:
         return random.choice(_AWKWARD[style], shape)
+    if weight and style in ("small", "wide"):
+        style = "plain"
     low, high = _domain(value) or _RANGES.get(style, (-1.5, 1.5))
     # Weights are scaled by their fan-in, or a deep network would overflow.
     fan_in = shape[0] if len(shape) == 2 else math.prod(shape[1:])
@@ -277,7 +306,7 @@ def _sample_operands(value: Value) -> Iterator[Any]:
 
 
 def _domain(value: Value) -> tuple[float, float] | None:
-    """The range in which the samples of its users draw it, if that is positive: a variance, say."""
+    """The range in which its users' samples draw it, if that is positive: a variance, say."""
     bounds = [
         given.bounds
         for given in _sample_operands(value)

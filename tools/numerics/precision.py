@@ -15,9 +15,11 @@ from irtool.passes.pipeline import Pass
 from irtool.passes.transforms.decompose import body_of, expand_all
 from irtool.passes.transforms.functionalize import remove_writes
 
+_WIDE = dict.fromkeys(FLOAT, DType.float64) | {DType.complex64: DType.complex128}
+
 
 def in_float64(program: Program) -> Program:
-    """The program without writes and without cuts of the gradient, and with every float a float64."""
+    """The program without writes and cuts of the gradient, and with every float a float64."""
     cuts: list[Operation] = []
 
     def widen(program: Program) -> None:
@@ -30,8 +32,8 @@ def in_float64(program: Program) -> Program:
                 op.replace(op.operands)
                 continue
             for name, value in op.attributes.items():
-                if isinstance(value, DType) and value in FLOAT and op not in bit_readers:
-                    op.set_attribute(name, DType.float64)
+                if isinstance(value, DType) and value in _WIDE and op not in bit_readers:
+                    op.set_attribute(name, _WIDE[value])
             for result in (
                 *op.results,
                 *(argument for region in op.regions for argument in region.arguments),
@@ -66,10 +68,10 @@ def _dtype_read_as_bits(op: Operation) -> DType | None:
 
 
 def _widened(type: Type) -> Type:
-    if isinstance(type, TensorType) and type.dtype in FLOAT:
-        return TensorType(type.dims, DType.float64, type.placement)
-    if isinstance(type, ArrayType) and type.dtype in FLOAT:
-        return ArrayType(DType.float64)
+    if isinstance(type, TensorType) and type.dtype in _WIDE:
+        return TensorType(type.dims, _WIDE[type.dtype], type.placement)
+    if isinstance(type, ArrayType) and type.dtype in _WIDE:
+        return ArrayType(_WIDE[type.dtype])
     return VecType(map(_widened, type.elements)) if isinstance(type, VecType) else type
 
 
@@ -84,5 +86,5 @@ def _cast_fixed_results(op: Operation) -> None:
             result.type = type
             if isinstance(type, TensorType) and result.uses:
                 with Builder.after(op):
-                    wide = pd.cast(result, dtype=DType.float64)
+                    wide = pd.cast(result, dtype=_WIDE[type.dtype])
                 result.replace_uses(wide, but=wide.op)

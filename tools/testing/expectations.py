@@ -11,7 +11,7 @@ _EXPECTATION = re.compile(
 
 
 def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str, Location]]:
-    """Severity, line, text, and the comment's own place. A comment that has a line to itself means the op below."""
+    """Severity, line, text, and the comment's place. One on its own line means the op below."""
     code = [number for number in lines if source.lines[number - 1].strip()[:2] not in ("", "//")]
     for number in lines:
         text = source.lines[number - 1]
@@ -34,7 +34,7 @@ def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str,
 
 
 def unmet(source: Source, lines: range, emitted: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """An error for each expectation that nothing meets, and for each error or warning that nothing expects."""
+    """An error for each expectation that is not met, and each error or warning not expected."""
     left = [found for diagnostic in emitted for found in (diagnostic, *diagnostic.notes)]
     faults = []
     for severity, line, text, location in _expectations(source, lines):

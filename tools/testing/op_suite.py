@@ -18,7 +18,7 @@ from irtool.passes.checks.sampling import forward_definition, random_array, samp
 from irtool.passes.derivatives import first_order as derivatives
 from irtool.passes.manager import apply
 from irtool.passes.transforms.decompose import body_of
-from irtool.tools.numerics.gradcheck import Settings, diagnose, gradcheck
+from irtool.tools.numerics.gradcheck import Settings, gradcheck
 
 
 class Case(NamedTuple):
@@ -128,7 +128,7 @@ def differences(definition: OpDef) -> None:
                 order=min(order, 2) if dynamic else order,
                 settings=Settings(elementwise=1, directions=1),
             )
-            assert not report.mismatches, f"{diagnose(report.mismatches[0], program)}\n{program}"
+            assert not report.mismatches, f"{report}\n{program}"
 
 
 def modes_agree(definition: OpDef) -> None:

@@ -16,7 +16,8 @@ import pytest
 
 _RUN = re.compile(r"^// RUN:(.*)$", re.MULTILINE)
 _NO_EXECUTION = re.compile(r"^// NO-EXECUTE: *\S", re.MULTILINE)
-_CHECK = re.compile(r"^\s*// CHECK[-A-Z]*:", re.MULTILINE)
+_CHECK = re.compile(r"//\s*(CHECK(?:[-_][-\w]*| [A-Z]+(?=:))?\b)(?:\{LITERAL\})?( *:)?")
+_DIRECTIVE = re.compile(r"CHECK(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -45,10 +46,11 @@ class GoldenFile(pytest.File):
 
 
 class GoldenTest(pytest.Item):
-    """Runs `irtool opt --check-each` as the RUN line says, and compares with `NAME.expected` and the CHECK lines."""
+    """Runs the RUN line with `--check-each`, and compares with `NAME.expected` and CHECK lines."""
 
     def runtest(self) -> None:
         text = self.path.read_text(encoding="utf-8-sig")
+        self._refuse_misspelt_directives(text)
         commands = _RUN.findall(text)
         output = "// -----\n".join(
             self._run(command, not _NO_EXECUTION.search(text)) for command in commands
@@ -69,6 +71,15 @@ class GoldenTest(pytest.Item):
             raise GoldenError(
                 "\n".join([*lines, "if the change is meant, run pytest --update-goldens"])
             )
+
+    def _refuse_misspelt_directives(self, text: str) -> None:
+        """FileCheck would pass over them, and so check nothing."""
+        for number, line in enumerate(text.splitlines(), 1):
+            found = _CHECK.search(line)
+            if found and not (_DIRECTIVE.fullmatch(found[1]) and found[2] == ":"):
+                known = "CHECK: or CHECK-NEXT:, -SAME:, -NOT:, -DAG:, -LABEL:, -EMPTY:, -COUNT-n:"
+                message = f"'{found[0].lstrip('/ ')}' is not a directive; write {known}"
+                raise GoldenError(f"{self.path.name}:{number}: {message}")
 
     def _run(self, command: str, execute: bool) -> str:
         from irtool.tools.cli import main

@@ -434,12 +434,11 @@ def test_the_command_line_writes_a_gradient_program_that_runs(tmp_path, monkeypa
 
 
 def test_the_paddle_backend_says_what_to_install(monkeypatch):
-    from irtool.tools.backends.paddle.bridge import run_in_paddle
 
     monkeypatch.setitem(sys.modules, "paddle", None)
     program = irtool.load(DATA / "written.json")
     for call in (
-        lambda: run_in_paddle(program, {"x": [[1, 2]]}),
+        lambda: irtool.run(program, {"x": [[1, 2]]}, backend="paddle"),
         lambda: irtool.to_paddle(program),
     ):
         with pytest.raises(IRError, match=r"not installed\nhint: .*extra \[paddle\]"):

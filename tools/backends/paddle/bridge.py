@@ -1,4 +1,4 @@
-"""Handing programs to PaddlePaddle and taking them from it, by way of the saved format, which keeps every digit."""
+"""Handing programs to PaddlePaddle and back, through the saved format, which keeps every digit."""
 
 import importlib.util
 import re
@@ -19,9 +19,9 @@ from irtool.dialects.paddle_files.weights import is_stored
 from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError
-from irtool.ir.core.program import Program, input_name, location_of, output_name
+from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.traits import UsesStack
-from irtool.ir.interpreter.run import check_companions, convert_inputs, require_inputs
+from irtool.ir.interpreter.run import convert_inputs, require_inputs
 from irtool.ir.ops.registry import lookup
 from irtool.tools.backends.paddle import child
 
@@ -37,73 +37,15 @@ class Job(NamedTuple):
     outputs: dict[str, Value]
 
 
-def run_in_paddle(
-    program: Program, inputs: Mapping[str, Any] | None = None, *, device: str = "cpu", seed: int = 0
-) -> dict[str, Array]:
-    """As `irtool.run`, but by Paddle's executor, in a child process."""
-    job = prepare(program, inputs or {})
-    (outputs,) = run_jobs([job], device, seed)
-    if isinstance(outputs, IRError):
-        raise outputs
-    for name in (name for name in job.outputs if name not in outputs):
-        raise IRError(
-            f"Paddle computed nothing for the output '{name}'", location_of(job.outputs[name])
-        )
-    declared = program.inputs
-    check_companions(declared, convert_inputs(program, declared, inputs or {}), outputs)
-    return outputs
-
-
-def paddle_values(
-    program: Program, input_sets: Sequence[Mapping[str, Any]], device: str = "cpu", seed: int = 0
-) -> list[tuple[dict[str, Array], dict[Value, Array]] | IRError]:
-    """For each set of inputs, Paddle's outputs, and each top-level tensor as it is just after its op.
-
-    Results that are neither used nor meant for users are left out, and so are those that Paddle does not compute.
-    """
-    copies: dict[Value, Value] = {}
-    probe = Program(program.block.clone(copies), program.weights, program.location)
-    probe.mark_outputs()
-    outputs, known = probe.outputs, {*program.weights, *input_sets[0]}
-    observable = [
-        result for op in program.block for result in op.results if _is_observable(result, known)
-    ]
-    values = {
-        f"\0{index}": value for index, value in enumerate(observable)
-    }  # no output has such a name
-    for position, (name, value) in enumerate(values.items(), len(outputs)):
-        copy = copies[value]
-        assert copy.op is not None
-        with Builder.after(copy.op):
-            basis().output(name, copy, position)
-    return [
-        found
-        if isinstance(found, IRError)
-        else (
-            {n: found[n] for n in outputs if n in found},
-            {v: found[n] for n, v in values.items() if n in found},
-        )
-        for found in run_jobs([prepare(probe, inputs) for inputs in input_sets], device, seed)
-    ]
-
-
-def _is_observable(value: Value, given: set[str]) -> bool:
-    assert value.op is not None
-    definition = value.op.definition
-    if not isinstance(value.type, TensorType) or definition.output_name:
-        return False
-    if definition.input_name:
-        return input_name(value) in given
-    internal = (
-        definition.results is not None and definition.results[value.index] in definition.internal
-    )
-    return bool(value.uses) or not internal
-
-
 def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
-    """Feed every input and fetch every output, whichever op stood for it."""
+    """A job that runs the program, with Paddle's faults worked round."""
     program = program.clone()
-    lower(program)
+    lower(program, keep_cuts=False)
+    return job_of(program, inputs)
+
+
+def job_of(program: Program, inputs: Mapping[str, Any]) -> Job:
+    """Make a lowered program feed every input and fetch every output, whichever op stood for it."""
     declared = program.inputs
     arrays = convert_inputs(program, declared, inputs)
     require_inputs(

@@ -1,0 +1,133 @@
+"""Wrong rules and wrong passes in awkward surroundings: none may pass, and no right one may fail."""
+
+import numpy as np
+import pytest
+from programs import build, repeat
+
+import irtool
+from irtool import DType, pd
+from irtool.tools.plugins import definitions_restored
+
+F32, F64 = DType.float32, DType.float64
+
+
+def mask(x, size):
+    return pd.assign_value(shape=[4], dtype=x.dtype, values=[0, 0, 0, size])
+
+
+def untaken(f, x):
+    return irtool.branch(pd.sum(x * x) < -1, lambda: [f(x)], lambda: [x * 2])[0]
+
+
+def first_trip_only(f, x):
+    """Only the first trip has negative operands."""
+    return repeat(2, lambda y: [f(y) + 1.5], x)[0] + pd.relu(pd.relu(x))
+
+
+SURROUNDINGS = {
+    "alone": lambda f, x: f(x),
+    "mask": lambda f, x: f(x) + mask(x, -1e9),
+    "masked softmax": lambda f, x: pd.log_softmax(f(x) + mask(x, -1e9)),
+    "infinite mask": lambda f, x: f(x) + mask(x, -np.inf),
+    "large mean": lambda f, x: pd.mean(f(pd.tile(x, [50, 50])), []) + 1e4,
+    "rounded away": lambda f, x: f(x) + 1e20,
+    "cancelled": lambda f, x: (f(x) + 1e18) - 1e18,
+    "small term": lambda f, x: pd.exp(x) + f(x) * 1e-18,
+    "tiny": lambda f, x: f(x) * 1e-25,
+    "huge neighbour": lambda f, x: pd.concat([f(x), x * 1e12], 0),
+    "kinks": lambda f, x: f(x) + pd.relu(x - x) + abs(pd.relu(x)),
+    "saturated": lambda f, x: pd.tanh(f(x) + 50),
+    "untaken branch": untaken,
+    "loop": first_trip_only,
+    "loop of no trips": lambda f, x: repeat(0, lambda y: [f(y)], x)[0],
+    "some NaNs": lambda f, x: f(x) + pd.log(mask(x, -2) + 1),
+    "only NaNs": lambda f, x: {"a": f(x) + pd.log(-1 - x * x), "b": x * 2},
+}
+EXPECTED_OF_RIGHT = dict.fromkeys(SURROUNDINGS, "ok") | {"only NaNs": "unknown"}
+
+WRONG_RULES = {
+    "twice": lambda g, x: g * pd.cos(x) * 2,
+    "a thousandth": lambda g, x: g * pd.cos(x) * 1.001,
+    "where negative": lambda g, x: pd.where(x < 0, g * 0, g * pd.cos(x)),
+}
+WRONG_REWRITES = {
+    "other function": lambda x: pd.sin(-x),
+    "a thousandth": lambda x: pd.tanh(x) * 1.001,
+    "where negative": lambda x: pd.tanh(abs(x)),
+}
+
+
+@pytest.fixture(scope="module")
+def wrong_sines():
+    with definitions_restored():
+        yield {
+            name: irtool.unary(f"my.sin{index}", np.sin, rule)
+            for index, (name, rule) in enumerate(WRONG_RULES.items())
+        }
+
+
+def program_of(surrounding, f, dtype=F64):
+    return build(lambda x: SURROUNDINGS[surrounding](f, x), dtype, x=[2, 4])
+
+
+@pytest.mark.parametrize("surrounding", SURROUNDINGS)
+def test_no_wrong_rule_passes(surrounding, wrong_sines):
+    for seed, (name, sine) in enumerate(wrong_sines.items()):
+        report = irtool.gradcheck(program_of(surrounding, sine), seed=seed)
+        assert report.verdict == "wrong", f"{name}: {report}"
+        assert f"the rule of {sine.name} is at fault" in str(report)
+
+
+@pytest.mark.parametrize("surrounding", SURROUNDINGS)
+def test_no_right_rule_fails(surrounding):
+    report = irtool.gradcheck(program_of(surrounding, pd.sin))
+    assert report.verdict == EXPECTED_OF_RIGHT[surrounding], str(report)
+
+
+@pytest.mark.parametrize("surrounding", SURROUNDINGS)
+def test_no_wrong_rewrite_passes(surrounding):
+    for seed, (name, wrong) in enumerate(WRONG_REWRITES.items()):
+        dtype = (F32, F64)[seed % 2]
+        before, after = (program_of(surrounding, f, dtype) for f in (pd.tanh, wrong))
+        report = irtool.diff(before, after, seed=seed)
+        assert report.verdict in ("wrong", EXPECTED_OF_RIGHT[surrounding]), f"{name}: {report}"
+        assert report.verdict != "ok", name
+
+
+@pytest.mark.parametrize("surrounding", SURROUNDINGS)
+def test_no_right_rewrite_fails(surrounding):
+    before = program_of(surrounding, pd.tanh, F32)
+    after = program_of(surrounding, lambda x: pd.sigmoid(x * 2) * 2 - 1, F32)
+    report = irtool.diff(before, after)
+    assert report.verdict == EXPECTED_OF_RIGHT[surrounding], str(report)
+
+
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_a_change_of_epsilon_that_float32_hides_is_seen(scale):
+    def normalized(epsilon):
+        def function(x):
+            for _ in range(4):
+                x = pd.sin(x)
+            return pd.layer_norm(pd.cos(x * 50) * scale + x, None, None, epsilon=epsilon)
+
+        return build(function, F32, x=[2, 64])
+
+    report = irtool.diff(normalized(1e-5), normalized(1e-12))
+    assert report.verdict != "ok"
+    assert "pd_op.layer_norm" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda x: abs(pd.exp(x)), pd.exp),
+        (lambda x: pd.softmax(x - pd.max(x, [1], keepdim=True)), pd.softmax),
+        (lambda x: (x + pd.sin(x)) + pd.cos(x), lambda x: x + (pd.cos(x) + pd.sin(x))),
+        (lambda x: x * 0.1 * 0.3, lambda x: x * float(np.float32(0.1) * np.float32(0.3))),
+        (lambda x: x - pd.mean(x, []), lambda x: x - pd.sum(x * (1 / 12))),
+        (lambda x: pd.relu(pd.relu(x)), pd.relu),
+    ],
+)
+def test_a_rewrite_may_rely_on_its_context_and_may_round_otherwise(before, after):
+    report = irtool.diff(*(build(f, F32, x=[3, 4]) for f in (before, after)))
+    assert report.verdict == "ok", str(report)

@@ -1,0 +1,39 @@
+"""Paddle's executor as a back end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from irtool.dialects.paddle_files.lowering import lower
+from irtool.ir import Array, IRError
+from irtool.ir.core.program import Program
+from irtool.tools.backends.interface import Options
+from irtool.tools.backends.paddle.bridge import job_of, run_jobs
+
+
+@attrs.frozen
+class _Session:
+    program: Program  # as it was given, for its weights
+    lowered: Program
+    device: str
+
+    def run_each(
+        self, input_sets: Sequence[Mapping[str, Any]], seed: int
+    ) -> list[dict[str, Array] | IRError]:
+        declared = self.lowered.inputs
+        weights = {name: array for name, array in self.program.weights.items() if name in declared}
+        jobs = [job_of(self.lowered.clone(), {**weights, **inputs}) for inputs in input_sets]
+        return run_jobs(jobs, self.device, seed)
+
+
+class _Paddle:
+    title = "Paddle"
+
+    def open(self, program: Program, options: Options) -> _Session:
+        lowered = program.clone()
+        lower(lowered, repair=options.repair, keep_cuts=False)
+        return _Session(program, lowered, options.device)
+
+
+BACKEND = _Paddle()

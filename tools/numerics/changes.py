@@ -1,0 +1,408 @@
+"""Comparing each change between two programs by itself.
+
+Equal outputs prove little about a change that a later op rounds away, that only meets NaNs, or that
+lies in a branch not taken. So the programs are walked back from their outputs in step. Where they
+stop being alike, the piece of each that lies between corresponding values is cut out, and the two
+pieces are compared on drawn operands.
+
+A rewrite may rely on where its operands come from, as `abs(exp(x)) -> exp(x)` does. So pieces that
+differ get more of their context, a few times, before the difference is believed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import attrs
+import numpy as np
+
+from irtool.ir import Array, IRError, Operation, TensorType, Value
+from irtool.ir.core.diagnostics import note
+from irtool.ir.core.graph import Argument
+from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.core.regions import links
+from irtool.ir.core.traits import ControlFlow, Loop, UsesStack
+from irtool.tools.numerics.alignment import Alignment, Trace, data_operands, signature
+from irtool.tools.numerics.compare import compare, distance, is_inexact, widened
+from irtool.tools.numerics.inputs import Arrays, InputSource, Style
+from irtool.tools.numerics.isolate import Recorder, extract
+from irtool.tools.numerics.pair import Pair
+from irtool.tools.numerics.report import Report
+
+Match = tuple[Value, Value]
+Outcome = Literal["agree", "differ", "hidden", "nothing"]
+_CONTEXT = 4  # how many times a piece may grow
+_STYLES: Sequence[Style] = ("plain", "small", "wide", "positive", "awkward")
+
+
+@attrs.define
+class _Piece:
+    """For each program: the ops that are cut out, and the values at which they start."""
+
+    roots: Match
+    ops: tuple[set[Operation], set[Operation]] = attrs.Factory(lambda: (set(), set()))
+    edges: tuple[dict[Value, None], dict[Value, None]] = attrs.Factory(lambda: ({}, {}))
+
+
+class Changes:
+    """The changes between the programs of `pair`, which are functional and agree at `inputs`.
+
+    `diff` compares two programs whole, for pieces that the inputs do not reach.
+    """
+
+    def __init__(self, pair: Pair, inputs: Arrays, diff: Callable[[Pair], Report]) -> None:
+        self._pair, self._inputs, self._diff = pair, inputs, diff
+        self._drawn = pair.source.draws(pair.first)
+        self._trace = Trace()
+        pair.run_both(inputs, self._trace)
+        closeness = max(1e-7, 100 * pair.narrow_epsilon, pair.tolerance or 0)
+        self._alignment = Alignment(pair.first, pair.second, self._trace, min(closeness, 0.03))
+        self._varying = {v for program in self._alignment.programs for v in _varying(program)}
+        self._agreed: set[object] = set()
+
+    def check(self, report: Report) -> None:
+        pending, seen = list(self._starts()), set[Match]()
+        while pending and not report.mismatches:
+            ours, theirs = match = pending.pop()
+            if match in seen or self._alignment.numbers[ours] == self._alignment.numbers[theirs]:
+                continue
+            seen.add(match)
+            sources = self._sources(ours, theirs)
+            pending += self._check_piece(match, report) if sources is None else sources
+
+    def _starts(self) -> Iterator[Match]:
+        first, second = self._alignment.programs
+        theirs = second.outputs
+        yield from ((value, theirs[n]) for n, value in first.outputs.items() if n in theirs)
+        pushes = [
+            [op for op in program.walk() if op.definition.has(UsesStack) and op.operands[1:]]
+            for program in (first, second)
+        ]
+        for ops in zip(*pushes):
+            for match in zip(*(data_operands(op)[1:] for op in ops)):
+                if self._alignment.correspond(*match):
+                    yield match
+
+    def _sources(self, ours: Value, theirs: Value) -> list[Match] | None:
+        """What else must agree, if like ops compute the two values from corresponding ones."""
+        first, second = ours.op, theirs.op
+        if not (self._can_grow(ours) or self._can_grow(theirs)):
+            return []
+        if first is None or second is None:
+            return None
+        if first.definition is second.definition and first.definition.has(ControlFlow):
+            return self._through_regions(ours, theirs)
+        if first.regions or signature(first) != signature(second) or ours.index != theirs.index:
+            return None
+        matches = list(zip(data_operands(first), data_operands(second)))
+        # A vec has no sample, and is judged by its parts.
+        for index, (a, b) in enumerate(matches):
+            if not isinstance(a.type, TensorType) and self._sources(a, b) is not None:
+                self._alignment.join(*matches[index])
+        alike = all(self._alignment.correspond(*match) for match in matches)
+        return matches if alike and first.definition.input_name is None else None
+
+    def _through_regions(self, ours: Value, theirs: Value) -> list[Match] | None:
+        first, second = ours.op, theirs.op
+        assert first is not None and second is not None
+        ends = [(links(first)[ours.index], links(second)[theirs.index])]
+        conditions = [(first, second)]
+        if first.definition.has(Loop):
+            if len(first.results) == len(second.results):
+                ends = list(zip(links(first), links(second)))
+            else:
+                by_group = {self._alignment.group(link.targets[0]): link for link in links(second)}
+                groups = [(link, self._alignment.group(link.targets[0])) for link in links(first)]
+                ends += [(link, by_group[group]) for link, group in groups if group in by_group]
+            last = (first.regions[0].terminator, second.regions[0].terminator)
+            assert last[0] is not None and last[1] is not None
+            conditions.append((last[0], last[1]))
+        matches = [(data_operands(a)[0], data_operands(b)[0]) for a, b in conditions]
+        matches += [match for a, b in ends for match in zip(a.sources, b.sources)]
+        sampled = [match for match in matches if all(v in self._trace.shapes for v in match)]
+        if not all(self._alignment.correspond(*match) for match in sampled):
+            return None
+        for a, b in ends:
+            self._alignment.join(a.targets[-1], b.targets[-1])
+        return matches
+
+    def _check_piece(self, roots: Match, report: Report) -> list[Match]:
+        """Compare the pieces that compute `roots`. Gives the values at which they start."""
+        piece = _Piece(roots, edges=({roots[0]: None}, {roots[1]: None}))
+        self._grow(piece)
+        starts = self._matched_edges(piece)
+        if all(value in self._trace.shapes or self._ran(value) for value in roots):
+            self._check_reached(piece, report)
+        elif self._drawn:
+            self._check_unreached(piece, report)
+        else:
+            message = f"the inputs do not reach {_name(roots[0])}, which has changed"
+            report.add_note(message, location_of(roots[0]))
+        return starts
+
+    def _ran(self, value: Value) -> bool:
+        op = value.block.parent if isinstance(value, Argument) else value.op
+        if isinstance(value, Argument) and op is not None:
+            return value.block.first in self._trace.reached
+        return op is None or op in self._trace.reached
+
+    def _check_reached(self, piece: _Piece, report: Report) -> None:
+        root, suspect = piece.roots[0], self._suspect(piece)
+        smallest = _Piece(piece.roots, (set(piece.ops[0]), set(piece.ops[1])))
+        outcome, problem = self._compare_in_context(piece, suspect, report)
+        if outcome == "agree":
+            return
+        sample = self._trace.sample(root)
+        finite = sample is None or bool(np.isfinite(sample).any())
+        place = suspect[0] if suspect else root
+        if outcome == "nothing":
+            if not finite or self._hides_change(smallest):
+                message = f"{_name(place)} has changed, and no inputs gave numbers to compare there"
+                report.add_unknown(message, location_of(place))
+            return
+        if self._drawn and finite and not suspect:
+            # Only drawn operands have shown it so far, and the program may never produce such.
+            if self._compare(piece, None, Report(), drawn=False)[0] != "differ":
+                message = f"{_name(root)} has changed: on drawn operands its result {problem}"
+                hint = "no inputs were found that show this in an output; give some with --input"
+                report.add_unknown(message, location_of(root), hint)
+                return
+        hidden = note(
+            f"the outputs do not show it, since it is lost at or after {_name(root)}", None
+        )
+        report.add_wrong(f"the result of {_name(place)} {problem}", location_of(place), [hidden])
+
+    def _hides_change(self, piece: _Piece) -> bool:
+        """Does either piece have a kind of op that the other lacks, in a region that never ran?"""
+        kinds = [{signature(inner) for op in ops for inner in op.walk()} for ops in piece.ops]
+        inner = (inner for ops in piece.ops for op in ops for inner in op.walk())
+        idle = {signature(op) for op in inner if op not in self._trace.reached and op.operands}
+        return bool(idle & (kinds[0] ^ kinds[1]))
+
+    def _compare_in_context(
+        self, piece: _Piece, suspect: Match | None, report: Report
+    ) -> tuple[Outcome, str]:
+        found: tuple[Outcome, str] = ("nothing", "")
+        for depth in range(_CONTEXT + 1):
+            if depth and not self._grow(piece):
+                break
+            latest = self._compare(piece, suspect, report, self._drawn)
+            if latest[0] == "agree":
+                return latest
+            if found[0] == "nothing":
+                found = latest
+        return found
+
+    def _check_unreached(self, piece: _Piece, report: Report) -> None:
+        root, worst = piece.roots[0], Report()
+        for depth in range(_CONTEXT + 1):
+            if depth and not self._grow(piece):
+                break
+            try:
+                pair, leaves = self._cut(piece, None)
+                if len(piece.ops[0]) + len(piece.ops[1]) == 0:
+                    return
+                found = self._diff(attrs.evolve(pair, source=self._source(leaves)))
+            except IRError as error:
+                found = Report()
+                found.add_unknown(error.diagnostics[0].message, location_of(root))
+            if found.verdict == "ok":
+                report.include(found)
+                return
+            worst = worst if worst.mismatches else found
+        report.include(worst, f"{_name(root)}, which no inputs reached, was compared alone: ")
+
+    def _compare(
+        self, piece: _Piece, suspect: Match | None, report: Report, drawn: bool
+    ) -> tuple[Outcome, str]:
+        """The pieces on drawn operands, or else on those that they had."""
+        try:
+            pair, leaves = self._cut(piece, suspect)
+            source = self._source(leaves)
+            key = (str(pair.first), str(pair.second), repr(source.shapes))
+            if drawn and not (source.given or pair.first.weights) and key in self._agreed:
+                return "agree", ""
+            if drawn:
+                input_sets = [inputs for inputs, _ in source.styled(pair.first, _STYLES)]
+            else:
+                input_sets = [{name: self._had[v] for name, v in leaves.items() if v in self._had}]
+            outcome = _compare_pieces(pair, input_sets, report)
+        except IRError:  # it starts at a stack, say
+            return "nothing", ""
+        if outcome[0] == "agree" and drawn:
+            self._agreed.add(key)
+        return outcome
+
+    @cached_property
+    def _had(self) -> dict[Value, Any]:
+        recorder = Recorder()
+        self._pair.run_both(self._inputs, recorder)
+        return recorder.data
+
+    def _cut(self, piece: _Piece, suspect: Match | None) -> tuple[Pair, dict[str, Value]]:
+        """The pieces as programs, and a value of the whole for each of their inputs."""
+        leaves: dict[str, Value] = {}
+        names: dict[int, str] = {}
+
+        def name_of(value: Value) -> str:
+            return names.setdefault(self._alignment.group(value), f"operand {len(names)}")
+
+        programs = []
+        for side, whole in enumerate(self._alignment.programs):
+            outputs = {"result": piece.roots[side]} | ({"inner": suspect[side]} if suspect else {})
+            ops = sorted(piece.ops[side], key=lambda op: self._alignment.position[op.results[0]])
+            program, inputs = extract(whole, ops, outputs, name_of)
+            programs.append(program)
+            leaves = inputs | leaves
+        for name, value in leaves.items():  # both take every input, so that one draw serves both
+            for program in programs:
+                if name not in program.inputs:
+                    program.add_input(name, value.type)
+        return attrs.evolve(self._pair, first=programs[0], second=programs[1]), leaves
+
+    def _source(self, leaves: dict[str, Value]) -> InputSource:
+        """Floats are drawn in the shapes that they had. Indices and masks are kept."""
+        exact, shapes = self._trace.exact, self._trace.shapes
+        return attrs.evolve(
+            self._pair.source,
+            given={name: exact[v] for name, v in leaves.items() if v in exact},
+            shapes={name: shapes[v] for name, v in leaves.items() if v in shapes},
+        )
+
+    def _suspect(self, piece: _Piece) -> Match | None:
+        """The first values inside the pieces that like ops read, and that differed in the run."""
+        found, (ours, theirs) = None, piece.roots
+        while ours.op in piece.ops[0] and theirs.op in piece.ops[1]:
+            assert ours.op is not None and theirs.op is not None
+            if ours.op.regions or signature(ours.op) != signature(theirs.op):
+                break
+            operands = zip(data_operands(ours.op), data_operands(theirs.op))
+            apart = [match for match in operands if not self._alignment.correspond(*match)]
+            if not apart:
+                break
+            ours, theirs = apart[0]
+            shapes = self._trace.shapes
+            if ours in self._varying and ours in shapes and shapes[ours] == shapes.get(theirs):
+                found = (ours, theirs) if ours.dtype is theirs.dtype else found
+        return found
+
+    def _can_grow(self, value: Value) -> bool:
+        op = value.op
+        return op is not None and not op.definition.input_name and not op.definition.has(UsesStack)
+
+    def _grow(self, piece: _Piece) -> bool:
+        """Take in the op behind each start, and then go on until the starts correspond."""
+        before = len(piece.ops[0]) + len(piece.ops[1])
+        for side in (0, 1):
+            self._take(piece, side, list(piece.edges[side]))
+        group = self._alignment.group
+        while True:
+            groups = [{group(value) for value in edge} for edge in piece.edges]
+            lone = [
+                (group(value), side, value)
+                for side, edge in enumerate(piece.edges)
+                for value in edge
+                if group(value) not in groups[1 - side] and self._can_grow(value)
+                if any(other < group(value) for other in groups[1 - side])
+            ]
+            if not lone:
+                return len(piece.ops[0]) + len(piece.ops[1]) > before
+            _, side, latest = max(lone, key=lambda entry: entry[0])
+            self._take(piece, side, [latest])
+
+    def _take(self, piece: _Piece, side: int, values: list[Value]) -> None:
+        """Add the ops of `values`, and those of constants and unshared values behind them."""
+        ops, edge = piece.ops[side], piece.edges[side]
+        pending = [value for value in values if self._can_grow(value)]
+        while pending:
+            op = pending.pop().op
+            assert op is not None
+            if op in ops:
+                continue
+            ops.add(op)
+            for result in op.results:
+                edge.pop(result, None)
+            for value in data_operands(op):
+                is_start = value in self._varying and self._alignment.is_shared(value)
+                if self._can_grow(value) and not (is_start and isinstance(value.type, TensorType)):
+                    pending.append(value)
+                elif value.op not in ops and value in self._varying:
+                    edge[value] = None
+
+    def _matched_edges(self, piece: _Piece) -> list[Match]:
+        group = self._alignment.group
+        ours, theirs = ({group(value): value for value in edge} for edge in piece.edges)
+        matches = [(v, theirs[group(v)]) for v in piece.edges[0] if group(v) in theirs]
+        return matches + [(ours[group(v)], v) for v in piece.edges[1] if group(v) in ours]
+
+
+def _compare_pieces(pair: Pair, input_sets: list[Arrays], report: Report) -> tuple[Outcome, str]:
+    """Their output "inner", if any, may differ as long as "result" depends on it and agrees."""
+    precisions, inner_problem, sensitive = [], None, False
+    for inputs in input_sets:
+        expected, actual = pair.run_both(inputs)
+        found = pair.compare(inputs, expected, actual, finite_only=True)
+        inner = found["inner"].problem if "inner" in found else None
+        if found["result"].problem:
+            return "differ", inner or found["result"].problem
+        if found["result"].compared:
+            precisions.append(found["result"].precision)
+        if inner and found["result"].compared and not sensitive:
+            inner_problem = inner_problem or inner
+            sensitive = _is_sensitive(pair, inputs, expected, actual["inner"])
+    if inner_problem and not sensitive:
+        return "hidden", inner_problem
+    if not precisions:
+        return "nothing", ""
+    report.add_compared(min(precisions))
+    return "agree", ""
+
+
+def _is_sensitive(pair: Pair, inputs: Arrays, expected: Arrays, other: Array) -> bool:
+    """Would "result" show a random change of "inner" as large as the one that was seen?"""
+    inner = expected["inner"]
+    if not is_inexact(inner) or inner.shape != other.shape:
+        return True
+    apart = distance(inner, other)
+    size = apart[np.isfinite(apart)].max(initial=0) or 1
+    shift = np.random.default_rng(0).uniform(-size, size, inner.shape)
+    changed = np.asarray(widened(inner) + shift).astype(inner.dtype)
+    observer = _Substitute(pair.first.outputs["inner"], changed)
+    try:
+        result = pair.source.run(pair.first, inputs, observer=observer)["result"]
+    except IRError:
+        return True
+    noise = pair.noise(inputs)("result")
+    return bool(compare(expected["result"], result, pair.tolerance, noise, True).problem)
+
+
+@attrs.frozen
+class _Substitute:
+    """An observer that gives one value other data."""
+
+    value: Value
+    data: Array
+
+    def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        pass
+
+    def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any]:
+        return [self.data if v is self.value else data for v, data in zip(op.results, results)]
+
+
+def _varying(program: Program) -> set[Value]:
+    """The values whose elements depend on more than constants, shapes and weights."""
+    found: set[Value] = set(program.block.arguments)
+    for op in program.walk():
+        found.update(argument for region in op.regions for argument in region.arguments)
+        if op.definition.input_name:
+            varies = input_name(op.result) not in program.weights
+        else:
+            varies = op.has_effects or any(value in found for value in data_operands(op))
+        if varies:
+            found.update(op.results)
+    return found
+
+
+def _name(value: Value) -> str:
+    return value.op.name if value.op else repr(value)
