@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
@@ -43,6 +44,7 @@ class Plan:
     """An `observed` plan runs and shows every op."""
 
     def __init__(self, program: Program, observed: bool = False) -> None:
+        program = without_unneeded_unknown_ops(program)
         _require_runnable(program)
         program.analysis(Aliases).require_fitting_reads()
         self.slots: list[Any] = [None]  # as a run starts: constants, and None elsewhere
