@@ -167,7 +167,7 @@ def find_dumps(text: str, name: str) -> list[Dump]:
     dumps, location, position, previous = [], Location(source, 1), 0, 0
     for span in programs:
         location, position = _advance(location, position, span.start), span.start
-        title = _title(text[max(previous, span.start - 1000) : span.start])
+        title = title_before(text[max(previous, span.start - 1000) : span.start])
         dumps.append(Dump(title, location, text[span.start : span.end], not span.has_ops))
         previous = span.end
     return dumps
@@ -193,7 +193,7 @@ def _place(source: Source, offset: int) -> Location:
     return _advance(Location(source, 1), 0, offset)
 
 
-def _title(before: str) -> str:
+def title_before(before: str) -> str:
     lines = (
         line.strip().strip("=-*#/:` \t")
         for line in reversed(before.split("\n"))

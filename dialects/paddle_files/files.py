@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from irtool.dialects.paddle_files import formats
+from irtool.dialects.paddle_files.compact_dumps import find_compact_dumps, is_compact
 from irtool.dialects.paddle_files.dumps import decode, find_dumps
 from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
 from irtool.dialects.paddle_files.text_reader import read_dump
@@ -20,12 +21,17 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
     """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
     if formats.is_saved(text):
         return _parse_saved(text, name, dump)
-    dumps = find_dumps(text, name)
+    if is_compact(text):
+        from irtool.dialects.paddle_files.compact_reader import read_compact
+
+        dumps, read = find_compact_dumps(text, name), read_compact
+    else:
+        dumps, read = find_dumps(text, name), read_dump
     candidates = [found for found in dumps if not found.empty] or dumps
     if dump is None and len(candidates) == 1:
-        return read_dump(candidates[0])
+        return read(candidates[0])
     if dump is not None and 1 <= dump <= len(dumps):
-        return read_dump(dumps[dump - 1])
+        return read(dumps[dump - 1])
     holds = f"this holds {len(dumps)} program{'s' * (len(dumps) != 1)}"
     # A location with no text, so that each entry is one line.
     entries = [

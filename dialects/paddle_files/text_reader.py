@@ -1,7 +1,8 @@
 """From a dump's syntax to a verified program: names become values, and types are checked."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from lark import Token
 
@@ -35,27 +36,50 @@ def read_dump(dump: Dump) -> Program:
     return program
 
 
+class Scope:
+    """The values that names stand for at one point of a text."""
+
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
+        self.values: dict[str, Value] = {}
+        self.get = self.values.get
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        outer = len(self.values)
+        yield
+        while len(self.values) > outer:
+            self.values.popitem()
+
+    def define(self, name: str, value: Value, token: Token) -> None:
+        if name in self.values or name[0] != "%":
+            location = self.parser.location(token, max(token.find(name), 0))
+            if name[0] != "%":
+                message = f"syntax error: the name of a value starts with %, unlike '{name}'"
+                raise IRError(message, location)
+            first = note("it is first defined here", location_of(self.values[name]))
+            raise IRError(f"{name} is defined twice", location, notes=[first])
+        value.name = name
+        self.values[name] = value
+
+
 class _Reader:
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
         self.upgrader = Upgrader()
-        self.scope: dict[str, Value] = {}
+        self.scope = Scope(parser)
 
     def block(self, syntax: BlockSyntax, depth: int) -> Block:
-        block, outer = Block(), len(self.scope)
-        for name, attributes in syntax.arguments:
-            if depth == 0 and not name.startswith(KEYWORD_PREFIX):
-                raise IRError(
-                    f"a program's arguments are named {KEYWORD_PREFIX}NAME",
-                    self.parser.location(name),
-                )
-            self.define(
-                str(name), block.add_argument(UNTYPED, self.parser.attributes(attributes)), name
-            )
-        for op in syntax.ops:
-            block.insert(self.op(op, depth))
-        while len(self.scope) > outer:
-            self.scope.popitem()
+        block = Block()
+        with self.scope.nested():
+            for name, attributes in syntax.arguments:
+                if depth == 0 and not name.startswith(KEYWORD_PREFIX):
+                    message = f"a program's arguments are named {KEYWORD_PREFIX}NAME"
+                    raise IRError(message, self.parser.location(name))
+                argument = block.add_argument(UNTYPED, self.parser.attributes(attributes))
+                self.scope.define(str(name), argument, name)
+            for op in syntax.ops:
+                block.insert(self.op(op, depth))
         return block
 
     def op(self, syntax: OpSyntax, depth: int) -> Operation:
@@ -92,20 +116,8 @@ class _Reader:
         for name, result in zip(names, op.results):
             if result_types:
                 result.printed = result.type
-            self.define(name, result, head)
+            self.scope.define(name, result, head)
         return op
-
-    def define(self, name: str, value: Value, token: Token) -> None:
-        if name in self.scope or name[0] != "%":
-            location = self.parser.location(token, max(token.find(name), 0))
-            if name[0] != "%":
-                raise IRError(
-                    f"syntax error: the name of a value starts with %, unlike '{name}'", location
-                )
-            first = note("it is first defined here", location_of(self.scope[name]))
-            raise IRError(f"{name} is defined twice", location, notes=[first])
-        value.name = name
-        self.scope[name] = value
 
     def operands(self, token: Token, types: Sequence[Type] | None) -> list[Value | None]:
         text = token.rstrip()[1:-1]

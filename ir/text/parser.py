@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
 
@@ -164,12 +164,15 @@ _EXPECTED = {
     "RBRACE": "'}'",
     "LBRACE": "'{'",
 }
+_SIGNATURE = re.compile(r":\s*\(")
 _BRACKETS = re.compile(r'"[^"]*"|[][]')
 _ENTRY = re.compile(r'\w++:(?:\[[^][{}"]*+\]|"[^"\\]*+"|[^][{},"]++)(?=,\w|\}\s*\Z)')
 
 
 class Parser:
-    """Parses one dump, and the pieces of its ops. `origin` is where the dump starts in its file."""
+    """Parses one dump, and the pieces of its ops. `origin` is where the dump starts."""
+
+    expected: ClassVar[dict[str, str]] = _EXPECTED  # how a message names each terminal
 
     def __init__(self, origin: Location) -> None:
         self.origin = origin
@@ -193,7 +196,7 @@ class Parser:
         found: Signature | None = self._pieces.get(text := token.value)
         if found is None:
             found = self._pieces[text] = self._piece(
-                "signature" if text[0] == ":" else "result_types", token
+                "signature" if _SIGNATURE.match(text) else "result_types", token
             )
         return found
 
@@ -242,17 +245,19 @@ class Parser:
         try:
             return _lark().parse(str(token), start=start)
         except UnexpectedInput as error:
-            raise self._syntax_error(error, token) from None
+            raise self.syntax_error(error, token) from None
         except IRError as error:
             first = error.diagnostics[0]
             raise IRError(first.message, self.location(token), first.hint) from None
 
-    def _syntax_error(self, error: UnexpectedInput, token: Token) -> IRError:
+    def syntax_error(self, error: UnexpectedInput, token: Token) -> IRError:
         ended = isinstance(error, UnexpectedToken) and error.token.type == "$END"
         offset = len(token.rstrip()) if ended else error.pos_in_stream or 0
         rest = token[offset : offset + 20].partition("\n")[0]
         terminals = getattr(error, "expected", None) or getattr(error, "allowed", None) or ()
-        expected = " or ".join([text for name, text in _EXPECTED.items() if name in terminals][:3])
+        expected = " or ".join(
+            [text for name, text in self.expected.items() if name in terminals][:3]
+        )
         hint = None
         if rest.startswith(("..", "…")):
             hint = "lines were left out here, so this is a fragment; irtool needs the whole program"

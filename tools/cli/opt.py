@@ -19,7 +19,7 @@ from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, 
 from irtool.ir.core.program import Program
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools.cli import common
+from irtool.tools.cli import common, printing
 from irtool.tools.debug import instruments
 from irtool.tools.testing.expectations import unmet
 
@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", dest="output", metavar="OUT", help="write here; a name in .json gives a saved model"
     )
+    printing.add_compact_flag(parser)
     group = parser.add_argument_group("debugging and testing passes")
     for flag, text in (
         ("--check-each", "run the program before and after each pass, and compare"),
@@ -74,7 +75,7 @@ def execute(arguments: argparse.Namespace) -> int:
         read = partial(common.read_program, arguments)
         program = _transform(arguments, read, stages, timing, check)
         with timing.of("write"):
-            common.write_program(program, arguments.output)
+            printing.write_program(program, arguments)
     if arguments.timing:
         print(timing, file=sys.stderr)
     if check is None:
@@ -100,13 +101,14 @@ def _transform(
     with timing.of("read and verify"):
         program = read()
     chosen: list[Instrument] = [check] if check else []
+    dumps = instruments.Dumps(printing.printer(arguments))
     asked: list[tuple[bool, Instrument]] = [
-        (arguments.print_ir_before_all, instruments.print_before),
+        (arguments.print_ir_before_all, dumps.before),
         (
             arguments.print_ir_after_all and not arguments.print_ir_after_change,
-            instruments.print_after,
+            dumps.after,
         ),
-        (arguments.print_ir_after_change, instruments.print_after_change),
+        (arguments.print_ir_after_change, dumps.after_change),
         (arguments.statistics, instruments.statistics),
     ]
     chosen += [
@@ -134,7 +136,7 @@ def _execute_test_file(
         for n, line in enumerate(source.lines, 1)
         if arguments.split_input_file and re.fullmatch(r"\s*// -----+\s*", line)
     ]
-    printed, faults = [], []
+    printed, faults, show = [], [], printing.printer(arguments)
     for start, end in itertools.pairwise([0, *cuts, len(source.lines) + 1]):
         part = "\n" * start + "\n".join(source.lines[start : end - 1])
 
@@ -147,7 +149,7 @@ def _execute_test_file(
         emitted: list[Diagnostic] = []
         try:
             with handling(emitted.append):
-                printed.append(str(_transform(arguments, read, stages, timing, check)))
+                printed.append(show(_transform(arguments, read, stages, timing, check)))
         except IRError as error:
             emitted += error.diagnostics
             printed.append("")

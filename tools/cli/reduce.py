@@ -24,7 +24,7 @@ from irtool.ir.core.diagnostics import IRError, UsageError, handling
 from irtool.ir.core.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools.cli import common
+from irtool.tools.cli import common, printing
 from irtool.tools.debug.reduce import reduce
 from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
 from irtool.tools.numerics.inputs import InputSource
@@ -46,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT", help="write the result here")
+    printing.add_compact_flag(parser)
     common.add_input_flags(parser)
 
 
@@ -82,7 +83,7 @@ def execute(arguments: argparse.Namespace) -> None:
             progress(f"{_count(best)} ops after {tries} tries", total - _count(best), total)
 
         small = reduce(program, interesting, show)
-    common.write_program(small, arguments.output)
+    printing.write_program(small, arguments)
     print(f"reduced from {total} ops to {_count(small)}", file=sys.stderr)
 
 

@@ -1,9 +1,9 @@
-"""What `irtool opt` can do around each pass: print the program, count its ops, and take the time."""
+"""What `irtool opt` can do around each pass: print the program, count its ops, and time it."""
 
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from irtool.ir.core.program import Program
@@ -11,28 +11,32 @@ from irtool.passes.manager import IgnoresProgram
 from irtool.passes.pipeline import Stage
 
 
-def _dump(when: str, stage: Stage, text: str) -> None:
-    print(f"// ----- IR {when} {stage.text} -----\n{text}", end="", file=sys.stderr)
+class Dumps:
+    """Instruments that print the program to standard error, in the syntax of `show`."""
 
+    def __init__(self, show: Callable[[Program], str]) -> None:
+        self.show = show
 
-@contextmanager
-def print_before(stage: Stage, program: Program) -> Iterator[None]:
-    _dump("before", stage, str(program))
-    yield
+    @contextmanager
+    def before(self, stage: Stage, program: Program) -> Iterator[None]:
+        self._dump("before", stage, program)
+        yield
 
+    @contextmanager
+    def after(self, stage: Stage, program: Program) -> Iterator[None]:
+        yield
+        self._dump("after", stage, program)
 
-@contextmanager
-def print_after(stage: Stage, program: Program) -> Iterator[None]:
-    yield
-    _dump("after", stage, str(program))
+    @contextmanager
+    def after_change(self, stage: Stage, program: Program) -> Iterator[None]:
+        before = str(program)
+        yield
+        if str(program) != before:
+            self._dump("after", stage, program)
 
-
-@contextmanager
-def print_after_change(stage: Stage, program: Program) -> Iterator[None]:
-    before = str(program)
-    yield
-    if (after := str(program)) != before:
-        _dump("after", stage, after)
+    def _dump(self, when: str, stage: Stage, program: Program) -> None:
+        print(f"// ----- IR {when} {stage.text} -----", file=sys.stderr)
+        print(self.show(program), end="", file=sys.stderr)
 
 
 @contextmanager

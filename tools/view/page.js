@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 const steps = JSON.parse(byId("data").textContent);
 const [text, canvas, search] = ["text", "canvas", "search"].map(byId);
 const view = { x: 0, y: 0, scale: 1 }; // the point of the drawing in the middle of the canvas
-let step, svg, rows, nodes, matches, nextMatch;
+let step, svg, opNames, rows, nodes, matches, nextMatch;
 
 function element(tag, content, className = "") {
   return Object.assign(document.createElement(tag), { textContent: content, className });
@@ -94,7 +94,7 @@ function find() {
   const query = search.value.trim();
   const escaped = query.replace(/[^\w\s]/g, "\\$&");
   const pattern = new RegExp(/^%\w+$/.test(query) ? `${escaped}\\b` : escaped, "i"); // %1 is not %12
-  const holds = (id) => pattern.test(rows.get(id).textContent);
+  const holds = (id) => [rows.get(id).textContent, opNames.get(id)].some((words) => pattern.test(words));
   matches = query ? [...rows.keys()].filter(holds) : [];
   nextMatch = 0;
   for (const id of matches) mark(id, "match");
@@ -103,26 +103,41 @@ function find() {
 
 // Steps.
 
+const FULL_OP = /^(.*?= ")([^"]*)(.*)$/s;
+const COMPACT_OP = /^([^(]*?)([\w.]+)(\(.*)$/s;
+
 function makeRow([line, id, change]) {
   const row = element("div", "", change);
-  const [, before, name, after] = line.match(/^(.*?= ")([^"]*)(.*)$/s) ?? [line, line, "", ""];
+  const [, before, name, after] = line.match(byId("full").checked ? FULL_OP : COMPACT_OP) ?? [line, line, "", ""];
   row.append(before, element("b", name), after);
   if (id !== null) rows.set((row.dataset.id = id), row);
   return row;
 }
 
-function show(index) {
-  step = steps[index];
+function showText() {
   rows = new Map();
   text.replaceChildren();
-  for (const line of step.lines) text.append(makeRow(line));
+  for (const line of byId("full").checked ? step.lines : step.compact) text.append(makeRow(line));
+}
+
+function switchForm() {
+  const selected = text.querySelector(".selected")?.dataset.id;
+  showText();
+  find();
+  select(selected === undefined ? null : Number(selected));
+}
+
+function show(index) {
+  step = steps[index];
+  opNames = new Map(step.lines.map(([line, id]) => [id, line.match(FULL_OP)?.[2] ?? ""]));
+  showText();
   canvas.innerHTML = step.svg;
   svg = canvas.querySelector("svg");
   nodes = new Map([...svg.querySelectorAll("[data-id]")].map((node) => [Number(node.dataset.id), node]));
   for (const [id, home] of Object.entries(step.homes)) nodes.set(Number(id), nodes.get(home)); // weights share a node
   const changed = step.lines.filter((line) => line[2]);
   for (const [, id, change] of changed) {
-    mark(id, change);
+    nodes.get(id)?.classList.add(change);
     const sign = `<circle cx="1" cy="1" r="6"/><text class="sign" x="1" y="4.5">${change === "added" ? "+" : "~"}</text>`;
     nodes.get(id)?.insertAdjacentHTML("beforeend", sign);
   }
@@ -130,13 +145,14 @@ function show(index) {
     const count = changed.filter((line) => line[2] === change).length;
     return count ? [element("span", `${count} ${change}`, change)] : [];
   });
-  byId("changes").replaceChildren(`${rows.size} ops`, ...(index && !counts.length ? [", no change"] : counts));
+  byId("changes").replaceChildren(`${step.lines.filter((line) => line[1] !== null).length} ops`, ...(index && !counts.length ? [", no change"] : counts));
   [...byId("steps").children].forEach((button, position) => button.setAttribute("aria-current", position === index));
   select(null);
   find();
   fit();
   text.scrollTop = 0;
-  if (changed.length) revealRow(text.querySelector(".added, .changed, .erased"));
+  const firstChange = text.querySelector(".added, .changed, .erased");
+  if (firstChange) revealRow(firstChange);
   if (view.scale < 0.55) {
     // Too small to read: start at the first change, or else at the first op.
     const start = svg.querySelector(".added, .changed") ?? svg.querySelector(".node.op") ?? svg.querySelector(".node");
@@ -177,6 +193,7 @@ canvas.addEventListener("wheel", (event) => {
 byId("in").onclick = () => zoom(1.4);
 byId("out").onclick = () => zoom(1 / 1.4);
 byId("fit").onclick = fit;
+byId("full").onchange = switchForm;
 search.oninput = find;
 search.onkeydown = (event) => {
   if (event.key !== "Enter" || !matches.length) return;

@@ -1,0 +1,29 @@
+"""The flag `--compact`, for the commands that write programs."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from irtool.ir.core.program import Program
+from irtool.tools.cli import common
+
+
+def add_compact_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--compact", action="store_true", help="print the compact syntax")
+
+
+def printer(arguments: argparse.Namespace) -> Callable[[Program], str]:
+    if not arguments.compact:
+        return str
+    from irtool.dialects.paddle_files.compact_printer import print_compact
+
+    return print_compact
+
+
+def write_program(program: Program, arguments: argparse.Namespace) -> None:
+    """To `-o` or to standard output. A model has its own format, whatever the syntax of text."""
+    is_model = Path(arguments.output or "").suffix.lower() in (".json", ".onnx")
+    if arguments.compact and not is_model:
+        common.write_text(printer(arguments)(program), arguments.output)
+    else:
+        common.write_program(program, arguments.output)
