@@ -74,6 +74,8 @@ def inferred_types(op: Operation) -> Sequence[Type] | None:
         types = op.definition.types_of(op)
     except NotStaticError:
         return None
+    except IRError as error:
+        raise op.blame(error) from error.__cause__
     if len(types) != len(op.results):
         raise op.error(f"has {len(types)} result{'s' * (len(types) != 1)}, not {len(op.results)}")
     return types
