@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from irtool.ir.core.diagnostics import IRError, NotStaticError
+from irtool.ir.core.sizes import is_symbolic
 
 T = TypeVar("T")
 
@@ -144,9 +145,10 @@ class TensorType(Type):
         found: TensorType | None = cls._interned.get(key)
         if found is None:
             found = object.__new__(cls)
-            found.dims = None if key[0] is None else tuple(map(int, key[0]))
+            symbolic = any(map(is_symbolic, key[0] or ()))
+            found.dims = key[0] if key[0] is None or symbolic else tuple(map(int, key[0]))
             found.dtype, found.placement = dtype, placement
-            found.static = found.dims is not None and min(found.dims, default=0) >= 0
+            found.static = not (found.dims is None or symbolic or min(found.dims, default=0) < 0)
             found.differentiable = dtype in FLOAT or dtype in COMPLEX
             body = (
                 "*x" if found.dims is None else "".join(f"{n}x" for n in found.dims)
@@ -155,7 +157,8 @@ class TensorType(Type):
                 f"pd_dist.tensor<{body}, {placement.text}>" if placement else f"tensor<{body}>"
             )
             found.plain = cls(found.dims, dtype) if placement else found
-            found = _intern(key, found)
+            if not symbolic:  # such a type lives only while a size rule runs
+                found = _intern(key, found)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -200,7 +203,8 @@ class VecType(Type):
             found.differentiable = any(t.differentiable for t in found.elements)
             plain = tuple([element.plain for element in found.elements])
             found.plain = found if plain == found.elements else cls(plain)
-            found = _intern(key, found)
+            if not any(is_symbolic(n) for tensor in tensors(found) for n in tensor.dims or ()):
+                found = _intern(key, found)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

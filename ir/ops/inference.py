@@ -132,7 +132,7 @@ def _apply_rules(
     definition: OpDef, params: Params, known: tuple[Fact, ...], wanted: Wanted
 ) -> Sequence[Type]:
     if rule := SHAPE_RULES.get(definition):
-        found = call(rule, lambda name: _argument(definition, known, name), params)
+        found = call(rule, lambda name: rule_argument(definition, known, name), params)
         types = [found] if isinstance(found, Type) else found
     elif definition.functional:
         types = infer(definition.functional, params, known, wanted)
@@ -186,7 +186,7 @@ def _in_place_types(
     return types
 
 
-def _argument(definition: OpDef, known: Sequence[Fact], name: str) -> Any:
+def rule_argument(definition: OpDef, known: Sequence[Fact], name: str) -> Any:
     """What a shape rule receives for an operand."""
     index = definition.operand_index[name]
     if definition.variadic and index == len(definition.operands) - 1:
