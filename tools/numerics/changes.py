@@ -132,7 +132,8 @@ class Changes:
         self._grow(piece)
         starts = self._matched_edges(piece)
         if all(value in self._trace.shapes or self._ran(value) for value in roots):
-            self._check_reached(piece, report)
+            if self._check_reached(piece, report):
+                return self._matched_edges(piece)  # it may have grown
         elif self._drawn:
             self._check_unreached(piece, report)
         else:
@@ -146,21 +147,34 @@ class Changes:
             return value.block.first in self._trace.reached
         return op is None or op in self._trace.reached
 
-    def _check_reached(self, piece: _Piece, report: Report) -> None:
-        root, suspect = piece.roots[0], self._suspect(piece)
+    def _check_reached(self, piece: _Piece, report: Report) -> bool:
+        """Whether the pieces agree."""
+        suspect = self._suspect(piece)
         smallest = _Piece(piece.roots, (set(piece.ops[0]), set(piece.ops[1])))
         outcome, problem = self._compare_in_context(piece, suspect, report)
-        if outcome == "agree":
-            return
-        sample = self._trace.sample(root)
-        finite = sample is None or bool(np.isfinite(sample).any())
-        place = suspect[0] if suspect else root
         if outcome == "nothing":
-            if not finite or self._hides_change(smallest):
-                message = f"{_name(place)} has changed, and no inputs gave numbers to compare there"
-                report.add_unknown(message, location_of(place))
-            return
-        if self._drawn and finite and not suspect:
+            self._report_nothing(smallest, report)
+        elif outcome != "agree":
+            self._report_difference(piece, suspect, problem, report)
+        return outcome == "agree"
+
+    def _was_finite(self, value: Value) -> bool:
+        sample = self._trace.sample(value)
+        return sample is None or not sample.size or bool(np.isfinite(sample).any())
+
+    def _report_nothing(self, piece: _Piece, report: Report) -> None:
+        """The pieces cannot run alone. It is enough if they have agreed in the whole."""
+        root = piece.roots[0]
+        if not self._was_finite(root) or self._hides_change(piece):
+            message = f"{_name(root)} has changed, and no inputs gave numbers to compare there"
+            report.add_unknown(message, location_of(root))
+
+    def _report_difference(
+        self, piece: _Piece, suspect: Match | None, problem: str, report: Report
+    ) -> None:
+        root = piece.roots[0]
+        place = suspect[0] if suspect else root
+        if self._drawn and self._was_finite(root) and not suspect:
             # Only drawn operands have shown it so far, and the program may never produce such.
             if self._compare(piece, None, Report(), drawn=False)[0] != "differ":
                 message = f"{_name(root)} has changed: on drawn operands its result {problem}"
