@@ -76,6 +76,8 @@ def diff_with(
         raise UsageError("give either a second program or a back end to compare against")
     report = Report(found.summary)
     report.include(found, subject if found.mismatches else "")
+    if report.precision:
+        report.add_note(f"what was compared agrees to {report.precision:.1g}", None)
     return report
 
 

@@ -93,11 +93,7 @@ class Outputs:
                 message = f"the output '{name}' held only NaNs, so it was not compared"
                 hint = "give other inputs; `irtool run --check-nan` finds the op that makes them"
                 self._report.add_unknown(message, location_of(value), hint)
-        precision = self._report.precision
-        self._report.summary = (
-            f"same results {f'to {precision:.1g} ' if precision else ''}"
-            f"on {sets} set{'s' * (sets > 1)} of inputs"
-        )
+        self._report.summary = f"same results on {sets} set{'s' * (sets > 1)} of inputs"
 
 
 def inputs_note(program: Program, inputs: Arrays) -> list[Diagnostic]:
