@@ -13,7 +13,7 @@ from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import StandIn, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import Form, parameters
-from irtool.ir.core.types import TensorType, Type, tensors
+from irtool.ir.core.types import INTEGER, TensorType, Type, tensors
 from irtool.ir.ops.constants import UNKNOWN, constant, known_ints
 from irtool.ir.ops.tables import SHAPE_RULES, rule_cache
 
@@ -48,6 +48,8 @@ def facts(definition: OpDef, operands: Sequence[Value | None]) -> tuple[Fact, ..
 
 def _entries(value: Value, form: Form) -> Any:
     if form is Form.INTS:
+        if any(tensor.dtype not in INTEGER for tensor in tensors(value.type)):
+            return None  # the check of the operands reports it
         try:
             return known_ints(value)
         except NotStaticError:
@@ -56,6 +58,8 @@ def _entries(value: Value, form: Form) -> Any:
     if data is None or data.size != 1:
         return None
     number = data.item()
+    if isinstance(number, complex) and form is Form.INT:
+        return None
     if form is Form.NUMBER:
         return number
     return int(number) if number % 1 == 0 else None

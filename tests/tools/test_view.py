@@ -180,6 +180,8 @@ def test_the_page_in_a_browser(page: Any, tmp_path: Path) -> None:
 
     page.locator("#canvas .node", has_text="reshape").click()
     assert (titles(".definition"), titles(".user")) == (["relu_"], ["y"])
+    assert page.locator("#text .definition b").all_text_contents() == ["relu_"]
+    page.get_by_label("Full text").check()
     assert page.locator("#text .definition b").all_text_contents() == [
         "pd_op.relu_",
         "pd_op.full_int_array",

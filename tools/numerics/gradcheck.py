@@ -14,6 +14,7 @@ import attrs
 import numpy as np
 
 from irtool.ir import IRError
+from irtool.ir.analysis.liveness import only_outputs, without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
@@ -39,6 +40,17 @@ class Settings:
     progress: Callable[[str, float, float], None] | None = None  # a label, work done, all work
 
 
+def _needed_part(program: Program, of: Sequence[str]) -> Program:
+    """Without the unknown ops that the checked outputs do not need."""
+    if of and not all(op.definition.known for op in program.walk()):
+        program = program.clone()
+        program.mark_outputs()
+        checked, outputs = program.find(of, outputs_first=True), program.outputs
+        program.add_outputs({name: value for name, value in checked.items() if name not in outputs})
+        program = only_outputs(program, checked)
+    return without_unneeded_unknown_ops(program)
+
+
 def check_derivatives(
     program: Program,
     source: InputSource,
@@ -49,7 +61,7 @@ def check_derivatives(
     settings: Settings | None = None,
 ) -> Report:
     """The whole check. Inputs that `source` lacks are drawn, again and again if that reaches more."""
-    report = Report()
+    report, program = Report(), _needed_part(program, of)
     if can_run(program, report):
         settings = attrs.evolve(
             settings or Settings(), seed=source.seed, limits=source.limits, each_op=True

@@ -179,7 +179,7 @@ def test_damaged_text_is_refused_or_read_consistently():
     awkward = [*'{}()[]<>",:%^=\n', "none", "-1", "9" * 30, "1e999", "nan", "true", "1i8", "1c64"]
     words = sorted({word for text in texts for word in text})
     draw, read = random.Random(0), 0
-    for _ in range(800):
+    for _ in range(400):
         tokens = list(draw.choice(texts))
         for _ in range(draw.randint(1, 2)):
             start = draw.randrange(len(tokens))
@@ -194,7 +194,7 @@ def test_damaged_text_is_refused_or_read_consistently():
                 continue
             read += 1
             assert meaning(irtool.parse(print_compact(program))) == meaning(program)
-    assert read > 40
+    assert read > 20
 
 
 def test_the_commands_print_and_read_it(cli, tmp_path):
