@@ -132,7 +132,8 @@ def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inherited = op.definition.has(Loop) or any(
         v is not None and _misprinted(v) for v in op.operands
     )
-    if _misprinted(value) and not inherited:
+    harmless = _mistyped(value) and not value.uses  # such as the state of the dropout in an rnn
+    if _misprinted(value) and not (inherited or harmless):
         message = f"{op.name}: {value} is written as {printed}, but its operands make it {inferred}"
         warn(
             message,
