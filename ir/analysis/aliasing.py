@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from irtool.ir.core.diagnostics import IRError, note
-from irtool.ir.core.graph import Block, Operation, Value
+from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.traits import Retypes
-from irtool.ir.core.types import compatible
+from irtool.ir.core.types import VecType, compatible
 
 
 class Write(NamedTuple):
@@ -87,14 +87,27 @@ class Aliases:
                         versions[root] += op.write_count
                         self._after[result] = versions[root]
                         self._writes[root].append(Write(op, source, versions[root]))
+                        for tensor in combined_tensors(root):
+                            part = self.root(tensor)
+                            versions[part] += op.write_count
+                            self._writes[part].append(Write(op, tensor, versions[part]))
                     if op.definition.has(Retypes):
                         reshaped[root] = result
 
 
 def written(op: Operation) -> list[Value]:
-    """The operands that the op overwrites."""
+    """The operands that the op overwrites, and the tensors in those that are vecs."""
     indices = op.definition.aliases.values() if op.write_count else ()
-    return [value for index in indices if (value := op.operands[index]) is not None]
+    targets = [value for index in indices if (value := op.operands[index]) is not None]
+    return targets + [tensor for target in targets for tensor in combined_tensors(target)]
+
+
+def combined_tensors(value: Value) -> list[Value]:
+    """The tensors that a vec was combined from. A write to the vec is a write to each."""
+    source = alias_root(value).op if isinstance(value.type, VecType) else None
+    if source is None or not source.definition.variadic or source.regions:
+        return []
+    return [tensor for tensor in source.operands if tensor is not None]
 
 
 def _stale_read(op: Operation, value: Value, current: Value) -> IRError:

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.analysis.aliasing import Aliases, combined_tensors
 from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
@@ -132,6 +132,9 @@ class Plan:
         for computed, between, slot in moves:
             steps.append(_move(between if op.definition.aliases else computed, slot))
             steps[-1].needs |= checked
+        for result in op.results if op.write_count else ():
+            for position, tensor in enumerate(combined_tensors(result)):
+                steps.append(_move(scope[result], scope[tensor], position))
 
     def _check_sizes(self, op: Operation, reads: list[int], steps: list[_Step]) -> dict[int, int]:
         """A body may broadcast what its op forbids, so check sizes of -1. Gives what its results then need."""
@@ -250,12 +253,14 @@ def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:
         slots[slot] = kernels.to_meta(slots[slot])
 
 
-def _move(source: int, target: int) -> _Step:
+def _move(source: int, target: int, position: int | None = None) -> _Step:
+    """Copy a slot, or one tensor of the vec that it holds."""
+
     def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
         def action(machine: Machine) -> None:
             value = machine.slots[source]
             _release(machine.slots, release)
-            machine.slots[target] = value
+            machine.slots[target] = value if position is None else value[position]
 
         return action
 

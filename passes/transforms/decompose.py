@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from irtool.dialects import pd
-from irtool.ir import Builder, IRError, NotStaticError, OpDef, Operation, Value
+from irtool.dialects.builtin import combine, unpack
+from irtool.ir import Builder, IRError, NotStaticError, OpDef, Operation, Value, VecType
+from irtool.ir.analysis.aliasing import combined_tensors
 from irtool.ir.core.diagnostics import Diagnostic, UsageError, nearest, note, warn
 from irtool.ir.core.graph import alias_root
 from irtool.ir.core.opdef import Function
@@ -218,6 +220,22 @@ def _stored(op: Operation, results: list[Value | None]) -> list[Value | None]:
                 results[index] = pd.assign(new)
         elif not op.write_count:
             results[index] = target
+        elif isinstance(target.type, VecType):
+            results[index] = _stored_in_vec(op, new, target)
         elif alias_root(new) is not alias_root(target):
             results[index] = pd.assign_out_(new, target)
     return results
+
+
+def _stored_in_vec(op: Operation, new: Value, target: Value) -> Value:
+    """Write each tensor that a vec was combined from. Its other readers combine them afresh."""
+    vec = alias_root(target)
+    tensors = combined_tensors(vec)
+    if not tensors:
+        raise IRError("it overwrites a vec, which must come from builtin.combine")
+    for user in vec.users:
+        if user is not op:
+            with Builder.before(user):
+                fresh = combine(*tensors)
+            user.set_operands([fresh if value is vec else value for value in user.operands])
+    return combine(*map(pd.assign_out_, unpack(new), tensors))

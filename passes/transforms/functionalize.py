@@ -1,11 +1,14 @@
 """Replacing in-place ops by ops that return fresh tensors."""
 
+from collections.abc import Iterator
+
 import attrs
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.program.interface import detach, detaches
 from irtool.ir import Block, Builder, Operation, Value
-from irtool.ir.analysis.aliasing import Aliases, written
+from irtool.ir.analysis.aliasing import Aliases, combined_tensors, written
 from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.program import UPDATED, Program
 from irtool.ir.core.regions import add_results, carry, inside
@@ -112,8 +115,8 @@ class _Functionalizer:
                 new = [
                     pd.assign(v) if v is not None and v in op.operands else v for v in new
                 ]  # a name of its own
-        for index, operand in definition.aliases.items():
-            name, value = names[operand], new[index]
+        stores = [(names[operand], new[index]) for index, operand in definition.aliases.items()]
+        for name, value in [*stores, *self.stores_through_vecs(op, stores)]:
             if name is None or value is None:
                 continue
             view = self.views[value] = self.view(name)
@@ -124,6 +127,17 @@ class _Functionalizer:
         if not definition.functional:
             self.replaced |= {result: value for result, value in zip(old, new) if value is not None}
             op.replace(new)
+
+    def stores_through_vecs(
+        self, op: Operation, stores: list[tuple[Value | None, Value | None]]
+    ) -> Iterator[tuple[Value, Value]]:
+        """Each tensor that an overwritten vec was combined from, and its new value."""
+        for name, value in stores:
+            tensors = [] if name is None else combined_tensors(self.view(name))
+            if tensors and value is not None:
+                with Builder.after(op):
+                    parts = unpack(value)
+                yield from zip(tensors, parts)
 
     def regions(self, op: Operation) -> None:
         """Outer tensors that the regions write become results, and in a loop also carried values."""
