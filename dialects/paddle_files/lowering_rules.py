@@ -9,6 +9,7 @@ from operator import add
 from typing import Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.indexing.selecting import set_value_window_grad
 from irtool.dialects.pd_op.program.arrays import assign_array
 from irtool.dialects.pd_op.support.formulas import (  # and so registers the dialect
     cast,
@@ -189,6 +190,16 @@ def _transpose_by_copy(definition: OpDef, x: Value, perm: tuple[int, ...], **giv
 
 # Paddle has this only as a rule for its own decomposition, with no kernel.
 _lowering("sign_grad")(_by_body)
+
+# Paddle has these only as views in eager mode. Its static executor lacks them, or keeps the shape.
+_lowering("as_strided as_strided_grad view_shape view_shape_grad view_shape_double_grad")(_by_body)
+
+
+@LOWERINGS.define(set_value_window_grad)
+def _as_paddle_runs_it(out_grad: Value) -> Value:
+    """It came from a `set_value_grad`, which Paddle runs as a copy. A comparison must show that."""
+    return pd.assign(out_grad)
+
 
 # Paddle has these only as Python functions.
 _lowering("index_fill index_fill_")(_by_body)

@@ -41,10 +41,10 @@ def in_float64(program: Program) -> Program:
                 result.type, result.printed = _widened(result.type), None
         for argument in program.block.arguments:
             argument.type, argument.printed = _widened(argument.type), None
-        for op, dtype in bit_readers.items():
-            with Builder.before(op):
-                op.set_operands([pd.cast(op.operands[0], dtype=dtype)])
         for op in program.walk():
+            if op in bit_readers:
+                with Builder.before(op):
+                    op.set_operands([pd.cast(op.operands[0], dtype=bit_readers[op])])
             _cast_fixed_results(op)
 
     wide = apply(program, Pass("widen", widen, "rewrite", ""))

@@ -8,6 +8,7 @@ from irtool.ir import (
     INDEX,
     DType,
     IntsValue,
+    Int64s,
     Shape,
     Shapes,
     Value,
@@ -95,3 +96,21 @@ def reverse(x: Value, axis: IntsValue) -> Value:
         for candidate in range(x.ndim):
             x = pd.where(pd.equal(chosen, candidate), pd.flip(x, axis=[candidate]), x)
     return x
+
+
+@composite(
+    like="out_grad", linear="out_grad", samples=[sample(real(4), [1], [4], [2], axes=[0])]
+)
+def set_value_window_grad(
+    out_grad: Value,
+    starts: IntsValue,
+    ends: IntsValue,
+    steps: IntsValue,
+    *,
+    axes: Int64s,
+    decrease_axes: Int64s = (),
+    none_axes: Int64s = (),
+) -> Value:
+    """What a `set_value_grad` in a file is read as: the cotangent, with 0 in the window."""
+    window = {"axes": axes, "decrease_axes": decrease_axes, "none_axes": none_axes}
+    return pd.set_value(out_grad, starts, ends, steps, shape=[1], values=[0], **window)

@@ -195,13 +195,13 @@ def _joined_types(op: Operation) -> list[Type]:
     ):
         declared = (
             declared
-            if (shape := _written_shape(array.op.operands[0])) is None
+            if (shape := written_shape(array.op.operands[0])) is None
             else declared.like(shape)
         )
     return [declared.astype(dtype), *(result.type for result in op.results[1:])]
 
 
-def _written_shape(array: Value | None) -> Dims | None:
+def written_shape(array: Value | None) -> Dims | None:
     """Unknown sizes in the rank of all that is written into an array, if that is one rank."""
     writes = [
         op for op in (array.uses if array is not None else ()) if op.definition is array_write_

@@ -1,6 +1,7 @@
 """Random ops. They draw from the run's one generator in program order, so they count as effects.
 
-The distributions are Paddle's, but the numbers are not. An op with a `seed` other than 0 draws the same each time.
+The distributions are Paddle's, but the numbers are not. An op with a `seed` other than 0 draws the
+same each time.
 """
 
 from typing import Any, Literal
@@ -10,6 +11,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import sized
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
+from irtool.dialects.pd_op.support.indices import tickets
 from irtool.ir import (
     ANYWHERE,
     FLOAT,
@@ -24,9 +26,9 @@ from irtool.ir import (
     Place,
     TensorType,
     Type,
-    Unused,
     Value,
     composite,
+    given,
     gradient,
     primitive,
     real,
@@ -59,12 +61,10 @@ def uniform(
     machine: Machine,
 ) -> Array:
     """Numbers drawn evenly from [min, max)."""
-    drawn = np.asarray(min + (max - min) * _generator(machine, seed).random(shape)).astype(
-        dtype.numpy
-    )
-    return np.where(
-        drawn == dtype.numpy.type(max), dtype.numpy.type(min), drawn
-    )  # rounding may reach the bound
+    fractions = _generator(machine, seed).random(shape)
+    drawn = np.asarray(min + (max - min) * fractions).astype(dtype.numpy)
+    rounded_to_bound = drawn == dtype.numpy.type(max)
+    return np.where(rounded_to_bound, dtype.numpy.type(min), drawn)
 
 
 @primitive(effects=True, samples=[sample([2, 3], mean=1.0, std=0.5)])
@@ -83,7 +83,7 @@ def gaussian(
 
 
 @shape_rule(uniform, gaussian)
-def _(shape: KnownInts, *, dtype: DType) -> Type:
+def _floats_type(shape: KnownInts, *, dtype: DType) -> Type:
     require(dtype in FLOAT, f"the dtype is {dtype}, but must be a float")
     return sized(shape, dtype)
 
@@ -103,10 +103,24 @@ def randint(
 
 
 @shape_rule(randint)
-def _(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Type:
+def _randint_type(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Type:
     require(low < high, f"there is no integer in [{low}, {high})")
     require(dtype in INDEX, f"the dtype is {dtype}, but must be int32 or int64")
     return sized(shape, dtype)
+
+
+def _scrambled(word: Value) -> Value:
+    """A hash of 32-bit words that are held in int64, by xor-shifts and odd multipliers."""
+    for multiplier in (0x2C1B3C6D, 0x297A2D39):
+        word = pd.bitwise_xor(word, word // 2**15) * multiplier % 2**32
+    return pd.bitwise_xor(word, word // 2**15)
+
+
+def _uniform_from_seed(x: Value, seed: Value) -> Value:
+    """float32 numbers in [0, 1), in the shape of x, that depend on the seed alone."""
+    key = _scrambled(as_scalar(seed, DType.int64) % 2**32)
+    words = _scrambled(pd.bitwise_xor(_scrambled(tickets(x) % 2**32), key))
+    return cast(words // 2**8, DType.float32) / 2**24
 
 
 def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Value:
@@ -126,14 +140,17 @@ def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Valu
     inplace=True,
     effects=lambda op: not op.params["is_test"],
     samples=[
-        sample(real(2, 4), None, 0.25, is_test=is_test, mode=mode)
-        for is_test in (False, True)
-        for mode in ("upscale_in_train", "downgrade_in_infer")
+        *(
+            sample(real(2, 4), None, 0.25, is_test=is_test, mode=mode)
+            for is_test in (False, True)
+            for mode in ("upscale_in_train", "downgrade_in_infer")
+        ),
+        sample(real(3), given([7], "int32"), 0.25),
     ],
 )
 def dropout(
     x: Value,
-    seed_tensor: Unused | None,
+    seed_tensor: Value | None,
     p: NumberValue,
     *,
     is_test: bool = False,
@@ -141,23 +158,26 @@ def dropout(
     seed: int = 0,
     fix_seed: bool = False,
 ) -> tuple[Value, Value]:
-    """Zero each element with probability p. The mean is kept by scaling, either in training or in testing."""
+    """Zero each element with probability p. Scaling keeps the mean, in training or in testing."""
     if is_test:
         mask = full_like(x, 1, DType.uint8)
         return _dropped(x, mask, p, is_test, mode), mask
-    require(seed_tensor is None, "a seed that is a tensor is not supported")
-    keep = uniform(shape_of(x), 0.0, 1.0, seed=seed if fix_seed else 0) >= as_scalar(
-        p, DType.float32
-    )
+    if seed_tensor is None:
+        drawn = uniform(shape_of(x), 0.0, 1.0, seed=seed if fix_seed else 0)
+    else:
+        drawn = _uniform_from_seed(x, seed_tensor)
+    keep = drawn >= as_scalar(p, DType.float32)
     return _dropped(x, keep, p, is_test, mode), cast(keep, DType.uint8)
 
 
 @shape_rule(dropout)
-def _(x: TensorType, p: float | None) -> tuple[Type, Type]:
+def _dropout_type(x: TensorType, p: float | None) -> tuple[Type, Type]:
     require(p is None or 0 <= p <= 1, f"p is {p}, but must be a probability")
     return x, x.astype(DType.uint8)
 
 
 @gradient(dropout, "x", without="seed fix_seed")
-def _(mask: Value, out_grad: Value, p: Value, *, is_test: bool, mode: Mode) -> Value:
+def _dropout_gradient(
+    mask: Value, out_grad: Value, p: Value, *, is_test: bool, mode: Mode
+) -> Value:
     return _dropped(out_grad, mask, p, is_test, mode)

@@ -55,7 +55,7 @@ def _define_running_extreme(name: str, word: str, comparison: str, ufunc: np.ufu
         if not x.ndim:
             return x, np.array(0)
         out = ufunc.accumulate(x, axis)
-        place = np.indices(x.shape, sparse=True)[axis]
+        place: Array = np.indices(x.shape, sparse=True)[axis]
         return out, np.maximum.accumulate(np.where((x == out) | np.isnan(x), place, 0), axis)
 
     definition = composite(

@@ -1,68 +1,30 @@
-"""Optimizer steps. Each overwrites its parameter and its state, and has no functional twin in Paddle: `functionalize`
-puts its body in its place."""
+"""Gradient descent, momentum and Adam."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
+from irtool.dialects.pd_op.training.steps import Results, optimizer, stored, working_copy
 from irtool.ir import (
-    FLOAT,
-    HALF,
     DType,
     Float32,
     Int64,
     IRError,
     NumberValue,
-    OpDef,
     Value,
-    composite,
     given,
     positive,
     real,
     sample,
     variant,
 )
-from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import named_function
-from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.tables import BODIES
 
-Results = tuple[Value | None, ...]
 
-
-def _optimizer(state: str, *samples: Sample) -> Callable[[Function], OpDef]:
-    aliases = {f"{name}_out": name for name in state.split()}
-    return composite(
-        results=" ".join(aliases),
-        aliases=aliases,
-        dtypes={"param": FLOAT},
-        traits=[MisprintedDtype()],  # Paddle declares the new parameter float32
-        samples=samples,
-    )
-
-
-def _working(param: Value, master_param: Value | None, multi_precision: bool) -> Value:
-    """The copy of the parameter that the step is computed on, in float32 or better."""
-    working = master_param if multi_precision and master_param is not None else param
-    return cast(working, DType.float32) if working.dtype in HALF else working
-
-
-def _stored(
-    new: Value, param: Value, master_param: Value | None, multi_precision: bool
-) -> tuple[Value, Value | None]:
-    master = (
-        None
-        if master_param is None
-        else cast(new, master_param.dtype)
-        if multi_precision
-        else master_param
-    )
-    return cast(new, param.dtype), master
-
-
-@_optimizer(
+@optimizer(
     "param master_param",
     sample(real(2, 3), positive(), real(2, 3)),
     sample(real(2), positive(1), real(2), real(2), multi_precision=True),
@@ -76,8 +38,8 @@ def sgd_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of gradient descent."""
-    p = _working(param, master_param, multi_precision)
-    return _stored(
+    p = working_copy(param, master_param, multi_precision)
+    return stored(
         p - as_scalar(learning_rate, p.dtype) * cast(grad, p.dtype),
         param,
         master_param,
@@ -85,7 +47,7 @@ def sgd_(
     )
 
 
-@_optimizer(
+@optimizer(
     "param velocity master_param",
     sample(real(2), real(2), real(2), positive(), mu=0.9, rescale_grad=0.5),
     sample(
@@ -112,12 +74,12 @@ def momentum_(
     rescale_grad: Float32 = 1.0,
 ) -> Results:
     """A step of gradient descent with momentum."""
-    p = _working(param, master_param, multi_precision)
+    p = working_copy(param, master_param, multi_precision)
     g = cast(grad, p.dtype) * rescale_grad
     g = g + p * regularization_coeff if regularization_method else g
     v = cast(velocity, p.dtype) * mu + g
     step = as_scalar(learning_rate, p.dtype) * (g + v * mu if use_nesterov else v)
-    new, master = _stored(p - step, param, master_param, multi_precision)
+    new, master = stored(p - step, param, master_param, multi_precision)
     return new, cast(v, velocity.dtype), master
 
 
@@ -149,7 +111,7 @@ def _adam_samples(**attributes: Any) -> Sequence[Sample]:
     ]
 
 
-@_optimizer(_ADAM_STATE, *_adam_samples(with_decay=True, coeff=0.125))
+@optimizer(_ADAM_STATE, *_adam_samples(with_decay=True, coeff=0.125))
 def adamw_(
     param: Value,
     grad: Value,
@@ -175,7 +137,7 @@ def adamw_(
     amsgrad: bool = False,
 ) -> Results:
     """A step of Adam, with decoupled weight decay. `lazy_mode` concerns sparse gradients only."""
-    p = _working(param, master_param, multi_precision)
+    p = working_copy(param, master_param, multi_precision)
     g, m, v = (cast(value, p.dtype) for value in (grad, moment1, moment2))
     rate, b1, b2, floor, power1, power2 = (
         as_scalar(value, p.dtype)
@@ -192,7 +154,7 @@ def adamw_(
     p = p - rate * (m / (1 - power1)) / (
         pd.sqrt((peak if amsgrad and peak is not None else v) / (1 - power2)) + floor
     )
-    new, master = _stored(p, param, master_param, multi_precision)
+    new, master = stored(p, param, master_param, multi_precision)
     powers = [
         old if use_global_beta_pow else old * cast(b, old.dtype)
         for old, b in ((beta1_pow, b1), (beta2_pow, b2))
