@@ -9,14 +9,13 @@ from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_float,
     cast,
-    count,
     full_like,
     reshape_like,
     scalar,
     size,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import entries, filled, raveled
+from irtool.dialects.pd_op.support.indices import entries, filled, permuted, raveled
 from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within
 from irtool.dialects.pd_op.support.windows import Layout2d, Padding, is_channels_last
 from irtool.ir import (
@@ -74,19 +73,23 @@ def lp_pool2d(
     require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
     require(norm_type != 0, "norm_type must not be 0")
     require(not adaptive, "adaptive windows are not supported")
-    window = {"strides": strides, "paddings": paddings, "data_format": data_format}
-    window |= {"global_pooling": global_pooling, "padding_algorithm": padding_algorithm}
+    window = {"strides": strides, "paddings": paddings, "padding_algorithm": padding_algorithm}
     if norm_type == math.inf:
-        return pd.pool2d(x, kernel_size, ceil_mode=ceil_mode, pooling_type="max", **window)
+        options = {"ceil_mode": ceil_mode, "global_pooling": global_pooling}
+        return pd.pool2d(x, kernel_size, data_format=data_format, **window, **options)
     first = 1 if is_channels_last(data_format) else 2
-    area = count(x, [first, first + 1]) if global_pooling else math.prod(kernel_size)
     powers = x**norm_type
-    if ceil_mode and not global_pooling:
-        # With zeros in the overhang, every average divides by the whole area.
-        overhang = [0, 0] * first + [0, strides[0] - 1, 0, strides[1] - 1] + [0, 0] * (2 - first)
-        powers = pd.pad(powers, paddings=overhang)
-    means = pd.pool2d(powers, kernel_size, exclusive=False, pooling_type="avg", **window)
-    sums = means * as_float(area, x.dtype)
+    if global_pooling:
+        sums = pd.sum(powers, [first, first + 1], keepdim=True)
+    else:
+        if ceil_mode and padding_algorithm != "SAME":  # the last window may overhang
+            overhang = [0, strides[0] - 1, 0, strides[1] - 1]
+            powers = pd.pad(powers, paddings=[0, 0] * first + overhang + [0, 0] * (2 - first))
+        planes = permuted(powers, [0, 3, 1, 2]) if first == 1 else powers
+        single = pd.unsqueeze(pd.flatten(planes, start_axis=0, stop_axis=1), [1])
+        sums = pd.conv2d(single, filled([1, 1, *kernel_size], 1, x.dtype), **window)
+        sums = pd.reshape(sums, [*sizes(planes)[:2], *sizes(sums)[2:]])
+        sums = permuted(sums, [0, 2, 3, 1]) if first == 1 else sums
     if norm_type <= 1:
         return sums ** (1 / norm_type)
     zero = pd.equal(sums, 0)  # the root has no slope there

@@ -147,7 +147,7 @@ def _shifted_in_time(
 def temporal_shift(
     x: Value, *, seg_num: int, shift_ratio: Float32 = 0.25, data_format: Layout2d = "NCHW"
 ) -> Value:
-    """In clips of frames, a share of the channels comes from the frame before, and one from after."""
+    """In clips of frames, some channels come from the frame before, and some from the next."""
     return _shifted_in_time(x, False, seg_num, shift_ratio, data_format)
 
 

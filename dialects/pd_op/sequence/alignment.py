@@ -78,7 +78,7 @@ def warpctc(
     count = pd.unsqueeze(require_within(labels_length, size(label, 1) + 1), [1])
     label = require_within(pd.where(positions(label, 1) < count, label, blank), size(logits, 2))
 
-    # The states are a blank, then each label and a blank. A blank between unlike labels may be skipped.
+    # The states are the labels, with blanks all round. A path may skip one between unlike labels.
     state = ramp(2 * size(label, 1) + 1)
     is_label = state % 2 > 0
     spread = pd.gather(pd.pad(label, blank, paddings=[0, 0, 0, 1]), state // 2, 1)
@@ -121,7 +121,7 @@ def warpctc_grad(
 def _warpctc_derivative(
     logits: Value, logits_length: Value, warpctcgrad: Value, loss_grad: Value, *, blank: int
 ) -> Value:
-    """`norm_by_times` scales Paddle's gradient and not its loss, so the derivative leaves it out."""
+    """`norm_by_times` scales Paddle's gradient and not its loss, so this leaves it out."""
     operands = logits, logits_length, warpctcgrad, loss_grad
     return warpctc_grad(*operands, blank=blank, norm_by_times=False)
 
@@ -191,7 +191,7 @@ def _warprnnt_derivative(
     blank: int,
     fastemit_lambda: float,
 ) -> Value:
-    """FastEmit scales a part of Paddle's gradient and not its loss, so the derivative leaves it out."""
+    """FastEmit scales a part of Paddle's gradient and not its loss, so this leaves it out."""
     if fastemit_lambda:
         _, warprnntgrad = warprnnt.all(input, label, input_lengths, label_lengths, blank=blank)
     operands = input, input_lengths, warprnntgrad, loss_grad

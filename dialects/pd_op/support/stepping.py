@@ -47,7 +47,7 @@ def as_index(size: Size) -> Value:
 
 
 def require_within(indices: Value, limit: Size) -> Value:
-    """The indices as int64. A run stops at one that is not in [0, limit), as a gather by it does."""
+    """The indices as int64. They pass through a gather, which stops a run unless 0 <= i < limit."""
     indices = cast(indices, DType.int64)
     unwrapped = pd.where(indices < 0, indices - limit, indices)
     return pd.gather_nd(counting(limit), pd.unsqueeze(unwrapped, [indices.ndim]))

@@ -1,0 +1,125 @@
+"""NumPy kernels for pooling under boxes. They take one box at a time, with the channels last."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from irtool.ir import Array, ArrayShape, Dims, require, unify
+
+
+def _images(boxes: Array, boxes_num: Array | None) -> Array:
+    counts = np.array([len(boxes)]) if boxes_num is None else boxes_num
+    require(
+        counts.sum() == len(boxes) and counts.min(initial=0) >= 0,
+        f"the counts {counts.tolist()} do not add up to the {len(boxes)} boxes",
+    )
+    require(np.isfinite(boxes).all(), "a box is not finite")
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def _weights(
+    start: Array, end: Array, bins: int, length: int, sampling_ratio: int, aligned: bool
+) -> Iterator[tuple[slice, Array]]:
+    """For each box, the elements that it reads along one axis, and their weights in each bin."""
+    step = (end - start if aligned else np.maximum(end - start, 1))[:, None, None] / bins
+    points = np.full_like(step, sampling_ratio) if sampling_ratio > 0 else np.ceil(step)
+    point = np.arange(int(points.max(initial=0)), dtype=step.dtype)
+    share = 1 / np.maximum(points, 1)
+    index = np.arange(bins, dtype=step.dtype)[:, None]
+    position = start[:, None, None] + step * (index + (point + 0.5) * share)
+    counts = (point < points) & (position >= -1) & (position <= length)
+    box, bin_, _ = np.nonzero(counts)
+    position, share = position[counts].clip(0, length - 1), share[box, 0, 0]
+    below = position.astype(np.intp)
+    weights = np.zeros((len(step), bins, length + 1), step.dtype)
+    np.add.at(weights, (box, bin_, below), (below + 1 - position) * share)
+    np.add.at(weights, (box, bin_, below + 1), (position - below) * share)
+    read = weights[:, :, :length].any(1)
+    firsts, lasts = read.argmax(1), length - read[:, ::-1].argmax(1)
+    for weight, first, last in zip(weights, firsts, np.where(read.any(1), lasts, 0)):
+        yield slice(first, last), weight[:, first:last]
+
+
+def _crops(
+    shape: Dims, boxes: Array, boxes_num: Array | None, **attributes: Any
+) -> Iterator[tuple[tuple[Any, slice, slice], Array, Array]]:
+    """For each box, its part of the map, and the weights of that part's rows and columns."""
+    images = _images(boxes, boxes_num)
+    sampling = attributes["sampling_ratio"], attributes["aligned"]
+    left, top, right, bottom = boxes.T * attributes["spatial_scale"] - 0.5 * attributes["aligned"]
+    down = _weights(top, bottom, attributes["pooled_height"], shape[2], *sampling)
+    across = _weights(left, right, attributes["pooled_width"], shape[3], *sampling)
+    for image, (rows, row_weights), (columns, column_weights) in zip(images, down, across):
+        yield (image, rows, columns), row_weights, column_weights
+
+
+def _channels_last(x: Array) -> Array:
+    return np.ascontiguousarray(x.transpose(0, 2, 3, 1))
+
+
+def align(x: Array, boxes: Array, boxes_num: Array | None, **attributes: Any) -> Array:
+    pixels, bins = _channels_last(x), (attributes["pooled_height"], attributes["pooled_width"])
+    out = np.empty((len(boxes), *bins, x.shape[1]), x.dtype)
+    for found, (part, rows, columns) in zip(out, _crops(x.shape, boxes, boxes_num, **attributes)):
+        crop = pixels[part]
+        height, width, channels = crop.shape
+        strips = rows @ crop.reshape(height, width * channels)
+        np.matmul(columns, strips.reshape(len(rows), width, channels), out=found)
+    return out.transpose(0, 3, 1, 2)
+
+
+def align_adjoint(
+    x: ArrayShape, boxes: Array, boxes_num: Array | None, out_grad: Array, **attributes: Any
+) -> Array:
+    batch, channels, height, width = x.shape
+    pooled = len(boxes), channels, attributes["pooled_height"], attributes["pooled_width"]
+    unify(out_grad.shape, pooled, "the shapes of the cotangent and the result")
+    pixels = np.zeros((batch, height, width, channels), out_grad.dtype)
+    crops = _crops(x.shape, boxes, boxes_num, **attributes)
+    for bins, (part, rows, columns) in zip(_channels_last(out_grad), crops):
+        crop = pixels[part]
+        strips = (columns.T @ bins).reshape(len(rows), crop.shape[1] * channels)
+        crop += (rows.T @ strips).reshape(crop.shape)
+    return pixels.transpose(0, 3, 1, 2)
+
+
+def _bins(start: Array, end: Array, bins: int, length: int) -> Iterator[tuple[Array, Array]]:
+    """For each box, the elements [bin, element] along one axis, and whether each bin has any."""
+    step = np.maximum(end - start + 1, 1)[:, None] / bins
+    index = np.arange(bins, dtype=np.float32)
+    firsts = (np.floor(index * step) + start[:, None]).clip(0, length).astype(np.intp)
+    lasts = (np.ceil((index + 1) * step) + start[:, None]).clip(0, length).astype(np.intp)
+    for first, last in zip(firsts, lasts):
+        elements = first[:, None] + np.arange(max((last - first).max(), 1))
+        yield np.minimum(elements, last[:, None] - 1).clip(0), last > first
+
+
+def maxima(
+    x: Array,
+    boxes: Array,
+    boxes_num: Array | None,
+    *,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+) -> tuple[Array, Array]:
+    batch, channels, height, width = x.shape
+    images, scaled = _images(boxes, boxes_num), boxes.T * spatial_scale
+    whole = np.trunc(scaled)
+    left, top, right, bottom = (whole + np.trunc((scaled - whole) * 2)).astype(np.float32)
+    pixels = _channels_last(x).reshape(batch, height * width, channels)
+    out = np.zeros((len(boxes), pooled_height, pooled_width, channels), x.dtype)
+    arg_max = np.full(out.shape, -1)
+    down, across = (
+        _bins(top, bottom, pooled_height, height),
+        _bins(left, right, pooled_width, width),
+    )
+    for box, ((rows, has_rows), (columns, has_columns)) in enumerate(zip(down, across)):
+        occupied = has_rows[:, None] & has_columns
+        places = rows[:, None, :, None] * width + columns[:, None, :]
+        places = places.reshape(*occupied.shape, -1)[occupied]
+        candidates = pixels[images[box]][places]
+        out[box, occupied] = candidates.max(1)
+        arg_max[box, occupied] = np.take_along_axis(places, candidates.argmax(1), 1)
+    return out.transpose(0, 3, 1, 2), arg_max.transpose(0, 3, 1, 2)

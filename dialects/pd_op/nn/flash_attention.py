@@ -1,0 +1,275 @@
+"""The flash attention ops: `attend` with each one's layout and mask.
+
+Their causal mask aligns the last query with the last key.
+"""
+
+from typing import Any
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.nn.attention import (
+    Packed,
+    UnusedNumber,
+    attend,
+    by_query_head,
+    column,
+    define_derivatives,
+    seed_pair,
+)
+from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
+from irtool.dialects.pd_op.support.indices import filled, uncorner
+from irtool.dialects.pd_op.support.stepping import entry, ramp, span
+from irtool.ir import (
+    FLOAT,
+    INDEX,
+    DType,
+    Float32,
+    Operation,
+    Value,
+    composite,
+    given,
+    pinned,
+    real,
+    require,
+    sample,
+)
+from irtool.ir.core.traits import MisprintedDtype
+
+Results = tuple[Value, ...]
+
+
+def _drops(op: Operation) -> bool:
+    return bool(op.params["dropout"]) and not op.params["is_test"]
+
+
+_FLASH: dict[str, Any] = {
+    "results": "out softmax softmax_lse seed_offset",
+    "internal": "softmax softmax_lse seed_offset",
+    "effects": _drops,
+    "traits": [MisprintedDtype()],  # Paddle declares softmax_lse in half precision
+}
+_NOT_IN_GRADIENT = "return_softmax is_test rng_name"
+_QKV = [real(1, 2, 1, 2)] * 3
+
+
+def _in_blocks(weights: Value, return_softmax: bool) -> Value:
+    """The weights if they are asked for, in zeros whose last two sizes are multiples of 128."""
+    *leading, rows, columns = sizes(weights)
+    shape = [*leading, (rows + 127) // 128 * 128, (columns + 127) // 128 * 128]
+    zeros = filled(shape, 0, weights.dtype)
+    return uncorner(weights, zeros) if return_softmax else zeros
+
+
+def _causal(rows: Size, columns: Size) -> Value:
+    return ramp(columns) <= ramp(rows, trailing=1) + (columns - rows)
+
+
+def _dense(
+    q: Value,
+    k: Value,
+    v: Value,
+    attn_mask: Value | None,
+    seed_offset: Value,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool = False,
+    **_: Any,
+) -> Results:
+    allowed = _causal(size(q, 1), size(k, 1)) if causal else None
+    out, weights, total = attend(q, k, v, allowed, attn_mask, None, dropout, seed_offset)
+    return out, _in_blocks(weights, return_softmax), total
+
+
+@composite(**_FLASH, dtypes={"q k v": FLOAT}, samples=[sample(*_QKV, None, None, causal=True)])
+def flash_attn(
+    q: Value,
+    k: Value,
+    v: Value,
+    fixed_seed_offset: Value | None,
+    attn_mask: Value | None,
+    *,
+    dropout: Float32 = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+) -> Results:
+    """Attention over [batch, position, head, feature]. The mask is added to the scores."""
+    seed = seed_pair(fixed_seed_offset, dropout, is_test)
+    return *_dense(q, k, v, attn_mask, seed, dropout, causal, return_softmax), seed
+
+
+define_derivatives(
+    flash_attn,
+    _dense,
+    "q k v out softmax_lse seed_offset attn_mask out_grad -> q k v",
+    _NOT_IN_GRADIENT,
+)
+
+
+def _stacked(qkv: Value, **others: Any) -> Results:
+    require(qkv.ndim == 5, f"qkv is {qkv.type}, but must have rank 5")
+    groups = size(qkv, 2) - 2
+    q = pd.flatten(span(qkv, 2, 0, groups), start_axis=2, stop_axis=3)
+    k, v = (entry(span(qkv, 2, groups + n, groups + n + 1), 2, 0) for n in (0, 1))
+    return _dense(q, k, v, **others)
+
+
+@composite(**_FLASH, dtypes={"qkv": FLOAT}, samples=[sample(real(1, 2, 3, 1, 2), None, None)])
+def flash_attn_qkvpacked(
+    qkv: Value,
+    fixed_seed_offset: Value | None,
+    attn_mask: Value | None,
+    *,
+    dropout: Float32 = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+) -> Results:
+    """`flash_attn`, where axis 2 stacks groups of query heads, then the keys and the values."""
+    seed = seed_pair(fixed_seed_offset, dropout, is_test)
+    options = {"dropout": dropout, "causal": causal, "return_softmax": return_softmax}
+    return *_stacked(qkv, attn_mask=attn_mask, seed_offset=seed, **options), seed
+
+
+define_derivatives(
+    flash_attn_qkvpacked,
+    _stacked,
+    "qkv out softmax_lse seed_offset attn_mask out_grad -> qkv",
+    _NOT_IN_GRADIENT,
+)
+
+
+def _unpadded(
+    q: Value,
+    k: Value,
+    v: Value,
+    cu_seqlens_q: Value,
+    cu_seqlens_k: Value,
+    attn_mask: Value | None,
+    seed_offset: Value,
+    scale: float,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool = False,
+    **_: Any,
+) -> Results:
+    require(q.ndim == k.ndim == v.ndim == 3, "q, k and v must have rank 3")
+    queries, keys = Packed(size(q, 0), cu_seqlens_q), Packed(size(k, 0), cu_seqlens_k)
+    allowed, bias = queries.meets(keys), None
+    if causal:
+        allowed = allowed & (keys.remaining >= column(queries.remaining))
+    if attn_mask is not None:  # it is [sequence, head, query, key], padded to the longest
+        sequence = column(queries.sequence) % size(attn_mask, 0)
+        parts = sequence, column(queries.position), keys.position
+        places = pd.stack([pd.where(allowed, part, 0) for part in parts], axis=2)
+        bias = pd.gather_nd(pd.transpose(attn_mask, perm=[0, 2, 3, 1]), places)
+        bias = pd.transpose(bias, perm=[2, 0, 1])
+    q, k, v = (pd.unsqueeze(x, [0]) for x in (q, k, v))
+    found = attend(q, k, v, allowed, bias, scale, dropout, seed_offset)
+    out, weights, total = (entry(x, 0, 0) for x in found)
+    return out, _in_blocks(weights, return_softmax), total
+
+
+@composite(
+    **_FLASH,
+    dtypes={"q k v": FLOAT, "cu_seqlens_q cu_seqlens_k": INDEX},
+    samples=[
+        sample(*[real(3, 1, 1)] * 3, *[given([0, 1, 3], "int32")] * 2, None, None, 2, 2, scale=0.5)
+    ],
+)
+def flash_attn_unpadded(
+    q: Value,
+    k: Value,
+    v: Value,
+    cu_seqlens_q: Value,
+    cu_seqlens_k: Value,
+    fixed_seed_offset: Value | None,
+    attn_mask: Value | None,
+    max_seqlen_q: UnusedNumber,
+    max_seqlen_k: UnusedNumber,
+    *,
+    scale: Float32,
+    dropout: Float32 = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+) -> Results:
+    """Attention within sequences that lie end to end in [position, head, feature]."""
+    seed = seed_pair(fixed_seed_offset, dropout, is_test)
+    operands = q, k, v, cu_seqlens_q, cu_seqlens_k, attn_mask, seed
+    return *_unpadded(*operands, scale, dropout, causal, return_softmax), seed
+
+
+define_derivatives(
+    flash_attn_unpadded,
+    _unpadded,
+    "q k v cu_seqlens_q cu_seqlens_k out softmax_lse seed_offset attn_mask out_grad"
+    " max_seqlen_q max_seqlen_k -> q k v",
+    _NOT_IN_GRADIENT,
+)
+
+
+def _by_columns(
+    q: Value,
+    k: Value,
+    v: Value,
+    startend_row_indices: Value,
+    seed_offset: Value,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool = False,
+    **_: Any,
+) -> Results:
+    require(startend_row_indices.ndim == 4, "the row indices must have rank 4")
+    count, choices = startend_row_indices.shape[3], (1, 2) if causal else (2, 4)
+    require(
+        count in choices,
+        f"each key has {count} row indices, but needs {choices[0]} or {choices[1]}",
+    )
+    indices = by_query_head(cast(startend_row_indices, DType.int64), q)
+    bounds = [pd.unsqueeze(entry(indices, 3, n), [2]) for n in range(count)]
+    row = ramp(size(q, 1), trailing=1)
+    hidden = row >= bounds[0]
+    if count == choices[1]:
+        hidden = hidden & (row < bounds[1])
+    if causal:
+        hidden = hidden | ~_causal(size(q, 1), size(k, 1))
+    elif count == 2:
+        hidden = hidden | (row < bounds[1])
+    else:
+        hidden = hidden | ((row >= bounds[2]) & (row < bounds[3]))
+    out, weights, total = attend(q, k, v, ~hidden, None, None, dropout, seed_offset)
+    return out, _in_blocks(weights, return_softmax), total
+
+
+@composite(
+    **_FLASH,
+    dtypes={"q k v": FLOAT, "startend_row_indices": INDEX},
+    samples=[sample(*_QKV, pinned(given([[[[2, 0], [2, 1]]]], "int32")), None)],
+)
+def flashmask_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    startend_row_indices: Value,
+    fixed_seed_offset: Value | None,
+    *,
+    dropout: Float32 = 0.0,
+    causal: bool = False,
+    return_softmax: bool = False,
+    is_test: bool = False,
+    rng_name: str = "",
+) -> Results:
+    """`flash_attn`, where each key lists the ranges of queries that it is hidden from."""
+    seed = seed_pair(fixed_seed_offset, dropout, is_test)
+    return *_by_columns(q, k, v, startend_row_indices, seed, dropout, causal, return_softmax), seed
+
+
+define_derivatives(
+    flashmask_attention,
+    _by_columns,
+    "q k v startend_row_indices out softmax_lse seed_offset out_grad -> q k v",
+    _NOT_IN_GRADIENT,
+)
