@@ -4,9 +4,9 @@ The names here are what an op's definition needs. `irtool` itself lists the publ
 """
 
 from irtool.ir.analysis.same_shape import same_shape
+from irtool.ir.autodiff.higher_gradients import double_gradient
 from irtool.ir.autodiff.rules import (
     derived_gradient,
-    double_gradient,
     gradient,
     gradient_kernel,
     jvp_rule,

@@ -188,6 +188,12 @@ def _transpose_by_copy(definition: OpDef, x: Value, perm: tuple[int, ...], **giv
     return pd.assign_out_(pd.transpose(x, perm=perm), x)
 
 
+@_lowering("polygamma")
+def _polygamma_by_digamma(definition: OpDef, x: Value, n: int, **given: Any) -> Results:
+    """Paddle's kernel starts at the order 1."""
+    return _rebuilt(definition, x=x, n=n, **given) if n else (pd.digamma(x),)
+
+
 # Paddle has this only as a rule for its own decomposition, with no kernel.
 _lowering("sign_grad")(_by_body)
 

@@ -4,7 +4,7 @@ A rule names what it needs: operands, results and attributes of the op, and `out
 It returns a cotangent, or None for zero, for each operand in `wrt`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Unpack
 
 import attrs
@@ -19,7 +19,6 @@ from irtool.ir.core.opdef import Function, OpDef, current_builder
 from irtool.ir.core.signature import (
     INJECTED,
     REQUIRED,
-    Form,
     Operand,
     Role,
     call,
@@ -31,7 +30,7 @@ from irtool.ir.core.signature import (
 from irtool.ir.core.traits import ComputesInFloat32, GradientOf, ShapedLike, SharedDtypes, Trait
 from irtool.ir.core.types import Type, compatible
 from irtool.ir.ops.define import Options, with_traits
-from irtool.ir.ops.expansion import Slots, expand
+from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.inference import InferredOpDef
 from irtool.ir.ops.registry import register
 from irtool.ir.ops.tables import BODIES, KERNELS, SHAPE_RULES, F, NamedRules, require_names
@@ -208,9 +207,10 @@ def _attributes(definition: OpDef, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _build(
+def build_op(
     definition: OpDef, given: dict[str, Any], wanted: tuple[bool, ...] | None = None
 ) -> Operation:
+    """Build an op from the operands and attributes that it names among those given."""
     operands = [given.get(operand.name) for operand in definition.operands]
     return current_builder().create(
         definition, operands, _attributes(definition, given), wanted=wanted
@@ -246,11 +246,11 @@ def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
 
     def rule(**given: Any) -> tuple[Value | None, ...]:
         seeds = {name: seed for name in factors if (seed := given[f"{name}_grad_grad"]) is not None}
-        terms = [_build(definition, given | {name: seed}).result for name, seed in seeds.items()]
+        terms = [build_op(definition, given | {name: seed}).result for name, seed in seeds.items()]
         found = {cotangent: terms[0] if len(terms) == 1 else basis().add(*terms)}
         for name, seed in seeds.items() if definition.bilinear else ():
             other = 1 - factors.index(name)
-            found[factors[other]] = _build(
+            found[factors[other]] = build_op(
                 grad, given | {name: seed}, (other == 0, other == 1)
             ).results[other]
         return tuple(found.get(name) for name in wrt)
@@ -260,98 +260,3 @@ def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
         rule, [*grad.operand_index, *(f"{name}_grad_grad" for name in factors)]
     )
     return VjpRule(function, grad.indices(" ".join(wrt)), _takes(grad, function), dense=False)
-
-
-def double_gradient(
-    definition: OpDef, signature: str, *, suffix: str = "_double_grad", without: str = ""
-) -> OpDef:
-    """Define `X_double_grad`, the gradient of `X_grad`, from Paddle's signature for it.
-
-    In "x grad_out grad_x_grad -> x grad_out", `grad_out` is the cotangent that `X_grad` took, `grad_x` the gradient
-    that it gave, and `grad_x_grad` the cotangent of that.
-    """
-    rule = next(rule for rule in VJP_RULES.get(definition, ()) if rule.op)
-    grad = rule.op
-    assert grad is not None
-    names, wrt = (part.split() for part in signature.split("->"))
-    factors = [definition.operands[index].name for index in rule.wrt]
-    cotangent = f"{(definition.results or ())[0]}_grad"
-    targets = [cotangent if name == "grad_out" else name for name in wrt]
-
-    def body(wanted: Sequence[bool], **given: Any) -> tuple[Value | None, ...]:
-        given = {
-            name: basis().pack(value) if isinstance(value, list) else value
-            for name, value in given.items()
-        }
-        seeds = [given[f"grad_{name}_grad"] for name in factors]
-        given = _complete(
-            definition, grad, given | {cotangent: given.get("grad_out")}, dict(zip(factors, seeds))
-        )
-        taken = tuple(seed is not None for seed in seeds)
-
-        def first(operands: Slots) -> Slots:
-            return _build(grad, given | dict(zip(grad.operand_index, operands)), taken).results
-
-        indices = grad.indices(" ".join(targets))
-        operands = [given.get(name) for name in grad.operand_index]
-        found = pullback(
-            first, operands, [index for index, want in zip(indices, wanted) if want], seeds
-        )
-        pairs = [(found.get(index), operands[index]) for index in indices]
-        return tuple(
-            basis().zeros_like(value) if g is None and value is not None else g
-            for g, value in pairs
-        )
-
-    known = {operand.name: operand for operand in (*definition.operands, *grad.operands)}
-    operands = []
-    for name in names:
-        operand = known.get(name) or Operand(
-            name, _form_of_seed(name, known), optional=name != "grad_out"
-        )
-        # What these ops read of their forward operands depends on the rule, which Paddle's signature ignores.
-        operands.append(
-            operand if name.endswith("_grad") else attrs.evolve(operand, role=Role.UNUSED)
-        )
-    double = InferredOpDef(
-        name=definition.name + suffix,
-        doc=f"The gradient of `{grad.name}`.",
-        traits=(GradientOf(grad),),
-        operands=tuple(operands),
-        attributes=tuple(spec for spec in grad.attributes if spec.parameter not in without.split()),
-        results=tuple(f"{name}_grad" for name in wrt),
-    )
-    BODIES.add(double, named_function(body, names, ["wanted"]))
-    return register(double)
-
-
-def _form_of_seed(name: str, known: Mapping[str, Operand]) -> Form:
-    """`grad_x_grad` is a vec if `x` is one."""
-    operand = known.get(name.removeprefix("grad_").removesuffix("_grad"))
-    return operand.form if operand else Form.TENSOR
-
-
-def _complete(
-    definition: OpDef, grad: OpDef, given: dict[str, Any], seeds: dict[str, Any]
-) -> dict[str, Any]:
-    """Fill in the operands of `X_grad` that `X_double_grad` is not given. Only their shapes can matter."""
-    result = (definition.results or ())[0]
-    cotangent = f"{result}_grad"
-    for name, seed in seeds.items():
-        if name not in given and (
-            seed is not None or not definition.operands[definition.operand_index[name]].optional
-        ):
-            given[name] = next(
-                value for value in (seed, given[cotangent], *seeds.values()) if value is not None
-            )
-    if given.get(result) is None and (result in grad.operand_index or given[cotangent] is None):
-        given[result] = _build(definition, given).result
-    if given[cotangent] is None:
-        given[cotangent] = given[result]
-        if (
-            first := given.get("grad_x")
-        ) is not None:  # an elementwise op: recover the cotangent from the gradient
-            given[cotangent] = (
-                first / _build(grad, given | {cotangent: basis().zeros_like(first) + 1}).result
-            )
-    return given

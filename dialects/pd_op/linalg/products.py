@@ -28,6 +28,7 @@ from irtool.ir import (
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.reverse import Slots, pullback
 from irtool.ir.core.diagnostics import NotStaticError
+from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 
 
@@ -169,7 +170,7 @@ def multi_dot(x: Values) -> Value:
     return _chain_product(x)
 
 
-@gradient(multi_dot, "x")
+@gradient(multi_dot, "x", traits=[MisprintedDtype()])
 @adjoint
 def _multi_dot_gradient(x: Values, out_grad: Value) -> list[Value]:
     def forward(factors: Slots) -> Slots:

@@ -28,6 +28,7 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.core.traits import MisprintedDtype
 
 _PAIRS = [sample(real(2, 3), real(2, 3)), sample(real(2, 1), real(3))]
 _INTEGERS = sample(index(4, low=-9, below=9), given([2, -3, 1, -1]))
@@ -159,6 +160,7 @@ def bitwise_right_shift(x: Value, y: Value, *, is_arithmetic: bool = True) -> Va
 
 @composite(
     dtypes={"x y": REAL},
+    traits=[MisprintedDtype()],
     samples=[
         sample(given([1.0, 2.0]), given([1.0, 2.0])),
         sample(real(2, 3), real(2, 3)),
