@@ -70,7 +70,7 @@ def _widest(values: Sequence[Value]) -> Value:
     )
 
 
-@_lowering("where atan2")
+@_lowering("where atan2 gammaincc")
 def _broadcast_operands(definition: OpDef, **given: Any) -> Results:
     """Paddle's kernels do not broadcast."""
     widest = _widest([given[name] for name in definition.operand_index])
@@ -87,7 +87,7 @@ def _broadcast_to_target(
     )
 
 
-@_lowering("where_grad atan2_grad")
+@_lowering("where_grad atan2_grad gammaincc_grad")
 def _unbroadcast_gradient(definition: OpDef, **given: Any) -> Results:
     """Nor do their gradients, which would write out of bounds."""
     alike = all(
@@ -193,6 +193,24 @@ def _polygamma_by_digamma(definition: OpDef, x: Value, n: int, **given: Any) -> 
     """Paddle's kernel starts at the order 1."""
     return _rebuilt(definition, x=x, n=n, **given) if n else (pd.digamma(x),)
 
+
+@_lowering("qr_grad")
+def _qr_gradient_without_q(definition: OpDef, **given: Any) -> Results:
+    """Paddle's kernel needs Q."""
+    return (_by_body if given["mode"] == "r" else _rebuilt)(definition, **given)
+
+
+@_lowering("stft stft_grad")
+def _two_sided_stft(definition: OpDef, **given: Any) -> Results:
+    """Paddle's kernels fail on a whole spectrum."""
+    return (_rebuilt if given["onesided"] else _by_body)(definition, **given)
+
+
+# Paddle's kernel gives complex numbers, though the result is typed as real.
+_lowering("eig_grad")(_by_body)
+
+# These have no kernel in Paddle, which builds other ops in their place.
+_lowering("abs_triple_grad as_complex_grad as_real_grad conj_grad")(_by_body)
 
 # Paddle has this only as a rule for its own decomposition, with no kernel.
 _lowering("sign_grad")(_by_body)

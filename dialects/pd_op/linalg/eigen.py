@@ -67,20 +67,21 @@ def _eigh_types(x: TensorType) -> tuple[Type, Type]:
     return x.like(x.shape[:-1]).astype(real_dtype(x.dtype)), x
 
 
-@adjoint
-def _hermitian_gradient(
+def _whole_cotangent(
     out_w: Value, out_v: Value, out_w_grad: Value | None, out_v_grad: Value | None
 ) -> Value:
     """The cotangent of the whole matrix: V (diag(w_grad) + V^H v_grad / gaps) V^H."""
     values = 0 if out_w_grad is None else as_row(cast(out_w_grad, out_v.dtype))
     turns = 0 if out_v_grad is None else dagger(out_v) @ out_v_grad / cast(gaps(out_w), out_v.dtype)
-    if out_w_grad is None and out_v_grad is None:
-        return full_like(out_v, 0)
     return out_v @ pd.where(on_diagonal(out_v), values, turns) @ dagger(out_v)
 
 
-# Paddle's gradient ops do not know which triangle was read, so they hold for symmetric changes only.
-gradient(eigh, "x", without="UPLO", like="out_v")(_hermitian_gradient)
+# Paddle's gradient ops hold for Hermitian changes of x. The true gradient lies in one triangle.
+@gradient(eigh, "x", without="UPLO", like="out_v")
+@adjoint
+def _hermitian_gradient(out_w: Value, out_v: Value, out_w_grad: Value, out_v_grad: Value) -> Value:
+    whole = _whole_cotangent(out_w, out_v, out_w_grad, out_v_grad)
+    return (whole + dagger(whole)) * 0.5
 
 
 @vjp_rule(eigh, "x")
@@ -91,7 +92,7 @@ def _eigh_gradient(
     if out_v_grad is not None and out_v.dtype in COMPLEX:
         anchors = row_mask(out_v, 0 if UPLO == "L" else size(out_v, -2) - 1)
         out_v_grad = anchor_phases(out_v, out_v_grad, anchors, twist(out_v, out_v_grad))
-    whole = _hermitian_gradient(out_w, out_v, out_w_grad, out_v_grad)
+    whole = _whole_cotangent(out_w, out_v, out_w_grad, out_v_grad)
     return fold_into_triangle(whole, upper=UPLO == "U")
 
 

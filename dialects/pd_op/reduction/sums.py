@@ -118,6 +118,7 @@ def sum_(
 ) -> Any:
     """The sum along some axes, or along all if none is listed."""
     if dtype is not DType.Undefined:
+        x = x if dtype in COMPLEX else x.real
         x = x.astype(np.float32 if dtype in HALF else dtype.numpy, copy=False)
     return x.sum(reduced_axes(x.ndim, axis), keepdims=keepdim)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
-from irtool.dialects.pd_op.support.formulas import Size, size, sizes
+from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
 from irtool.dialects.pd_op.support.indices import counting, filled, permuted, uncorner
 from irtool.dialects.pd_op.support.linear_algebra import as_column
 from irtool.ir import (
@@ -117,6 +117,7 @@ def _frame_gradient(x: Shape, out_grad: Value, *, hop_length: int, axis: int) ->
 
 @gradient(overlap_add, "x")
 def _overlap_add_gradient(x: Shape, out_grad: Value, *, hop_length: int, axis: int) -> Value:
+    out_grad = cast(out_grad, x.dtype)  # Paddle's seed has the float32 that it prints for any x
     frames, frame_length = (size(x, i) for i in ((0, 1) if axis == 0 else (-1, -2)))
     if isinstance(frame_length, int):
         return frame(out_grad, frame_length=frame_length, hop_length=hop_length, axis=axis)
