@@ -1,1 +1,1 @@
-"""Differentiation of sequences of ops. The passes, the generated `X_grad` ops and control flow all build on it."""
+"""Differentiation of sequences of ops. Passes, `X_grad` ops and control flow build on it."""

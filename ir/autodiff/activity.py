@@ -1,4 +1,4 @@
-"""Which values lie on a differentiable path from the inputs in question to the outputs in question."""
+"""Which values lie on a differentiable path from some inputs to some outputs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from irtool.ir.ops.tables import BODIES, LACKS
 
 
 class Activity:
-    """`value in activity` if it is on such a path; `ops` are the ops on one, and the ops around those."""
+    """`value in activity` if it is on such a path. `ops` are the ops on one, and their parents."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Activity:
         return node in self._nodes
 
     def _carries(self, op: Operation, flow: tuple[object, object]) -> bool:
-        # Every push and pop of an active stack takes part, or the stack's companion would fall out of step.
+        # Every push and pop of an active stack takes part, or its companion falls out of step.
         return all(
             node in self._nodes
             for node in flow

@@ -1,4 +1,8 @@
-"""Forward mode. Most ops need no rule for it: a reverse rule is linear in its cotangent, so it can be transposed."""
+"""Forward mode, for which most ops need no rule.
+
+A linear op applies itself to the tangents, and a composite is differentiated through its body.
+Any other op's reverse rule is linear in its cotangent, so reverse mode on that rule transposes it.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce

@@ -32,8 +32,8 @@ def double_gradient(
 ) -> OpDef:
     """Define `X_double_grad`, the gradient of `X_grad`, from Paddle's signature for it.
 
-    In "x grad_out grad_x_grad -> x grad_out", `grad_out` is the cotangent that `X_grad` took, `grad_x` the gradient
-    that it gave, and `grad_x_grad` the cotangent of that.
+    In "x grad_out grad_x_grad -> x grad_out", `grad_out` is the cotangent that `X_grad` took,
+    `grad_x` the gradient that it gave, and `grad_x_grad` the cotangent of that.
     """
     rule = next(rule for rule in VJP_RULES.get(definition, ()) if rule.op)
     grad = rule.op
@@ -70,7 +70,7 @@ def double_gradient(
         operand = known.get(name) or Operand(
             name, _form_of_seed(name, known), optional=name != "grad_out"
         )
-        # What these ops read of their forward operands depends on the rule, which Paddle's signature ignores.
+        # Paddle's signature has forward operands that the rule may not read.
         operands.append(
             operand if name.endswith("_grad") else attrs.evolve(operand, role=Role.UNUSED)
         )
@@ -100,7 +100,7 @@ def _form_of_seed(name: str, known: Mapping[str, Operand]) -> Form:
 def _complete(
     definition: OpDef, grad: OpDef, given: dict[str, Any], seeds: dict[str, Any]
 ) -> dict[str, Any]:
-    """Fill in the operands of `X_grad` that `X_double_grad` is not given. Only their shapes can matter."""
+    """Fill in the operands of `X_grad` that `X_double_grad` lacks. Only their shapes can matter."""
     result = (definition.results or ())[0]
     cotangent = f"{result}_grad"
     for name, seed in seeds.items():
@@ -114,9 +114,8 @@ def _complete(
         given[result] = build_op(definition, given).result
     if given[cotangent] is None:
         given[cotangent] = given[result]
-        if (
-            first := given.get("grad_x")
-        ) is not None:  # an elementwise op: recover the cotangent from the gradient
+        first = given.get("grad_x")
+        if first is not None:  # an elementwise op: recover the cotangent from the gradient
             given[cotangent] = (
                 first / build_op(grad, given | {cotangent: basis().zeros_like(first) + 1}).result
             )

@@ -21,7 +21,7 @@ from irtool.ir.ops.tables import BODIES
 class Backprop:
     """Walks ops backwards, and builds their cotangents where the current builder stands.
 
-    With `named`, rules that are Paddle ops appear as those (`multiply_grad`); otherwise as their bodies.
+    With `named`, rules that are Paddle ops appear as those (`multiply_grad`), not as their bodies.
     """
 
     def __init__(
@@ -101,9 +101,8 @@ def vjp(
         if left and (
             definition not in BODIES or op.has_effects
         ):  # a random op's body would draw afresh
-            raise IRError(
-                f"has no derivative with respect to '{definition.operand(left[0]).name}' for these results"
-            )
+            name = definition.operand(left[0]).name
+            raise IRError(f"has no derivative with respect to '{name}' for these results")
         if left:
             wanted_results = tuple(cotangent is not None for cotangent in cotangents)
             found |= pullback(
@@ -122,9 +121,8 @@ def vjp(
             and not compatible(cotangent.type, operand.type)
         ):
             name = definition.operand(index).name
-            raise op.error(
-                f"its rule gives {cotangent.type} as the gradient of '{name}', which is {operand.type}"
-            )
+            message = f"its rule gives {cotangent.type} as the gradient of '{name}'"
+            raise op.error(f"{message}, which is {operand.type}")
     return found
 
 
@@ -158,7 +156,7 @@ def _apply(
 
 
 def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> Callable[[str], Any]:
-    """Finds what a rule asks for by name: an operand, a result, or one of `extra`, which may be lazy."""
+    """Finds what a rule asks for by name: an operand, a result, or a (lazy) `extra`."""
     definition = op.definition
 
     def lookup(name: str) -> Any:
@@ -191,7 +189,7 @@ def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> C
 
 
 def stand_ins(values: Slots, positions: Container[int]) -> list[Value | None]:
-    """Fresh values at `positions`, so that two operands are differentiated apart even if they are one value."""
+    """Fresh values at `positions`, so that a value used twice is differentiated once per use."""
     fresh = list(values)
     for index, value in enumerate(values):
         if index in positions and value is not None:
@@ -213,7 +211,7 @@ def restore(fresh: Slots, values: Slots, results: Slots) -> list[Value | None]:
 def pullback(
     function: Callable[[Slots], Slots], values: Slots, wrt: Sequence[int], cotangents: Slots
 ) -> dict[int, Value | None]:
-    """Build the cotangents of `values[i]` for i in `wrt`, through the ops that `function` builds from `values`."""
+    """Build the cotangents of `values[i]` for i in `wrt`, through the ops of `function(values)`."""
     fresh = stand_ins(values, wrt)
     sources = [source for index in wrt if (source := fresh[index]) is not None]
     with Builder.here() as scope:

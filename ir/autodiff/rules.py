@@ -1,7 +1,7 @@
-"""Declaring derivatives, and generating Paddle's `X_grad` and `X_double_grad` ops from them.
+"""Declaring derivatives, and generating Paddle's `X_grad` ops from them.
 
-A rule names what it needs: operands, results and attributes of the op, and `out_grad` for the cotangent of `out`.
-It returns a cotangent, or None for zero, for each operand in `wrt`.
+A rule names what it needs: operands, results and attributes of the op, and `out_grad` for the
+cotangent of `out`. It returns a cotangent, or None for zero, for each operand in `wrt`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -218,7 +218,7 @@ def build_op(
 
 
 def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
-    """Each gradient has the type of its operand, and the cotangent must have that of the forward result."""
+    """Each gradient has the type of its operand, and the cotangent must have that of the result."""
     names = [operand.name for operand in definition.operands if operand.name in grad.operand_index]
     cotangent = next(
         f"{name}_grad" for name in definition.results or () if f"{name}_grad" in grad.operand_index
@@ -238,7 +238,7 @@ def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
 
 
 def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
-    """The derivative of the adjoint of a linear map is that map, and that of a bilinear one is in the same family."""
+    """The derivative of a linear map's adjoint is that map; a bilinear one needs the adjoint too."""
     factors = [name.removesuffix("_grad") for name in grad.results or ()]
     cotangent = next(
         f"{name}_grad" for name in definition.results or () if f"{name}_grad" in grad.operand_index

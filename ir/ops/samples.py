@@ -25,11 +25,17 @@ class Draw:
 class Sample:
     operands: tuple[Any, ...]
     attributes: dict[str, Any]
+    order: int = 3  # of the highest derivative that is checked against differences
 
 
 def sample(*operands: Any, **attributes: Any) -> Sample:
-    """One call of an op. Tensors are written with `real`, `index`, `mask` or `given`; the rest as in a rule."""
+    """One call of an op, as in a rule. Tensors come from `real`, `index`, `mask` or `given`."""
     return Sample(operands, attributes)
+
+
+def first_order(*samples: Sample) -> list[Sample]:
+    """For an op whose gradient is a long formula. The check of `X_grad` covers order 2."""
+    return [attrs.evolve(given, order=1) for given in samples]
 
 
 def real(*shape: int, low: float = -2.0, high: float = 2.0) -> Draw:

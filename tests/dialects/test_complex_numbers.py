@@ -6,7 +6,6 @@ from functions import evaluate, gradient_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 from irtool import IRError, gradient, pd, primitive, real, sample
-from irtool.ir.ops.registry import registry
 from irtool.tools.testing.op_suite import complex_numbers
 
 
@@ -33,15 +32,12 @@ def test_an_infinite_part_does_not_spoil_the_other():
     assert_array_equal(evaluate(pd.complex, 1.0, np.inf), complex(1, np.inf))
 
 
-def test_the_op_suite_catches_a_rule_that_is_right_for_real_numbers_only(monkeypatch):
-    monkeypatch.setitem(registry, "test.squared_length", pd.abs)  # so that it is removed again
-
+def test_the_op_suite_catches_a_rule_that_is_right_for_real_numbers_only(scratch_definitions):
     @primitive(name="test.squared_length", like="x", samples=[sample(real(3))])
     def squared_length(x):
         return x * x.conj()
 
     gradient(squared_length, "x")(lambda x, out_grad: out_grad * x * 2)
-    del registry["test.squared_length_grad"]
     with pytest.raises(AssertionError, match="TANGENT"):
         complex_numbers(squared_length)
 

@@ -1,4 +1,4 @@
-"""Linear algebra against NumPy and SciPy, and its derivatives where the usual formulas divide by 0."""
+"""Linear algebra against NumPy and SciPy, and its derivatives at singular points."""
 
 import numpy as np
 import pytest

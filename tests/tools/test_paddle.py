@@ -55,7 +55,7 @@ EXCEPTIONS = [
     ("bilinear_interp", (2,), "an empty batch loses its shape"),
     ("cholesky_solve_grad", (0, 1), "it is wrong for the factor"),
     ("eigvalsh_grad", (1,), "it is wrong for a batch"),
-    ("lu lu_ lu_grad", (3,), "the CPU kernel always pivots"),
+    ("lu lu_ lu_grad", (2,), "the CPU kernel always pivots"),
     ("lu_solve_grad", (1, 2), "it is wrong for the factors of a transposed matrix"),
     ("matmul_triple_grad", (2, 4, 5, 7), "it fails where matmul_double_grad does"),
     ("multiply_triple_grad", (1, 2), "it is wrong for operands that broadcast"),

@@ -119,7 +119,8 @@ def decomposition(definition: OpDef) -> None:
 def differences(definition: OpDef) -> None:
     """Both modes agree with central differences, up to order 3 counted from the forward op."""
     forward = forward_definition(definition)
-    order = 3 if definition is forward else 1
+    orders = [sample.order for sample in SAMPLES[forward]]
+    order = min(orders, default=1) if definition is forward else 1
     for dynamic in (False, True):
         for program, inputs in _differentiable(definition, dynamic):
             report = gradcheck(

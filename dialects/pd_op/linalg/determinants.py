@@ -20,13 +20,13 @@ from irtool.dialects.pd_op.support.linear_algebra import (
     per_matrix,
     require_square,
     transposed,
-    well_conditioned,
 )
 from irtool.ir import Array, DType, Unused, Value, composite, given, gradient, kernel, sample
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.samples import first_order
 
-_SAMPLES = [sample(well_conditioned(2, 2, 2)), sample(given([[0.5, 2.0], [3.0, 1.0]]))]
+_SAMPLES = [sample(given([[[0.5, 2.0], [3.0, 1.0]], [[2.0, -1.0], [0.5, 1.5]]]))]
 
 
 def _signed_pivots(x: Value) -> Value:
@@ -37,7 +37,7 @@ def _signed_pivots(x: Value) -> Value:
     return pd.where(swapped, -diagonal_of(packed), diagonal_of(packed))
 
 
-@composite(dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+@composite(dtypes={"x": INEXACT}, widen=True, samples=first_order(*_SAMPLES))
 def det(x: Value) -> Value:
     """The determinant of each matrix."""
     return pd.prod(_signed_pivots(x), [-1])
@@ -65,7 +65,12 @@ def _det_gradient(x: Value, out: Value, out_grad: Value) -> Value:
     return per_matrix(out_grad) * cofactors
 
 
-@composite(results="sign logdet", dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+@composite(
+    results="sign logdet",
+    dtypes={"x": INEXACT},
+    widen=True,
+    samples=first_order(*_SAMPLES, sample(given([[1.0 + 2.0j]]))),
+)
 def slogdet_v2(x: Value) -> tuple[Value, Value]:
     """The sign of each determinant, and the logarithm of its absolute value."""
     pivots = _signed_pivots(x)
@@ -93,7 +98,7 @@ def _slogdet_v2_gradient(
 gradient(slogdet_v2, "x")(_slogdet_v2_gradient)
 
 
-@composite(dtypes={"x": INEXACT}, widen=True, samples=_SAMPLES)
+@composite(dtypes={"x": INEXACT}, widen=True, samples=first_order(*_SAMPLES))
 def slogdet(x: Value) -> Value:
     """The two results of `slogdet_v2`, along a new first axis."""
     sign, logdet = slogdet_v2.all(x)

@@ -44,6 +44,7 @@ from irtool.ir import (
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.samples import first_order
 
 _NO_CONVERGENCE = "the eigenvalues do not converge; the matrix may hold an infinity or a NaN"
 Triangle = Literal["L", "U"]
@@ -53,7 +54,9 @@ Triangle = Literal["L", "U"]
     results="out_w out_v",
     dtypes={"x": INEXACT},
     widen=True,
-    samples=[sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), UPLO="U")],
+    samples=first_order(
+        sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), UPLO="U")
+    ),
 )
 def eigh(x: Array, *, UPLO: Triangle = "L") -> Any:
     """The rising eigenvalues of a Hermitian matrix given by one triangle, and its eigenvectors."""
@@ -101,7 +104,9 @@ def _eigh_gradient(
     internal="eigenvectors",
     dtypes={"x": INEXACT},
     widen=True,
-    samples=[sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), uplo="U")],
+    samples=first_order(
+        sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), uplo="U")
+    ),
 )
 def eigvalsh(x: Value, *, uplo: Triangle = "L", is_test: bool = False) -> tuple[Value, ...]:
     """`eigh`, with the eigenvectors kept only for the gradient."""
@@ -129,7 +134,7 @@ def _eigvalsh_triangle_gradient(
 _GENERAL = [sample(well_conditioned(2, 2, 2)), sample(given([[1.0, -3.0], [0.5, 1.5]]))]
 
 
-@primitive(results="out_w out_v", dtypes={"x": PARTS | COMPLEX}, samples=_GENERAL)
+@primitive(results="out_w out_v", dtypes={"x": PARTS | COMPLEX}, samples=first_order(*_GENERAL))
 def eig(x: Array) -> Any:
     """The eigenvalues of each matrix, and its right eigenvectors as columns of length 1."""
     with failing_as(_NO_CONVERGENCE):
@@ -176,7 +181,7 @@ def _eig_gradient(
 complex_rule(eig, "x")(_eig_complex_gradient)
 
 
-@composite(dtypes={"x": PARTS | COMPLEX}, samples=_GENERAL)
+@composite(dtypes={"x": PARTS | COMPLEX}, samples=first_order(*_GENERAL))
 def eigvals(x: Value) -> Value:
     """The eigenvalues of each matrix."""
     return eig(x)

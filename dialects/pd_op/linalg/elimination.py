@@ -47,6 +47,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 
 def _eliminate(x: Array) -> tuple[Array, Array, Array]:
@@ -60,21 +61,17 @@ def _eliminate(x: Array) -> tuple[Array, Array, Array]:
     return out, np.broadcast_to(np.arange(1, steps + 1), zero.shape), first_zero
 
 
-_PIVOTED = given([[0.25, 1.0, -3.0], [2.0, 0.5, 0.25], [0.5, -4.0, 1.0]])
-
-
 @primitive(
     results="out pivots infos",
     dtypes={"x": INEXACT},
     widen=True,
     inplace=True,
     traits=[MisprintedDtype()],
-    samples=[
-        sample(_PIVOTED),
+    samples=first_order(
         sample(well_conditioned(2, 2, 3)),
         sample(given([[0.5, 1.0], [0.25, -3.0], [2.0, 0.5]])),
         sample(well_conditioned(2, 2), pivot=False),
-    ],
+    ),
 )
 def lu(x: Array, *, pivot: bool = True) -> tuple[Array, Array, Array]:
     """L and U in one matrix, the row swapped with each row, and the first zero pivot (0 if none).
@@ -156,11 +153,11 @@ _PIVOTS = given([3, 3, 3], "int32")
 @composite(
     results="pmat l u",
     dtypes={"x": INEXACT, "y": INDEX},
-    samples=[
+    samples=first_order(
         sample(real(3, 3), _PIVOTS),
         sample(real(2, 2, 3), given([[2, 2], [1, 2]], "int32")),
         sample(real(3, 2), given([3, 2], "int32")),
-    ],
+    ),
 )
 def lu_unpack(
     x: Value, y: Value, *, unpack_ludata: bool = True, unpack_pivots: bool = True
@@ -199,7 +196,9 @@ def _lu_unpack_gradient(
     name="lu_solve",
     dtypes={"b lu": INEXACT, "pivots": INDEX},
     widen=True,
-    samples=[sample(real(3, 2), well_conditioned(3, 3), _PIVOTS, trans=trans) for trans in "NTC"],
+    samples=first_order(
+        *(sample(real(3, 2), well_conditioned(3, 3), _PIVOTS, trans=trans) for trans in "NTC")
+    ),
 )
 def lu_solve(b: Value, lu: Value, pivots: Value, *, trans: Literal["N", "T", "C"]) -> Value:
     """The solution of A @ out = b from the `lu` of A; or with A transposed, or also conjugated."""

@@ -36,6 +36,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.samples import first_order
 
 _RANK_ONE = given([[1.0, 2.0], [2.0, 4.0]])
 
@@ -120,7 +121,7 @@ def _residuals(x: Value, y: Value, solution: Value) -> Value:
     errors = pd.sum(pd.square(x @ solution - y), [-2])
     if -1 not in x.shape[-2:]:
         return errors
-    tall = cast(shorter_side(x) < size(x, -2), DType.int64)
+    tall = cast(pd.less_than(shorter_side(x), size(x, -2)), DType.int64)
     return part(errors, -1, 0, tall * size(errors, -1))
 
 
@@ -128,10 +129,10 @@ def _residuals(x: Value, y: Value, solution: Value) -> Value:
     results="solution residuals rank singular_values",
     dtypes={"x y": PARTS},
     traits=[MisprintedDtype()],
-    samples=[
+    samples=first_order(
         sample(well_conditioned(3, 2), real(3, 2), 1e-6, driver="gelsd"),
         sample(well_conditioned(2, 3, 2), real(2, 3, 1), 1e-6, driver="gelss"),
-    ],
+    ),
 )
 def lstsq(
     x: Value,
@@ -163,7 +164,7 @@ def lstsq(
 def _lstsq_gradient(
     x: Value, y: Value, rcond: Value, solution: Value, solution_grad: Value, *, driver: str
 ) -> tuple[Value, Value]:
-    """The derivative of the pseudo-inverse. Unlike the body's, it holds at equal singular values."""
+    """The derivative of the pseudo-inverse. Unlike the body's, it needs no gaps between values."""
     dy = lstsq(transposed(x), solution_grad, rcond, driver=driver)
     back = lstsq(x, dy, rcond, driver=driver)
     weights = lstsq(transposed(x), solution, rcond, driver=driver)

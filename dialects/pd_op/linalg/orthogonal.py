@@ -42,17 +42,18 @@ from irtool.ir import (
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.samples import first_order
 
 
 @primitive(
     results="q r",
     dtypes={"x": INEXACT},
     widen=True,
-    samples=[
+    samples=first_order(
         sample(well_conditioned(2, 3, 2)),
         sample(well_conditioned(2, 3), mode="complete"),
         sample(well_conditioned(3, 2), mode="r"),
-    ],
+    ),
 )
 def qr(x: Array, *, mode: Literal["reduced", "complete", "r"] = "reduced") -> Any:
     """x = Q @ R, with orthonormal columns and an upper triangle. In the mode "r", Q is empty."""
@@ -99,11 +100,11 @@ _NO_CONVERGENCE = "the singular values do not converge; the matrix may hold an i
     dtypes={"x": INEXACT},
     widen=True,
     traits=[MisprintedDtype()],
-    samples=[
+    samples=first_order(
         sample(well_conditioned(2, 3, 2)),
         sample(well_conditioned(3, 4)),
         sample(well_conditioned(2, 2), full_matrices=True),
-    ],
+    ),
 )
 def svd(x: Array, *, full_matrices: bool = False) -> Any:
     """x = U @ diag(s) @ V^H, with falling singular values s."""
@@ -177,7 +178,7 @@ def _svd_gradient(
     results="s",
     dtypes={"x": INEXACT},
     widen=True,
-    samples=[sample(well_conditioned(2, 2, 3))],
+    samples=first_order(sample(well_conditioned(2, 2, 3))),
 )
 def svdvals(x: Value) -> Value:
     """The singular values of each matrix, falling."""

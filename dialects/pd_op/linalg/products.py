@@ -26,10 +26,11 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.autodiff.conjugation import adjoint
-from irtool.ir.autodiff.reverse import Slots, pullback
+from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.expansion import Slots
 
 
 @composite(

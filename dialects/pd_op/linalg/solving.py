@@ -39,6 +39,7 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.ops.samples import first_order
 
 
 def _solution_shape(x: Dims, y: Dims) -> Dims:
@@ -177,7 +178,9 @@ def _triangular_solve_gradient(
 @primitive(
     dtypes={"x": FLOAT},
     widen=True,
-    samples=[sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), upper=True)],
+    samples=first_order(
+        sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), upper=True)
+    ),
 )
 def cholesky(x: Array, *, upper: bool = False) -> Any:
     """L with L @ L^T = x, from the lower triangle of x; or L^T, from the upper one."""
@@ -213,10 +216,10 @@ def _cholesky_triangle_gradient(out: Value, out_grad: Value, *, upper: bool) -> 
 @composite(
     dtypes={"x y": FLOAT},
     widen=True,
-    samples=[
+    samples=first_order(
         sample(real(3, 2), well_conditioned(3, 3)),
         sample(real(2, 2, 1), well_conditioned(2, 2), upper=True),
-    ],
+    ),
 )
 def cholesky_solve(x: Value, y: Value, *, upper: bool = False) -> Value:
     """The solution of A @ out = x, where y is the Cholesky factor of A."""

@@ -41,6 +41,7 @@ _COMPLEX = [sample(complex_draw(2, 3)), sample(complex_draw()), sample(complex_d
 @primitive(
     name="complex",
     like="real imag",
+    elementwise=True,
     dtypes={"real imag": PARTS},
     samples=[sample(real_draw(2, 3), real_draw(2, 3)), sample(real_draw(2, 1), real_draw(3))],
 )
@@ -72,13 +73,13 @@ def _complex_tangent(
     return complex_(real_tangent, imag_tangent)
 
 
-@primitive(like="x", linear="x", dtypes={"x": COMPLEX}, samples=_COMPLEX)
+@primitive(like="x", elementwise=True, linear="x", dtypes={"x": COMPLEX}, samples=_COMPLEX)
 def real(x: Array) -> Array:
     """The real part."""
     return x.real
 
 
-@primitive(like="x", linear="x", dtypes={"x": COMPLEX}, samples=_COMPLEX)
+@primitive(like="x", elementwise=True, linear="x", dtypes={"x": COMPLEX}, samples=_COMPLEX)
 def imag(x: Array) -> Array:
     """The imaginary part."""
     return x.imag
@@ -96,13 +97,14 @@ def _imag_gradient(out_grad: Value) -> Value:
 
 @composite(
     like="x",
+    elementwise=True,
     linear="x",
     dtypes={"x": NUMERIC | COMPLEX},
     samples=[sample(complex_draw(2, 3)), sample(real_draw(2))],
 )
 def conj(x: Value) -> Value:
     """The complex conjugate. A real number is its own."""
-    return complex_(real(x), -imag(x)) if x.dtype in COMPLEX else pd.assign(x)
+    return complex_(real(x), imag(x) * -1) if x.dtype in COMPLEX else pd.assign(x)
 
 
 @kernel(conj)
@@ -115,7 +117,12 @@ def _conj_gradient(out_grad: Value) -> Value:
     return conj(out_grad)
 
 
-@composite(like="x", dtypes={"x": PARTS | COMPLEX}, samples=[*_COMPLEX, sample(real_draw(4))])
+@composite(
+    like="x",
+    elementwise=True,
+    dtypes={"x": PARTS | COMPLEX},
+    samples=[*_COMPLEX, sample(real_draw(4))],
+)
 def angle(x: Value) -> Value:
     """The angle from the positive real axis, between -pi and pi."""
     if x.dtype not in COMPLEX:

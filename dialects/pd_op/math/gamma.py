@@ -20,6 +20,7 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.ops.samples import first_order
 
 _POSITIVE = (0.5, 2.5)
 _SAMPLES = [sample(positive(2, 3)), sample(given([-0.5, -2.375]))]
@@ -42,7 +43,7 @@ def _polygamma(x: Array, *, n: int) -> Any:
     return (-1) ** (n + 1) * special.gamma(n + 1) * special.zeta(n + 1, x.astype(float))
 
 
-gammaln = unary("gammaln", _gammaln, lambda g, x: g * digamma(x), domain=_POSITIVE, inplace=True)
+gammaln = unary("gammaln", _gammaln, lambda g, x: g * pd.digamma(x), domain=_POSITIVE, inplace=True)
 polygamma = unary(
     "polygamma",
     _polygamma,
@@ -52,13 +53,17 @@ polygamma = unary(
 )
 
 
-@composite(like="x", dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_SAMPLES)
+@composite(
+    like="x", elementwise=True, dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_SAMPLES
+)
 def lgamma(x: Value) -> Value:
     """Another name for `gammaln`."""
     return gammaln(x)
 
 
-@composite(like="x", dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_SAMPLES)
+@composite(
+    like="x", elementwise=True, dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_SAMPLES
+)
 def digamma(x: Value) -> Value:
     """The derivative of `gammaln`."""
     return polygamma(x, n=0)
@@ -80,7 +85,7 @@ gammaincc = binary(
     _gammaincc,
     dtypes={"x y": FLOAT},
     inplace=True,
-    samples=[sample(positive(3), positive(3)), sample(positive(), positive(2))],
+    samples=first_order(sample(positive(3), positive(3)), sample(positive(), positive(2))),
 )
 
 

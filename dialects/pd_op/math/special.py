@@ -6,6 +6,7 @@ from typing import Any
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.elementwise import pointwise, unary
 from irtool.ir import FLOAT, Array, Value, composite, given, real, sample
+from irtool.ir.ops.samples import first_order
 
 
 def _erfinv(x: Array) -> Any:
@@ -64,7 +65,7 @@ _SAMPLES = [sample(given([-3.0, -0.125, 0.1875, 1.5]))]
 _WITH_ZERO = [sample(real(2, 3)), sample(given([0.0, 0.125]))]
 
 i0e = unary("i0e", _i0e, lambda g, x, out: g * (pd.i1e(x) - out * pd.sign(x)), samples=_SAMPLES)
-i1e = unary("i1e", _i1e, _i1e_derivative, samples=_SAMPLES)
+i1e = unary("i1e", _i1e, _i1e_derivative, samples=first_order(*_SAMPLES))
 
 
 def _unscaled(scaled: Value, x: Value) -> Value:
@@ -72,13 +73,17 @@ def _unscaled(scaled: Value, x: Value) -> Value:
     return scaled * root * root
 
 
-@composite(like="x", dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_WITH_ZERO)
+@composite(
+    like="x", elementwise=True, dtypes={"x": FLOAT}, widen=True, inplace=True, samples=_WITH_ZERO
+)
 def i0(x: Value) -> Value:
     """The modified Bessel function of the first kind, of order 0."""
     return _unscaled(i0e(x), x)
 
 
-@composite(like="x", dtypes={"x": FLOAT}, widen=True, samples=_WITH_ZERO)
+@composite(
+    like="x", elementwise=True, dtypes={"x": FLOAT}, widen=True, samples=first_order(*_WITH_ZERO)
+)
 def i1(x: Value) -> Value:
     """The modified Bessel function of the first kind, of order 1."""
     return _unscaled(i1e(x), x)

@@ -34,13 +34,20 @@ _PAIRS = [sample(real(2, 3), real(2, 3)), sample(real(2, 1), real(3))]
 _INTEGERS = sample(index(4, low=-9, below=9), given([2, -3, 1, -1]))
 
 
-@composite(like="x y", dtypes={"x y": REAL}, widen=True, inplace=True, samples=[*_PAIRS, _INTEGERS])
+@composite(
+    like="x y",
+    elementwise=True,
+    dtypes={"x y": REAL},
+    widen=True,
+    inplace=True,
+    samples=[*_PAIRS, _INTEGERS],
+)
 def copysign(x: Value, y: Value) -> Value:
     """|x|, with the sign of y. That of -0 is negative."""
     if x.dtype is DType.bool:
         return pd.where(y, x, x)
     negative = (y < 0) | (1 / y < 0) if y.dtype in FLOAT else y < 0
-    return pd.where(negative, -abs(x), abs(x))
+    return abs(x) * (1 - cast(negative, x.dtype) * 2)
 
 
 pointwise(copysign, lambda g, x, y: (g * copysign(pd.sign(x), y) * pd.sign(x), None))
@@ -48,6 +55,7 @@ pointwise(copysign, lambda g, x, y: (g * copysign(pd.sign(x), y) * pd.sign(x), N
 
 @composite(
     like="x y",
+    elementwise=True,
     dtypes={"x y": NUMERIC},
     samples=[*_PAIRS, sample(given([0, 2, -1]), given([5]))],
 )
@@ -61,6 +69,7 @@ pointwise(heaviside, lambda g, x: (None, pd.where(pd.equal(x, 0), g, 0)))
 
 @composite(
     like="x",
+    elementwise=True,
     dtypes={"x": NUMERIC},
     inplace=True,
     samples=[sample(real(2, 3)), sample(index(2, below=9))],
@@ -75,6 +84,7 @@ pointwise(rint, flat)
 
 @composite(
     like="x y",
+    elementwise=True,
     dtypes={"x y": NUMERIC},
     widen=True,
     inplace=True,
@@ -88,7 +98,7 @@ def trunc_divide(x: Value, y: Value) -> Value:
 zero_derivative(trunc_divide)
 
 
-@composite(like="x y", dtypes={"x y": PARTS}, samples=_PAIRS)
+@composite(like="x y", elementwise=True, dtypes={"x y": PARTS}, samples=_PAIRS)
 def nextafter(x: Value, y: Value) -> Value:
     """The float next to x, in the direction of y."""
     limits = np.finfo(x.dtype.numpy)
@@ -141,13 +151,13 @@ def _shifted_left(x: Value, y: Value) -> Value:
     return pd.where(_in_range(y), x * 2 ** pd.where(_in_range(y), y, 0), 0)
 
 
-@composite(like="x y", dtypes={"x y": INTEGER}, inplace=True, samples=_SHIFTS)
+@composite(like="x y", elementwise=True, dtypes={"x y": INTEGER}, inplace=True, samples=_SHIFTS)
 def bitwise_left_shift(x: Value, y: Value, *, is_arithmetic: bool = True) -> Value:
     """x << y. A count that is negative, or too large, shifts every bit out."""
     return _shifted_left(x, y)
 
 
-@composite(like="x y", dtypes={"x y": INTEGER}, inplace=True, samples=_SHIFTS)
+@composite(like="x y", elementwise=True, dtypes={"x y": INTEGER}, inplace=True, samples=_SHIFTS)
 def bitwise_right_shift(x: Value, y: Value, *, is_arithmetic: bool = True) -> Value:
     """x >> y. An arithmetic shift fills with the sign bit, and a logical one with zeros."""
     count = pd.where(_in_range(y), y, _bits(y))

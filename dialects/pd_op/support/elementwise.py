@@ -1,7 +1,8 @@
-"""Defining elementwise ops. One formula is the derivative in both modes, because the Jacobian is diagonal.
+"""Defining elementwise ops. The Jacobian is diagonal, so one formula serves both modes.
 
-A derivative is `lambda g, x, out: ...`, with whichever operands, result and attributes it reads. It returns `g` times
-the partial derivative: a tuple of them if there are several operands, with None for a zero.
+A derivative is `lambda g, x, out: ...`, with whichever operands, result and attributes it reads.
+It returns `g` times the partial derivative: a tuple of them if there are several operands, with
+None for a zero. For complex operands, reverse mode conjugates it (see `autodiff.conjugation`).
 """
 
 from collections.abc import Sequence
@@ -50,7 +51,7 @@ def unary(
 ) -> OpDef:
     """Define an op of one operand `x` from a ufunc, or from a function that may have attributes.
 
-    Samples are drawn from `domain`. `second` is Paddle's signature for `X_double_grad`, if it has one.
+    Samples are drawn from `domain`. `second` is Paddle's signature for any `X_double_grad`.
     """
     if isinstance(ufunc := kernel, np.ufunc):
         kernel = lambda x: ufunc(x, out=scratch(x))  # noqa: E731
@@ -119,8 +120,9 @@ def pointwise(
 ) -> OpDef:
     """Give an elementwise op, primitive or composite, its derivative, and define `X_grad`.
 
-    `X_grad` takes what the formula reads, and the `unused` operands that Paddle's has besides. With several operands
-    it takes them all, at least for their shapes. With `legacy_axis` it has Paddle's attribute `axis:-1`.
+    `X_grad` takes what the formula reads, and the `unused` operands that Paddle's has besides.
+    With several operands it takes them all, at least for their shapes. With `legacy_axis` it has
+    Paddle's attribute `axis:-1`.
     """
     names = [definition.operands[index].name for index in definition.like[0]]
     read = parameters(derivative).positional[1:]

@@ -35,8 +35,8 @@ def well_conditioned(*shape: int) -> Draw:
     """A sample's matrices, whose eigenvalues and singular values are apart and far from 0."""
 
     def draw(rng: np.random.Generator) -> Array:
-        diagonal = np.eye(*shape[-2:]) * (2.0 + 1.5 * np.arange(shape[-1]))
-        return diagonal + rng.uniform(0.2, 0.6, shape) * rng.choice([-1, 1], shape)
+        diagonal = np.eye(shape[-2], shape[-1]) * (2.0 + 1.5 * np.arange(shape[-1]))
+        return np.asarray(diagonal + rng.uniform(0.2, 0.6, shape) * rng.choice([-1, 1], shape))
 
     return Draw(shape, DType.float64, draw)
 
