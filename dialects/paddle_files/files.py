@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from irtool.dialects.paddle_files import formats
 from irtool.dialects.paddle_files.compact_dumps import find_compact_dumps, is_compact
-from irtool.dialects.paddle_files.dumps import decode, find_dumps
+from irtool.dialects.paddle_files.dumps import Dump, decode, find_dumps
 from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
 from irtool.dialects.paddle_files.text_reader import read_dump
 from irtool.ir.core.diagnostics import IRError, Location, Source, note, whole_file
@@ -21,12 +21,7 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
     """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
     if formats.is_saved(text):
         return _parse_saved(text, name, dump)
-    if is_compact(text):
-        from irtool.dialects.paddle_files.compact_reader import read_compact
-
-        dumps, read = find_compact_dumps(text, name), read_compact
-    else:
-        dumps, read = find_dumps(text, name), read_dump
+    dumps, read = _dumps_in(text, name)
     candidates = [found for found in dumps if not found.empty] or dumps
     if dump is None and len(candidates) == 1:
         return read(candidates[0])
@@ -43,6 +38,14 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
     ]
     message = holds if dump is None else f"there is no dump {dump}: {holds}"
     raise IRError(message, whole_file(name), "pick one with --dump N", entries)
+
+
+def _dumps_in(text: str, name: str) -> tuple[list[Dump], Callable[[Dump], Program]]:
+    if is_compact(text):
+        from irtool.dialects.paddle_files.compact_reader import read_compact
+
+        return find_compact_dumps(text, name), read_compact
+    return find_dumps(text, name), read_dump
 
 
 def _parse_saved(text: str, name: str, dump: int | None) -> Program:
@@ -62,10 +65,7 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
     with _reading(path):
         if not piped and Path(path).is_dir():
             path = formats.model_in(Path(path))
-        with nullcontext(sys.stdin.buffer) if piped else open(path, "rb") as file:
-            head = file.read(formats.HEAD_BYTES)
-            formats.refuse_non_programs(Path(path), head)
-            text = decode(head + file.read(), whole_file(path))
+        text = _text_of(path)
         saved = formats.is_saved(text) or (_names_saved(path) and formats.is_json(text))
         if params is None and saved and not piped and os.path.lexists(_weights_path(path)):
             params = _weights_path(path)
@@ -73,8 +73,22 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
         _parse_saved(text, str(path), dump) if saved else parse(text, name=str(path), dump=dump)
     )
     if params is not None:
-        _load_weights(program, params)
+        load_weights(program, params)
     return program
+
+
+def load_dumps(path: PathLike) -> tuple[list[Dump], Callable[[Dump], Program]]:
+    """The programs in a log, and the function that reads one. A saved model has none."""
+    with _reading(path):
+        text = _text_of(path)
+    return ([], read_dump) if formats.is_saved(text) else _dumps_in(text, str(path))
+
+
+def _text_of(path: PathLike) -> str:
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+        head = file.read(formats.HEAD_BYTES)
+        formats.refuse_non_programs(Path(path), head)
+        return decode(head + file.read(), whole_file(path))
 
 
 def files_of(path: PathLike) -> list[Path]:
@@ -84,7 +98,7 @@ def files_of(path: PathLike) -> list[Path]:
     return [model, _weights_path(model)]
 
 
-def _load_weights(program: Program, path: PathLike) -> None:
+def load_weights(program: Program, path: PathLike) -> None:
     from irtool.dialects.paddle_files.weights import read_weights
 
     with _reading(path):

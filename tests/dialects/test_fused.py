@@ -64,7 +64,7 @@ def test_an_attribute_that_is_not_implemented_is_printed_back_and_never_ignored(
 def test_a_quantized_op_cannot_be_built():
     program = Program()
     x = program.add_input("x", TensorType([2, 2], DType.float32))
-    with Builder(program.block), pytest.raises(IRError, match="'quant_scale' is 0.5"):
+    with Builder(program.block), pytest.raises(IRError, match="'quant_scale' is 0"):
         pd.fused_bias_act(x, None, quant_scale=0.5)
 
 

@@ -7,14 +7,19 @@ to both programs; to compare a pass's result with its input, use `irtool opt --c
 examples:
   irtool diff examples/matmul_chain.ir examples/matmul_chain.ir
   irtool diff model.json --against paddle
+  irtool diff model.json --against paddle-inference
+  irtool diff passes.log --each-dump
 """
 
 import argparse
 
-from irtool.ir.core.diagnostics import UsageError
+from irtool.dialects.paddle_files import files
+from irtool.ir.core.diagnostics import IRError, UsageError, whole_file
 from irtool.tools.backends.interface import BACKENDS
-from irtool.tools.cli import common
-from irtool.tools.numerics.api import diff_with
+from irtool.tools.cli import common, paddle_inference
+from irtool.tools.numerics.api import PADDLE_INFERENCE, diff_with
+from irtool.tools.numerics.each_dump import check_dumps, is_whole
+from irtool.tools.numerics.report import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,14 +27,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
     common.add_pipeline_flag(parser)
     parser.add_argument(
-        "--against", choices=list(BACKENDS), help="compare with a back end, in the place of OTHER"
+        "--against",
+        choices=[*BACKENDS, PADDLE_INFERENCE],
+        help="compare with a back end, in the place of OTHER",
     )
+    parser.add_argument(
+        "--each-dump", action="store_true", help="compare each program in a log with the one before"
+    )
+    paddle_inference.add_flags(parser)
     common.add_device_flag(parser)
     common.add_tolerance_flag(parser)
     common.add_input_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    pipeline = paddle_inference.pipeline(arguments)
+    if arguments.each_dump:
+        return common.conclude(_check_log(arguments))
     if (arguments.other is None) == (arguments.against is None):
         raise UsageError("give either a second program or --against paddle")
     program = common.read_and_transform(arguments)
@@ -43,8 +57,33 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.tolerance,
         arguments.device,
         name=arguments.other,
+        pipeline=pipeline,
     )
     if other is not None:
         same = "the same" if str(program) == str(other) else "not the same"
         report.summary += f"; they are {same} up to value names"
     return common.conclude(report)
+
+
+def _check_log(arguments: argparse.Namespace) -> Report:
+    if (
+        arguments.other
+        or arguments.against
+        or arguments.dump
+        or arguments.fetch
+        or arguments.pipeline
+    ):
+        raise UsageError(
+            "--each-dump takes no second program, --against, --dump, --fetch or --pass"
+        )
+    dumps, read = files.load_dumps(arguments.file)
+    whole = list(filter(is_whole, dumps))
+    if len(whole) < 2:
+        hint = "Config.switch_ir_debug() makes Paddle Inference print the program after each pass"
+        raise IRError("this holds fewer than two programs", whole_file(arguments.file), hint)
+    with common.reading(arguments):
+        first = read(whole[0])
+    if arguments.params:
+        files.load_weights(first, arguments.params)
+    source = common.input_source(arguments, first)
+    return check_dumps(dumps, read, first.weights, source, arguments.tolerance)

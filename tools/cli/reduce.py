@@ -1,11 +1,12 @@
 """Shrink a program for as long as a command succeeds on it, or a pipeline fails on it.
 
 A pipeline fails if it crashes, reports an error or changes the results. The smaller program must
-fail in the same way.
+fail in the same way. With --against paddle-inference, the same pass of Paddle must fail on it.
 
 examples:
   irtool reduce examples/matmul_chain.ir --test 'grep -q pd_op.matmul {}'
   irtool reduce examples/ones.ir --load examples/wrong_rule.py --pass=drop-ones
+  irtool reduce model.json --against paddle-inference --report report
 """
 
 import argparse
@@ -18,15 +19,20 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from irtool.ir.core.diagnostics import IRError, UsageError, handling
 from irtool.ir.core.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools.cli import common, printing
+from irtool.tools.backends.paddle.inference import Pipeline, Predictor
+from irtool.tools.cli import common, paddle_inference, printing
 from irtool.tools.debug.reduce import reduce
+from irtool.tools.debug.reduce_inference import reduce_inference, require_vacant, write_report
+from irtool.tools.numerics.api import PADDLE_INFERENCE
 from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
+from irtool.tools.numerics.inference import Checker
 from irtool.tools.numerics.inputs import InputSource
 
 
@@ -47,12 +53,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT", help="write the result here")
     printing.add_compact_flag(parser)
+    parser.add_argument(
+        "--against", choices=[PADDLE_INFERENCE], help="keep the fault that `diff` finds there"
+    )
+    paddle_inference.add_flags(parser)
+    parser.add_argument(
+        "--report", metavar="DIR", help="with --against: write a folder that Paddle alone can run"
+    )
     common.add_input_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    if (arguments.test is None) == (not arguments.pipeline):
-        raise UsageError("give either --test or --pass")
+    if [arguments.test is not None, bool(arguments.pipeline), bool(arguments.against)].count(
+        True
+    ) != 1:
+        raise UsageError("give either --test or --pass, or --against paddle-inference")
+    if pipeline := paddle_inference.pipeline(arguments):
+        _reduce_for_inference(arguments, pipeline)
+        return
+    if arguments.report:
+        raise UsageError("--report needs --against paddle-inference")
     stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
     program = common.read_program(arguments)
     with (
@@ -77,14 +97,31 @@ def execute(arguments: argparse.Namespace) -> None:
                     "the test does not succeed on this program, so there is nothing to keep",
                     program.location,
                 )
-        total = _count(program)
-
-        def show(best: Program, tries: int) -> None:
-            progress(f"{_count(best)} ops after {tries} tries", total - _count(best), total)
-
-        small = reduce(program, interesting, show)
+        small = reduce(program, interesting, partial(_show, progress, _count(program)))
     printing.write_program(small, arguments)
-    print(f"reduced from {total} ops to {_count(small)}", file=sys.stderr)
+    print(f"reduced from {_count(program)} ops to {_count(small)}", file=sys.stderr)
+
+
+def _reduce_for_inference(arguments: argparse.Namespace, pipeline: Pipeline) -> None:
+    program = common.read_program(arguments)
+    source = common.input_source(arguments, program)
+    if arguments.report:
+        require_vacant(Path(arguments.report))
+    with Predictor(arguments.timeout) as predictor, common.progress_bar() as progress:
+        show = partial(_show, progress, _count(program))
+        trial, culprit = reduce_inference(Checker(predictor, pipeline, source), program, show)
+    printing.write_program(trial.program, arguments)
+    if arguments.report:
+        write_report(trial, culprit, Path(arguments.report))
+    fault = f"{culprit.name} is at fault" if culprit.name else "it fails with no pass"
+    counts = f"reduced from {_count(program)} ops to {_count(trial.program)}"
+    print(f"{counts}; {fault}", file=sys.stderr)
+
+
+def _show(
+    progress: Callable[[str, float, float], None], total: int, best: Program, tries: int
+) -> None:
+    progress(f"{_count(best)} ops after {tries} tries", total - _count(best), total)
 
 
 def _count(program: Program) -> int:

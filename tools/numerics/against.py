@@ -24,7 +24,7 @@ from irtool.tools.numerics.isolate import can_isolate, isolate
 from irtool.tools.numerics.report import Report, can_run
 from irtool.tools.numerics.rounding import Noise
 
-_MARGIN = 32  # other kernels add in other orders, and approximate more boldly
+BACKEND_MARGIN = 32  # other kernels add in other orders, and approximate more boldly
 
 
 def diff_backend(
@@ -39,7 +39,7 @@ def diff_backend(
     if not can_run(program, report):
         return report
     session = backend.open(program, options)
-    draws = [op for op in program.walk() if _is_random(op)]
+    draws = [op for op in program.walk() if is_random(op)]
     for op in draws:
         message = f"{op.name} draws other numbers in {backend.title}, so it was not compared"
         report.add_unknown(message, op.location)
@@ -60,7 +60,7 @@ def diff_backend(
         if isinstance(actual, IRError) or draws:
             continue
         sets += 1
-        noise = Noise(program, inputs, source, tolerance, margin=_MARGIN)
+        noise = Noise(program, inputs, source, tolerance, margin=BACKEND_MARGIN)
         found = {y: compare(expected[y], actual[y], tolerance, noise.of(y)) for y in actual}
         outputs.add(found, inputs, lambda *_, at=inputs: _blame(check_ops, at))  # type: ignore[misc]
         if report.mismatches:
@@ -113,11 +113,11 @@ def _is_observable(value: Value) -> bool:
     if not isinstance(value.type, TensorType) or definition.output_name or definition.input_name:
         return False
     if definition.results and definition.results[value.index] in definition.internal:
-        return _is_random(value.op)  # the mask of dropout
+        return is_random(value.op)  # the mask of dropout
     return True
 
 
-def _is_random(op: Operation) -> bool:
+def is_random(op: Operation) -> bool:
     definition = op.definition
     is_boundary = definition.input_name or definition.output_name or definition.has(UsesStack)
     return op.has_own_effects and bool(op.results) and not is_boundary and not op.regions
@@ -144,7 +144,7 @@ class OpCheck:
             theirs = self._theirs.get(value)
             if theirs is None or not isinstance(ours, np.ndarray):
                 continue
-            if not _is_random(op):
+            if not is_random(op):
                 self._add(op, compare(ours, theirs, self._tolerance, self._noise(value)))
             if (theirs.shape, theirs.dtype) == (ours.shape, ours.dtype):
                 substituted[index] = theirs.view()
@@ -172,5 +172,5 @@ class OpCheck:
             program, inputs = isolate(op, self._operands)
             name = op.definition.results[value.index] if op.definition.results else None
             source = InputSource(seed=self._source.seed, limits=self._source.limits)
-            noise = Noise(program, inputs, source, self._tolerance, margin=_MARGIN)
+            noise = Noise(program, inputs, source, self._tolerance, margin=BACKEND_MARGIN)
             yield from noise.of(f"result {name or f'out{value.index}'}")

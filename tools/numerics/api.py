@@ -1,7 +1,7 @@
 """`irtool.gradcheck` and `irtool.diff`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from irtool.ir.core.diagnostics import IRError, UsageError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
@@ -13,6 +13,10 @@ from irtool.tools.numerics.gradcheck import check_derivatives
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.report import Report
 
+if TYPE_CHECKING:
+    from irtool.tools.backends.paddle.inference import Pipeline
+
+PADDLE_INFERENCE = "paddle-inference"
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -60,6 +64,7 @@ def diff_with(
     tolerance: float | None,
     device: str,
     name: str = "the other program",
+    pipeline: "Pipeline | None" = None,
 ) -> Report:
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise UsageError(f"the tolerance is {tolerance}, but must be a number from 0 up")
@@ -68,6 +73,12 @@ def diff_with(
             program = program.clone()
             program.weights = other.weights | program.weights
         found, subject = diff_programs(program, other, source, tolerance), f"{name} differs: "
+    elif other is None and against == PADDLE_INFERENCE:
+        from irtool.tools.numerics.inference import diff_inference
+
+        if device != "cpu":
+            raise UsageError("Paddle Inference is checked on the CPU only")
+        return diff_inference(program, source, tolerance, pipeline)
     elif other is None and against is not None:
         backend = backend_named(against)
         found = diff_backend(program, backend, source, tolerance, device)

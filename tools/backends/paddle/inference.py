@@ -33,6 +33,7 @@ from irtool.tools.backends.paddle.bridge import from_bits, reason_in, require_pa
 
 _RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
 _UNUSED = "irtool.unused"
+_ESSENTIAL = "replace_fetch_with_shadow_output_pass"  # without it a predictor has no outputs
 
 
 @attrs.frozen
@@ -78,7 +79,7 @@ class Predictor:
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
         folder.mkdir()
-        names = _export(program, inputs, folder)
+        names = export(program, inputs, folder)
         request = {"folder": str(folder), "keep": keep, **attrs.asdict(pipeline)}
         used = self._process is not None
         ending, timed_out = self._serve(request)
@@ -127,7 +128,9 @@ class Predictor:
         if found.error or not found.passes:
             reason = found.error or "its log names no pass"
             raise IRError(f"Paddle Inference does not work here: {reason}")
-        return found.passes
+        # Two passes still log their old names, under which they are no longer registered.
+        names = (name.replace("_mkldnn_", "_onednn_") for name in found.passes)
+        return tuple(name for name in names if name != _ESSENTIAL)
 
     def _serve(self, request: Mapping[str, Any]) -> tuple[str | None, bool]:
         """How the process ended, if it did; and whether that was for lack of time."""
@@ -167,7 +170,7 @@ class Predictor:
             self._process = None
 
 
-def _export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[str, str]:
+def export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[str, str]:
     """Write the model and its inputs. Gives the name of each input and output by Paddle's for it.
 
     Weights stay parameters, since many passes match only those.

@@ -1,4 +1,8 @@
-"""The formulas of fused ops, against Paddle's CPU kernels and against the passes that make them."""
+"""Against live Paddle Inference: the formulas of fused ops, and `diff` and `reduce`."""
+
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -160,3 +164,33 @@ def test_a_formula_computes_what_its_pass_replaced(predictor, name):
     assert f"pd_op.{name}" in [op.name for op in fused.walk()]
     expected = irtool.run(program, inputs)["y"]
     np.testing.assert_allclose(irtool.run(fused, inputs)["y"], expected, 1e-4, 1e-4)
+
+
+AGAINST = ("--against", "paddle-inference")
+
+
+def test_a_crash_is_blamed_on_its_pass():
+    program, _ = build(
+        lambda x, w: pd.leaky_relu(pd.conv2d(x(1, 2, 2, 2), w(2, 2, 1, 1)), negative_slope=0.2)
+    )
+    report = irtool.diff(program, against="paddle-inference")
+    assert report.verdict == "wrong"
+    assert "conv_activation_onednn_fuse_pass makes Paddle Inference fail" in str(report)
+
+
+def test_a_report_shows_the_fault_without_irtool(cli, tmp_path):
+    def model(x, w):
+        statistics = w(2), pd.exp(w(2)), w(2), w(2)
+        image = pd.conv2d(pd.tanh(x(1, 2, 2, 2)), w(2, 2, 1, 1), data_format="NHWC")
+        return pd.sin(pd.batch_norm_(image, *statistics, is_test=True, data_format="NHWC"))
+
+    irtool.save(build(model)[0], tmp_path / "model.json")
+    report = tmp_path / "report"
+    words = ["--no-onednn", "--paddle-passes", "conv2d_bn_fuse_pass", "--report", report]
+    status, out, err = cli("reduce", tmp_path / "model.json", *AGAINST, *words)
+    assert (status, "conv2d_bn_fuse_pass is at fault" in err) == (0, True)
+    assert "batch_norm" in out
+    assert not re.search("tanh|sin", out)
+    done = subprocess.run([sys.executable, report / "reproduce.py"], capture_output=True, text=True)
+    assert float(re.search(r"changes by up to (\S+);", done.stdout)[1]) > 0.01
+    assert "exists already" in cli("reduce", tmp_path / "model.json", *AGAINST, *words).err
