@@ -8,7 +8,18 @@ from irtool.dialects.pd_op.support.formulas import cast as cast
 from irtool.dialects.pd_op.support.formulas import expand_like, full_like
 from irtool.dialects.pd_op.support.formulas import scalar as scalar
 from irtool.dialects.pd_op.support.formulas import splat as splat
-from irtool.ir import ANYWHERE, CPU, DType, IRError, Operation, TensorType, Type, Value, VecType
+from irtool.ir import (
+    ANYWHERE,
+    CPU,
+    Array,
+    DType,
+    IRError,
+    Operation,
+    TensorType,
+    Type,
+    Value,
+    VecType,
+)
 from irtool.ir.core.attributes import to_float32
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.types import ArrayType
@@ -40,6 +51,13 @@ def operator(symbol: str, *operands: Any) -> Value:
         x, y = operands
         return pd.elementwise_pow(x, y) if isinstance(y, Value) else pd.pow(x, y=y)
     return registry["pd_op." + _OPERATORS[symbol]](*operands)
+
+
+def tensor(data: Array) -> Value:
+    dtype = DType[data.dtype.name]
+    if dtype is DType.int64 and data.ndim == 1:
+        return pd.full_int_array(value=data)
+    return pd.assign_value(shape=data.shape, dtype=dtype, values=data.ravel())
 
 
 def number(value: float) -> Value:
@@ -89,6 +107,25 @@ def unpack(vec: Value) -> list[Value]:
     return builtin.unpack(vec)
 
 
+def element(vec: Value, position: int) -> Value:
+    count = len(vec.type.elements) if isinstance(vec.type, VecType) else 0
+    return builtin.element(vec, index=position + count if position < 0 else position)
+
+
+def packed(vec: Value) -> list[Value] | None:
+    if vec.op is None or vec.op.definition is not builtin.combine:
+        return None
+    return [value for value in vec.op.operands if value is not None]
+
+
+def element_source(value: Value) -> tuple[Value, int] | None:
+    op = value.op
+    if op is None or op.definition not in (builtin.split, builtin.element):
+        return None
+    (vec,) = op.operands
+    return None if vec is None else (vec, op.params.get("index", value.index))
+
+
 def terminate(values: Sequence[Value]) -> Operation:
     return current_builder().create(registry["cf.yield"], values, {})
 
@@ -101,6 +138,11 @@ def input(name: str, type: Type, stop_gradient: bool) -> Value:
     if type.dims is not None:
         attributes["shape"] = type.dims
     return current_builder().create(pd.data, [], attributes, types=[type]).result
+
+
+def parameter(name: str, type: Type, stop_gradient: bool) -> Value:
+    attributes: dict[str, Any] = {"parameter_name": name, "stop_gradient": (stop_gradient,)}
+    return current_builder().create(builtin.parameter, [], attributes, types=[type]).result
 
 
 def output(name: str, value: Value, position: int) -> Value:

@@ -11,7 +11,8 @@ import attrs
 from irtool.ir.core.diagnostics import Location, Source, UsageError, listing, nearest, remark
 from irtool.ir.core.program import Program
 from irtool.ir.ops.registry import Registry
-from irtool.ir.rewrite.driver import Rule, apply_rules
+from irtool.ir.rewrite.driver import apply_rules
+from irtool.ir.rewrite.rules import Rule
 
 Names = tuple[str, ...]
 """The type of an option that is a list: `wrt=x,y`."""
@@ -98,8 +99,11 @@ def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pa
     def rewrite(program: Program, *, explain: bool = False) -> Mapping[str, int]:
         fired = apply_rules(program, rules)
         for op in program.walk() if explain else ():
-            for rule in (rule for rule in rules if rule.root is op.definition):
-                remark(f"the rule '{rule.name}' does not match: {rule.why_not(op)}", op.location)
+            for rule in rules:
+                if op.definition in (rule.roots or ()):
+                    remark(
+                        f"the rule '{rule.name}' does not match: {rule.why_not(op)}", op.location
+                    )
         return fired
 
     summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."

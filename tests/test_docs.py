@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import irtool.match
 import irtool
 from irtool.tools.catalogue import markdown_table
 from irtool.tools.cli import COMMANDS
@@ -101,7 +102,7 @@ def test_the_public_api_is_what_the_docs_list():
     first_column = " ".join(
         re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     )
-    assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {*irtool.__all__, "op_tests"}
+    assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {*irtool.__all__, *irtool.match.__all__, "op_tests"}
 
 
 def test_the_public_api_keeps_its_names_and_parameters():

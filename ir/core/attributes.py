@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from irtool.ir.core.types import DType
 
@@ -146,3 +147,10 @@ Int32s = tuple[int, ...]
 Int64s = Annotated[tuple[int, ...], list_of(INT64)]
 IntArray = Annotated[tuple[int, ...], list_of(INT64, "1.a_intarray")]
 Place = Verbatim
+
+
+def to_attribute(value: Any) -> Any:
+    """A Python or NumPy value as an attribute value."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(to_attribute, value)) if isinstance(value, list | tuple | range) else value

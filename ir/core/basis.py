@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from irtool.ir.core.graph import Operation, Value
+    from irtool.ir.core.signature import Array
     from irtool.ir.core.types import DType, Type
 
 
@@ -19,6 +20,9 @@ class Basis(Protocol):
 
     def scalar(self, value: Any, dtype: DType) -> Value:
         """A constant of rank 0."""
+
+    def tensor(self, data: Array) -> Value:
+        """A constant with the elements, shape and dtype of an array."""
 
     def number(self, value: float) -> Value:
         """An operand that stands for one number."""
@@ -50,11 +54,23 @@ class Basis(Protocol):
     def unpack(self, vec: Value) -> list[Value]:
         """The elements of a vec."""
 
+    def element(self, vec: Value, position: int) -> Value:
+        """One element of a vec."""
+
+    def packed(self, vec: Value) -> list[Value] | None:
+        """The values that a vec was made of, if `pack` made it."""
+
+    def element_source(self, value: Value) -> tuple[Value, int] | None:
+        """The vec that a value was taken from, and its position there."""
+
     def terminate(self, values: Sequence[Value]) -> Operation:
         """End a region."""
 
     def input(self, name: str, type: Type, stop_gradient: bool) -> Value:
         """Declare an input of the program."""
+
+    def parameter(self, name: str, type: Type, stop_gradient: bool) -> Value:
+        """Declare an input that holds a weight."""
 
     def output(self, name: str, value: Value, position: int) -> Value:
         """Mark an output of the program."""

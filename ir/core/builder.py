@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from irtool.ir.core.attributes import FLOAT32, Attribute, shortest_float32
+from irtool.ir.core.attributes import FLOAT32, Attribute, shortest_float32, to_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import IRError, Location, located, nearest
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import OpDef, active_builder, current_builder
-from irtool.ir.core.signature import REQUIRED, Form, Operand, to_attribute
-from irtool.ir.core.types import COMPLEX, FLOAT, DType, Type
+from irtool.ir.core.signature import REQUIRED, Form, Operand
+from irtool.ir.core.traits import SharedDtypes
+from irtool.ir.core.types import COMPLEX, FLOAT, DType, Type, tensors
 
 
 class Builder:
@@ -31,13 +32,11 @@ class Builder:
 
     @classmethod
     def before(cls, op: Operation) -> Self:
-        assert op.block is not None
-        return cls(op.block, op, op.location)
+        return cls(_block_of(op), op, op.location)
 
     @classmethod
     def after(cls, op: Operation) -> Self:
-        assert op.block is not None
-        return cls(op.block, op.next, op.location)
+        return cls(_block_of(op), op.next, op.location)
 
     @classmethod
     def at_end(cls, block: Block) -> Self:
@@ -95,13 +94,11 @@ class Builder:
     ) -> Operation:
         """Insert `definition(*arguments, **keywords)`. Numbers and lists become constants."""
         given, attributes = split_call(definition, arguments, keywords)
-        operands = [
-            v
-            if v is None or isinstance(v, Value)
-            else self._materialize(definition.operand(i), v, given)
-            for i, v in enumerate(given)
-        ]
-        return self.create(definition, operands, attributes, wanted=wanted)
+        operands = [_as_operand(definition, index, given) for index in range(len(given))]
+        types = None if definition.known else keywords.get("types")
+        if not definition.known and types is None:
+            raise TypeError(f"irtool does not know {definition.name}, so give its types=[...]")
+        return self.create(definition, operands, attributes, types=types, wanted=wanted)
 
     def prune(self, keep: Iterable[Value | None] = ()) -> None:
         """Erase the ops that this builder created and that nothing needs."""
@@ -116,25 +113,70 @@ class Builder:
                 op.erase()
         self.created = [op for op in self.created if op.block is not None]
 
-    def _materialize(self, operand: Operand, value: Any, siblings: Sequence[Any]) -> Value:
-        if operand.form is Form.VEC:
-            return basis().pack(value)
-        if operand.form is Form.INTS:
-            return basis().integers([value] if isinstance(value, int) else list(value))
-        value = value.item() if isinstance(value, np.generic) else value
-        if not isinstance(value, int | float):
-            raise TypeError(
-                f"the operand '{operand.name}' must be a Value or a number, not {type(value).__name__}"
-            )
-        if operand.form in (Form.INT, Form.NUMBER):
-            return basis().number(value)
-        dtypes = [sibling.dtype for sibling in siblings if isinstance(sibling, Value)]
-        dtype = next((dtype for dtype in dtypes if dtype is not DType.bool), None)
-        if dtype is None or (dtype not in FLOAT | COMPLEX and value % 1):
-            raise TypeError(
-                f"no other operand has a dtype that suits {value!r} for the operand '{operand.name}'"
-            )
-        return basis().scalar(value, dtype)
+
+def _block_of(op: Operation) -> Block:
+    if not isinstance(op, Operation):
+        raise TypeError(
+            f"a builder stands beside an Operation, not {op!r}; a Value's is `value.op`"
+        )
+    if op.block is None:
+        raise op.error("is in no block, so nothing can be built beside it", "was it erased?")
+    return op.block
+
+
+def _as_operand(definition: OpDef, index: int, given: Sequence[Any]) -> Value | None:
+    """An argument of a call as a value. Numbers, lists and arrays become constants."""
+    item, operand = given[index], definition.operand(index)
+    if item is None or isinstance(item, Value):
+        return item
+    if operand.form is Form.VEC:
+        peers = [*item, *_peers(definition, index, given)]
+        parts = [v if isinstance(v, Value) else _constant(operand, v, peers) for v in item]
+        return basis().pack(parts)
+    if operand.form is Form.INTS:
+        return basis().integers(list(item) if np.iterable(item) else [item])
+    item = item.item() if isinstance(item, np.generic) else item
+    if operand.form in (Form.INT, Form.NUMBER) and isinstance(item, int | float):
+        return basis().number(item)
+    return _constant(operand, item, _peers(definition, index, given))
+
+
+def _peers(definition: OpDef, index: int, given: Sequence[Any]) -> Sequence[Any]:
+    """The arguments whose dtype a constant in this position takes."""
+    shared = definition.trait(SharedDtypes)
+    for group, allowed in shared.groups.items() if shared else ():
+        peers = [given[other] for other in group if other < len(given)]
+        if index in group and (allowed.isdisjoint(FLOAT) or _dtypes(peers)):
+            return peers
+    return given
+
+
+def _dtypes(items: Sequence[Any]) -> list[DType]:
+    values = (item for item in items if isinstance(item, Value))
+    return [tensor.dtype for value in values for tensor in tensors(value.type)]
+
+
+def _constant(operand: Operand, item: Any, peers: Sequence[Any]) -> Value:
+    data = (
+        np.asarray(item)
+        if isinstance(item, int | float | complex | list | tuple | np.ndarray)
+        else None
+    )
+    if data is None or data.dtype.name not in DType.__members__:
+        kinds = "a Value, a number, a list of numbers or an array"
+        raise TypeError(f"the operand '{operand.name}' must be {kinds}, not {type(item).__name__}")
+    dtype = next((dtype for dtype in _dtypes(peers) if dtype is not DType.bool), None)
+    if dtype is None or (data.ndim and data.dtype == bool):
+        own_floats = data.dtype == np.float64 and not isinstance(item, np.ndarray)
+        dtype = DType.float32 if own_floats else DType[data.dtype.name]
+    lossy = data.dtype.kind == "c" and dtype not in COMPLEX
+    if lossy or (dtype not in FLOAT | COMPLEX and np.any(data % 1)):
+        raise TypeError(
+            f"no other operand has a dtype that suits {item!r} for the operand '{operand.name}'"
+        )
+    if isinstance(item, int | float | complex):
+        return basis().scalar(item, dtype)
+    return basis().tensor(data.astype(dtype.numpy))
 
 
 def split_call(
@@ -144,7 +186,8 @@ def split_call(
     keywords = dict(keywords)
     operands = list(arguments)
     for operand in definition.operands[len(operands) : -1 if definition.variadic else None]:
-        operands.append(keywords.pop(operand.name, operand.default))
+        default = None if operand.optional and operand.default is REQUIRED else operand.default
+        operands.append(keywords.pop(operand.name, default))
         if operands[-1] is REQUIRED:
             raise TypeError(f"{definition.name} needs the operand '{operand.name}'")
     attributes = {}
@@ -156,7 +199,11 @@ def split_call(
             value = shortest_float32(value)
         if value is not None:
             attributes[spec.name] = to_attribute(value)
-    for name in keywords:
+    if not definition.known:
+        keywords.pop("types", None)
+        return operands, {name: to_attribute(value) for name, value in keywords.items()}
+    if keywords:
+        name = next(iter(keywords))
         names = [*definition.operand_index, *(spec.parameter for spec in definition.attributes)]
         raise TypeError(f"{definition.name} has no attribute '{name}': {nearest(name, names)}")
     return operands, attributes

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from irtool.ir.core.attributes import Attribute
+from irtool.ir.core.attributes import Attribute, to_attribute
 from irtool.ir.core.diagnostics import IRError, Location, located
 from irtool.ir.core.operators import Operators
 from irtool.ir.core.traits import Aliasing, Effects, UsesStack
@@ -91,6 +91,7 @@ class Value(Operators):
 
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         """Make every user, except `but`, read `new` instead."""
+        _require_value(new)
         if new is not self:
             for user in self.users:
                 if user is not but:
@@ -160,6 +161,8 @@ class Operation:
 
     @property
     def result(self) -> Value:
+        if not self.results:
+            raise self.error("has no result" if self.block else "has been erased")
         return self.results[0]
 
     @property
@@ -223,6 +226,10 @@ class Operation:
         self._changed()
 
     def set_operand(self, index: int, value: Value | None) -> None:
+        if value is not None:
+            _require_value(value)
+        if not 0 <= index < len(self.operands):
+            raise self.error(f"has no operand {index}")
         self.set_operands(
             [value if i == index else operand for i, operand in enumerate(self.operands)]
         )
@@ -248,11 +255,8 @@ class Operation:
             value.uses[self] = value.uses.get(self, 0) + 1
         self._changed()
 
-    def set_attribute(self, name: str, value: Attribute) -> None:
-        self.attributes = {
-            **self.attributes,
-            name: value,
-        }  # the mapping may be shared with other ops
+    def set_attribute(self, name: str, value: Attribute | Sequence[Any]) -> None:
+        self.attributes = {**self.attributes, name: to_attribute(value)}  # the old may be shared
         self._params = None
         self._changed()
 
@@ -271,7 +275,8 @@ class Operation:
 
     def replace(self, values: Value | Sequence[Value | None]) -> None:
         """Make the users of the results read `values` instead, and erase the op."""
-        for result, value in zip(self.results, [values] if isinstance(values, Value) else values):
+        listed = values if isinstance(values, Sequence) else [_require_value(values)]
+        for result, value in zip(self.results, listed):
             if value is not None:
                 result.replace_uses(value)
         self.erase()
@@ -452,6 +457,13 @@ class ValueAnalysis(dict[Value, T]):
             if self.pop(value, None) is not None:
                 for user in value.uses:
                     pending += _dependents(user)
+
+
+def _require_value(given: object) -> Value:
+    if not isinstance(given, Value):
+        advice = "take its `result`" if isinstance(given, Operation) else "build one with `pd`"
+        raise TypeError(f"a Value is needed, not {given!r}: {advice}")
+    return given
 
 
 def _walk_regions(op: Operation) -> Iterator[Operation]:

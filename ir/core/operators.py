@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from irtool.ir.core.basis import basis
+from irtool.ir.core.types import TensorType, VecType
 
 if TYPE_CHECKING:
     from irtool.ir.core.graph import Value
@@ -46,6 +47,17 @@ class Operators:
 
     def __invert__(self) -> Value:
         return basis().operator("~", self)
+
+    def __iter__(self: Any) -> Iterator[Value]:
+        """The elements of a vec."""
+        if not isinstance(self.type, VecType):
+            raise TypeError(f"{self} is {self.type}, and only a vec can be unpacked")
+        return iter(basis().unpack(self))
+
+    def __getitem__(self: Any, position: int) -> Value:
+        if isinstance(self.type, TensorType) or not isinstance(position, int):
+            raise TypeError(f"[] takes one element of a vec; slice {self} with pd.slice")
+        return basis().element(self, position)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

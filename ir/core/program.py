@@ -5,14 +5,17 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
+import numpy as np
+
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
 from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
+from irtool.ir.core.opdef import active_builder
 from irtool.ir.core.printer import print_block, value_names
 from irtool.ir.core.signature import Array
 from irtool.ir.core.traits import MovesElements
-from irtool.ir.core.types import TensorType, Type, VecType
+from irtool.ir.core.types import DType, TensorType, Type, VecType
 
 T = TypeVar("T")
 
@@ -114,9 +117,35 @@ class Program:
         return list(unused.values())
 
     def add_input(self, name: str, type: Type, stop_gradient: bool = False) -> Value:
-        """Append an input."""
-        with Builder(self.block):
+        """Add an input: ahead of where the builder stands, or else at the end."""
+        with self._interface_builder():
             return basis().input(name, type, stop_gradient)
+
+    def add_parameter(self, name: str, data: Array, stop_gradient: bool = False) -> Value:
+        """Add an input that holds a weight, with a copy of `data` as its value."""
+        if name in self.weights:
+            raise IRError(f"there is already a weight named '{name}'", self.location)
+        array = np.array(data)
+        with self._interface_builder():
+            type = TensorType(array.shape, DType[array.dtype.name])
+            value = basis().parameter(name, type, stop_gradient)
+        self.weights[name] = array
+        return value
+
+    def _interface_builder(self) -> Builder:
+        """In the outermost block, at the last point that the current builder can see."""
+        outer = active_builder.get()
+        if outer is None or outer.block.outermost is not self.block:
+            return Builder(self.block)
+        block, position = outer.block, outer.position
+        while block.parent and block.parent.block:
+            block, position = block.parent.block, block.parent
+        return Builder(block, position)
+
+    def weight(self, value: Value) -> Array | None:
+        """The data of an input that holds a weight, if it has any and nothing overwrites it."""
+        name = input_name(value)
+        return None if name is None or value.mutable else self.weights.get(name)
 
     def add_outputs(self, outputs: Mapping[str, Value]) -> None:
         """Append outputs. From then on, unused values are no longer outputs."""

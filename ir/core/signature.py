@@ -60,6 +60,11 @@ INJECTED = frozenset({"op", "wanted", "machine", "regions"})
 """Keyword parameters that irtool supplies, and that are therefore not attributes."""
 
 
+def default(constant: Any) -> Any:
+    """The default of a composite's operand. The builder makes a `Value` of it."""
+    return constant
+
+
 @attrs.frozen
 class Operand:
     name: str
@@ -198,10 +203,3 @@ def _kind(annotation: Any) -> AttributeKind:
     if typing.get_origin(plain) is tuple:
         return list_of(_kind(typing.get_args(plain)[0]))
     return KINDS[plain]
-
-
-def to_attribute(value: Any) -> Any:
-    """A Python or NumPy value as an attribute value."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    return tuple(map(to_attribute, value)) if isinstance(value, list | tuple | range) else value

@@ -9,8 +9,10 @@ import attrs
 import numpy as np
 
 from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.core.basis import basis
+from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, listing, nearest, warn
-from irtool.ir.core.graph import Value
+from irtool.ir.core.graph import Value, defining_block
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.signature import Array
@@ -38,24 +40,36 @@ def run(
     program: Program,
     inputs: Mapping[str, Any] | None = None,
     *,
-    outputs: Collection[str] | None = None,
+    outputs: Collection[str | Value] | None = None,
     seed: int = 0,
     limits: Limits = DEFAULT_LIMITS,
     observer: Observer | None = None,
-) -> dict[str, Array]:
+) -> dict[Any, Array]:
     """The program's outputs by name, as arrays of their own. The caller's arrays are never written.
 
-    With `outputs`, only those are computed, and only the inputs that they need must be given.
+    With `outputs`, only those are computed, and only the inputs that they need must be given. Each
+    is a name, or any value of the outermost block, which is then its key in the result.
     """
     if outputs is not None:
         if not outputs:
             return {}
         known = program.outputs
-        for name in (name for name in outputs if name not in known):
-            raise IRError(f"no output is named '{name}'", program.location, nearest(name, known))
+        if not all(isinstance(output, str) for output in outputs):
+            copy, names = with_outputs(program, outputs)
+            found = run(
+                copy, inputs, outputs=names.values(), seed=seed, limits=limits, observer=observer
+            )
+            return {output: found[name] for output, name in names.items()}
+        for name in outputs:
+            if name not in known:
+                raise IRError(
+                    f"no output is named '{name}'", program.location, nearest(str(name), known)
+                )
     plan, declared = program.analysis(
         _Planner(
-            None if outputs is None or len(set(outputs)) == len(known) else frozenset(outputs),
+            None
+            if outputs is None or len(set(outputs)) == len(known)
+            else frozenset(map(str, outputs)),
             observer is not None,
         )
     )
@@ -78,6 +92,27 @@ def run(
     }
     check_companions(declared, arrays, found)
     return found
+
+
+def with_outputs(
+    program: Program, wanted: Collection[str | Value]
+) -> tuple[Program, dict[str | Value, str]]:
+    """A copy in which each of the values is an output as soon as it is computed, and their names."""
+    mapping: dict[Value, Value] = {}
+    copy = Program(program.block.clone(mapping), program.weights, program.location)
+    copy.mark_outputs()
+    names: dict[str | Value, str] = {}
+    for position, output in enumerate(dict.fromkeys(wanted), len(copy.outputs)):
+        if isinstance(output, str):
+            names[output] = output
+            continue
+        if defining_block(output) is not program.block:
+            message = f"{output} is not a value of the program's outermost block"
+            raise IRError(message, location_of(output), "take the result of the op around it")
+        value, names[output] = mapping[output], f"<value {position}>"
+        with Builder.after(value.op) if value.op else Builder(copy.block, copy.block.first):
+            basis().output(names[output], value, position)
+    return copy, names
 
 
 @contextmanager

@@ -124,3 +124,8 @@ class Dialect:
 def stand_in(name: str, reason: str) -> OpDef:
     """Stands for a use of a registered op that irtool cannot interpret. Its `doc` is the reason."""
     return attrs.evolve(lookup(""), name=name, doc=reason)
+
+
+def op_named(name: str) -> OpDef:
+    """An op of any dialect, to match or to build. Building one that is unknown takes `types=`."""
+    return lookup(qualified(name))

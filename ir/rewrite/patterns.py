@@ -1,31 +1,87 @@
-"""Patterns: expressions that are traced on placeholders, and then matched against ops."""
+"""Patterns: expressions that are traced on placeholders, so that they become small programs.
+
+The operands of a pattern's ops are other ops' results, or the nodes that this module defines.
+`matcher` holds a pattern against a program.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from irtool.ir.analysis.same_shape import absorbs
-from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder, split_call
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.signature import Form, parameters
-from irtool.ir.core.traits import Commutative
-from irtool.ir.core.types import UNTYPED, TensorType
-from irtool.ir.ops.constants import constant
+from irtool.ir.core.types import UNTYPED
 
-Bindings = dict[Any, Any]
-"""From the name of a placeholder to what it matched, and from each op of the pattern to the program's."""
+OPEN = "..."
+"""The attribute that marks an op of a pattern which may have further operands."""
+_ANY_NUMBER_OF_RESULTS = 16  # how many a pattern can name of an op that has any number
 
 
-class _Literal(Value):
-    """A number or a list of integers in a pattern. It matches a constant."""
+class Node(Value):
+    """A value of a pattern that is no op's result."""
 
-    __slots__ = ("literal",)
+    def __init__(self) -> None:
+        super().__init__(UNTYPED)
+
+
+class Anything(Node):
+    """`...` as an operand."""
+
+
+class Placeholder(Node):
+    """A parameter of the pattern's function. With `inner`, what it names must match that too."""
+
+    def __init__(self, key: str, inner: Value | None = None) -> None:
+        super().__init__()
+        self.key, self.inner = key, inner
+
+
+class Literal(Node):
+    """A number or a list of integers. It matches a constant."""
 
     def __init__(self, literal: Any) -> None:
-        super().__init__(UNTYPED)
+        super().__init__()
         self.literal = literal
+
+
+class Alternatives(Node):
+    def __init__(self, choices: Sequence[Value]) -> None:
+        super().__init__()
+        self.choices = choices
+
+
+class Each(Node):
+    """A vec whose elements all match `element`. The placeholders `keys` bind to lists."""
+
+    def __init__(self, element: Value, keys: Sequence[str]) -> None:
+        super().__init__()
+        self.element, self.keys = element, keys
+
+
+def either(*choices: Value) -> Value:
+    """Whichever of these matches, tried in order."""
+    return Alternatives(choices)
+
+
+def optional(value: Value) -> Value:
+    """The op that gives `value`, or else just its first operand."""
+    first = value.op.operands[0] if value.op and value.op.operands else None
+    if first is None:
+        raise TypeError("optional() takes the result of an op that has an operand")
+    return either(value, first)
+
+
+def named(name: str, value: Value) -> Value:
+    """`value`, which the rule can then ask for by that name."""
+    return Placeholder(name, value)
+
+
+def each(expression: Function) -> Value:
+    """A vec of any length, whose elements all match. Its placeholders give the rule lists."""
+    keys = parameters(expression).positional
+    return Each(expression(*map(Placeholder, keys)), keys)
 
 
 class _Tracer(Builder):
@@ -36,153 +92,93 @@ class _Tracer(Builder):
         keywords: Mapping[str, Any],
         wanted: object = None,
     ) -> Operation:
+        is_open = bool(arguments) and arguments[-1] is ...
+        if is_open:
+            arguments = arguments[:-1]
+            keywords = {**_wildcards(definition, len(arguments)), **keywords}
         given, attributes = split_call(definition, arguments, keywords)
-        operands = [
-            v
-            if v is None or isinstance(v, Value)
-            else basis().pack(v)
-            if definition.operand(i).form is Form.VEC
-            else _Literal(v)
-            for i, v in enumerate(given)
-        ]
-        return self.insert(
-            Operation(definition, operands, attributes, [UNTYPED] * len(definition.results or "1"))
-        )
+        operands = [_operand(definition.operand(i).form, item) for i, item in enumerate(given)]
+        count = _ANY_NUMBER_OF_RESULTS if definition.results is None else len(definition.results)
+        attributes[OPEN] = is_open
+        return self.insert(Operation(definition, operands, attributes, [UNTYPED] * max(count, 1)))
+
+
+def _wildcards(definition: OpDef, given: int) -> dict[str, Any]:
+    """`...` for the operands after the first `given`, and for all attributes."""
+    operands = definition.operands[given : -1 if definition.variadic else None]
+    names = [*(o.name for o in operands), *(spec.parameter for spec in definition.attributes)]
+    return dict.fromkeys(names, ...)
+
+
+def _operand(form: Form, item: Any) -> Value | None:
+    if item is None or isinstance(item, Value):
+        return item
+    if item is ...:
+        return Anything()
+    return basis().pack(item) if form is Form.VEC else Literal(item)
+
+
+def children(value: Value) -> Sequence[Value | None]:
+    """The parts of the pattern that lie directly beneath a value."""
+    if isinstance(value, Placeholder):
+        return [value.inner]
+    if isinstance(value, Alternatives):
+        return value.choices
+    if isinstance(value, Each):
+        return [value.element]
+    if value.op is None:
+        return []
+    attributes = (a for a in value.op.attributes.values() if isinstance(a, Placeholder))
+    return [*value.op.operands, *attributes]
+
+
+def descendants(value: Value | None) -> Iterator[Value]:
+    """The value, and all of the pattern that lies beneath it."""
+    seen, pending = set[Value](), [value]
+    while pending:
+        if (current := pending.pop()) is not None and current not in seen:
+            seen.add(current)
+            pending += children(current)
+            yield current
+
+
+def results_in(root: Value | None) -> list[Value]:
+    """The results of ops that a root may stand for."""
+    if isinstance(root, Placeholder | Alternatives):
+        return [result for child in children(root) for result in results_in(child)]
+    if root is None or root.op is None or basis().element_source(root) is not None:
+        raise TypeError("a pattern must end in an op, in each of its alternatives")
+    return [root]
 
 
 class Pattern:
-    """The parameters of `expression` are its placeholders. One may stand for an operand or for an attribute."""
+    """The parameters of `expression` are its placeholders. It returns one root, or several."""
 
     def __init__(self, expression: Function) -> None:
-        self.names = parameters(expression).positional
-        placeholders = [Value(UNTYPED) for _ in self.names]
-        for placeholder, name in zip(placeholders, self.names):
-            placeholder.name = name
+        placeholders = list(map(Placeholder, parameters(expression).positional))
         with _Tracer(Block()):
-            result = expression(*placeholders)
-        if not isinstance(result, Value) or result.op is None:
+            returned = expression(*placeholders)
+        self.roots: list[Value] = (
+            list(returned) if isinstance(returned, tuple | list) else [returned]
+        )
+        if not self.roots or not all(isinstance(root, Value) for root in self.roots):
             raise TypeError("a pattern must apply at least one op")
-        self.root = result.op
-        operands = [value for value in self.root.operands if value is not None]
-        self._producers = {value.op.definition for value in operands if value.op}
-        self._has_number = any(
-            isinstance(v, _Literal) and not isinstance(v.literal, Sequence) for v in operands
-        )
+        anchors, *_ = map(results_in, self.roots)
+        self.anchors = anchors  # matching starts at the op of one of these
+        nodes = [node for root in self.roots for node in descendants(root)]
+        self.keys = {node.key for node in (*placeholders, *nodes) if isinstance(node, Placeholder)}
+        self._require_connected()
+        only = anchors[0].op if len(anchors) == 1 else None
+        operands = [value for value in only.operands if value is not None] if only else []
+        results = (value for value in operands if basis().element_source(value) is None)
+        self.producers = {value.op.definition for value in results if value.op}
+        literals = (value.literal for value in operands if isinstance(value, Literal))
+        self.has_number = any(not isinstance(literal, Sequence) for literal in literals)
 
-    def could_match(self, op: Operation) -> bool:
-        """A quick look at the operands, which rules out most ops."""
-        if self._producers:
-            return self._producers <= {
-                value.op.definition for value in op.operands if value is not None and value.op
-            }
-        return not self._has_number or any(
-            v is not None and basis().splat(v) is not None for v in op.operands
-        )
-
-    def matches(
-        self, op: Operation, reasons: list[tuple[int, str]] | None = None
-    ) -> Iterator[Bindings]:
-        """Each way in which it matches. `reasons` collects why attempts failed, with how far each had got."""
-        return _Matcher(reasons).op(self.root, op, {})
-
-
-class _Matcher:
-    def __init__(self, reasons: list[tuple[int, str]] | None) -> None:
-        self.reasons = reasons
-
-    def fail(self, bindings: Bindings, template: str, *parts: object) -> None:
-        if self.reasons is not None:
-            self.reasons.append((len(bindings), template.format(*parts)))
-
-    def op(self, pattern: Operation, op: Operation, bindings: Bindings) -> Iterator[Bindings]:
-        if pattern.definition is not op.definition or len(pattern.operands) != len(op.operands):
-            return self.fail(
-                bindings, "the pattern has {} where the program has {}", pattern.name, op.name
-            )
-        if bindings.get(pattern, op) is not op:
-            return self.fail(
-                bindings, "the pattern uses one {} twice, but the program has two", op.name
-            )
-        bindings = {**bindings, pattern: op}
-        for spec in op.definition.attributes:
-            wanted: Any = pattern.attributes.get(spec.name)
-            found = op.params[spec.parameter]
-            if isinstance(wanted, Value):
-                wanted = bindings.setdefault(wanted.name, found)
-            elif wanted is not None:
-                wanted = spec.kind.convert(wanted)
-            if wanted != found and spec.name != "place":
-                return self.fail(
-                    bindings,
-                    "{} has {}:{}, not {}",
-                    op.name,
-                    spec.name,
-                    format_attribute(found),
-                    format_attribute(wanted),
-                )
-        for operands in (
-            (op.operands, op.operands[::-1]) if op.definition.has(Commutative) else (op.operands,)
-        ):
-            yield from self.operands(list(zip(pattern.operands, operands)), op, bindings)
-        return None
-
-    def operands(
-        self, pairs: list[tuple[Any, Any]], user: Operation, bindings: Bindings
-    ) -> Iterator[Bindings]:
-        if not pairs:
-            yield bindings
-            return
-        for extended in self.value(*pairs[0], user, bindings):
-            yield from self.operands(pairs[1:], user, extended)
-
-    def value(
-        self, pattern: Value | None, value: Value | None, user: Operation, bindings: Bindings
-    ) -> Iterator[Bindings]:
-        if pattern is not None and pattern.name is not None:
-            if bindings.get(pattern.name, value) is value:
-                yield {**bindings, pattern.name: value}
-            else:
-                self.fail(
-                    bindings,
-                    "'{}' would be both {} and {}",
-                    pattern.name,
-                    bindings[pattern.name],
-                    value,
-                )
-        elif pattern is None or value is None:
-            if pattern is value:
-                yield bindings
-            else:
-                self.fail(
-                    bindings,
-                    "an operand of {} is absent in only one of the pattern and the program",
-                    user.name,
-                )
-        elif isinstance(pattern, _Literal):
-            if _is_literal(value, pattern.literal, user):
-                yield bindings
-            else:
-                self.fail(
-                    bindings, "{} is not the constant {}, or may broadcast", value, pattern.literal
-                )
-        elif pattern.op and value.op and pattern.index == value.index:
-            yield from self.op(pattern.op, value.op, bindings)
-        else:
-            self.fail(
-                bindings, "{} is not that result of {}", value, pattern.op and pattern.op.name
-            )
-
-
-def _is_literal(value: Value, literal: Any, user: Operation) -> bool:
-    """A number in a pattern has no shape, so it matches only a constant that cannot change the result's."""
-    if isinstance(literal, Sequence):
-        data = constant(value)
-        return data is not None and data.ravel().tolist() == list(literal)
-    if not isinstance(value.type, TensorType) or (number := basis().splat(value)) is None:
-        return False
-    peers = [user.operands[index] for group in user.definition.like[:1] for index in group]
-    harmless = value not in peers or any(
-        v is not None and v is not value and absorbs(v, value) for v in peers
-    )
-    rounded = value.dtype.numpy.type(literal) if value.type.differentiable else literal
-    return harmless and bool(number == rounded)
+    def _require_connected(self) -> None:
+        reached = set(descendants(self.roots[0]))
+        for root in self.roots[1:]:
+            own = set(descendants(root))
+            if reached.isdisjoint(own) and root.op not in (value.op for value in reached):
+                raise TypeError("each root of a pattern must share a value with an earlier root")
+            reached |= own

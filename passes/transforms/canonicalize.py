@@ -28,7 +28,7 @@ from irtool.ir.core.types import COMPLEX, NULL
 from irtool.ir.ops.constants import contents, small
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.tables import KERNELS
-from irtool.ir.rewrite.driver import Rule, rule
+from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.pipeline import rewrite_pass
 
 RULES: list[Rule] = []

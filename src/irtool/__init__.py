@@ -1,6 +1,6 @@
 """Read, transform, differentiate and run PaddlePaddle's PIR.
 
-The names here and in `irtool.testing` are the public API. The packages beneath may change.
+The names here, in `irtool.match` and in `irtool.testing` are the public API. The rest may change.
 """
 
 import copyreg
@@ -40,12 +40,15 @@ from irtool.ir.core.limits import Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.verifier import verify
 from irtool.ir.ops.pickling import reduce_program
-from irtool.ir.rewrite.driver import Rule, rule
+from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
 from irtool.tools.backends.interface import run
 
+from irtool.ir.ops.registry import op_named
+
 if TYPE_CHECKING:
+    from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
     from irtool.tools.numerics.api import diff, gradcheck
 
@@ -74,12 +77,14 @@ __all__ = [
     "constant",
     "define_pass",
     "diff",
+    "extract",
     "from_paddle",
     "given",
     "gradcheck",
     "gradient",
     "load",
     "loop",
+    "op_named",
     "parse",
     "pd",
     "primitive",
@@ -93,6 +98,7 @@ __all__ = [
     "save",
     "shape_rule",
     "splat",
+    "split",
     "to_paddle",
     "unary",
     "verify",
@@ -102,9 +108,11 @@ __all__ = [
 
 _LAZY = {
     "diff": "irtool.tools.numerics.api",
-    "from_paddle": "irtool.tools.backends.paddle.bridge",
+    "extract": "irtool.passes.subprograms",
+"from_paddle": "irtool.tools.backends.paddle.bridge",
     "gradcheck": "irtool.tools.numerics.api",
-    "to_paddle": "irtool.tools.backends.paddle.bridge",
+    "split": "irtool.passes.subprograms",
+"to_paddle": "irtool.tools.backends.paddle.bridge",
 }
 
 

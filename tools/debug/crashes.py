@@ -33,7 +33,13 @@ class CrashGuard(IgnoresProgram):
             yield
         except InvalidResultError as error:
             raise self._crash(stage, error, error.diagnostics[0]) from error
-        except (IRError, MemoryError):
+        except MemoryError:
+            raise
+        except IRError as error:
+            if not stage.pass_.built_in and _raised_by_irtool(error) and (place := place_of(error)):
+                last = error.diagnostics[-1]
+                origin = note(f"the pass '{stage.text}' was at this line", place)
+                error.diagnostics[-1] = attrs.evolve(last, notes=(*last.notes, origin))
             raise
         except Exception as error:
             crash = Diagnostic(
@@ -60,3 +66,9 @@ class CrashGuard(IgnoresProgram):
             whole_file(path),
         )
         return IRError.of([attrs.evolve(diagnostic, notes=(*diagnostic.notes, left))])
+
+
+def _raised_by_irtool(error: Exception) -> bool:
+    """Not by the user's pass, which then has said all that it meant to."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("irtool.")

@@ -6,12 +6,12 @@ from typing import Literal
 
 import attrs
 
-from irtool.ir.core.attributes import BOOKKEEPING, format_attribute
+from irtool.ir.core.attributes import BOOKKEEPING, format_attribute, to_attribute
 from irtool.ir.core.diagnostics import printable
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.printer import value_names
 from irtool.ir.core.program import Program, input_name, output_name
-from irtool.ir.core.signature import Form, to_attribute
+from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import ControlFlow
 from irtool.ir.core.types import NULL, TensorType, Type, VecType
 from irtool.ir.ops.constants import constant

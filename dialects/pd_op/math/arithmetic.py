@@ -253,7 +253,7 @@ def _pow_formula(x: Value, *, y: float) -> Value:
         sample(index(3, below=9), 2.0, bias=1),
     ],
 )
-def scale(x: Array, scale: Number, *, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
+def scale(x: Array, scale: Number = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
     """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
 
     def number(value: float) -> Any:

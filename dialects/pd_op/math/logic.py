@@ -97,13 +97,13 @@ _CLOSE = [
 
 
 @primitive(dtypes={"x y": FLOAT | COMPLEX}, elementwise=True, samples=_CLOSE)
-def isclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+def isclose(x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False) -> Any:
     """Is |x - y| at most atol + rtol * |y|?"""
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
 @primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
-def allclose(x: Array, y: Array, rtol: Number, atol: Number, *, equal_nan: bool = False) -> Any:
+def allclose(x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False) -> Any:
     """Does `isclose` hold throughout?"""
     return np.isclose(x, y, rtol, atol, equal_nan).all()
 

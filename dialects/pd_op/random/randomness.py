@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import sized
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
@@ -150,8 +151,8 @@ def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Valu
 )
 def dropout(
     x: Value,
-    seed_tensor: Value | None,
-    p: NumberValue,
+    seed_tensor: Value | None = None,
+    p: NumberValue = default(0.5),
     *,
     is_test: bool = False,
     mode: Mode = "downgrade_in_infer",

@@ -2,6 +2,7 @@
 
 import math
 
+from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.indexing.selecting import unwrapped
 from irtool.dialects.pd_op.support.formulas import (
@@ -53,7 +54,7 @@ def _tally(bins: Value, weights: Value, length: Size) -> Value:
         sample(given([], "int64"), None, 2),
     ],
 )
-def bincount(x: Value, weights: Value | None, minlength: IntValue) -> Value:
+def bincount(x: Value, weights: Value | None = None, minlength: IntValue = default(0)) -> Value:
     """How often each of 0, 1, ... occurs in x, or the sum of the weights of its occurrences."""
     require(x.ndim == 1, f"x is {x.type}, but must have rank 1")
     length = pd.maximum(length_for(x), as_scalar(minlength, DType.int64))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.formulas import (
@@ -146,7 +147,7 @@ def _terms(x: Value, result: Value, axis: Value, reduce_all: bool = False) -> Va
 
 
 @composite(linear="x", dtypes={"x": NUMERIC | COMPLEX}, widen=True, samples=reduction_samples())
-def mean(x: Value, axis: IntsValue, *, keepdim: bool = False) -> Value:
+def mean(x: Value, axis: IntsValue = default(()), *, keepdim: bool = False) -> Value:
     """The mean along some axes, or along all if none is listed."""
     summed = sum_(x, axis, keepdim=keepdim)
     return cast(summed / _terms(x, summed, axis), x.dtype)

@@ -184,7 +184,7 @@ def empty_like(x: Shape, *, dtype: DType = DType.Undefined, place: Place = ANYWH
 
 
 @primitive(like="x", inplace=True, linear="value", samples=[sample(real(2, 3), real(1))])
-def fill(x: ArrayShape, value: Number) -> Array:
+def fill(x: ArrayShape, value: Number = 0) -> Array:
     """`x` with every element replaced."""
     return _filled(x.shape, value, DType[x.dtype.name])
 

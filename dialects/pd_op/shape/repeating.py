@@ -219,7 +219,7 @@ double_gradient(repeat_interleave_with_tensor_index, "repeats grad_x_grad -> gra
         sample(real(0), [1], axis=[0]),
     ],
 )
-def roll(x: Array, shifts: Ints, *, axis: Int64s = ()) -> Array:
+def roll(x: Array, shifts: Ints = (), *, axis: Int64s = ()) -> Array:
     """Rotate the elements along some axes, or those of the flattened x if none is listed."""
     return np.roll(x, shifts, axis or None) if x.ndim else x
 

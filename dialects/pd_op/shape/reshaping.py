@@ -145,7 +145,7 @@ def squeeze(x: Array, axis: Ints = ()) -> Array:
 
 
 @_view(sample(real(2, 3), [0, -1]), sample(real(), [0]))
-def unsqueeze(x: Array, axis: Ints) -> Array:
+def unsqueeze(x: Array, axis: Ints = ()) -> Array:
     """Insert axes of size 1, one after the other."""
     return x.reshape(_unsqueezed(x.shape, axis))
 
@@ -277,7 +277,7 @@ def _expanded(shape: Dims, target: KnownInts) -> Dims:
     moves=True,
     samples=[sample(real(3, 1), [2, -1, 2]), sample(real(), [2]), sample(real(1), [0])],
 )
-def expand(x: Array, shape: Ints) -> Array:
+def expand(x: Array, shape: Ints = ()) -> Array:
     """Broadcast x to a shape, in which -1 keeps a size."""
     return np.broadcast_to(x, _expanded(x.shape, shape))
 

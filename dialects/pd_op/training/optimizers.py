@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
 from irtool.dialects.pd_op.training.steps import Results, optimizer, stored, working_copy
@@ -122,11 +123,11 @@ def adamw_(
     beta1_pow: Value,
     beta2_pow: Value,
     master_param: Value | None,
-    skip_update: Value | None,
-    beta1: NumberValue,
-    beta2: NumberValue,
-    epsilon: NumberValue,
-    *,
+ skip_update: Value | None,
+ beta1: NumberValue = default(0.9),
+ beta2: NumberValue = default(0.999),
+ epsilon: NumberValue = default(1e-8),
+ *,
     lr_ratio: Float32 = 1.0,
     coeff: Float32 = 0.01,
     with_decay: bool = False,

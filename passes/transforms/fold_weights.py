@@ -1,0 +1,94 @@
+"""The pass `fold-weights`, which computes ahead what depends only on weights."""
+
+from collections.abc import Iterator
+
+from irtool.ir import Builder, Operation, TensorType, Value
+from irtool.ir.analysis.liveness import remove_dead
+from irtool.ir.core.diagnostics import remark
+from irtool.ir.core.program import Program, input_name
+from irtool.ir.core.types import byte_size
+from irtool.ir.interpreter.run import run
+from irtool.ir.ops.constants import constant
+from irtool.passes.pipeline import define_pass
+
+_MAX_GROWTH = 2
+"""A result may be this many times as large as the weights that it reads, so no broadcast is kept."""
+
+
+@define_pass("fold-weights")
+def fold_weights(program: Program) -> dict[str, int]:
+    """Replace what depends only on weights by new parameters, and drop the weights left unused.
+
+    It is for inference: no gradient reaches the old weights afterwards.
+    """
+    if not program.weights:
+        remark("the weights have no values, so nothing is folded", program.location)
+        return {}
+    sources = _sources(program)
+    folded = [
+        value for value, weights in sources.items() if weights and _is_frontier(value, sources)
+    ]
+    read = {weight for value in folded for weight in sources[value]}
+    arrays = run(program, outputs=folded)
+    names = _free_names(program, [sources[value][0] for value in folded])
+    for value, name in zip(folded, names):
+        assert value.op is not None
+        with Builder.before(value.op):
+            value.replace_uses(program.add_parameter(name, arrays[value], stop_gradient=True))
+    remove_dead(program)
+    for weight in read:
+        if weight.op and not weight.uses:
+            program.weights.pop(input_name(weight) or "")
+            weight.op.erase()
+    return {"folded": len(folded)}
+
+
+def _sources(program: Program) -> dict[Value, list[Value]]:
+    """The values that are the same in every run, each with the weights that it comes from."""
+    sources: dict[Value, list[Value]] = {}
+    for op in program.block:
+        if op.definition.input_name:
+            if program.weight(op.result) is not None:
+                sources[op.result] = [op.result]
+        elif _is_fixed(op, sources):
+            read = (sources.get(value, ()) for value in op.operands if value is not None)
+            weights = list(dict.fromkeys(weight for part in read for weight in part))
+            room = _MAX_GROWTH * sum(byte_size(weight.type) for weight in weights)
+            if not weights or all(byte_size(result.type) <= room for result in op.results):
+                sources |= dict.fromkeys(op.results, weights)
+    return sources
+
+
+def _is_fixed(op: Operation, sources: dict[Value, list[Value]]) -> bool:
+    if op.regions or op.has_effects or any(result.mutable for result in op.results):
+        return False
+    operands = (value for value in op.operands if value is not None)
+    return all(value in sources or constant(value) is not None for value in operands)
+
+
+def _is_frontier(value: Value, sources: dict[Value, list[Value]]) -> bool:
+    """Is it a computed tensor that something reads at run time, by itself or in a vec?"""
+    if not isinstance(value.type, TensorType) or input_name(value) is not None:
+        return False
+    return _is_read(value, sources)
+
+
+def _is_read(value: Value, sources: dict[Value, list[Value]]) -> bool:
+    for user in value.uses:
+        if not user.results or user.result not in sources:
+            return True
+        if not isinstance(user.result.type, TensorType) and _is_read(user.result, sources):
+            return True
+    return False
+
+
+def _free_names(program: Program, weights: list[Value]) -> Iterator[str]:
+    taken = set(program.inputs)
+    for weight in weights:
+        stem = f"{input_name(weight)}.folded"
+        name, number = stem, 1
+        while name in taken:
+            number += 1
+            name = f"{stem}{number}"
+        taken.add(name)
+        yield name
