@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from irtool.ir.core.attributes import Attribute, to_float32
+from irtool.ir.core.attributes import Attribute, to_attribute, to_float32
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.program import STOP_GRADIENT
-from irtool.ir.core.signature import REQUIRED, Form, to_attribute
+from irtool.ir.core.signature import REQUIRED, Form
 from irtool.ir.core.traits import Detaches, Loop, UsesStack
 from irtool.ir.core.types import COMPLEX, FLOAT, DType, TensorType, Type
 

@@ -59,7 +59,9 @@ def contents(value: Value) -> Any:
     if value.op is None:
         return value.contents if isinstance(value, StandIn) else None
     known = _Contents.around(value)
-    pending = [] if value in known else [value]
+    if value in known:
+        return known[value]
+    pending = [value]
     while pending:
         current = pending.pop()
         op = current.op

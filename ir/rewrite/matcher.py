@@ -5,6 +5,7 @@ it can extend the bindings. A further root is looked for among the users of what
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from irtool.ir.analysis.same_shape import absorbs
@@ -28,15 +29,21 @@ class Match(NamedTuple):
     roots: Sequence[Value] = ()
 
 
-def could_match(pattern: Pattern, op: Operation) -> bool:
-    """A quick look at the operands, which rules out most ops."""
-    if pattern.producers:
-        found = {value.op.definition for value in op.operands if value is not None and value.op}
-        return pattern.producers <= found
-    splat = basis().splat
-    return not pattern.has_number or any(
-        v is not None and splat(v) is not None for v in op.operands
-    )
+class Glance:
+    """A quick look at an op's operands, which rules out most patterns."""
+
+    def __init__(self, op: Operation) -> None:
+        self.op = op
+        self.producers = {v.op.definition for v in op.operands if v is not None and v.op}
+
+    def allows(self, pattern: Pattern) -> bool:
+        if pattern.producers:
+            return pattern.producers <= self.producers
+        return not pattern.has_number or self.has_number
+
+    @cached_property
+    def has_number(self) -> bool:
+        return any(v is not None and basis().splat(v) is not None for v in self.op.operands)
 
 
 def matches(pattern: Pattern, op: Operation, reasons: Reasons = None) -> Iterator[Match]:

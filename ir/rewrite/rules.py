@@ -12,7 +12,7 @@ from irtool.ir.core.graph import Operation, Value, alias_root
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.signature import parameters
 from irtool.ir.core.types import compatible
-from irtool.ir.rewrite.matcher import Bindings, Match, Reasons, could_match, matches
+from irtool.ir.rewrite.matcher import Bindings, Match, Reasons, matches
 from irtool.ir.rewrite.patterns import Pattern
 from irtool.ir.rewrite.placing import Place, place_for
 
@@ -47,8 +47,6 @@ class Rule:
 
     def attempt(self, op: Operation, reasons: Reasons = None) -> Rewrite | None:
         """Build the replacement for the first match that the rule accepts."""
-        if self.pattern and reasons is None and not could_match(self.pattern, op):
-            return None
         for match in self._matches(op, reasons):
             outcome = self._refusal(op, match) or self._build(op, match)
             if isinstance(outcome, Rewrite):

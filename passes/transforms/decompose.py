@@ -19,7 +19,7 @@ from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import call, named_function, parameters
 from irtool.ir.core.traits import Detaches, Input, Output, Retypes
-from irtool.ir.ops.expansion import expand
+from irtool.ir.ops.inlining import expand_op
 from irtool.ir.ops.registry import qualified, registry
 from irtool.ir.ops.tables import BODIES, FORMULAS
 from irtool.passes.pipeline import Names, define_pass
@@ -188,7 +188,7 @@ def replace_by(op: Operation, body: Function) -> list[Operation]:
     """Replace an op by a body with its signature. Returns the new ops, nested ones included."""
     with Builder.before(op) as builder:
         try:
-            results = expand(op.definition, op.operands, op.params, _needed(op), body)
+            results = expand_op(op, _needed(op), body)
             results = _stored(op, results)
         except IRError as error:
             builder.prune()
