@@ -16,6 +16,7 @@ import attrs
 from irtool.ir.core.diagnostics import IRError, listing, note, warn
 from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
+from irtool.ir.core.retyping import drop_stale_misprints
 from irtool.ir.core.verifier import verify
 from irtool.passes.distributed.placement import new_ops_placed, on_mesh
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
@@ -56,6 +57,7 @@ def run_stages(
                 reported = runner.run(stage)
                 if watched or not _continues(stage, following):
                     runner.restore()
+                    drop_stale_misprints(program)
                 if stage.pass_.kind != "check" and (verify_each or following is None):
                     _verify_after(stage, program)
                 for counter in counters:

@@ -122,11 +122,21 @@ def _mistyped(value: Value) -> bool:
     return value.printed is not None and join(value.printed.plain, value.type.plain) is None
 
 
+def _explains_wrong_dtype(op: Operation) -> bool:
+    return _may_be_mistyped(op) or any(v is not None and _mistyped(v) for v in op.operands)
+
+
+def drop_stale_misprints(program: Program) -> None:
+    """Stop printing a wrong dtype that came from an op which a pass has since replaced."""
+    for op in program.walk():
+        for value in op.results:
+            if _mistyped(value) and not _explains_wrong_dtype(op):
+                value.printed = None
+
+
 def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inferred = value.type
-    if _mistyped(value) and not (
-        _may_be_mistyped(op) or any(v is not None and _mistyped(v) for v in op.operands)
-    ):
+    if _mistyped(value) and not _explains_wrong_dtype(op):
         raise op.error(f"type mismatch: {value} is written as {printed}, but is {inferred}")
     # A misprint spreads to the users of the value, and a loop prints the shapes of its first trip.
     inherited = op.definition.has(Loop) or any(

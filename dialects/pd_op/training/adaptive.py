@@ -3,6 +3,7 @@
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
+from irtool.dialects.pd_op.support.indices import raveled
 from irtool.dialects.pd_op.training.steps import (
     Results,
     moving_average,
@@ -130,7 +131,7 @@ def asgd_(
         given([0.25, 0.125, 0.75]),
         None,
         given([0.09375, 1.0]),
-        given([0.5, 1.5]),
+        given([[0.5, 1.5]]),
     ),
 )
 def rprop_(
@@ -147,7 +148,8 @@ def rprop_(
     """A step of Rprop. A rate grows while its gradient keeps its sign, and else shrinks."""
     p = working_copy(param, master_param, multi_precision)
     (lowest, highest), (shrink, grow) = (
-        unpack(pd.unstack(cast(pair, p.dtype), num=2)) for pair in (learning_rate_range, etas)
+        unpack(pd.unstack(cast(raveled(pair), p.dtype), num=2))
+        for pair in (learning_rate_range, etas)
     )
     agreement = cast(grad, p.dtype) * cast(prev, p.dtype)
     factor = pd.where(agreement > 0, grow, pd.where(agreement < 0, shrink, 1))
