@@ -12,14 +12,10 @@ from irtool.dialects.paddle_files.compact_defaults import (
 )
 from irtool.ir.core.attributes import format_attribute, shortest_float32
 from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.printer import has_own_name
 from irtool.ir.core.program import Program, stop_flag
 from irtool.ir.core.signature import Form
 from irtool.ir.core.types import FLOAT, INTEGER, DType
-
-
-def has_own_name(value: Value) -> bool:
-    """Did someone name it, as `%hidden`, and not merely number it?"""
-    return value.name is not None and not value.name[1:].isdecimal()
 
 
 class Literals:

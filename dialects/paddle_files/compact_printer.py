@@ -6,14 +6,16 @@ Whatever the reader would fill in is left out: default attributes, inferred type
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from irtool.dialects.paddle_files import compact_defaults as defaults
-from irtool.dialects.paddle_files.compact_literals import Literals, has_own_name, stops_a_result
+from irtool.dialects.paddle_files.compact_literals import Literals, stops_a_result
+from irtool.dialects.paddle_files.compact_sizes import size_comment
 from irtool.dialects.paddle_files.weights import is_stored
 from irtool.ir.core.attributes import BOOKKEEPING, Attribute, format_attribute
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Argument, Block, Operation, Value
+from irtool.ir.core.printer import has_own_name, kept_names, value_names
 from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.core.regions import joined, links
 from irtool.ir.core.signature import REQUIRED
@@ -27,12 +29,16 @@ _VALUE_NAME = re.compile(r"%[\w.@]+")
 
 
 def print_compact(program: Program) -> str:
-    return "".join(line + "\n" for line, _ in compact_lines(program)) or "{\n}\n"
+    """`%N` in the text is the value that `%N` means to the next pass."""
+    names = kept_names(program.block) if program.renumbered else _file_names(program)
+    return "".join(line + "\n" for line, _ in compact_lines(program, names)) or "{\n}\n"
 
 
-def compact_lines(program: Program) -> list[tuple[str, Operation | None]]:
+def compact_lines(
+    program: Program, names: Mapping[Value, str]
+) -> list[tuple[str, Operation | None]]:
     """Each line of the text, with the op that it opens."""
-    printer = _Printer(program)
+    printer = _Printer(program, names)
     if program.block.arguments:
         printer.lines.append(("^kw:", None))
         for argument in program.block.arguments:
@@ -42,10 +48,10 @@ def compact_lines(program: Program) -> list[tuple[str, Operation | None]]:
 
 
 class _Printer:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, names: Mapping[Value, str]) -> None:
         self.lines: list[tuple[str, Operation | None]] = []
         self.literals = Literals(program)
-        self.names = _names(program, self.literals)
+        self.names = names
         self.flags: dict[Value, bool | None] = {}  # as the reader will have them
         self.retyped: set[Value] = set()  # the reader may infer another type for these
         self.outputs = 0
@@ -60,7 +66,7 @@ class _Printer:
             line = indent + self.results(op) + self.call(op)
             if typed:
                 line += " : " + ", ".join(result.type.text for result in op.results)
-            self.lines.append((line + " {" * bool(op.regions), op))
+            self.lines.append((line + (" {" if op.regions else size_comment(op, self.names)), op))
             for region in op.regions:
                 if region.arguments:
                     label = ", ".join(map(self.argument, region.arguments))
@@ -84,9 +90,9 @@ class _Printer:
         return text
 
     def results(self, op: Operation) -> str:
-        if not any(result in self.names for result in op.results) and op.definition.output_name:
+        if op.definition.output_name and not any(r.uses or has_own_name(r) for r in op.results):
             return ""
-        names = [self.names.get(result, "none") for result in op.results]
+        names = ["none" if r.type is NULL and not r.uses else self.names[r] for r in op.results]
         return ", ".join(names) + " = " if names else ""
 
     def call(self, op: Operation) -> str:
@@ -187,23 +193,14 @@ def _dictionary(attributes: dict[str, Attribute]) -> str:
     return "{" + ",".join(entries) + "}"
 
 
-def _names(program: Program, literals: Literals) -> dict[Value, str]:
-    """Values keep their names. The others get numbers that no value of the program has."""
-    names: dict[Value, str] = {value: value.name or "" for value in program.block.arguments}
-    values: list[Value] = []
-    for op in program.walk():
-        values += [argument for region in op.regions for argument in region.arguments]
-        for result in op.results if op not in literals else ():
-            needless = op.definition.output_name and not has_own_name(result)
-            if result.uses or not (needless or result.type is NULL):
-                values.append(result)
+def _file_names(program: Program) -> dict[Value, str]:
+    """The names in the program's file. A value with none gets a number that no other has."""
+    values = value_names(program.block)
+    names: dict[Value, str] = {value: values[value] for value in program.block.arguments}
     taken = set(names.values())
     for value in values:
         if value.name and value.name not in taken and _VALUE_NAME.fullmatch(value.name):
             names[value] = value.name
             taken.add(value.name)
-    known = (result.name or "" for op in program.walk() for result in op.results)
-    numbers = [int(name[1:]) for name in known if name[1:].isdecimal() and len(name) < 20]
-    counter = (f"%{number}" for number in itertools.count(max(numbers, default=-1) + 1))
-    fresh = (name for name in counter if name not in taken)
-    return {value: next(fresh) for value in values if value not in names} | names
+    fresh = (name for number in itertools.count() if (name := f"%{number}") not in taken)
+    return names | {value: next(fresh) for value in values if value not in names}

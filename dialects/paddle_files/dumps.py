@@ -154,6 +154,8 @@ def find_dumps(text: str, name: str) -> list[Dump]:
         if re.fullmatch(rf"{_GAP}\{{\s*+\}}{_GAP}", text):
             return [Dump("", Location(source, 1), "{}")]
         hint = 'print(program) gives ops such as (%0) = "pd_op.data" ... between { and }'
+        if '"base_code"' in text:
+            hint = "a saved model is read only from a file that holds its JSON and nothing else"
         raise IRError(
             "there is no PIR program here" if text.strip() else "the file is empty",
             Location(source),

@@ -1,5 +1,6 @@
 """Printing a program as Paddle 3 does."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from irtool.ir.core.attributes import Attribute, format_attribute
@@ -8,6 +9,7 @@ from irtool.ir.core.traits import Loop, RegionBranch
 from irtool.ir.core.types import NULL
 
 _INDENT = "    "
+_OWN_NAME = re.compile(r"%(?!(?:arg_|stack_|inlet_|outlet_)?\d+\Z)[\w.@]+")
 _HANDLES = {"cf.stack": "stack_", "cf.inlet": "inlet_", "cf.outlet": "outlet_"}
 
 
@@ -49,6 +51,22 @@ def value_names(block: Block) -> dict[Value, str]:
     return names
 
 
+def has_own_name(value: Value) -> bool:
+    """Did someone name it, as `%hidden`, and not merely number it?"""
+    return value.name is not None and _OWN_NAME.fullmatch(value.name) is not None
+
+
+def kept_names(block: Block) -> dict[Value, str]:
+    """As `value_names`, but a name that someone chose stays with the first value that has it."""
+    names = value_names(block)
+    taken = {names[argument] for argument in block.arguments}
+    for value in names:
+        if value.name and has_own_name(value) and value.name not in taken:
+            names[value] = value.name
+            taken.add(value.name)
+    return names
+
+
 def _types(values: Iterable[Value | None]) -> str:
     return ", ".join(
         [(NULL if value is None else value.printed or value.type).text for value in values]
@@ -59,9 +77,8 @@ class _Printer:
     def __init__(self, names: Mapping[Value, str]) -> None:
         self.names = names
         self.lines: list[tuple[str, Operation | None]] = []
-        self.printed: dict[
-            int, str
-        ] = {}  # by identity: ops share attributes and their mappings, which outlive this
+        # By identity: ops share attributes and their mappings, which outlive the printer.
+        self.printed: dict[int, str] = {}
 
     def line(self, text: str, op: Operation | None = None) -> None:
         self.lines.append((text, op))
@@ -74,12 +91,14 @@ class _Printer:
     def attributes(self, attributes: Mapping[str, Attribute]) -> str:
         text = self.printed.get(id(attributes))
         if text is None:
-            printed = self.printed
-            entries = [
-                f"{name}:{printed.get(id(value)) or printed.setdefault(id(value), format_attribute(value))}"
-                for name, value in sorted(attributes.items())
-            ]
+            entries = [f"{name}:{self.attribute(attributes[name])}" for name in sorted(attributes)]
             text = self.printed[id(attributes)] = "{" + ",".join(entries) + "}"
+        return text
+
+    def attribute(self, value: Attribute) -> str:
+        text = self.printed.get(id(value))
+        if text is None:
+            text = self.printed[id(value)] = format_attribute(value)
         return text
 
     def argument(self, argument: Argument) -> str:
@@ -89,10 +108,8 @@ class _Printer:
         for op in block:
             head = f'{indent}({self.values(op.results)}) = "{op.name}"'
             if op.definition.has(Loop):
-                self.line(
-                    f"{head} (cond={self.values(op.operands[:1])}, inputs={self.values(op.operands[1:])}) {{ ",
-                    op,
-                )
+                cond, inputs = self.values(op.operands[:1]), self.values(op.operands[1:])
+                self.line(f"{head} (cond={cond}, inputs={inputs}) {{ ", op)
                 self.region(op.regions[0], indent, with_label=True)
                 self.line(indent + "}")
                 continue

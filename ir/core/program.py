@@ -12,7 +12,7 @@ from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
 from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
 from irtool.ir.core.opdef import active_builder
-from irtool.ir.core.printer import print_block, value_names
+from irtool.ir.core.printer import kept_names, print_block
 from irtool.ir.core.signature import Array
 from irtool.ir.core.traits import MovesElements
 from irtool.ir.core.types import DType, TensorType, Type, VecType
@@ -174,7 +174,7 @@ class Program:
     def renumber(self) -> dict[str, str]:
         """Name the values as the printer would, unless they still have their names from a file. Gives the changes."""
         changes = {}
-        for value, name in value_names(self.block).items() if self.renumbered else ():
+        for value, name in kept_names(self.block).items() if self.renumbered else ():
             if value.name not in (None, name):
                 changes[value.name] = name
             value.name = name

@@ -9,7 +9,7 @@ import attrs
 from irtool.ir.core.attributes import BOOKKEEPING, format_attribute, to_attribute
 from irtool.ir.core.diagnostics import printable
 from irtool.ir.core.graph import Block, Operation, Value
-from irtool.ir.core.printer import value_names
+from irtool.ir.core.printer import kept_names
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import ControlFlow
@@ -157,7 +157,7 @@ def _settings(op: Operation) -> list[str]:
 
 class _Drawer:
     def __init__(self, program: Program) -> None:
-        self.names = value_names(program.block)
+        self.names = kept_names(program.block)
         self.backward = backward_ops(program)
         self.count = 0
         self.root = Graph()

@@ -12,7 +12,7 @@ from typing import Any
 from irtool.dialects.paddle_files.compact_printer import compact_lines
 from irtool.ir.core.diagnostics import printable
 from irtool.ir.core.graph import Operation
-from irtool.ir.core.printer import print_lines
+from irtool.ir.core.printer import kept_names, print_lines
 from irtool.ir.core.program import Program
 from irtool.passes.pipeline import Stage
 from irtool.tools.view.graph import graph_of
@@ -46,7 +46,10 @@ class Page:
         )
 
     def _add(self, name: str, program: Program) -> None:
-        forms = {"full": print_lines(program.block), "compact": compact_lines(program)}
+        forms = {
+            "full": print_lines(program.block),
+            "compact": compact_lines(program, kept_names(program.block)),
+        }
         states = {op: (op.definition, op.operands, op.attributes) for op in program.walk()}
         graph, numbers = graph_of(program), {op: number for number, op in enumerate(states)}
         nodes = [node for inner in graph.nested() for node in inner.nodes if node.kind != "port"]

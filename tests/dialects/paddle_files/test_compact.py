@@ -205,3 +205,15 @@ def test_the_commands_print_and_read_it(cli, tmp_path):
     assert cli("opt", log, "--dump", 2, "--compact").out == outcome.out
     small = cli("reduce", log, "--dump", 2, "--test", "grep -q sigmoid_grad {}", "--compact").out
     assert "= sigmoid_grad(" in small and len(small) < len(outcome.out)
+
+
+def test_a_comment_gives_a_new_shape_in_the_inputs_sizes():
+    text = print_compact(irtool.parse(X.replace("2x", "-1x") + "%y = exp(concat([%x, %x]))"))
+    assert [line.partition("  // ")[2] for line in text.splitlines()] == ["", "[2*x[0]]", ""]
+
+
+def test_a_printed_name_means_the_same_to_a_later_pass():
+    gradient = irtool.apply(irtool.parse(HAND_WRITTEN), "vjp")
+    name = re.search(r"(%\d+) = topk_grad", print_compact(gradient))[1]
+    found = gradient.find([name, "%top"])
+    assert [value.op.name for value in found.values()] == ["pd_op.topk_grad", "pd_op.topk"]
