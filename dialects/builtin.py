@@ -18,12 +18,12 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     vjp_rule,
 )
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.basis import basis
 from irtool.ir.core.traits import Input, Output
+from irtool.ir.ops.size_rules import size_rule
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 BOUNDARY = {"samples": "it is an input or an output, as in every other op's samples"}
@@ -78,8 +78,8 @@ def combine(*elements: Object) -> list[Any]:
     return list(elements)
 
 
-@shape_rule(combine)
-def _(elements: Sequence[Type]) -> Type:
+@size_rule(combine)
+def _combine_type(elements: Sequence[Type]) -> Type:
     return VecType(elements)
 
 
@@ -96,8 +96,8 @@ def split(x: Object) -> list[Any]:
     return list(x)
 
 
-@shape_rule(split)
-def _(x: Type) -> tuple[Type, ...]:
+@size_rule(split)
+def _split_type(x: Type) -> tuple[Type, ...]:
     return _elements(x)
 
 
@@ -116,8 +116,8 @@ def element(x: Arrays, *, index: int) -> Array:
     return x[index]
 
 
-@shape_rule(element)
-def _(x: list[Type], *, index: int) -> Type:
+@size_rule(element)
+def _element_type(x: list[Type], *, index: int) -> Type:
     require(0 <= index < len(x), f"index {index} is out of range for a vec of {len(x)}")
     return x[index]
 

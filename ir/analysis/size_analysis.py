@@ -37,14 +37,15 @@ from irtool.ir.core.graph import (
 )
 from irtool.ir.core.program import input_name, output_name
 from irtool.ir.core.regions import links
+from irtool.ir.core.signature import parameters
 from irtool.ir.core.sizes import Symbol, is_symbolic, size_of, symbols_of
 from irtool.ir.core.traits import Loop, RegionBranch
 from irtool.ir.core.types import tensors
 from irtool.ir.ops.constants import constant, small
-from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.expansion import Expansion, expansion
 from irtool.ir.ops.facts import facts
 from irtool.ir.ops.shapes import Equality
-from irtool.ir.ops.tables import BODIES
+from irtool.ir.ops.tables import BODIES, FORMULAS
 
 _MAX_ROUNDS = 3  # of guessing which sizes a loop keeps
 _MAX_NESTED_GUESSES = 3  # the rounds of nested loops multiply
@@ -59,7 +60,10 @@ class Fact(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What follows for an op from its operands. -1 and None are unknown; so is -2, twice the same."""
+    """What follows for an op from its operands.
+
+    A negative size is unknown. Below -1, equal numbers stand for equal sizes.
+    """
 
     results: list[Sizes]
     required: list[Equality]
@@ -93,8 +97,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
 
     def required(self, op: Operation) -> list[Equality]:
         """The equalities without which the op fails."""
-        operands = [None if v is None else self.read(v, op).sizes for v in op.operands]
-        return self._summary(op, operands).required
+        return self._summary(op, self._operands(op)).required
 
     def pop(self, value: Value, default: Any = None) -> Any:
         """Drop a fact, and with it those of the seeds that have the value's sizes."""
@@ -163,12 +166,21 @@ class SizeAnalysis(ValueAnalysis[Fact]):
             ]
         return _in_terms_of(Summary(results, required), operands)
 
-    def _trace_body(self, op: Operation, operands: Operands) -> Summary | None:
-        definition = op.definition if op.definition in BODIES else op.definition.functional
-        if definition not in BODIES or definition is None:
+    def inside(self, op: Operation) -> "tuple[Expansion, SizeAnalysis] | None":
+        """The op's body or else its formula, and the sizes in it for this use."""
+        return self._enter(op, self._operands(op))
+
+    def _operands(self, op: Operation) -> Operands:
+        return [None if value is None else self.read(value, op).sizes for value in op.operands]
+
+    def _enter(self, op: Operation, operands: Operands) -> "tuple[Expansion, SizeAnalysis] | None":
+        definition = op.definition.functional or op.definition
+        formula = None if definition in BODIES else FORMULAS.get(definition)
+        if definition not in BODIES and (not formula or "op" in parameters(formula).keyword):
             return None
+        known = facts(definition, op.operands)
         try:
-            body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
+            body = expansion(definition, op.params, known, op.wanted, formula)
         except UNTOLD:
             return None
         inner = SizeAnalysis()
@@ -176,6 +188,13 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         for stand_in, sizes in zip(body.operands, operands):
             if stand_in is not None and sizes is not None:
                 inner[stand_in] = Fact(sizes)
+        return body, inner
+
+    def _trace_body(self, op: Operation, operands: Operands) -> Summary | None:
+        entered = self._enter(op, operands)
+        if entered is None:
+            return None
+        body, inner = entered
         found = [Fact(Sizes(())) if value is None else inner.read(value) for value in body.results]
         pairs = {(size_of(a), n): None for fact in found for a, n in fact.equalities.items()}
         return Summary([fact.sizes for fact in found], list(pairs))
@@ -295,7 +314,7 @@ def _common(choices: Sequence[Sizes]) -> Sizes:
 
 
 def _in_terms_of(summary: Summary, operands: Operands) -> Summary:
-    """Without the symbols that a rule or a body made, which stand for others in each of its uses."""
+    """Without the symbols that a rule or a body made: they mean other sizes in each use."""
     given = list(filter(None, operands))
     whole_shapes = {shape for sizes in given for shape in sizes.shapes}
     lists = [*whole_shapes, *(sizes.elements for sizes in given)]

@@ -50,7 +50,7 @@ def holds_sizes(type: Type) -> bool:
 
 
 def ruled_shapes(op: Operation, operands: Operands) -> tuple[list[list[Shape]], list[Equality]]:
-    """The results' shapes by the op's size rule, if it has one, and the equalities that it needs."""
+    """The results' shapes by the op's size rule, if any, and the equalities that it needs."""
     definition = op.definition.functional or op.definition
     rule = SHAPE_RULES.get(definition)
     if not isinstance(rule, SizeRule):

@@ -36,6 +36,10 @@ class Symbol:
         )
 
     @property
+    def nameless(self) -> bool:
+        return type(self.owner) is object
+
+    @property
     def bounds(self) -> Bounds:
         return (-math.inf if self.signed else 0, math.inf)
 
@@ -74,8 +78,7 @@ class SymbolicSize(_Integer):
         return isinstance(other, SymbolicSize) and self.terms == other.terms
 
     def __repr__(self) -> str:
-        nameless = any(type(symbol.owner) is object for symbol in self.symbols)
-        return "-1" if nameless else format_size(self)
+        return "-1" if any(symbol.nameless for symbol in self.symbols) else format_size(self)
 
     def __add__(self, other: int) -> int:
         terms = dict(self.terms)
@@ -115,7 +118,7 @@ class SymbolicSize(_Integer):
         return other - other // self * self
 
     def __le__(self, other: int) -> bool:
-        low, high = bounds(self - other)
+        low, high = value_range(self - other)
         if low <= 0 < high:
             raise NotStaticError(f"only a run can compare the sizes {self} and {other}")
         return high <= 0
@@ -215,7 +218,7 @@ def _monomial_product(left: Monomial, right: Monomial) -> Monomial:
     return frozenset(powers.items())
 
 
-def bounds(size: int) -> Bounds:
+def value_range(size: int) -> Bounds:
     """The least and the greatest value that it may have."""
     low, high = 0.0, 0.0
     if not isinstance(size, SymbolicSize):
@@ -253,8 +256,10 @@ def floor_divide(a: int, b: int) -> int:
         quotients = {_quotient(monomial, divisor): n for monomial, n in _terms(a).items()}
         if None not in quotients:
             return _polynomial({m: n for m, n in quotients.items() if m is not None}) // factor
-    natural = bounds(a)[0] >= 0 and bounds(b)[0] >= 0
-    return _call("//", (a, b), 0 if natural else -math.inf, bounds(a)[1] if natural else math.inf)
+    natural = value_range(a)[0] >= 0 and value_range(b)[0] >= 0
+    return _call(
+        "//", (a, b), 0 if natural else -math.inf, value_range(a)[1] if natural else math.inf
+    )
 
 
 def _quotient(monomial: Monomial, divisor: Monomial) -> Monomial | None:
@@ -278,7 +283,7 @@ def _divide_by_number(a: SymbolicSize, b: int) -> int:
         dividend, divisor = inner.arguments
         if not is_symbolic(divisor):  # (n // k + c) // b = (n + c * k) // (k * b)
             return _polynomial(whole) + (dividend + offset // common * divisor) // (divisor * b)
-    low, high = (end if math.isinf(end) else end // b for end in bounds(rest))
+    low, high = (end if math.isinf(end) else end // b for end in value_range(rest))
     return _polynomial(whole) + _call("//", (rest, b), low, high)
 
 
@@ -296,12 +301,18 @@ def _extreme(function: str, pick: Callable[..., Any], sizes: Sequence[int]) -> i
     sign = 1 if pick is max else -1
     kept: list[int] = []
     for size in frozenset[int]().union(*(_arguments(size, function) for size in sizes)):
-        if not any(bounds(sign * (other - size))[0] >= 0 for other in kept):
-            kept = [other for other in kept if bounds(sign * (size - other))[0] < 0] + [size]
+        if not any(value_range(sign * (other - size))[0] >= 0 for other in kept):
+            kept = [other for other in kept if value_range(sign * (size - other))[0] < 0] + [size]
     if len(kept) == 1:
         return kept[0]
-    lows, highs = zip(*map(bounds, kept))
+    lows, highs = zip(*map(value_range, kept))
     return _call(function, frozenset(kept), pick(lows), pick(highs))
+
+
+def termwise_maximum(sizes: Sequence[int]) -> int:
+    """One polynomial that is at least each of them, if no atom is negative."""
+    terms = list(map(_terms, sizes))
+    return _polynomial({m: max(each.get(m, 0) for each in terms) for some in terms for m in some})
 
 
 def nonzero(size: int) -> int:
@@ -329,7 +340,7 @@ def broadcast_sizes(*sizes: int) -> int:
 def _prevails(size: int, other: int) -> bool:
     """Is `size` the result whenever the two broadcast?"""
     limits = _arguments(other, "min")
-    if size in limits and all(bounds(limit)[0] >= 1 for limit in limits - {size}):
+    if size in limits and all(value_range(limit)[0] >= 1 for limit in limits - {size}):
         return True
     return other * nonzero(size) == size
 
@@ -385,7 +396,12 @@ def _format_atom(atom: Atom, name: Callable[[Symbol], str], alone: bool) -> str:
     if atom.function != "//":
         ordered = sorted((not is_symbolic(n), format_size(n, name)) for n in atom.arguments)
         return f"{atom.function}({', '.join(text for _, text in ordered)})"
-    simple = [not is_symbolic(n) or isinstance(as_atom(n), Symbol) for n in atom.arguments]
+    simple = [not is_symbolic(n) or _is_word(as_atom(n)) for n in atom.arguments]
     texts = [format_size(n, name) for n in atom.arguments]
     quotient = "//".join(text if bare else f"({text})" for text, bare in zip(texts, simple))
     return quotient if alone else f"({quotient})"
+
+
+def _is_word(atom: Atom | None) -> bool:
+    """Is it written as a name or a call, and so needs no parentheses?"""
+    return isinstance(atom, Symbol) or (atom is not None and atom.function != "//")

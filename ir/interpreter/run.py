@@ -1,6 +1,5 @@
 """Running a program on a caller's arrays."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
+from irtool.ir.core.companions import companion as companion
 from irtool.ir.core.diagnostics import IRError, listing, nearest, warn
 from irtool.ir.core.graph import Value, defining_block
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
@@ -19,8 +19,6 @@ from irtool.ir.core.signature import Array
 from irtool.ir.core.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
 from irtool.ir.interpreter.machine import Machine, Observer, donate
 from irtool.ir.interpreter.plan import Plan
-
-_COMPANION = re.compile(r"(.*)@(GRAD|TANGENT)\d*", re.DOTALL)
 
 
 @attrs.frozen
@@ -209,12 +207,6 @@ def _convert(name: str, data: Any, value: Value) -> Array:
     view = array.view(np.ndarray)
     view.setflags(write=False)
     return view
-
-
-def companion(name: str) -> tuple[str, bool] | None:
-    """For a seed `Y@GRAD` or a tangent `X@TANGENT`: the name whose shape it has, and whether that is an output."""
-    match = _COMPANION.fullmatch(name)
-    return (match[1], match[2] == "GRAD") if match else None
 
 
 def check_companions(

@@ -31,19 +31,25 @@ _expansions: dict[Any, Expansion] = rule_cache()
 
 
 def expansion(
-    definition: OpDef, params: Params, known: tuple[Fact, ...], wanted: Wanted
+    definition: OpDef,
+    params: Params,
+    known: tuple[Fact, ...],
+    wanted: Wanted,
+    body: Function | None = None,
 ) -> Expansion:
-    """The body for operands of which `known` is known."""
+    """The op's body, or another `body`, for operands of which `known` is known."""
     if wanted is not None and all(wanted):
         wanted = None
-    key = (definition, params, known, wanted)
+    key = (definition, params, known, wanted, body)
     found = _expansions.get(key)
     if found is None:
         operands, block = [stand_in_for(fact) for fact in known], Block()
         token = active_builder.set(None)  # the traced ops belong to no one place in a source
         try:
             with Builder(block):
-                found = Expansion(operands, block, expand(definition, operands, params, wanted))
+                found = Expansion(
+                    operands, block, expand(definition, operands, params, wanted, body)
+                )
         except IRError as error:
             first = error.diagnostics[0]
             raise type(error)(f"in its body, {first.message}", hint=first.hint) from error.__cause__

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from itertools import pairwise
 
 from irtool.ir.core.diagnostics import IRError, NotStaticError, require
-from irtool.ir.core.sizes import bounds, broadcast_sizes, is_symbolic
+from irtool.ir.core.sizes import broadcast_sizes, is_symbolic, value_range
 from irtool.ir.core.types import Dims
 
 Equality = tuple[int, int]
@@ -30,13 +30,13 @@ def recording_equalities() -> Iterator[list[Equality]]:
 def may_equal(a: int, b: int) -> bool:
     if a == b or a == -1 or b == -1:
         return True
-    low, high = bounds(a - b)
+    low, high = value_range(a - b)
     return low <= 0 <= high
 
 
 def may_ascend(*sizes: int) -> bool:
     """Might each be at most the next?"""
-    return all(bounds(b - a)[1] >= 0 for a, b in pairwise(sizes))
+    return all(value_range(b - a)[1] >= 0 for a, b in pairwise(sizes))
 
 
 def agree(a: int, b: int) -> bool:

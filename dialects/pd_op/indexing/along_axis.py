@@ -38,10 +38,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 Reduction = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 
@@ -64,7 +65,7 @@ def _offsets(shape: Dims, indices: Array, axis: int) -> Array:
 def _require_within(indices: TensorType, x: TensorType, what: str, but: int | None = None) -> None:
     require(indices.ndim == x.ndim > 0, f"the indices and {what} must have one rank, of 1 or more")
     fits = all(
-        n == -1 or m <= n for axis, (m, n) in enumerate(zip(indices.shape, x.shape)) if axis != but
+        may_ascend(m, n) for axis, (m, n) in enumerate(zip(indices.shape, x.shape)) if axis != but
     )
     require(
         fits,
@@ -87,8 +88,8 @@ def take_along_axis(arr: Array, indices: Array, *, axis: int) -> Array:
     return arr.take(_offsets(arr.shape, indices, axis))
 
 
-@shape_rule(take_along_axis)
-def _(arr: TensorType, indices: TensorType, *, axis: int) -> Type:
+@size_rule(take_along_axis)
+def _take_along_axis_type(arr: TensorType, indices: TensorType, *, axis: int) -> Type:
     _require_within(indices, arr, "arr", but=normal_axis(axis, arr.ndim))
     return arr.like(indices.shape)
 
@@ -147,8 +148,10 @@ def put_along_axis(
     return np.asarray(merged / terms if arr.dtype.kind in "fc" else merged // terms)
 
 
-@shape_rule(put_along_axis)
-def _(arr: TensorType, indices: TensorType, values: TensorType, *, axis: int) -> Type:
+@size_rule(put_along_axis)
+def _put_along_axis_type(
+    arr: TensorType, indices: TensorType, values: TensorType, *, axis: int
+) -> Type:
     _require_within(indices, arr, "arr", but=normal_axis(axis, arr.ndim))
     _require_within(indices, values, "the values")
     return arr
@@ -233,8 +236,8 @@ def index_sample(x: Array, index: Array) -> Array:
     return np.take_along_axis(x, checked(index, x.shape[1], negative=False), 1)
 
 
-@shape_rule(index_sample)
-def _(x: TensorType, index: TensorType) -> Type:
+@size_rule(index_sample)
+def _index_sample_type(x: TensorType, index: TensorType) -> Type:
     require(x.ndim == index.ndim == 2, "both operands must have rank 2")
     return x.like([*unify(x.shape[:1], index.shape[:1], "the numbers of rows"), index.shape[1]])
 

@@ -55,10 +55,11 @@ from irtool.ir import (
     require_broadcasts,
     same_shape,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 @primitive(
@@ -87,8 +88,8 @@ def index_put(x: Array, indices: Arrays, value: Array, *, accumulate: bool = Fal
     return scattered(x, offsets(x.shape, coordinates), value, np.add if accumulate else None)
 
 
-@shape_rule(index_put)
-def _(x: TensorType, indices: list[TensorType], value: TensorType) -> Type:
+@size_rule(index_put)
+def _index_put_type(x: TensorType, indices: list[TensorType], value: TensorType) -> Type:
     require(indices, "there are no indices")
     shapes: list[Dims] = []
     for index in indices:
@@ -199,8 +200,8 @@ def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool = True) -
     )
 
 
-@shape_rule(scatter)
-def _(x: TensorType, index: TensorType, updates: TensorType) -> Type:
+@size_rule(scatter)
+def _scatter_type(x: TensorType, index: TensorType, updates: TensorType) -> Type:
     require(x.ndim, "a tensor of rank 0 has no rows")
     needed = listed(index)
     unify(
@@ -209,7 +210,7 @@ def _(x: TensorType, index: TensorType, updates: TensorType) -> Type:
         "the shapes of the rows and of the updates",
     )
     for m, n in zip(needed, updates.shape):
-        require(n == -1 or m <= n, f"there are {m} indices, but only {n} updates")
+        require(may_ascend(m, n), f"there are {m} indices, but only {n} updates")
     return x
 
 

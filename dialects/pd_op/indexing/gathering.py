@@ -63,17 +63,19 @@ from irtool.ir import (
     require,
     same_shape,
     sample,
-    shape_rule,
     unify,
     with_size,
 )
+from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import agree, may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 def listed(index: TensorType) -> Dims:
     """The sizes that a list of indices puts in the place of an axis. A column counts as a list."""
     require(
-        index.ndim < 2 or index.shape[1:] in ((1,), (-1,)),
+        index.ndim < 2 or (index.ndim == 2 and agree(index.shape[1], 1)),
         f"the index is {index}, but must be a list",
     )
     return index.shape[:1]
@@ -95,8 +97,8 @@ def gather(x: Array, index: Array, axis: Int = 0) -> Array:
     return np.take(x, checked(index.reshape(index.shape[:1]), x.shape[axis]), axis)
 
 
-@shape_rule(gather)
-def _(x: TensorType, index: TensorType, axis: int | None) -> Type:
+@size_rule(gather)
+def _gather_type(x: TensorType, index: TensorType, axis: int | None) -> Type:
     require(x.ndim, "a tensor of rank 0 has no slices")
     if axis is None:
         return x.like([-1] * (x.ndim - 1 + len(listed(index))))
@@ -152,8 +154,8 @@ def index_add(x: Array, index: Array, add_value: Array, *, axis: int = 0) -> Arr
     return scattered(x, offsets(x.shape, [*outer, index]), add_value, np.add)
 
 
-@shape_rule(index_add)
-def _(x: TensorType, index: TensorType, add_value: TensorType, *, axis: int) -> Type:
+@size_rule(index_add)
+def _index_add_type(x: TensorType, index: TensorType, add_value: TensorType, *, axis: int) -> Type:
     require(x.ndim and index.ndim == 1, "x must have an axis, and the index rank 1")
     slices = with_size(x.shape, normal_axis(axis, x.ndim), *index.shape)
     unify(slices, add_value.shape, "the shapes of the slices and of add_value")
@@ -177,8 +179,10 @@ def _addressed(x: TensorType, index: TensorType) -> Dims | None:
     """The shape of the slices that rows of coordinates select. Their number of columns decides its rank."""
     require(index.ndim, "the index must have rank 1 or more")
     *rows, depth = index.shape
-    require(depth <= x.ndim, f"the index has {depth} coordinates, but x has rank {x.ndim}")
-    return None if depth == -1 else (*rows, *x.shape[depth:])
+    require(
+        may_ascend(depth, x.ndim), f"the index has {depth} coordinates, but x has rank {x.ndim}"
+    )
+    return None if is_symbolic(depth) else (*rows, *x.shape[depth:])
 
 
 @primitive(
@@ -201,7 +205,7 @@ def gather_nd(x: Array, index: Array) -> Array:
     )
 
 
-shape_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
+size_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
 
 
 def _addressed_places(x: Value, index: Value, depth: int) -> Value:
@@ -244,8 +248,8 @@ def scatter_nd_add(x: Array, index: Array, updates: Array) -> Array:
     return scattered(x, places, updates, np.add)
 
 
-@shape_rule(scatter_nd_add)
-def _(x: TensorType, index: TensorType, updates: TensorType) -> Type:
+@size_rule(scatter_nd_add)
+def _scatter_nd_add_type(x: TensorType, index: TensorType, updates: TensorType) -> Type:
     if (slices := _addressed(x, index)) is not None and updates.dims is not None:
         unify(slices, updates.dims, "the shapes of the slices and of the updates")
     return x
@@ -289,8 +293,8 @@ def embedding(x: Array, weight: Array, *, padding_idx: Int64 = -1, sparse: bool 
     )
 
 
-@shape_rule(embedding)
-def _(x: TensorType, weight: TensorType) -> Type:
+@size_rule(embedding)
+def _embedding_type(x: TensorType, weight: TensorType) -> Type:
     require(weight.ndim == 2, f"the weight is {weight}, but must have rank 2")
     return weight.like([*x.shape, weight.shape[1]])
 
@@ -334,8 +338,8 @@ def masked_select(x: Array, mask: Array) -> Array:
     return np.asarray(x[mask])
 
 
-@shape_rule(masked_select)
-def _(x: TensorType, mask: TensorType) -> Type:
+@size_rule(masked_select)
+def _masked_select_type(x: TensorType, mask: TensorType) -> Type:
     broadcast(x.dims, mask.dims)
     return x.like([-1])
 
@@ -366,7 +370,7 @@ def nonzero(condition: Array) -> Array:
     return np.argwhere(condition)
 
 
-@shape_rule(nonzero)
-def _(condition: TensorType) -> Type:
+@size_rule(nonzero)
+def _nonzero_type(condition: TensorType) -> Type:
     require(condition.ndim, "a tensor of rank 0 has no coordinates")
     return TensorType([-1, condition.ndim], DType.int64)

@@ -20,6 +20,7 @@ from irtool.ir import (
     Ints,
     IntsValue,
     KnownInts,
+    NotStaticError,
     Shape,
     TensorType,
     Type,
@@ -35,9 +36,13 @@ from irtool.ir import (
     require,
     require_broadcasts,
     sample,
-    shape_rule,
     writeable,
 )
+from irtool.ir.core.sizes import maximum, minimum, value_range
+from irtool.ir.ops.shapes import all_numbers, may_equal
+from irtool.ir.ops.size_rules import size_rule
+
+_TO_THE_END = 2**31 - 1  # how Paddle writes an open bound
 
 
 def _window(ndim: int, axes: Dims, starts: Dims, ends: Dims, steps: Dims) -> tuple[Any, ...]:
@@ -57,17 +62,38 @@ def _window_shape(
     require(0 not in steps, "a step is 0")
     require(shape or not axes, "a tensor of rank 0 has no axes")
     sizes = list(shape)
-    for axis, *bounds in zip(normal_axes(axes, len(shape)), starts, ends, steps):
-        unknown = None in bounds or sizes[axis] == -1
-        sizes[axis] = -1 if unknown else len(range(sizes[axis])[builtins.slice(*bounds)])
+    for axis, start, end, step in zip(normal_axes(axes, len(shape)), starts, ends, steps):
+        sizes[axis] = _window_length(sizes[axis], start, end, step)
     return tuple(sizes)
+
+
+def _window_length(length: int, start: Any, end: Any, step: Any) -> int:
+    """len(range(length)[start:end:step]); or -1 if the signs of these are not known."""
+    if all_numbers([length, start, end, step]):
+        return len(range(length)[start:end:step])
+    try:
+        if step < 0:  # mirror the axis
+            start, end, step = -1 - start, -1 - end, -step
+        if end < 0:
+            end += length
+        else:
+            end = length if value_range(end)[0] >= _TO_THE_END else minimum(end, length)
+        if start >= 0:
+            span = end - start
+        else:
+            span = (
+                end if value_range(start)[1] <= -_TO_THE_END else minimum(end - start - length, end)
+            )
+    except NotStaticError:
+        return -1
+    return (maximum(span, 0) + step - 1) // step
 
 
 def _decreased(shape: Dims, axes: Dims) -> Dims:
     dropped = normal_axes(axes, len(shape))
     for axis in dropped:
         require(
-            shape[axis] in (1, -1),
+            may_equal(shape[axis], 1),
             f"the index on axis {axis} is out of range: it selects {shape[axis]} elements",
         )
     return tuple(n for axis, n in enumerate(shape) if axis not in dropped)
@@ -106,8 +132,8 @@ def _indexed_ends(axes: Dims, starts: KnownInts, ends: KnownInts, decreased: Dim
     return tuple(2**62 if is_last else end for is_last, end in zip(last, ends)) + ends[len(last) :]
 
 
-@shape_rule(slice)
-def _(
+@size_rule(slice)
+def _slice_type(
     input: TensorType, starts: KnownInts, ends: KnownInts, *, axes: Dims, decrease_axis: Dims
 ) -> Type:
     ends = _indexed_ends(axes, starts, ends, decrease_axis)
@@ -157,8 +183,10 @@ def strided_slice(x: Array, starts: Ints, ends: Ints, strides: Ints, *, axes: In
     return x[_window(x.ndim, axes, starts, ends, strides)]
 
 
-@shape_rule(strided_slice)
-def _(x: TensorType, starts: KnownInts, ends: KnownInts, strides: KnownInts, *, axes: Dims) -> Type:
+@size_rule(strided_slice)
+def _strided_slice_type(
+    x: TensorType, starts: KnownInts, ends: KnownInts, strides: KnownInts, *, axes: Dims
+) -> Type:
     return x.like(_window_shape(x.shape, axes, starts, ends, strides))
 
 
@@ -183,7 +211,7 @@ def _assigned_shape(window: Dims, decrease_axes: Dims, none_axes: Dims) -> Dims:
 
 def _without_leading_ones(shape: Dims, ndim: int) -> Dims:
     extra = max(len(shape) - ndim, 0)
-    return shape[extra:] if all(n in (1, -1) for n in shape[:extra]) else shape
+    return shape[extra:] if all(may_equal(n, 1) for n in shape[:extra]) else shape
 
 
 _WINDOWS = [
@@ -226,8 +254,8 @@ def set_value_with_tensor(
     return result
 
 
-@shape_rule(set_value_with_tensor)
-def _(
+@size_rule(set_value_with_tensor)
+def _set_value_with_tensor_type(
     x: TensorType,
     values: TensorType,
     starts: KnownInts,

@@ -27,10 +27,11 @@ from irtool.ir import (
     require,
     require_broadcasts,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import agree
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _for_blas(x: Array) -> Array:
@@ -66,13 +67,13 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     return _for_blas(x) @ _for_blas(y)
 
 
-@shape_rule(matmul)
-def _(x: TensorType, y: TensorType, *, transpose_x: bool, transpose_y: bool) -> Type:
+@size_rule(matmul)
+def _matmul_type(x: TensorType, y: TensorType, *, transpose_x: bool, transpose_y: bool) -> Type:
     require(x.ndim and y.ndim, "a tensor of rank 0 is not a matrix or a vector")
     *rows, left = x.shape[-2:][:: -1 if transpose_x else 1]
     right, *columns = y.shape[-2:][:: -1 if transpose_y else 1]
     require(
-        left == right or -1 in (left, right),
+        agree(left, right),
         f"the inner sizes {left} and {right} of {x} and {y} differ",
     )
     return x.like([*(broadcast(x.shape[:-2], y.shape[:-2]) or ()), *rows, *columns])

@@ -51,12 +51,13 @@ from irtool.ir import (
     require,
     sample,
     scratch,
-    shape_rule,
     unify,
     vjp_rule,
 )
+from irtool.ir.core import sizes as algebra
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
+from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 
 _POSITIVE = (0.5, 2.5)
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
@@ -253,7 +254,9 @@ def _pow_formula(x: Value, *, y: float) -> Value:
         sample(index(3, below=9), 2.0, bias=1),
     ],
 )
-def scale(x: Array, scale: Number = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True) -> Any:
+def scale(
+    x: Array, scale: Number = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True
+) -> Any:
     """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
 
     def number(value: float) -> Any:
@@ -425,8 +428,8 @@ def add_n(inputs: Values) -> Value:
     return reduce(pd.add, inputs) if len(inputs) > 1 else pd.assign(inputs[0])
 
 
-@shape_rule(add_n)
-def _(inputs: list[TensorType]) -> Type:
+@size_rule(add_n)
+def _add_n_type(inputs: list[TensorType]) -> Type:
     require(inputs, "there is nothing to add")
     return inputs[0].like(reduce(lambda a, b: unify(a, b, "the shapes"), [x.shape for x in inputs]))
 
@@ -452,10 +455,27 @@ def cast(x: Array, *, dtype: DType) -> Array:
     return (x.real if dtype not in COMPLEX | BOOL else x).astype(dtype.numpy, copy=False)
 
 
-shape_rule(cast)(lambda x, *, dtype: x.astype(dtype))
+size_rule(cast)(lambda x, *, dtype: x.astype(dtype))
 in_place(cast, reshapes=True)
 
 
 @vjp_rule(cast, "x")
 def _(x: Shape, out_grad: Value) -> Value:
     return cast_to(out_grad, x.dtype)
+
+
+# Arithmetic on the elements of shapes.
+ELEMENT_RULES.define(pd.add)(lambda x, y: x + y)
+ELEMENT_RULES.define(pd.subtract)(lambda x, y: x - y)
+ELEMENT_RULES.define(pd.multiply)(lambda x, y: x * y)
+ELEMENT_RULES.define(pd.floor_divide)(lambda x, y: x // y)
+ELEMENT_RULES.define(pd.remainder)(lambda x, y: x % y)
+ELEMENT_RULES.define(pd.maximum)(lambda x, y: np.frompyfunc(algebra.maximum, 2, 1)(x, y))
+ELEMENT_RULES.define(pd.minimum)(lambda x, y: np.frompyfunc(algebra.minimum, 2, 1)(x, y))
+
+
+@ELEMENT_RULES.define(scale)
+def _scaled_elements(x: Array, scale: Array, *, bias: float, bias_after_scale: bool) -> Any:
+    if bias_after_scale:
+        return x * scale.item() + int(bias)
+    return (x + int(bias)) * scale.item()

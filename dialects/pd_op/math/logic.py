@@ -26,11 +26,11 @@ from irtool.ir import (
     primitive,
     real,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
+from irtool.ir.ops.size_rules import size_rule
 from irtool.ir.ops.tables import SAMPLES
 
 
@@ -39,10 +39,10 @@ def _predicate(
 ) -> None:
     if function.nin == 1:
         op = unary(name, lambda x: function(x), dtypes={"x": ANY})
-        shape_rule(op)(lambda x: x.astype(DType.bool))
+        size_rule(op)(lambda x: x.astype(DType.bool))
     else:
         op = binary(name, lambda x, y: function(x, y), dtypes={"x y": ANY}, commutative=commutative)
-        shape_rule(op)(lambda x, y: TensorType(broadcast(x.dims, y.dims), DType.bool))
+        size_rule(op)(lambda x, y: TensorType(broadcast(x.dims, y.dims), DType.bool))
     SAMPLES[op] = [*SAMPLES[op], sample(*[index(4, below=2)] * function.nin)]
     if inplace:
         in_place(op, reshapes=True)
@@ -97,13 +97,17 @@ _CLOSE = [
 
 
 @primitive(dtypes={"x y": FLOAT | COMPLEX}, elementwise=True, samples=_CLOSE)
-def isclose(x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False) -> Any:
+def isclose(
+    x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
+) -> Any:
     """Is |x - y| at most atol + rtol * |y|?"""
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
 @primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
-def allclose(x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False) -> Any:
+def allclose(
+    x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
+) -> Any:
     """Does `isclose` hold throughout?"""
     return np.isclose(x, y, rtol, atol, equal_nan).all()
 
@@ -122,8 +126,8 @@ def _allclose_formula(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan
     return pd.all(isclose(x, y, rtol, atol, equal_nan=equal_nan))
 
 
-shape_rule(isclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes"), DType.bool))
-shape_rule(allclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes")[:0], DType.bool))
+size_rule(isclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes"), DType.bool))
+size_rule(allclose)(lambda x, y: TensorType(unify(x.shape, y.shape, "the shapes")[:0], DType.bool))
 
 _BITS = INTEGER | BOOL
 _PAIRS = [sample(index(2, 3, low=-9, below=9), index(3, below=9)), sample(mask(3), mask(3))]

@@ -39,9 +39,9 @@ from irtool.ir import (
     require,
     sample,
     scratch,
-    shape_rule,
     unify,
 )
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _uses_running_statistics(
@@ -99,8 +99,8 @@ def batch_norm(
     return out, *running, used[0], inverse, pd.full(shape=[0], value=0, dtype=DType.uint8)
 
 
-@shape_rule(batch_norm)
-def _(
+@size_rule(batch_norm)
+def _batch_norm_type(
     x: TensorType, mean: TensorType, variance: Any, scale: Any, bias: Any, *, data_format: str
 ) -> tuple[Type, ...]:
     require(2 <= x.ndim <= 5, f"x has rank {x.ndim}, but must have rank 2 to 5")

@@ -29,7 +29,6 @@ from irtool.ir import (
     Dims,
     Int32s,
     Ints,
-    KnownInts,
     TensorType,
     Type,
     Value,
@@ -42,11 +41,12 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     variant,
 )
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.shapes import agree, divides, may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 Gradients = tuple[Array | None, Array | None]
 
@@ -74,13 +74,13 @@ def _require_operands(x: TensorType, filter: TensorType, rank: int, groups: int)
     require_rank(filter, rank, "the filter")
     require(groups > 0, f"groups is {groups}, but must be positive")
     require(
-        filter.shape[0] == -1 or filter.shape[0] % groups == 0,
+        divides(groups, filter.shape[0]),
         f"{filter} does not divide into {groups} groups",
     )
 
 
 def _require_channels(found: int, expected: int) -> None:
-    fits = found == expected or -1 in (found, expected)
+    fits = agree(found, expected)
     require(fits, f"the input has {found} channels, but the filter is for {expected}")
 
 
@@ -115,7 +115,7 @@ def _convolution(
         samples=samples,
     )
 
-    @shape_rule(op)
+    @size_rule(op)
     def _(input: TensorType, filter: TensorType, **named: Any) -> Type:
         _require_operands(input, filter, rank, named["groups"])
         batch, channels, _ = split_shape(input.shape, named["data_format"])
@@ -205,7 +205,7 @@ _convolution(
 )
 
 
-def _transposed_axes(shape: Dims, filter: Dims, output_size: KnownInts, **named: Any) -> list[Axis]:
+def _transposed_axes(shape: Dims, filter: Dims, output_size: Dims, **named: Any) -> list[Axis]:
     """Those of the convolution whose result has `shape`. Paddle works SAME padding out from that shape too."""
     axes, extras = _padded_axes(shape, filter, **named), named["output_padding"]
     for name, values in (("output_size", output_size), ("output_padding", extras)):
@@ -215,22 +215,21 @@ def _transposed_axes(shape: Dims, filter: Dims, output_size: KnownInts, **named:
         )
     for index, axis in enumerate(axes):
         least = (axis.size - 1) * axis.stride + axis.extent - axis.before - axis.after
-        unknown = -1 in (axis.size, axis.width)
         if output_size:
             size = output_size[index]
-            fits = unknown or size is None or 0 <= size - least < axis.stride
+            fits = may_ascend(0, size - least, axis.stride - 1)
             require(fits, f"output_size {size} must be from {least} to {least + axis.stride - 1}")
         else:
             extra, limit = extras[index] if extras else 0, max(axis.stride, axis.dilation)
             require(0 <= extra < limit, f"output_padding {extra} must be from 0 to {limit - 1}")
-            size = None if unknown else least + extra
-        require(size is None or size >= 0, f"the result would have a size of {size}")
-        axes[index] = axis._replace(size=-1 if size is None else size, windows=axis.size)
+            size = least + extra
+        require(may_ascend(0, size), f"the result would have a size of {size}")
+        axes[index] = axis._replace(size=size, windows=axis.size)
     return axes
 
 
 def _transposed_type(
-    rank: int, x: TensorType, filter: TensorType, output_size: KnownInts, **named: Any
+    rank: int, x: TensorType, filter: TensorType, output_size: Dims, **named: Any
 ) -> Type:
     _require_operands(x, filter, rank, named["groups"])
     batch, channels, _ = split_shape(x.shape, named["data_format"])
@@ -342,10 +341,10 @@ def conv3d_transpose(
 
 kernel(conv2d_transpose)(_transposed_forward)
 kernel(conv3d_transpose)(lambda x, filter, **named: _transposed_forward(x, filter, **named))
-shape_rule(conv2d_transpose)(
+size_rule(conv2d_transpose)(
     lambda x, filter, output_size, **named: _transposed_type(4, x, filter, output_size, **named)
 )
-shape_rule(conv3d_transpose)(lambda x, filter, **named: _transposed_type(5, x, filter, **named))
+size_rule(conv3d_transpose)(lambda x, filter, **named: _transposed_type(5, x, filter, **named))
 gradient_kernel(variant(conv2d_transpose, "depthwise_conv2d_transpose"), "x filter")(
     _transposed_backward
 )

@@ -28,10 +28,12 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     with_size,
 )
+from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.shapes import may_ascend, may_equal
+from irtool.ir.ops.size_rules import size_rule
 
 
 class Resize(NamedTuple):
@@ -100,6 +102,14 @@ def _weighted(x: Array, weights: Array | None, axis: int) -> Array:
     return terms
 
 
+def _scaled(size: int, scale: float | None) -> int | None:
+    if scale is None or not is_symbolic(size):
+        return None if scale is None or size == -1 else int(size * scale)
+    numerator, denominator = scale.as_integer_ratio()
+    exact = max(numerator, denominator) <= 1024  # or the product of floats would be rounded
+    return size * numerator // denominator if exact else None
+
+
 def _resizes(
     sizes: Dims,
     out_size: KnownInts | None,
@@ -120,17 +130,15 @@ def _resizes(
         require(wanted is None, "both a size and a scale are given")
         fits = len(scales) == rank and all(scale is None or 0 < scale < np.inf for scale in scales)
         require(fits, f"the scale {list(scales)} must be {rank} positive numbers")
-        wanted = tuple(
-            None if n == -1 or scale is None else int(n * scale) for n, scale in zip(sizes, scales)
-        )
+        wanted = tuple(map(_scaled, sizes, scales))
     elif wanted is None:
         wanted = (named["out_d"], named["out_h"], named["out_w"])[-rank:]
     fits = len(wanted) == rank and all(
-        n is None or n > 0 or n == old == 0 for n, old in zip(wanted, sizes)
+        n is None or may_ascend(1, n) or n == old == 0 for n, old in zip(wanted, sizes)
     )
     require(fits, f"the new size {list(wanted)} must be {rank} positive numbers")
     require(
-        all(old or not n for n, old in zip(wanted, sizes)),
+        all(old != 0 or n is None or may_equal(n, 0) for n, old in zip(wanted, sizes)),
         f"the size {list(sizes)} has nothing to interpolate",
     )
     return [
@@ -235,7 +243,7 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
         samples=samples,
     )
 
-    @shape_rule(op)
+    @size_rule(op)
     def _(
         x: TensorType,
         out_size: Any,

@@ -27,10 +27,10 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
     with_size,
 )
+from irtool.ir.ops.size_rules import size_rule
 
 _LABELS = given([[2], [0], [1]])
 
@@ -81,8 +81,10 @@ def _classes(label: Value, ignore_index: int) -> tuple[Value, Value]:
     return ignored, pd.where(ignored, 0, label)
 
 
-@shape_rule(cross_entropy_with_softmax)
-def _(input: TensorType, label: TensorType, *, soft_label: bool, axis: int) -> tuple[Type, Type]:
+@size_rule(cross_entropy_with_softmax)
+def _cross_entropy_with_softmax_type(
+    input: TensorType, label: TensorType, *, soft_label: bool, axis: int
+) -> tuple[Type, Type]:
     require(input.ndim, "the input must have an axis of classes")
     loss = with_size(input.shape, normal_axis(axis, input.ndim), 1)
     fitting = label.dtype is input.dtype if soft_label else label.dtype in INTEGER

@@ -36,9 +36,10 @@ from irtool.ir import (
     require,
     sample,
     scratch,
-    shape_rule,
     unify,
 )
+from irtool.ir.ops.shapes import divides
+from irtool.ir.ops.size_rules import size_rule
 
 _AFFINE = {"x": FLOAT, "scale bias": FLOAT}
 
@@ -64,8 +65,10 @@ def instance_norm(
     )
 
 
-@shape_rule(instance_norm)
-def _(x: TensorType, scale: TensorType | None, bias: TensorType | None) -> tuple[Type, ...]:
+@size_rule(instance_norm)
+def _instance_norm_type(
+    x: TensorType, scale: TensorType | None, bias: TensorType | None
+) -> tuple[Type, ...]:
     require(2 <= x.ndim <= 5, f"x has rank {x.ndim}, but must have rank 2 to 5")
     require_length(x.shape[1], scale=scale, bias=bias)
     return x, *[statistic_type(x, [product(x.shape[:2])])] * 2
@@ -111,12 +114,14 @@ def group_norm(
     return affine(normal, scale, bias, axis), pd.squeeze(mean, axes), pd.squeeze(variance, axes)
 
 
-@shape_rule(group_norm)
-def _(x: TensorType, scale: Any, bias: Any, *, groups: int, data_format: str) -> tuple[Type, ...]:
+@size_rule(group_norm)
+def _group_norm_type(
+    x: TensorType, scale: Any, bias: Any, *, groups: int, data_format: str
+) -> tuple[Type, ...]:
     require(x.ndim >= 2, f"x has rank {x.ndim}, but must have rank 2 or more")
     channels = x.shape[channel_axis(x.ndim, data_format)]
     require(
-        groups > 0 and (channels == -1 or channels % groups == 0),
+        groups > 0 and divides(groups, channels),
         f"{channels} channels do not make {groups} groups",
     )
     require_length(channels, scale=scale, bias=bias)
@@ -165,8 +170,8 @@ def layer_norm(
     return out, pd.squeeze(mean, axes), pd.squeeze(variance, axes)
 
 
-@shape_rule(layer_norm)
-def _(
+@size_rule(layer_norm)
+def _layer_norm_type(
     x: TensorType, scale: TensorType | None, bias: TensorType | None, *, begin_norm_axis: int
 ) -> tuple[Type, ...]:
     require(x.ndim, "x must have an axis")
@@ -219,8 +224,10 @@ def rms_norm(
     )
 
 
-@shape_rule(rms_norm)
-def _(x: TensorType, scale: TensorType | None, *, normalized_shape: Dims) -> tuple[Type, Type]:
+@size_rule(rms_norm)
+def _rms_norm_type(
+    x: TensorType, scale: TensorType | None, *, normalized_shape: Dims
+) -> tuple[Type, Type]:
     begin = x.ndim - max(len(normalized_shape), 1)
     require(begin >= 0, f"x has too few axes for the normalized shape {list(normalized_shape)}")
     unify(

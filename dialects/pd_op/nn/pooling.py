@@ -51,10 +51,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
     vjp_rule,
 )
+from irtool.ir.ops.shapes import may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _axes(
@@ -65,7 +66,7 @@ def _axes(
     if adaptive or global_pooling:
         widths = widths if not global_pooling else sizes if adaptive else (1,) * len(sizes)
         fits = len(widths) == len(sizes) and all(
-            n is None or n >= 0 or global_pooling for n in kernel_size
+            n is None or may_ascend(0, n) or global_pooling for n in kernel_size
         )
         require(fits, f"the output size {list(widths)} must be {len(sizes)} sizes")
         return [Axis(size, -1, 1, 1, 0, 0, windows) for size, windows in zip(sizes, widths)]
@@ -214,8 +215,8 @@ def pool3d(
 
 kernel(pool2d)(_pool)
 kernel(pool3d)(lambda x, **named: _pool(x, **named))
-shape_rule(pool2d)(lambda x, kernel_size, **named: _pooled_type(4, x, kernel_size, **named))
-shape_rule(pool3d)(lambda x, **named: _pooled_type(5, x, **named))
+size_rule(pool2d)(lambda x, kernel_size, **named: _pooled_type(4, x, kernel_size, **named))
+size_rule(pool3d)(lambda x, **named: _pooled_type(5, x, **named))
 pool2d_grad = gradient_kernel(pool2d, "x")(_unpool)
 
 
@@ -287,7 +288,7 @@ def _with_index(op: OpDef, rank: int) -> None:
         spans = _spans(x.shape[2:], **named)
         return maxima(x, spans), winners(x, spans)
 
-    @shape_rule(op)
+    @size_rule(op)
     def _(x: TensorType, **named: Any) -> tuple[Type, Type]:
         require(len(named["paddings"]) == rank - 2, f"the paddings must be {rank - 2} numbers")
         out = _pooled_type(rank, x, **named)

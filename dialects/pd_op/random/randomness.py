@@ -35,9 +35,9 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
 )
 from irtool.ir.interpreter.machine import Machine
+from irtool.ir.ops.size_rules import size_rule
 
 Mode = Literal["upscale_in_train", "downgrade_in_infer"]
 
@@ -83,7 +83,7 @@ def gaussian(
     return mean + std * _generator(machine, seed).standard_normal(shape)
 
 
-@shape_rule(uniform, gaussian)
+@size_rule(uniform, gaussian)
 def _floats_type(shape: KnownInts, *, dtype: DType) -> Type:
     require(dtype in FLOAT, f"the dtype is {dtype}, but must be a float")
     return sized(shape, dtype)
@@ -103,7 +103,7 @@ def randint(
     return machine.random.integers(low, high, shape)
 
 
-@shape_rule(randint)
+@size_rule(randint)
 def _randint_type(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Type:
     require(low < high, f"there is no integer in [{low}, {high})")
     require(dtype in INDEX, f"the dtype is {dtype}, but must be int32 or int64")
@@ -171,7 +171,7 @@ def dropout(
     return _dropped(x, keep, p, is_test, mode), cast(keep, DType.uint8)
 
 
-@shape_rule(dropout)
+@size_rule(dropout)
 def _dropout_type(x: TensorType, p: float | None) -> tuple[Type, Type]:
     require(p is None or 0 <= p <= 1, f"p is {p}, but must be a probability")
     return x, x.astype(DType.uint8)

@@ -37,9 +37,10 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     with_size,
 )
+from irtool.ir.ops.shapes import all_numbers, may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 def attains(x: Value, extreme: Value) -> Value:
@@ -48,7 +49,7 @@ def attains(x: Value, extreme: Value) -> Value:
 
 
 def _extreme_type(x: TensorType, axis: KnownInts, *, keepdim: bool) -> TensorType:
-    empty = None not in axis and any(x.shape[a] == 0 for a in reduced_axes(x.ndim, axis))
+    empty = all_numbers(axis) and any(x.shape[a] == 0 for a in reduced_axes(x.ndim, axis))
     require(not empty, f"{x} has no elements along an axis that is reduced")
     return x.like(reduced_shape(x.shape, axis, keepdim))
 
@@ -87,7 +88,7 @@ def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
 
     doc = f"The {word} element along some axes, or along all if none is listed. Ties share the gradient."
     op = primitive(by_operand, name=name, doc=doc, dtypes={"x": REAL}, samples=reduction_samples())
-    shape_rule(op)(_extreme_type)
+    size_rule(op)(_extreme_type)
     gradient(op, "x")(_shared_by_ties)
     doc = f"`{name}`, with the axes as an attribute."
     gradient(composite(by_attribute, name=f"a{name}", doc=doc, samples=reduction_samples()), "x")(
@@ -134,7 +135,7 @@ def _position(name: str, function: Any, word: str) -> None:
         sample(real(2, 3), 0, keepdims=True, flatten=True),
         sample(real(), 0),
     ]
-    shape_rule(primitive(find, name=name, doc=doc, dtypes={"x": REAL}, samples=samples))(
+    size_rule(primitive(find, name=name, doc=doc, dtypes={"x": REAL}, samples=samples))(
         _position_type
     )
 
@@ -197,8 +198,8 @@ def argsort(
     return _sorted(x, axis, descending)
 
 
-@shape_rule(argsort)
-def _(x: TensorType, *, axis: int) -> tuple[Type, Type]:
+@size_rule(argsort)
+def _argsort_type(x: TensorType, *, axis: int) -> tuple[Type, Type]:
     normal_axis(axis, x.ndim)
     return x, x.astype(DType.int64)
 
@@ -224,12 +225,12 @@ def topk(
     return _sorted(x, axis, largest, k)
 
 
-@shape_rule(topk)
-def _(x: TensorType, k: int | None, *, axis: int) -> tuple[Type, Type]:
+@size_rule(topk)
+def _topk_type(x: TensorType, k: int | None, *, axis: int) -> tuple[Type, Type]:
     axis = normal_axis(axis, x.ndim)
     length = x.shape[axis] if x.ndim else 1
     require(
-        k is None or (k >= 0 and (length == -1 or k <= length)),
+        k is None or may_ascend(0, k, length),
         f"k is {k}, but the axis has size {length}",
     )
     out = x.like(with_size(x.shape, axis, -1 if k is None else k)) if x.ndim else x

@@ -33,9 +33,9 @@ from irtool.ir import (
     primitive,
     real,
     sample,
-    shape_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
@@ -74,8 +74,8 @@ def cumsum(
     return _scan(np.add, x.ravel() if flatten else x, axis, exclusive, reverse)
 
 
-@shape_rule(cumsum)
-def _(x: TensorType, axis: int | None, *, flatten: bool) -> Type:
+@size_rule(cumsum)
+def _cumsum_type(x: TensorType, axis: int | None, *, flatten: bool) -> Type:
     normal_axis(axis or 0, 1 if flatten else x.ndim)
     return x.like([x.size]) if flatten else x
 
@@ -105,8 +105,8 @@ def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = Fals
     return _scan(np.multiply, x, dim, exclusive, reverse)
 
 
-@shape_rule(cumprod)
-def _(x: TensorType, *, dim: int) -> Type:
+@size_rule(cumprod)
+def _cumprod_type(x: TensorType, *, dim: int) -> Type:
     normal_axis(dim, x.ndim)
     return x
 
@@ -144,7 +144,7 @@ def prod(x: Array, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool =
     return x.prod(reduced_axes(x.ndim, axis, reduce_all), keepdims=keepdim)
 
 
-shape_rule(prod)(
+size_rule(prod)(
     lambda x, axis, *, keepdim, reduce_all: x.like(
         reduced_shape(x.shape, axis, keepdim, reduce_all)
     )

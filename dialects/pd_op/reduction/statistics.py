@@ -36,11 +36,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
+from irtool.ir.ops.size_rules import size_rule
 
 _TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), sample(mask())]
 
@@ -57,7 +57,7 @@ def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-shape_rule(any_, all_)(
+size_rule(any_, all_)(
     lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
 )
 
@@ -81,7 +81,7 @@ def logsumexp(
     return result if keepdim else result.squeeze(axes)
 
 
-shape_rule(logsumexp)(
+size_rule(logsumexp)(
     lambda x, *, axis, keepdim, reduce_all: x.like(
         reduced_shape(x.shape, axis, keepdim, reduce_all)
     )

@@ -41,9 +41,10 @@ from irtool.ir import (
     primitive,
     real,
     sample,
-    shape_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import all_numbers
+from irtool.ir.ops.size_rules import size_rule
 
 
 def reduced_axes(ndim: int, axis: KnownInts, reduce_all: bool = False) -> tuple[int, ...]:
@@ -53,7 +54,7 @@ def reduced_axes(ndim: int, axis: KnownInts, reduce_all: bool = False) -> tuple[
 
 
 def reduced_shape(shape: Dims, axis: KnownInts, keepdim: bool, reduce_all: bool = False) -> Dims:
-    if None in axis and not reduce_all:
+    if not all_numbers(axis) and not reduce_all:
         return (-1,) * (len(shape) if keepdim else max(len(shape) - len(axis), 0))
     axes = reduced_axes(len(shape), () if reduce_all else axis)
     return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
@@ -124,8 +125,8 @@ def sum_(
     return x.sum(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-@shape_rule(sum_)
-def _(x: TensorType, axis: KnownInts, *, dtype: DType, keepdim: bool) -> Type:
+@size_rule(sum_)
+def _sum_type(x: TensorType, axis: KnownInts, *, dtype: DType, keepdim: bool) -> Type:
     if dtype is DType.Undefined:
         dtype = DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype
     return TensorType(reduced_shape(x.shape, axis, keepdim) if axis or keepdim else (), dtype)

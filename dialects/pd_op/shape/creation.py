@@ -56,13 +56,15 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     variant,
     vjp_rule,
     with_size,
 )
 from irtool.ir.core.attributes import NUMBER, list_of
+from irtool.ir.core.sizes import is_symbolic, maximum, value_range
 from irtool.ir.ops.constants import UNKNOWN
+from irtool.ir.ops.shapes import all_numbers, may_ascend
+from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 from irtool.ir.ops.tables import BODIES, CONTENT_RULES
 
 Numbers = Annotated[tuple[complex, ...], list_of(NUMBER)]
@@ -82,7 +84,10 @@ def _filled(shape: Dims, value: complex, dtype: DType) -> Array:
 
 
 def sized(shape: KnownInts, dtype: DType) -> TensorType:
-    require(all(n is None or n >= 0 for n in shape), f"the shape {list(shape)} has a negative size")
+    require(
+        all(n is None or may_ascend(0, n) for n in shape),
+        f"the shape {list(shape)} has a negative size",
+    )
     return TensorType([-1 if n is None else n for n in shape], dtype)
 
 
@@ -94,8 +99,8 @@ def full(
     return _filled(shape, value, dtype)
 
 
-@shape_rule(full)
-def _(*, shape: Dims, dtype: DType) -> Type:
+@size_rule(full)
+def _full_type(*, shape: Dims, dtype: DType) -> Type:
     return sized(shape, dtype)
 
 
@@ -105,8 +110,8 @@ def full_int_array(*, value: Int64s, dtype: DType = DType.int64, place: Place = 
     return numbers(value, dtype)
 
 
-@shape_rule(full_int_array)
-def _(*, value: Dims, dtype: DType) -> Type:
+@size_rule(full_int_array)
+def _full_int_array_type(*, value: Dims, dtype: DType) -> Type:
     return TensorType([len(value)], dtype)
 
 
@@ -132,8 +137,8 @@ def assign_value_in(
 BODIES.add(assign_value_in, lambda **attributes: assign_value(**attributes))
 
 
-@shape_rule(assign_value, assign_value_in)
-def _(*, shape: Dims, dtype: DType, values: tuple[complex, ...]) -> Type:
+@size_rule(assign_value, assign_value_in)
+def _assign_value_type(*, shape: Dims, dtype: DType, values: tuple[complex, ...]) -> Type:
     require(
         len(values) == math.prod(shape), f"{len(values)} values do not fill the shape {list(shape)}"
     )
@@ -152,8 +157,8 @@ def full_like(
     return _filled(x.shape, value, DType[x.dtype.name] if dtype is DType.Undefined else dtype)
 
 
-@shape_rule(full_like)
-def _(x: TensorType, *, dtype: DType) -> Type:
+@size_rule(full_like)
+def _full_like_type(x: TensorType, *, dtype: DType) -> Type:
     return x if dtype is DType.Undefined else x.astype(dtype)
 
 
@@ -163,8 +168,8 @@ def full_with_tensor(value: Number, shape: Ints, *, dtype: DType = DType.float32
     return _filled(shape, value, dtype)
 
 
-@shape_rule(full_with_tensor)
-def _(shape: KnownInts, *, dtype: DType) -> Type:
+@size_rule(full_with_tensor)
+def _full_with_tensor_type(shape: KnownInts, *, dtype: DType) -> Type:
     return sized(shape, dtype)
 
 
@@ -174,7 +179,7 @@ def empty(shape: Ints, *, dtype: DType = DType.float32, place: Place = CPU) -> A
     return _filled(shape, 0, dtype)
 
 
-shape_rule(empty)(lambda shape, *, dtype: sized(shape, dtype))
+size_rule(empty)(lambda shape, *, dtype: sized(shape, dtype))
 
 
 @composite(samples=[sample(real(2, 3)), sample(real(2), dtype=DType.int32)])
@@ -238,8 +243,8 @@ def full_batch_size_like(
     return _filled(with_size(shape, output_dim_idx, input.shape[input_dim_idx]), value, dtype)
 
 
-@shape_rule(full_batch_size_like)
-def _(
+@size_rule(full_batch_size_like)
+def _full_batch_size_like_type(
     input: TensorType, *, shape: Dims, dtype: DType, input_dim_idx: int, output_dim_idx: int
 ) -> Type:
     require(0 <= output_dim_idx < len(shape), f"output_dim_idx {output_dim_idx} is out of range")
@@ -255,14 +260,11 @@ def _full_batch_size_like_formula(input: Value, *, shape: Dims, **named: Any) ->
     return pd.expand(scalar(named["value"], named["dtype"]), lengths)
 
 
-def _steps(start: float, end: float, step: float) -> int:
+def _steps(start: Any, end: Any, step: Any) -> int:
     require(step != 0, "the step is 0")
-    return max(
-        int(-((start - end) // step))
-        if isinstance(end - start + step, int)
-        else math.ceil((end - start) / step),
-        0,
-    )
+    if any(isinstance(number, float) for number in (start, end, step)):
+        return max(math.ceil((end - start) / step), 0)
+    return maximum(-((start - end) // step), 0)
 
 
 @primitive(
@@ -281,11 +283,14 @@ def arange(
     return start + step * np.arange(_steps(start, end, step))
 
 
-@shape_rule(arange)
-def _(start: float | None, end: float | None, step: float | None, *, dtype: DType) -> Type:
-    return TensorType(
-        [-1 if start is None or end is None or step is None else _steps(start, end, step)], dtype
-    )
+@size_rule(arange)
+def _arange_type(start: Any, end: Any, step: Any, *, dtype: DType) -> Type:
+    given = [start, end, step]
+    if not all_numbers(given):
+        if any(n is None or (isinstance(n, float) and n % 1) for n in given):
+            return TensorType([-1], dtype)
+        given = [int(n) if isinstance(n, float) else n for n in given]
+    return TensorType([_steps(*given)], dtype)
 
 
 @primitive(
@@ -299,7 +304,7 @@ def linspace(
     return np.linspace(numbers(start, dtype).item(), numbers(stop, dtype).item(), number)
 
 
-shape_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
+size_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
 
 
 @formula(linspace)
@@ -319,8 +324,10 @@ def eye(
     return np.eye(num_rows, num_rows if num_columns == -1 else num_columns, dtype=dtype.numpy)
 
 
-@shape_rule(eye)
-def _(num_rows: int | None, num_columns: int | None, *, dtype: DType) -> Type:
+@size_rule(eye)
+def _eye_type(num_rows: int | None, num_columns: int | None, *, dtype: DType) -> Type:
+    if num_columns is not None and is_symbolic(num_columns) and value_range(num_columns)[0] < 0:
+        num_columns = None  # it may be the -1 that stands for a square
     return sized((num_rows, num_rows if num_columns == -1 else num_columns), dtype)
 
 
@@ -341,8 +348,8 @@ def one_hot(x: Array, num_classes: Int) -> Array:
     return np.equal(x[..., None], np.arange(num_classes))
 
 
-@shape_rule(one_hot)
-def _(x: TensorType, num_classes: int | None) -> Type:
+@size_rule(one_hot)
+def _one_hot_type(x: TensorType, num_classes: int | None) -> Type:
     return TensorType([*x.shape, *sized((num_classes,), DType.float32).shape], DType.float32)
 
 
@@ -367,9 +374,10 @@ def sequence_mask(x: Array, max_len: Int, *, out_dtype: DType) -> Array:
     return np.arange(int(x.max(initial=0)) if max_len < 0 else max_len) < x[..., None]
 
 
-@shape_rule(sequence_mask)
-def _(x: TensorType, max_len: int | None, *, out_dtype: DType) -> Type:
-    return TensorType([*x.shape, -1 if max_len is None else max(max_len, -1)], out_dtype)
+@size_rule(sequence_mask)
+def _sequence_mask_type(x: TensorType, max_len: int | None, *, out_dtype: DType) -> Type:
+    given = max_len is not None and value_range(max_len)[0] >= 0
+    return TensorType([*x.shape, max_len if max_len is not None and given else -1], out_dtype)
 
 
 @formula(sequence_mask)
@@ -388,10 +396,10 @@ def shape64(input: ArrayShape) -> Array:
 
 
 shape32 = variant(shape64, "shape", doc="The sizes of a tensor, as int32.")
-shape_rule(shape64)(
+size_rule(shape64)(
     lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int64)
 )
-shape_rule(shape32)(
+size_rule(shape32)(
     lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int32)
 )
 
@@ -410,7 +418,7 @@ def numel(x: ArrayShape) -> Array:
     return np.array(x.size, np.int64)
 
 
-shape_rule(numel)(lambda: TensorType([], DType.int64))
+size_rule(numel)(lambda: TensorType([], DType.int64))
 
 
 formula(shape32)(lambda input: pd.cast(shape64(input), dtype=DType.int32))
@@ -419,3 +427,10 @@ formula(shape32)(lambda input: pd.cast(shape64(input), dtype=DType.int32))
 @formula(numel)
 def _numel_formula(x: Value) -> Value:
     return pd.prod(shape64(x)) if x.tensor.dims is None else as_size(count(x, range(x.ndim)))
+
+
+ELEMENT_RULES.define(shape64, shape32)(lambda input: input)
+ELEMENT_RULES.define(numel)(lambda x: math.prod(x))
+ELEMENT_RULES.define(full_with_tensor)(
+    lambda value, shape: np.full(tuple(shape), value.item(), object)
+)

@@ -24,9 +24,9 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.size_rules import size_rule
 
 _TRIANGLES = [
     sample(real(2, 3)),
@@ -47,8 +47,8 @@ def triu(x: Array, *, diagonal: int = 0) -> Array:
     return np.triu(x, diagonal)
 
 
-@shape_rule(tril, triu)
-def _(x: TensorType) -> Type:
+@size_rule(tril, triu)
+def _tril_type(x: TensorType) -> Type:
     require(x.ndim >= 2, f"x is {x}, but must have rank 2 or more")
     return x
 

@@ -26,7 +26,6 @@ from irtool.ir import (
     DType,
     Int,
     Ints,
-    KnownInts,
     NotStaticError,
     Shapes,
     TensorType,
@@ -45,12 +44,14 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
     vjp_rule,
     with_size,
 )
 from irtool.ir.core.limits import MAX_VEC_LENGTH
+from irtool.ir.core.sizes import is_symbolic, value_range
+from irtool.ir.ops.shapes import agree, divides, may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _common(shapes: list[Dims]) -> Dims:
@@ -77,8 +78,8 @@ def concat(x: Arrays, axis: Int = 0) -> Array:
     return np.concatenate(x, axis)
 
 
-@shape_rule(concat)
-def _(x: list[TensorType], axis: int | None) -> Type:
+@size_rule(concat)
+def _concat_type(x: list[TensorType], axis: int | None) -> Type:
     require(
         x and all(part.ndim == x[0].ndim > 0 for part in x),
         "the tensors must have one rank, of 1 or more",
@@ -88,7 +89,7 @@ def _(x: list[TensorType], axis: int | None) -> Type:
     axis = normal_axis(axis, x[0].ndim)
     lengths = [part.shape[axis] for part in x]
     others = _common([with_size(part.shape, axis, -1) for part in x])
-    return x[0].like(with_size(others, axis, -1 if -1 in lengths else sum(lengths)))
+    return x[0].like(with_size(others, axis, sum(lengths)))
 
 
 @gradient(concat, "x")
@@ -106,17 +107,17 @@ def _(x: Shapes, out_grad: Value, axis: Value) -> Value:
 double_gradient(concat, "grad_x_grad axis -> grad_out")
 
 
-def _sections(total: int, sections: KnownInts) -> list[int]:
+def _sections(total: int, sections: Dims) -> list[int]:
+    """One section may be -1, and takes the rest."""
     require(sections and sections.count(-1) <= 1, f"{list(sections)} is not a list of sections")
-    given = [n for n in sections if n is not None and n != -1]
-    require(min(given, default=0) >= 0, f"{list(sections)} has a negative section")
-    rest = -1 if total == -1 or None in sections else total - sum(given)
-    if total != -1 and None not in sections:
-        require(
-            rest >= 0 if -1 in sections else rest == 0,
-            f"the sections {list(sections)} do not add up to {total}",
-        )
-    return [-1 if n is None else rest if n == -1 else n for n in sections]
+    given = [n for n in sections if n != -1]
+    require(all(may_ascend(0, n) for n in given), f"{list(sections)} has a negative section")
+    if any(value_range(n)[0] < 0 for n in given):  # any of these may turn out to be the -1
+        return [-1 if value_range(n)[0] < 0 else n for n in sections]
+    rest = total - sum(given)
+    fits = may_ascend(0, rest) if -1 in sections else agree(total, sum(given))
+    require(fits, f"the sections {list(sections)} do not add up to {total}")
+    return [rest if n == -1 else n for n in sections]
 
 
 @primitive(
@@ -127,10 +128,10 @@ def split(x: Array, sections: Ints, axis: Int) -> list[Array]:
     return np.split(x, np.cumsum(_sections(x.shape[axis], sections))[:-1], axis)
 
 
-@shape_rule(split)
-def _(x: TensorType, sections: KnownInts, axis: int | None) -> Type:
+@size_rule(split)
+def _split_type(x: TensorType, sections: Dims, axis: int | None) -> Type:
     if axis is None:
-        return _repeated(x.like([-1] * x.ndim), len(_sections(-1, sections)))
+        return _repeated(x.like([-1] * x.ndim), len(sections))
     axis = normal_axis(axis, x.ndim)
     return VecType(x.like(with_size(x.shape, axis, n)) for n in _sections(x.shape[axis], sections))
 
@@ -141,12 +142,12 @@ def split_with_num(x: Array, axis: Int, *, num: int) -> list[Array]:
     return np.split(x, num, axis)
 
 
-@shape_rule(split_with_num)
-def _(x: TensorType, axis: int | None, *, num: int) -> Type:
+@size_rule(split_with_num)
+def _split_with_num_type(x: TensorType, axis: int | None, *, num: int) -> Type:
     axis = normal_axis(axis, x.ndim)
     length = x.shape[axis]
     require(
-        num > 0 and (length == -1 or length % num == 0),
+        num > 0 and divides(num, length),
         f"a size of {length} does not make {num} equal parts",
     )
     return _repeated(x.like(with_size(x.shape, axis, length // num)), num)
@@ -204,8 +205,8 @@ def stack(x: Arrays, *, axis: int = 0) -> Array:
     return np.stack(x, axis)
 
 
-@shape_rule(stack)
-def _(x: list[TensorType], *, axis: int) -> Type:
+@size_rule(stack)
+def _stack_type(x: list[TensorType], *, axis: int) -> Type:
     shape = _common([part.shape for part in x])
     axis = normal_axis(axis, len(shape) + 1)
     return x[0].like((*shape[:axis], len(x), *shape[axis:]))
@@ -228,9 +229,9 @@ def _unstacked(x: TensorType, axis: int, num: int) -> Type:
     require(x.ndim, "a tensor of rank 0 has no parts")
     axis = normal_axis(axis, x.ndim)
     count = num if num > 0 else x.shape[axis]
-    if count == -1:
+    if is_symbolic(count):
         raise NotStaticError("the number of parts must be known")
-    require(x.shape[axis] in (-1, count), f"num is {num}, but the axis has size {x.shape[axis]}")
+    require(agree(x.shape[axis], count), f"num is {num}, but the axis has size {x.shape[axis]}")
     return _repeated(x.like(with_size(x.shape, axis)), count)
 
 
@@ -248,8 +249,8 @@ def unbind(x: Array, *, axis: int = 0) -> list[Array]:
     return list(np.moveaxis(x, axis, 0))
 
 
-shape_rule(unstack)(lambda x, *, axis, num: _unstacked(x, axis, num))
-shape_rule(unbind)(lambda x, *, axis: _unstacked(x, axis, 0))
+size_rule(unstack)(lambda x, *, axis, num: _unstacked(x, axis, num))
+size_rule(unbind)(lambda x, *, axis: _unstacked(x, axis, 0))
 
 
 @formula(unstack)

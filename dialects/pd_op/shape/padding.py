@@ -25,7 +25,6 @@ from irtool.ir import (
     DType,
     Int32s,
     Ints,
-    KnownInts,
     Number,
     Shape,
     TensorType,
@@ -42,10 +41,12 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     vjp_rule,
 )
+from irtool.ir.core.sizes import maximum
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 Mode = Literal["constant", "reflect", "replicate", "circular"]
 
@@ -83,13 +84,11 @@ def pad(x: Array, pad_value: Number = 0.0, *, paddings: Int32s) -> Array:
     return _bordered(x, list(zip(paddings[::2], paddings[1::2])), pad_value)
 
 
-@shape_rule(pad)
-def _(x: TensorType, *, paddings: Dims) -> Type:
+@size_rule(pad)
+def _pad_type(x: TensorType, *, paddings: Dims) -> Type:
     require(len(paddings) == 2 * x.ndim, f"paddings {list(paddings)} does not suit rank {x.ndim}")
     require(min(paddings, default=0) >= 0, f"paddings {list(paddings)} has a negative width")
-    return x.like(
-        -1 if n == -1 else n + a + b for n, a, b in zip(x.shape, paddings[::2], paddings[1::2])
-    )
+    return x.like(n + a + b for n, a, b in zip(x.shape, paddings[::2], paddings[1::2]))
 
 
 def _framed(x: Value, axis: int, before: Size, after: Size, value: Value) -> Value:
@@ -172,20 +171,19 @@ def pad3d(
     return x
 
 
-@shape_rule(pad3d)
-def _(x: TensorType, paddings: KnownInts, *, mode: str, data_format: str) -> Type:
+@size_rule(pad3d)
+def _pad3d_type(x: TensorType, paddings: Dims, *, mode: str, data_format: str) -> Type:
     require(x.ndim == 5 and len(paddings) == 6, "x must have rank 5, and there must be 6 paddings")
     shape = list(x.shape)
     for axis, before, after in zip(_spatial_axes(data_format), paddings[::2], paddings[1::2]):
-        if before is None or after is None or (length := shape[axis]) == -1:
-            shape[axis] = -1
-            continue
-        shape[axis], widest = length + before + after, max(before, after)
+        length, widest = shape[axis], maximum(before, after)
+        shape[axis] = length + before + after
         require(
-            shape[axis] >= 0,
+            may_ascend(0, shape[axis]),
             f"the paddings {before} and {after} remove more than the size {length}",
         )
-        enough = mode == "constant" or widest <= 0 or length > (widest if mode == "reflect" else 0)
+        least = widest + 1 if mode == "reflect" else 1
+        enough = mode == "constant" or may_ascend(widest, 0) or may_ascend(least, length)
         require(enough, f"a size of {length} is too small for a padding of {widest} in {mode} mode")
     return x.like(shape)
 

@@ -45,15 +45,15 @@ from irtool.ir import (
     normal_axis,
     pinned,
     primitive,
-    product,
     real,
     require,
     sample,
-    shape_rule,
     unify,
     with_size,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.shapes import may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 @primitive(
@@ -71,14 +71,14 @@ def tile(x: Array, repeat_times: Ints = ()) -> Array:
     return np.tile(x, repeat_times)
 
 
-@shape_rule(tile)
-def _(x: TensorType, repeat_times: KnownInts) -> Type:
+@size_rule(tile)
+def _tile_type(x: TensorType, repeat_times: Dims) -> Type:
     require(
-        all(n is None or n >= 0 for n in repeat_times), f"{list(repeat_times)} has a negative count"
+        all(may_ascend(0, n) for n in repeat_times), f"{list(repeat_times)} has a negative count"
     )
     extra = len(repeat_times) - x.ndim
     pairs = zip((1,) * extra + x.shape, (1,) * -extra + repeat_times)
-    return x.like(-1 if n == -1 or times is None else n * times for n, times in pairs)
+    return x.like(n * times for n, times in pairs)
 
 
 def _copied(x: Value, axis: int, times: Size, place: int) -> Value:
@@ -139,11 +139,11 @@ def repeat_interleave(x: Array, *, repeats: int, axis: int, output_size: Int64 =
     return x.repeat(repeats, axis)
 
 
-@shape_rule(repeat_interleave)
-def _(x: TensorType, *, repeats: int, axis: int, output_size: int) -> Type:
+@size_rule(repeat_interleave)
+def _repeat_interleave_type(x: TensorType, *, repeats: int, axis: int, output_size: int) -> Type:
     require(x.ndim and repeats > 0, "x must have an axis, and repeats must be positive")
     axis = normal_axis(axis, x.ndim)
-    return _repeated(x, axis, product([x.shape[axis], repeats]), output_size)
+    return _repeated(x, axis, x.shape[axis] * repeats, output_size)
 
 
 def _with_output_size(x: Value, axis: int, output_size: int) -> Value:
@@ -181,8 +181,10 @@ def repeat_interleave_with_tensor_index(
     return x.repeat(repeats, axis)
 
 
-@shape_rule(repeat_interleave_with_tensor_index)
-def _(x: TensorType, repeats: TensorType, *, axis: int, output_size: int) -> Type:
+@size_rule(repeat_interleave_with_tensor_index)
+def _repeat_interleave_with_tensor_index_type(
+    x: TensorType, repeats: TensorType, *, axis: int, output_size: int
+) -> Type:
     require(x.ndim, "a tensor of rank 0 has no slices")
     axis = normal_axis(axis, x.ndim)
     unify([x.shape[axis]], repeats.shape, "the size of the axis and the shape of the counts")
@@ -224,8 +226,8 @@ def roll(x: Array, shifts: Ints = (), *, axis: Int64s = ()) -> Array:
     return np.roll(x, shifts, axis or None) if x.ndim else x
 
 
-@shape_rule(roll)
-def _(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
+@size_rule(roll)
+def _roll_type(x: TensorType, shifts: KnownInts, *, axis: Dims) -> Type:
     require(len(shifts) == max(len(axis), 1), "there must be one shift for each axis")
     for along in axis:
         normal_axis(along, x.ndim)

@@ -31,6 +31,7 @@ from irtool.ir import (
     Int32s,
     Int64s,
     Ints,
+    IRError,
     KnownInts,
     OpDef,
     Shape,
@@ -52,57 +53,82 @@ from irtool.ir import (
     require,
     require_broadcasts,
     sample,
-    shape_rule,
     vjp_rule,
 )
 from irtool.ir.core.opdef import Function
+from irtool.ir.core.sizes import is_symbolic, nonzero, value_range
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.shapes import agree, all_numbers, divides, may_ascend, may_equal
+from irtool.ir.ops.size_rules import size_rule
 
 
-def _reshaped(shape: Dims, target: KnownInts) -> Dims:
+def _reshaped(shape: Dims, target: Dims) -> Dims:
+    """In `target`, 0 copies a size unless the tensor is empty, and -1 takes what is left."""
+    valid = target.count(-1) <= 1 and all(may_ascend(-1, n) for n in target)
+    require(valid, f"{list(target)} is not a shape")
     total = product(shape)
-    require(
-        target.count(-1) <= 1 and all(n is None or n >= -1 for n in target),
-        f"{list(target)} is not a shape",
-    )
-    if total != 0:  # 0 copies a size, except for an empty tensor
-        require(
-            0 not in target[len(shape) :],
-            f"a 0 in {list(target)} has no size of {list(shape)} to copy",
-        )
-        copied = [axis for axis, n in enumerate(target) if n == 0]
-        shape, whole = tuple(n for axis, n in enumerate(shape) if axis not in copied), shape
-        sizes = [whole[axis] if n == 0 else -1 if n is None else n for axis, n in enumerate(target)]
-        have, rest = product(shape), [n for n in target if n not in (0, -1)]
-    else:
-        sizes = [-1 if n is None else n for n in target]
-        have = (
-            math.prod(n for n in shape if n)
-            if 0 in target and -1 not in shape
-            else -1
-            if 0 in target
-            else 0
-        )
-        rest = [n for n in target if n not in (0, -1)]
-    if have == -1 or None in rest:
+    if total != 0 and 0 in target[len(shape) :] and not is_symbolic(total):
+        raise IRError(f"a 0 in {list(target)} has no size of {list(shape)} to copy")
+    sizes = [_reshaped_size(shape, axis, n) for axis, n in enumerate(target)]
+    unfit = f"{'the' if is_symbolic(total) else total} elements do not fit the shape {list(target)}"
+    if sizes.count(-1) > target.count(-1):
         return tuple(sizes)
-    taken = math.prod(n for n in rest if n is not None)
-    fits = have % taken == 0 if -1 in target else (0 in target if total == 0 else have == taken)
-    require(fits, f"{total if total != -1 else 'the'} elements do not fit the shape {list(target)}")
-    return tuple(have // taken if wish == -1 else n for n, wish in zip(sizes, target))
+    if -1 not in target:
+        copied = [axis for axis, n in enumerate(target) if n == 0]
+        have = [n for axis, n in enumerate(shape) if axis not in copied]
+        taken = [n for axis, n in enumerate(target) if axis not in copied]
+        if copied and is_symbolic(total) and all_numbers([*have, *taken]):
+            require(product(have) == product(taken), unfit)
+        require(agree(total, product(sizes)), unfit)
+        return tuple(sizes)
+    wishes = [
+        shape[axis] if n == 0 and total != 0 else n for axis, n in enumerate(target) if n != -1
+    ]
+    sizes[target.index(-1)] = _remaining_size(shape, wishes, unfit)
+    return tuple(sizes)
+
+
+def _reshaped_size(shape: Dims, axis: int, wish: int) -> int:
+    if wish == -1 or value_range(wish)[0] < 0:
+        return -1
+    if value_range(wish)[0] > 0 or axis >= len(shape) or wish == shape[axis]:
+        return wish
+    others = {nonzero(n) for n in shape if n != shape[axis]}
+    if wish == 0:
+        return math.prod(others, start=shape[axis])
+    copies = (1 - nonzero(wish)) * nonzero(shape[axis]) * math.prod(others)
+    return wish if copies == 0 else -1
+
+
+def _remaining_size(shape: Dims, others: list[int], unfit: str) -> int:
+    """What -1 stands for. If one of the `others` is 0, all zeros are left out of both shapes."""
+    have, taken = list(shape), list(others)
+    if 0 in others:
+        have, taken = [n for n in have if n != 0], [n for n in taken if n != 0]
+    may_be_zero = [n for n in others if may_equal(n, 0)]
+    for n in filter(is_symbolic, may_be_zero):
+        if n not in have:
+            return -1
+        have.remove(n)
+        taken.remove(n)
+    require(divides(product(taken), product(have)), unfit)
+    if may_be_zero and any(may_equal(n, 0) for n in have):
+        return -1
+    return product(have) // product(taken)
 
 
 def _squeezed(shape: Dims, axis: KnownInts) -> Dims:
+    """As in Paddle's types, an unknown size goes if it is listed, and stays if none is."""
     if not axis:
         return tuple(n for n in shape if n != 1)
     axes = {normal_axis(a, len(shape)) for a in axis}
-    return tuple(n for a, n in enumerate(shape) if a not in axes or n not in (1, -1))
+    return tuple(n for a, n in enumerate(shape) if a not in axes or not (n == 1 or is_symbolic(n)))
 
 
 def _unsqueezed(shape: Dims, axis: KnownInts) -> Dims:
-    if None in axis:
+    if not all_numbers(axis):
         return (-1,) * (len(shape) + len(axis))
     sizes = list(shape)
     for position in axis:
@@ -156,10 +182,10 @@ def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
     return x.reshape(_flattened(x.shape, start_axis, stop_axis))
 
 
-shape_rule(reshape)(lambda x, shape: x.like(_reshaped(x.shape, shape)))
-shape_rule(squeeze)(lambda x, axis: x.like(_squeezed(x.shape, axis)))
-shape_rule(unsqueeze)(lambda x, axis: x.like(_unsqueezed(x.shape, axis)))
-shape_rule(flatten)(
+size_rule(reshape)(lambda x, shape: x.like(_reshaped(x.shape, shape)))
+size_rule(squeeze)(lambda x, axis: x.like(_squeezed(x.shape, axis)))
+size_rule(unsqueeze)(lambda x, axis: x.like(_unsqueezed(x.shape, axis)))
+size_rule(flatten)(
     lambda x, *, start_axis, stop_axis: x.like(_flattened(x.shape, start_axis, stop_axis))
 )
 
@@ -215,8 +241,8 @@ def transpose(x: Array, *, perm: Int32s) -> Array:
     return x.transpose(perm)
 
 
-@shape_rule(transpose)
-def _(x: TensorType, *, perm: Dims) -> Type:
+@size_rule(transpose)
+def _transpose_type(x: TensorType, *, perm: Dims) -> Type:
     require(len(perm) == x.ndim, f"perm {list(perm)} does not suit rank {x.ndim}")
     return x.like(x.shape[axis] for axis in normal_axes(perm, x.ndim))
 
@@ -240,8 +266,8 @@ def flip(x: Array, *, axis: Int32s) -> Array:
     return np.flip(x, axis) if x.ndim else x
 
 
-@shape_rule(flip)
-def _(x: TensorType, *, axis: Dims) -> Type:
+@size_rule(flip)
+def _flip_type(x: TensorType, *, axis: Dims) -> Type:
     normal_axes(axis, x.ndim)
     return x
 
@@ -257,19 +283,20 @@ def _flip_formula(x: Value, *, axis: Dims) -> Value:
 vjp_rule(flip, "x")(lambda out_grad, *, axis: flip(out_grad, axis=axis))
 
 
-def _expanded(shape: Dims, target: KnownInts) -> Dims:
+def _expanded(shape: Dims, target: Dims) -> Dims:
     added = len(target) - len(shape)
-    require(
-        added >= 0 and -1 not in target[:added],
-        f"{list(shape)} cannot be expanded to {list(target)}",
-    )
-    padded = (1,) * added + shape
-    sizes = tuple(
-        m if n == -1 else n if n is not None else -1 if m == 1 else m
-        for m, n in zip(padded, target)
-    )
+    fits = added >= 0 and -1 not in target[:added]
+    require(fits, f"{list(shape)} cannot be expanded to {list(target)}")
+    sizes = tuple(map(_expanded_size, (1,) * added + shape, target))
     require_broadcasts(shape, sizes, "x")
     return sizes
+
+
+def _expanded_size(size: int, wish: int) -> int:
+    """A wish of -1 keeps the size, and only a size of 1 can change."""
+    if wish == -1 or (is_symbolic(wish) and not may_equal(size, 1)):
+        return size
+    return -1 if is_symbolic(wish) and value_range(wish)[0] < 0 else wish
 
 
 @primitive(
@@ -282,7 +309,7 @@ def expand(x: Array, shape: Ints = ()) -> Array:
     return np.broadcast_to(x, _expanded(x.shape, shape))
 
 
-@shape_rule(expand)
+@size_rule(expand)
 def _expand_type(x: TensorType, shape: KnownInts) -> Type:
     return x.like(_expanded((-1,) * len(shape) if x.dims is None else x.dims, shape))
 
@@ -306,8 +333,8 @@ def expand_as(x: Array, y: ArrayShape | None, *, target_shape: Int64s = ()) -> A
     return np.broadcast_to(x, _expanded(x.shape, target_shape) if y is None else y.shape)
 
 
-@shape_rule(expand_as)
-def _(x: TensorType, y: TensorType | None, *, target_shape: Dims) -> Type:
+@size_rule(expand_as)
+def _expand_as_type(x: TensorType, y: TensorType | None, *, target_shape: Dims) -> Type:
     if y is None:
         return x.like(_expanded(x.shape, target_shape))
     require_broadcasts(x.dims, y.dims, "x")
@@ -345,8 +372,8 @@ def reduce_as(x: Array, target: ArrayShape) -> Any:
     return (x.sum(axes) if axes else x).reshape(target.shape)
 
 
-@shape_rule(reduce_as)
-def _(x: TensorType, target: TensorType) -> Type:
+@size_rule(reduce_as)
+def _reduce_as_type(x: TensorType, target: TensorType) -> Type:
     require_broadcasts(target.dims, x.dims, "the target")
     return TensorType(target.dims, DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype)
 

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from irtool.ir import Array, Dims, TensorType, require
+from irtool.ir.core.sizes import maximum
+from irtool.ir.ops.shapes import may_ascend
 
 Padding = Literal["EXPLICIT", "SAME", "VALID"]
 Layout2d = Literal["NCHW", "NHWC", "AnyLayout"]
@@ -37,12 +39,13 @@ class Axis(NamedTuple):
             - self.extent
             + (self.stride - 1 if ceil_mode else 0)
         )
-        windows = 1 + (room // self.stride if room >= 0 else -(-room // self.stride))
+        overhang = maximum(-room, 0) // self.stride
+        windows = 1 + (room if self.stride == 1 else maximum(room, 0) // self.stride - overhang)
         require(
-            windows >= 0 or self.size == 0,
+            may_ascend(0, windows) or self.size == 0,
             f"a window of {self.extent} does not fit a size of {self.size}",
         )
-        return self._replace(windows=max(windows, 0))
+        return self._replace(windows=maximum(windows, 0))
 
 
 def padded_axes(
@@ -51,7 +54,9 @@ def padded_axes(
     """`paddings` has one entry for each axis, or a pair. As in Paddle, SAME padding resets the dilations."""
     rank = len(sizes)
     for name, values in (("kernel sizes", widths), ("strides", strides), ("dilations", dilations)):
-        fits = len(values) == rank and all(n > 0 or (n == -1 and values is widths) for n in values)
+        fits = len(values) == rank and all(
+            may_ascend(1, n) or (n == -1 and values is widths) for n in values
+        )
         require(fits, f"the {name} {list(values)} must be {rank} positive numbers")
     require(
         len(paddings) in (rank, 2 * rank),
@@ -61,11 +66,12 @@ def padded_axes(
         zip(paddings, paddings) if len(paddings) == rank else zip(paddings[::2], paddings[1::2])
     )
     if how == "SAME":
-        totals = [max((n - 1) // s * s + k - n, 0) for n, k, s in zip(sizes, widths, strides)]
+        totals = [maximum((n - 1) // s * s + k - n, 0) for n, k, s in zip(sizes, widths, strides)]
         pairs, dilations = [(total // 2, total - total // 2) for total in totals], (1,) * rank
     elif how == "VALID":
         pairs = [(0, 0)] * rank
-    require(min(map(min, pairs)) >= 0, f"the paddings {list(paddings)} must not be negative")
+    natural = all(may_ascend(0, width) for pair in pairs for width in pair)
+    require(natural, f"the paddings {list(paddings)} must not be negative")
     return [
         Axis(n, k, s, d, *pair)
         for n, k, s, d, pair in zip(sizes, widths, strides, dilations, pairs)
