@@ -30,6 +30,7 @@ from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.tables import KERNELS
 from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.pipeline import rewrite_pass
+from irtool.passes.transforms.size_rewrites import SIZE_RULES
 
 RULES: list[Rule] = []
 _MAX_LISTED = 64  # the most elements that a folded constant may spell out
@@ -281,5 +282,5 @@ def loop_without_trips(op: Operation) -> list[Value | None]:
 
 
 canonicalize = rewrite_pass(
-    "canonicalize", RULES, "Fold constants, and simplify by algebraic identities."
+    "canonicalize", RULES + SIZE_RULES, "Fold constants, and simplify by algebraic identities."
 )

@@ -1,6 +1,8 @@
 """The passes `cse` and `dce`."""
 
-from irtool.ir import Block, Operation, Value
+from irtool.ir import Block, Operation, TensorType, Value
+from irtool.ir.analysis.same_shape import symbolic_shape
+from irtool.ir.core.signature import Role
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Commutative, Detaches
@@ -42,9 +44,20 @@ def _is_pure(op: Operation) -> bool:
 
 def _key(op: Operation) -> object:
     definition = op.definition
-    operands = frozenset(op.operands) if definition.has(Commutative) else op.operands
+    operands = frozenset(op.operands) if definition.has(Commutative) else _reads(op)
     cut = definition.has(Detaches) and op.attributes.get("stop_gradient")
     return (definition, operands, op.params, cut, *[result.type for result in op.results])
+
+
+def _reads(op: Operation) -> tuple[object, ...]:
+    """The operands. One of which only sizes of -1 are read counts by its symbolic shape."""
+    reads: list[object] = list(op.operands)
+    for index, value in enumerate(op.operands):
+        if value is None or value.type.static or not isinstance(value.type, TensorType):
+            continue
+        if value.type.dims and op.definition.operand(index).role is Role.SHAPE:
+            reads[index] = value.type, symbolic_shape(value)
+    return tuple(reads)
 
 
 @define_pass("dce")

@@ -35,9 +35,11 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.analysis.same_shape import required_equalities, symbolic_elements, symbolic_shape
 from irtool.ir.core.diagnostics import IRError, IRWarning, remark
 from irtool.ir.core.limits import Limits
 from irtool.ir.core.program import Program
+from irtool.ir.core.sizes import SymbolicSize
 from irtool.ir.core.verifier import verify
 from irtool.ir.ops.pickling import reduce_program
 from irtool.ir.rewrite.rules import Rule, rule
@@ -68,6 +70,7 @@ __all__ = [
     "Program",
     "Rule",
     "Shape",
+    "SymbolicSize",
     "TensorType",
     "Value",
     "apply",
@@ -90,6 +93,7 @@ __all__ = [
     "primitive",
     "real",
     "remark",
+    "required_equalities",
     "rewrite_pass",
     "rule",
     "run",
@@ -99,6 +103,8 @@ __all__ = [
     "shape_rule",
     "splat",
     "split",
+    "symbolic_elements",
+    "symbolic_shape",
     "to_paddle",
     "unary",
     "verify",
@@ -109,10 +115,10 @@ __all__ = [
 _LAZY = {
     "diff": "irtool.tools.numerics.api",
     "extract": "irtool.passes.subprograms",
-"from_paddle": "irtool.tools.backends.paddle.bridge",
+    "from_paddle": "irtool.tools.backends.paddle.bridge",
     "gradcheck": "irtool.tools.numerics.api",
     "split": "irtool.passes.subprograms",
-"to_paddle": "irtool.tools.backends.paddle.bridge",
+    "to_paddle": "irtool.tools.backends.paddle.bridge",
 }
 
 
