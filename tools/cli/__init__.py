@@ -33,6 +33,7 @@ COMMANDS = {
     "gradcheck": "check derivatives against central differences",
     "diff": "do two programs compute the same?",
     "reduce": "shrink a failing program",
+    "cost": "count FLOPs, bytes and peak memory",
     "view": "draw a program",
     "ops": "list the ops, or describe one",
     "passes": "list the passes and their options",
