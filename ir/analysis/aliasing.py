@@ -105,7 +105,7 @@ def written(op: Operation) -> list[Value]:
 def combined_tensors(value: Value) -> list[Value]:
     """The tensors that a vec was combined from. A write to the vec is a write to each."""
     source = alias_root(value).op if isinstance(value.type, VecType) else None
-    if source is None or not source.definition.variadic or source.regions:
+    if source is None or not source.combines:
         return []
     return [tensor for tensor in source.operands if tensor is not None]
 

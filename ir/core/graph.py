@@ -13,7 +13,7 @@ from irtool.ir.core.attributes import Attribute, to_attribute
 from irtool.ir.core.diagnostics import IRError, Location, located
 from irtool.ir.core.operators import Operators
 from irtool.ir.core.traits import Aliasing, Effects, UsesStack
-from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type
+from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type, VecType
 
 if TYPE_CHECKING:
     from irtool.ir.core.opdef import OpDef, Params
@@ -88,6 +88,13 @@ class Value(Operators):
             return False
         source = self.alias_of
         return source is not None and (source.writers > 1 or source.alias_of is not None)
+
+    def _count_writers(self, change: int) -> None:
+        self.writers += change
+        _invalidate(self)
+        for tensor in self.op.operands if self.op and self.op.combines else ():
+            if tensor is not None:
+                tensor._count_writers(change)
 
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         """Make every user, except `but`, read `new` instead."""
@@ -241,7 +248,7 @@ class Operation:
         for _ in range(count):
             index = operands.index(old, index + 1)
             operands[index] = new
-        if self.definition.mutated or self.definition.has(UsesStack):
+        if self.definition.mutated or self.definition.has(UsesStack) or self._vec_writers:
             self.set_operands(operands)
             return
         self.operands = tuple(operands)
@@ -311,8 +318,18 @@ class Operation:
             new.name, new.printed, mapping[old] = old.name, old.printed, new
         return copy
 
+    @property
+    def combines(self) -> bool:
+        """Is its result a vec of its operands, so that a write to the vec is a write to each?"""
+        single = self.definition.variadic and len(self.results) == 1 and not self.regions
+        return single and isinstance(self.results[0].type, VecType)
+
+    @property
+    def _vec_writers(self) -> int:
+        return self.results[0].writers if self.combines else 0
+
     def _count_uses(self, change: int) -> None:
-        mutated = self.definition.mutated
+        mutated, vec_writers = self.definition.mutated, self._vec_writers
         for index, operand in enumerate(self.operands):
             if operand is None:
                 continue
@@ -321,8 +338,9 @@ class Operation:
             else:
                 del operand.uses[self]
             if index in mutated:
-                operand.writers += change
-                _invalidate(operand)
+                operand._count_writers(change)
+            if vec_writers:
+                operand._count_writers(change * vec_writers)
         if self.operands and self.definition.has(UsesStack):
             for value in _dependents(self):
                 _invalidate(value)
