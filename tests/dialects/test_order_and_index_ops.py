@@ -126,7 +126,8 @@ def test_set_value_grad_stays_unknown_if_its_forward_op_is_uncertain():
 
 def test_a_misprinted_dtype_goes_with_the_op_that_caused_it():
     text = str(build(lambda x: pd.unique(x) * 2, x=[3]))
-    misprinted = irtool.parse(text.replace("tensor<-1xf64>", "tensor<-1xf32>"))
+    with pytest.warns(irtool.IRWarning, match="is written as"):
+        misprinted = irtool.parse(text.replace("tensor<-1xf64>", "tensor<-1xf32>"))
     assert "tensor<-1xf32>" in str(misprinted)
     (found,) = run(misprinted, "decompose", x=np.array([2.0, 1, 2])).values()
     assert (found.dtype, found.tolist()) == (np.float64, [2, 4])

@@ -25,7 +25,10 @@ DATA = ROOT / "tests" / "data" / "saved"
 F64 = DType.float64
 
 # Paddle loads these, and so checks their signatures, but has no CPU kernel for them.
-NO_KERNEL = {"rms_norm", "rms_norm_grad"} | {
+NO_KERNEL = {"rms_norm", "rms_norm_grad", "exponential__grad", "view_dtype", "view_dtype_grad"}
+NO_KERNEL |= {"l1_norm", "l1_norm_", "l1_norm_grad"}  # in float64
+NO_KERNEL |= {f"index_elementwise_{name}_double_grad" for name in ("put", "put_with_tensor")}
+NO_KERNEL |= {
     f"{name}_double_grad"
     for name in """acos bmm concat conv2d_transpose depthwise_conv2d exp expand gather gather_nd index_add index_put
     index_select masked_select mean put_along_axis repeat_interleave repeat_interleave_with_tensor_index silu slice
@@ -95,6 +98,30 @@ EXCEPTIONS = [
         "it is wrong for values larger than the indices, and divides by a zero",
     ),
     ("set_value_with_tensor_grad", (2,), "it is wrong with none_axes"),
+    (
+        """bernoulli binomial dirichlet exponential_ gaussian_inplace gaussian_inplace_
+        gumbel_softmax gumbel_softmax_grad multinomial poisson randperm standard_gamma
+        truncated_gaussian_random uniform_inplace uniform_inplace_""",
+        (0, 1),
+        "the random streams differ",
+    ),
+    ("rrelu rrelu_grad seed", (1,), "the random streams differ"),
+    ("dropout dropout_ dropout_grad", (4,), "the random streams differ"),
+    ("cummax_grad cummin_grad", (1,), "it fails on rank 0"),
+    ("kthvalue_grad", (2,), "it gives 1 for rank 0"),
+    ("renorm renorm_ renorm_grad", (1,), "it refuses a negative axis"),
+    ("index_elementwise_put_with_tensor_grad", (1,), "the overwritten value gets the gradient"),
+    ("set_value_window_grad", (0,), "it passes the whole gradient on"),
+    ("dequantize_linear dequantize_linear_", (0, 1, 2, 3), "it runs quantize_linear's kernel"),
+    ("quantize_linear", (0, 1, 3), "state that is not updated holds no data"),
+    (
+        """rmsprop_ fake_quantize_dequantize_moving_average_abs_max
+        fake_quantize_dequantize_moving_average_abs_max_""",
+        (1,),
+        "state that is not updated holds no data",
+    ),
+    ("depend merged_momentum_", (0, 1), "it refuses results that are not the operands' variables"),
+    ("merged_adam_", (0,), "its results hold no data"),
 ]
 LEFT_OUT = {
     (name, index) for names, indices, _ in EXCEPTIONS for name in names.split() for index in indices

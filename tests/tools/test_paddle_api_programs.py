@@ -19,7 +19,9 @@ DIFFERENTIABLE = {
     "nanmedian": lambda p, x, i: p.nanmedian(x, axis=[0, 1], keepdim=True),
     "nansum": lambda p, x, i: p.nansum(x, axis=0),
     "renorm": lambda p, x, i: p.renorm(x, 3.0, -1, 1.0),
-    "multiplex": lambda p, x, i: p.multiplex([x, x * 2, x * 3], i.reshape([3, 1]).cast("int32")),
+    "multiplex": lambda p, x, i: p.multiplex(
+        [x.cast("float32") * n for n in (1, 2, 3)], i.reshape([3, 1]).cast("int32")
+    ).cast("float64"),
     "segment_mean": lambda p, x, i: p.geometric.segment_mean(x, i),
     "segment_min": lambda p, x, i: p.geometric.segment_min(x, i),
     "send_u_recv": lambda p, x, i: p.geometric.send_u_recv(x, i, 2 - i, "sum", out_size=5),
