@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Container
 
 from irtool.ir.analysis.aliasing import Aliases, written
-from irtool.ir.core.graph import Argument, Operation, Value, stack_of
+from irtool.ir.core.graph import Operation, Value, stack_of
 from irtool.ir.core.program import Program, input_name, output_name
-from irtool.ir.core.regions import Link, drop_results, links
-from irtool.ir.core.traits import ControlFlow, GradientOf, UsesStack
+from irtool.ir.core.regions import drop_results, links
+from irtool.ir.core.traits import ControlFlow, Effects, GradientOf, UsesStack
 from irtool.ir.core.types import NULL, ArrayType, Type, VecType
 from irtool.ir.ops.constants import constant
+
+Node = Operation | Value | None
 
 
 def _is_essential(op: Operation, keep_draws: bool) -> bool:
@@ -53,54 +55,68 @@ class Liveness:
     def __init__(
         self, program: Program, keep_draws: bool = True, keep_unknown: bool = True
     ) -> None:
-        aliases = program.analysis(Aliases)
-        touching: dict[object, list[Operation]] = defaultdict(list)
-        link_of: dict[Value, Link] = {}
-        linked: set[tuple[Operation, int]] = set()
-        pending: list[Operation | Value] = list(program.outputs.values())
+        self._aliases = program.analysis(Aliases)
+        # What is live along with an op or a value, besides the op's operands or the value's op.
+        self._implied: dict[object, list[Node]] = defaultdict(list)
+        self._linked: set[tuple[Operation, int]] = set()  # operands that only a live result needs
+        self._live: set[Node] = set()
+        pending: list[Node] = list(program.outputs.values())
         for op in program.walk():
-            if op.definition.has(UsesStack):
-                touching[stack_of(op)].append(op)
-            for link in links(op) if op.definition.has(ControlFlow) else ():
-                link_of |= dict.fromkeys(link.targets, link)
-                linked.update(link.positions)
-            targets = written(op) if op.definition.known else _possibly_written(op)
-            roots = list(map(aliases.root, targets))
-            if not op.definition.known:
-                for root in roots:
-                    touching[root].append(op)
-            essential = _is_essential(op, keep_draws) and (keep_unknown or op.definition.known)
-            if essential or any(input_name(root) is not None for root in roots):
-                pending.append(op)
-        self._live: set[Operation | Value] = set()
+            definition = op.definition
+            if op.regions or op.parent:
+                self._note_regions(op)
+            if definition.has(Effects) or definition.aliases:
+                writes_input = self._note_effects(op)
+                kept = (keep_unknown or definition.known) and _is_essential(op, keep_draws)
+                if writes_input or kept:
+                    pending.append(op)
+        self._mark(pending)
+
+    def _note_regions(self, op: Operation) -> None:
+        implied = self._implied
+        if op.parent:
+            implied[op].append(op.parent)
+        for region in op.regions:
+            for argument in region.arguments:
+                implied[argument].append(op)
+            if not op.definition.has(ControlFlow):
+                implied[op] += region
+            elif region.terminator:
+                implied[op].append(region.terminator)
+        for link in links(op) if op.definition.has(ControlFlow) else ():
+            self._linked.update(link.positions)
+            for target in link.targets:
+                implied[target] += [*link.sources, *link.targets]
+
+    def _note_effects(self, op: Operation) -> bool:
+        """A write is live with its tensor, and a stack op with its stack. Does it write an input?"""
+        implied, root = self._implied, self._aliases.root
+        if op.definition.has(UsesStack) and isinstance(stack := stack_of(op), Operation | Value):
+            implied[op].append(stack)
+            implied[stack].append(op)
+        for result in op.results:
+            if root(result) is not result:
+                implied[result].append(root(result))
+        targets = list(map(root, written(op) if op.definition.known else _possibly_written(op)))
+        for target in targets:
+            implied[target].append(op)
+        return any(input_name(target) is not None for target in targets)
+
+    def _mark(self, pending: list[Node]) -> None:
+        live, implied, linked = self._live, self._implied, self._linked
         while pending:
             node = pending.pop()
-            if node in self._live:
+            if node is None or node in live:
                 continue
-            self._live.add(node)
+            live.add(node)
+            if node in implied:
+                pending += implied[node]
             if isinstance(node, Value):
-                root, owner = (
-                    aliases.root(node),
-                    node.block.parent if isinstance(node, Argument) else node.op,
-                )
-                pending += [write.op for write in aliases.writes(root)] if root is node else [root]
-                pending += [owner] if owner else []
-                pending += touching.pop(node, [])
-                pending += (
-                    [*link_of[node].sources, *link_of[node].targets] if node in link_of else []
-                )
-                continue
-            pending += [
-                v
-                for index, v in enumerate(node.operands)
-                if v is not None and (node, index) not in linked
-            ]
-            pending += [end for region in node.regions if (end := region.terminator)]
-            pending += [node.parent] if node.parent else []
-            if node.definition.has(UsesStack):
-                pending += touching.pop(stack_of(node), [])
-            if node.regions and not node.definition.has(ControlFlow):
-                pending += [inner for region in node.regions for inner in region]
+                pending.append(node.op)
+            elif linked:
+                pending += [v for i, v in enumerate(node.operands) if (node, i) not in linked]
+            else:
+                pending += node.operands
 
     def __contains__(self, node: object) -> bool:
         return node in self._live

@@ -4,6 +4,7 @@ Ops are evaluated on demand, with their kernels. An op that only moves elements 
 integers that are known in part, such as the shape of a tensor with some sizes of -1.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,9 @@ def contents(value: Value) -> Any:
         if op is None:
             known[current] = contents(current)
             continue
-        foldable = _foldable(op, known)
-        operands = _data_operands(op) if foldable else []
+        operands = _data_operands(op)
+        foldable = _foldable(op, [known[value] for value in operands if value in known])
+        operands = operands if foldable else []
         if unvisited := [v for v in operands if v not in known and not v.mutable]:
             pending += [current, *unvisited]
             continue
@@ -85,14 +87,15 @@ def small(type: Type) -> bool:
     return type.static and sum(tensor.size for tensor in tensors(type)) <= MAX_FOLDED_ELEMENTS
 
 
-def _foldable(op: Operation, known: _Contents) -> bool:
+def _foldable(op: Operation, found: Sequence[Any]) -> bool:
+    """Might it be evaluated, given the contents that were `found` for some of its operands?"""
     definition = op.definition.functional or op.definition
     if definition in CONTENT_RULES:
         return True
+    for data in found:
+        if data is None and not definition.has(MovesElements):
+            return False
     if definition not in KERNELS or op.regions or definition.has(Effects):
-        return False
-    unknown = any(value in known and known[value] is None for value in _data_operands(op))
-    if unknown and not definition.has(MovesElements):
         return False
     return all(small(result.type) for result in op.results)
 
