@@ -17,6 +17,7 @@ from irtool.ir.core.diagnostics import IRError, listing, note, warn
 from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
 from irtool.ir.core.retyping import drop_stale_misprints
+from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.verifier import verify
 from irtool.passes.distributed.placement import new_ops_placed, on_mesh
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
@@ -97,6 +98,7 @@ class _Runner:
         if stage.pass_.kind == "derivative" and "of" not in stage.options:
             _warn_of_leftovers(self.program)
         self.program.mark_outputs()
+        declare_seed_types(self.program)
         self.program.merge_repeated_inputs()
         self.on_mesh = on_mesh(self.program)
         self.restoration = ExitStack()

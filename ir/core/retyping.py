@@ -5,6 +5,7 @@ from irtool.ir.core.diagnostics import nearest, warn
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import joined, links
+from irtool.ir.core.seeds import SeedTypes
 from irtool.ir.core.traits import ControlFlow, Loop, MisprintedDtype
 from irtool.ir.core.types import (
     NULL,
@@ -21,7 +22,11 @@ from irtool.ir.core.verifier import check_form, check_interface, inferred_types
 
 def infer_types(program: Program) -> None:
     """Verify the program. Its values get the inferred types, and keep the file's for printing."""
-    _retype(program.block)
+    seeds = SeedTypes()
+    for op in program.block:
+        seeds.correct_operands(op)
+        retype(op)
+        seeds.record(op)
     check_interface(program)
     seen: set[object] = set()
     for op in program.walk():

@@ -6,6 +6,7 @@ import scipy.linalg
 from functions import evaluate, gradient_of
 from numpy.testing import assert_allclose, assert_array_equal
 
+import irtool
 from irtool import IRError, pd
 
 RANDOM = np.random.default_rng(0)
@@ -99,3 +100,21 @@ def test_a_rank_counts_what_is_above_both_tolerances():
     assert evaluate(lambda x: pd.matrix_rank(x, tol=9.0), x) == 3
     found = evaluate(pd.matrix_rank_atol_rtol, x, np.array([0.0, 2.0]), np.array(0.01))
     assert_array_equal(found, [2, 1])
+
+
+_SEEDED_AS_PRINTED = """{
+(%0) = "pd_op.data" () {dtype:float64,name:"x",shape:[3,3],place:Place(cpu)} : () -> T
+(%1) = "pd_op.data" () {dtype:float64,name:"y@GRAD",shape:[3,3],place:Place(cpu)} : () -> T
+(%2) = "pd_op.slogdet" (%0) {} : (T) -> T
+(%3) = "pd_op.slogdet_grad" (%0, %2, %1) {} : (T, T, T) -> T
+(%4) = "pd_op.fetch" (%3) {col:0,name:"x@GRAD"} : (T) -> T
+}""".replace("T", "tensor<3x3xf64>")
+
+
+def test_a_seed_with_the_misprinted_shape_of_its_result_gets_the_true_one():
+    with pytest.warns(Warning, match="is written as"):
+        program = irtool.parse(_SEEDED_AS_PRINTED)
+    assert "tensor<2xf64>" not in str(program)
+    inputs = {"x": 2 * np.eye(3), "y@GRAD": np.ones(2)}
+    for form in (program, irtool.parse(str(irtool.apply(program, "decompose,dce")))):
+        assert_allclose(irtool.run(form, inputs)["x@GRAD"], np.eye(3) / 2)
