@@ -4,6 +4,7 @@ The names here are what an op's definition needs. `irtool` itself lists the publ
 """
 
 from irtool.ir.analysis.same_shape import same_shape
+from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.higher_gradients import double_gradient
 from irtool.ir.autodiff.rules import (
     derived_gradient,
@@ -119,6 +120,7 @@ __all__ = [
     "Value",
     "Values",
     "VecType",
+    "adjoint",
     "broadcast",
     "composite",
     "constant",
