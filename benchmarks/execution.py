@@ -18,7 +18,7 @@ EXECUTOR = "Paddle's executor"
 Runner = Callable[[], Sequence[Array]]
 
 
-def _require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
+def require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
     """Each array is held against its own norm; or, if it is only rounding noise, against a part of the largest."""
     pairs = list(zip(ours(), theirs(), strict=True))
     floor = 1e-4 * max(float(np.linalg.norm(expected)) for _, expected in pairs)
@@ -28,7 +28,7 @@ def _require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
             raise SystemExit(f"result {index} differs from Paddle's, by {error:.2g} of its norm")
 
 
-def _runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[str]) -> Runner:
+def runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[str]) -> Runner:
     return lambda: list(map(irtool.run(program, inputs).__getitem__, names))
 
 
@@ -63,8 +63,8 @@ def compare(model: Model) -> Iterator[Row]:
     def forward() -> Any:
         return executor.run(traced.main, feed={"x": x}, fetch_list=[traced.y])
 
-    ours = _runner(program, {"x": x}, [y])
-    _require_agreement(ours, forward, 1e-4)
+    ours = runner(program, {"x": x}, [y])
+    require_agreement(ours, forward, 1e-4)
     forward_time, theirs = fastest(ROUNDS, ours, forward)
     yield race(f"{model.title}, forward", forward_time, EXECUTOR, theirs, 1)
 
@@ -79,14 +79,14 @@ def compare(model: Model) -> Iterator[Row]:
         )
 
     names = [y, *(f"{source.name}@GRAD" for source in traced.sources)]
-    both = _runner(irtool.apply(program, "vjp"), {"x": x, f"{y}@GRAD": seed}, names)
-    _require_agreement(
+    both = runner(irtool.apply(program, "vjp"), {"x": x, f"{y}@GRAD": seed}, names)
+    require_agreement(
         both, backward, 2e-2
     )  # rounding puts a few elements on the other side of a relu's kink
     our_time, theirs = fastest(ROUNDS, both, backward)
     yield race(f"{model.title}, with all gradients", our_time, EXECUTOR, theirs, 1)
 
     inference = _predictor(traced, executor, x)
-    _require_agreement(ours, inference, 1e-4)
+    require_agreement(ours, inference, 1e-4)
     our_time, theirs = fastest(ROUNDS, ours, inference)
     yield race(f"{model.title}, forward", our_time, "Paddle Inference, oneDNN", theirs, None)

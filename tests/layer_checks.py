@@ -38,7 +38,8 @@ def assert_agree_with_paddle(uses):
     ):
         try:
             assert not isinstance(found, IRError), found
-            for key, array in irtool.run(*case).items():
+            expected = irtool.run(*case)
+            for key, array in expected.items():
                 assert found[key].dtype == array.dtype, key
                 tolerance = 1e-7 if array.dtype == np.float64 else 1e-5
                 assert_close(found, {key: array}, tolerance, "")

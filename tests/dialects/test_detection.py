@@ -61,7 +61,7 @@ def test_no_boxes_give_no_bins_and_no_gradient(name, use):
 def test_a_suppressed_box_suppresses_no_other():
     chain = given([[left, 0.0, left + 4, 1] for left in (0, 1, 2)])
     assert results_of("nms", sample(chain, threshold=0.5))["out"].tolist() == [0, 2]
-    assert_body_matches_kernel("nms", sample(boxes(20), threshold=0.25))
+    assert_body_matches_kernel("nms", sample(boxes(90), threshold=0.25))
 
 
 def _coding():
@@ -106,10 +106,14 @@ def _yolo():
             *operands, chances(2, 7) if flag else None, **common, **options, use_label_smooth=flag
         )
         yield "yolo_loss", use
+        # Paddle's gradient counts only the last of the boxes in one cell, so these lie apart.
+        truth[:, :, :2] = (np.stack(np.divmod(range(7), 3), 1) + 0.4) / 3
+        apart = sample(use.operands[0], given(truth), *use.operands[2:], **use.attributes)
+        yield "yolo_loss_grad", apart
 
 
 def _suppression():
-    yield "nms", sample(boxes(40), threshold=0.25)
+    yield "nms", sample(boxes(400), threshold=0.25)
     for flag in BOTH:
         common = {"score_threshold": 0.25, "normalized": flag, "background_label": int(flag) - 1}
         common |= {"nms_top_k": 20 if flag else -1, "keep_top_k": -1 if flag else 25}

@@ -1,5 +1,6 @@
-"""NumPy kernels for pooling under boxes. They take one box at a time, with the channels last."""
+"""NumPy kernels for pooling under boxes. They read only the elements that a box covers."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,6 +85,46 @@ def align_adjoint(
     return pixels.transpose(0, 3, 1, 2)
 
 
+def _rounded(x: Array) -> Array:
+    whole = np.trunc(x)
+    rounded: Array = whole + np.trunc((x - whole) * 2)
+    return rounded
+
+
+def sensitive_means(
+    x: Array,
+    boxes: Array,
+    boxes_num: Array | None,
+    *,
+    pooled_height: int,
+    pooled_width: int,
+    output_channels: int,
+    spatial_scale: float,
+) -> Array:
+    """Bins are small, so this adds one element of every bin at a time."""
+    batch, _, height, width = x.shape
+    images, (left, top, right, bottom) = _images(boxes, boxes_num), _rounded(boxes.T[:, :, None])
+
+    def along(start: Array, end: Array, bins: int, length: int) -> tuple[Array, Array]:
+        start, end = start * spatial_scale, (end + 1) * spatial_scale
+        edges = np.arange(bins + 1, dtype=x.dtype) * (np.maximum(end - start, 0.1) / bins) + start
+        first = np.floor(edges[:, :-1]).clip(0, length).astype(np.intp)
+        return first, np.ceil(edges[:, 1:]).clip(0, length).astype(np.intp) - first
+
+    row, tall = (part[:, :, None] for part in along(top, bottom, pooled_height, height))
+    column, wide = (part[:, None] for part in along(left, right, pooled_width, width))
+    bins = np.arange(pooled_height * pooled_width).reshape(pooled_height, pooled_width)
+    corner = ((images[:, None, None] * bins.size + bins) * height + row) * width + column
+    planes = x.reshape(batch, output_channels, bins.size * height * width)
+    pixels = planes.transpose(1, 0, 2).reshape(output_channels, batch * planes.shape[2])
+    sums = np.zeros((output_channels, *corner.shape), x.dtype)
+    for i, j in itertools.product(range(tall.max(initial=0)), range(wide.max(initial=0))):
+        found = pixels.take(corner + (i * width + j), 1, mode="clip")
+        np.add(sums, found, out=sums, where=(i < tall) & (j < wide))
+    means: Array = sums / np.maximum(tall * wide, 1).astype(x.dtype)
+    return means.transpose(1, 0, 2, 3)
+
+
 def _bins(start: Array, end: Array, bins: int, length: int) -> Iterator[tuple[Array, Array]]:
     """For each box, the elements [bin, element] along one axis, and whether each bin has any."""
     step = np.maximum(end - start + 1, 1)[:, None] / bins
@@ -105,9 +146,8 @@ def maxima(
     spatial_scale: float,
 ) -> tuple[Array, Array]:
     batch, channels, height, width = x.shape
-    images, scaled = _images(boxes, boxes_num), boxes.T * spatial_scale
-    whole = np.trunc(scaled)
-    left, top, right, bottom = (whole + np.trunc((scaled - whole) * 2)).astype(np.float32)
+    images = _images(boxes, boxes_num)
+    left, top, right, bottom = _rounded(boxes.T * spatial_scale).astype(np.float32)
     pixels = _channels_last(x).reshape(batch, height * width, channels)
     out = np.zeros((len(boxes), pooled_height, pooled_width, channels), x.dtype)
     arg_max = np.full(out.shape, -1)

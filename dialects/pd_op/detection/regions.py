@@ -306,4 +306,5 @@ def _roi_pool_type(
 
 kernel(roi_align)(region_kernels.align)
 kernel(roi_align_grad)(region_kernels.align_adjoint)
+kernel(psroi_pool)(region_kernels.sensitive_means)
 kernel(roi_pool)(region_kernels.maxima)

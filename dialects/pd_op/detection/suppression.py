@@ -35,6 +35,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype
 
+_BLOCK = 64  # boxes that are compared at once, so that few NumPy calls are made
 _SELECTS = {"derivative": "it selects boxes, and has no gradient in Paddle"}
 _CROWD = [[0.0, 0.0, 4.0, 4.0], [0.5, 0.0, 4.0, 4.5], [3.0, 3.0, 6.0, 7.0], [5.0, 0.0, 7.0, 2.0]]
 _SCORES = given([[[0.5, 0.75, 0.125, 0.375], [0.875, 0.625, 0.4375, 0.0]]])
@@ -45,7 +46,8 @@ def _overlaps(first: Array, second: Array, pixel: int) -> Array:
     """Intersection over union, for boxes along the first axis. `pixel` is added to each extent."""
 
     def area(low: Array, high: Array) -> Array:
-        extent = np.where(high < low, 0, high - low + pixel)
+        extent = high - low
+        extent = (extent + 1) * (extent >= 0) if pixel else np.maximum(extent, 0, out=extent)
         product: Array = extent[0] * extent[1]
         return product
 
@@ -58,17 +60,23 @@ def _greedy(
     boxes: Array, threshold: float, pixel: int = 0, eta: float = 1, most: int = -1
 ) -> Array:
     """Keep each box that overlaps no kept one. A threshold above 0.5 shrinks by `eta` each time."""
-    rest, corners = np.arange(len(boxes)), np.ascontiguousarray(boxes.T)
+    corners, rest = np.ascontiguousarray(boxes.T), np.arange(len(boxes))
+    worst = np.zeros(len(boxes), boxes.dtype)  # each box's largest overlap with a kept one
     kept: list[int] = []
-    worst = np.zeros(len(boxes), boxes.dtype)
-    while len(rest) and len(kept) != most:
-        kept.append(rest[0])
-        if eta < 1 and threshold > 0.5:
-            threshold *= eta
-        worst = np.maximum(worst[1:], _overlaps(corners[:, :1], corners[:, 1:], pixel))
-        alive = worst <= threshold
-        rest, corners, worst = rest[1:][alive], corners[:, 1:].compress(alive, 1), worst[alive]
-    return np.array(kept, np.intp)
+    while len(rest) and not 0 <= most <= len(kept):
+        block, rest = rest[:_BLOCK], rest[_BLOCK:]
+        own, within, chosen = corners.take(block, 1), worst[block], []
+        for place, overlaps in enumerate(_overlaps(own[:, :, None], own[:, None], pixel)):
+            if within[place] <= threshold:
+                chosen.append(place)
+                np.maximum(within, overlaps, out=within)
+                if eta < 1 and threshold > 0.5:
+                    threshold *= eta
+        kept += block[chosen].tolist()
+        later = _overlaps(own.take(chosen, 1)[:, :, None], corners.take(rest, 1)[:, None], pixel)
+        worst[rest] = np.maximum(worst[rest], later.max(0, initial=0))
+        rest = rest[worst[rest] <= threshold]
+    return np.array(kept[: most if most >= 0 else None], np.intp)
 
 
 def _best(scores: Array, most: int) -> Array:

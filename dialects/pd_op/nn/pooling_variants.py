@@ -22,6 +22,7 @@ from irtool.ir import (
     FLOAT,
     INDEX,
     REAL,
+    Array,
     Dims,
     DType,
     Float32,
@@ -36,12 +37,14 @@ from irtool.ir import (
     derived_gradient,
     given,
     gradient,
+    kernel,
     normal_axis,
     positive,
     real,
     require,
     sample,
     unify,
+    with_size,
 )
 
 
@@ -108,6 +111,12 @@ def maxout(x: Value, *, groups: int, axis: int = 1) -> Value:
     runs = pd.reshape(x, [*shape[:axis], shape[axis] // groups, groups, *shape[axis + 1 :]])
     winners = pd.argmax(runs, axis + 1, keepdims=True, dtype=DType.int64)
     return entry(pd.take_along_axis(runs, winners, axis=axis + 1), axis + 1, 0)
+
+
+@kernel(maxout)
+def _maxout_kernel(x: Array, *, groups: int, axis: int) -> Any:
+    axis %= x.ndim
+    return x.reshape(with_size(x.shape, axis, x.shape[axis] // groups, groups)).max(axis + 1)
 
 
 derived_gradient(maxout, "x out out_grad -> x")
