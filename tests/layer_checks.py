@@ -29,8 +29,8 @@ def assert_body_matches_kernel(name, use):
     assert_close(irtool.run(irtool.apply(program, "decompose"), inputs), expected, 1e-10, program)
 
 
-def assert_agree_with_paddle(uses):
-    """Each (name, use) gives Paddle's shapes, dtypes and values."""
+def assert_agree_with_paddle(uses, skipped=()):
+    """Each (name, use) gives Paddle's shapes, dtypes and values, but for the results `skipped`."""
     cases = [case_of(*use) for use in uses]
     faults = []
     for (name, use, *_), case, found in zip(
@@ -38,8 +38,9 @@ def assert_agree_with_paddle(uses):
     ):
         try:
             assert not isinstance(found, IRError), found
-            expected = irtool.run(*case)
-            for key, array in expected.items():
+            for key, array in irtool.run(*case).items():
+                if key.removeprefix("result ") in skipped:
+                    continue
                 assert found[key].dtype == array.dtype, key
                 tolerance = 1e-7 if array.dtype == np.float64 else 1e-5
                 assert_close(found, {key: array}, tolerance, "")

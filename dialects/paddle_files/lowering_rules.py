@@ -225,6 +225,19 @@ def _as_paddle_runs_it(out_grad: Value) -> Value:
     return pd.assign(out_grad)
 
 
+# Paddle has this only inside the kernels of its sequence losses.
+_lowering("path_sum")(_by_body)
+
+
+@_lowering("sync_batch_norm")
+def _normalize_with_copies(
+    definition: OpDef, mean: Value, variance: Value, **given: Any
+) -> Results:
+    """Paddle has it in place only."""
+    copies = {"mean": pd.assign(mean), "variance": pd.assign(variance)}
+    return _rebuilt(pd.sync_batch_norm_, **copies, **given)
+
+
 # Paddle has these only as Python functions.
 _lowering("index_fill index_fill_")(_by_body)
 

@@ -138,4 +138,5 @@ def _suppression():
 @pytest.mark.paddle
 def test_values_agree_with_paddle():
     gradients = [(f"{name}_grad", use) for name, use in POOLS[3:]]
-    assert_agree_with_paddle([*POOLS, *gradients, *_coding(), *_yolo(), *_suppression()])
+    uses = [*POOLS, *gradients, *_coding(), *_yolo(), *_suppression()]
+    assert_agree_with_paddle(uses, skipped=["gt_box_grad", "gt_score_grad"])  # it computes neither

@@ -77,6 +77,7 @@ def _differentiable_uses():
         yield "fractional_max_pool3d", sample(real(1, 2, 5, 7, 6), **options)
     for reduction in (0, 1, 2):
         yield "identity_loss", sample(real(2, 3), reduction=reduction)
+    yield "log_loss", sample(*[real(3, 1, low=0, high=1)] * 2, epsilon=0.125), DType.float32
     for layout in ("NCHW", "NHWC"):
         yield "lrn", sample(real(2, 6, 2, 4), n=3, alpha=0.5, data_format=layout), DType.float32
 

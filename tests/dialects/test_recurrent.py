@@ -6,8 +6,9 @@ from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, c
 
 import irtool
 from irtool import IRError
+from irtool.dialects import builtin
 from irtool.dialects.pd_op.sequence.recurrent import rnn_sample
-from irtool.ir import given, real, sample
+from irtool.ir import Builder, given, real, sample
 from irtool.tools.numerics.gradcheck import gradcheck
 
 LENGTHS = given([1, 2], "int32")
@@ -56,3 +57,19 @@ def test_a_weight_of_the_wrong_shape_is_refused():
 def test_every_mode_agrees_with_paddle():
     uses = [("rnn", use) for use in USES.values()]
     assert_agree_with_paddle(uses + [("rnn_grad", USES[name]) for name in ("gru", "tanh")])
+
+
+def test_a_saved_model_runs_without_the_dropout_state_that_paddle_never_saves(tmp_path):
+    program, inputs = case_of("rnn", USES["tanh"])
+    state = program.inputs["dropout_state_in"]
+    name = "rnn_0.dropout_state__non_persistable"
+    with Builder.before(state.op) as builder:
+        attributes = {"parameter_name": name, "persistable": (False,)}
+        parameter = builder.create(builtin.parameter, [], attributes, types=[state.type])
+    state.op.replace(parameter.results)
+    del inputs["dropout_state_in"]
+    x = {"x": inputs.pop("x")}
+    program.weights = inputs
+    irtool.save(program, tmp_path / "model.json")
+    found = irtool.run(irtool.load(tmp_path / "model.json"), x)
+    np.testing.assert_array_equal(found["result out"], results_of("rnn", USES["tanh"])["out"])

@@ -34,6 +34,12 @@ NO_KERNEL |= {
     index_select masked_select mean put_along_axis repeat_interleave repeat_interleave_with_tensor_index silu slice
     squeeze stack sum take_along_axis tile transpose unsqueeze where""".split()
 }
+NO_KERNEL |= {"top_p_sampling", "sync_batch_norm_", "fused_softmax_mask_upper_triangle_grad"} | {
+    name + suffix
+    for name in """flash_attn flash_attn_qkvpacked flash_attn_unpadded flashmask_attention
+    fused_rotary_position_embedding memory_efficient_attention sync_batch_norm""".split()
+    for suffix in ("", "_grad")
+}
 
 # Samples that are not given to Paddle, since some would corrupt its memory: the ops, the samples' positions, and why.
 # Where only a gradient differs, central differences side with irtool.
@@ -48,6 +54,10 @@ EXCEPTIONS = [
         (1,),
         "the CPU kernel ignores master_param for a float64 parameter",
     ),
+    ("lrn lrn_grad log_loss log_loss_grad", (0,), "it has them in float32 only"),
+    ("fused_softmax_mask_upper_triangle", (0,), "its CPU kernel only raises an error"),
+    ("spectral_norm_grad", (0,), "it is not the derivative of its own result"),
+    ("yolo_loss_grad", (0,), "it computes no gradient for the true boxes"),
     ("momentum_", (0,), "the CPU kernel ignores rescale_grad"),
     (
         "batch_norm_grad",

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from irtool.dialects import pd
@@ -38,7 +39,7 @@ def halves(boxes: Value) -> list[Value]:
     return [span(boxes, boxes.ndim - 1, start, start + 2) for start in (0, 2)]
 
 
-def table(rows: list[list[float]], dtype: DType) -> Value:
+def table(rows: Sequence[Sequence[float]], dtype: DType) -> Value:
     values = list(itertools.chain(*rows))
     return pd.assign_value(shape=[len(rows), len(rows[0])], dtype=dtype, values=values)
 

@@ -36,7 +36,7 @@ def _weights(
     weights = np.zeros((len(step), bins, length + 1), step.dtype)
     np.add.at(weights, (box, bin_, below), (below + 1 - position) * share)
     np.add.at(weights, (box, bin_, below + 1), (position - below) * share)
-    read = weights[:, :, :length].any(1)
+    read = np.count_nonzero(weights[:, :, :length], axis=1) > 0
     firsts, lasts = read.argmax(1), length - read[:, ::-1].argmax(1)
     for weight, first, last in zip(weights, firsts, np.where(read.any(1), lasts, 0)):
         yield slice(first, last), weight[:, first:last]

@@ -247,6 +247,7 @@ def _efficient_gradient(output_grad: Value, *, op: Operation, wanted: Sequence[b
         return tuple(result if want else None for result, want in zip(grad.results, wanted))
 
     def formula(*values: Value) -> Slots:
-        return _efficient(**given | dict(zip(given, values)), **attributes)
+        varied: dict[str, Any] = dict(zip(given, values))
+        return _efficient(**given | varied, **attributes)
 
     return formula_vjp(formula, op.operands[:4], [output_grad], wanted)

@@ -83,7 +83,7 @@ def _folded(x: Value, image: Sequence[Size], **window: Any) -> Value:
     return out
 
 
-_WINDOW = {"kernel_sizes": [2, 2], "strides": [2, 1], "paddings": [1, 0, 0, 1], "dilations": [1, 2]}
+_WINDOW = {"kernel_sizes": [2, 2], "strides": [2, 1], "paddings": [1, 0, 1, 0], "dilations": [1, 2]}
 
 
 @composite(linear="x", dtypes={"x": NUMERIC}, samples=[sample(real(1, 2, 3, 3), **_WINDOW)])
@@ -111,7 +111,7 @@ def unfold_grad(x: Shape, out_grad: Value, **window: Any) -> Value:
 @composite(
     linear="x",
     dtypes={"x": NUMERIC},
-    samples=[sample(real(1, 8, 4), output_sizes=[3, 3], **_WINDOW)],
+    samples=[sample(real(1, 8, 2), output_sizes=[3, 3], **_WINDOW)],
 )
 def fold(
     x: Value,

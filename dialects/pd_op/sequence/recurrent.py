@@ -32,6 +32,7 @@ from irtool.ir import (
     INDEX,
     Array,
     Arrays,
+    Dims,
     DType,
     Float32,
     TensorType,
@@ -137,7 +138,7 @@ def rnn_sample(
     """Two steps of a batch of two, with one input and two hidden units."""
     attributes |= {"mode": mode, "num_layers": layers, "is_bidirec": both}
     attributes |= {"input_size": 1, "hidden_size": 2}
-    network = Network.of(**{"is_test": False, "dropout_prob": 0.0} | attributes)
+    network = Network(mode, layers, 1 + both, hidden=2, dropout=0)
     state = [real(layers * network.directions, 2, 2)] * network.state_parts
     weights = [real(*shape, low=-1, high=1) for shape in network.weight_shapes(1)]
     return sample(real(2, 2, 1), state, weights, lengths, given([0], "uint8"), **attributes)
@@ -202,7 +203,7 @@ def _rnn_type(
     for index, (weight, shape) in enumerate(zip(weight_list, network.weight_shapes(x.shape[2]))):
         unify(weight.shape, shape, f"the shape of weight {index} and the one that it should have")
     steps, batch = x.shape[:2]
-    state = (sweeps, batch, network.hidden)
+    state: Dims = (sweeps, batch, network.hidden)
     for part in pre_state:
         state = unify(part.shape, state, "the shape of the state and the one that it should have")
     if sequence_length is not None:
@@ -258,10 +259,11 @@ def _rnn_tangent(
     weight_list_tangent: Values | None,
     **attributes: Any,
 ) -> tuple[Value | None, None, list[Value], None]:
+    unmoved: list[Value | None] = [None] * len(pre_state)
     out, *state = formula_jvp(
         partial(_layers, Network.of(**attributes), sequence_length, reserve),
         [x, *pre_state, *weight_list],
-        [x_tangent, *(pre_state_tangent or [None] * len(pre_state)), *(weight_list_tangent or [])],
+        [x_tangent, *(pre_state_tangent or unmoved), *(weight_list_tangent or [])],
     )
     dense = [
         full_like(part, 0) if tangent is None else tangent
