@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from irtool.ir.analysis.size_analysis import SizeAnalysis, under
-from irtool.ir.analysis.size_transfer import Shape
+from irtool.ir.analysis.size_analysis import SizeAnalysis
+from irtool.ir.analysis.size_facts import Shape, under
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import StandIn, Value, defining_block
 from irtool.ir.core.program import Program

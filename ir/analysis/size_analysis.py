@@ -8,23 +8,27 @@ An op such as matmul fails unless two sizes are equal. That is known only where 
 each value carries the equalities of the ops that it was computed from. They stay inside a region.
 
 A branch's result has a size if all its regions agree on it. A loop's carried values are assumed to
-keep their initial sizes, and those that the body then changes are given up.
+keep their initial sizes, and those that the body then changes are given up. What is popped from
+a stack has those sizes of what was pushed that are the same on every trip.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-from irtool.ir.analysis.equalities import NO_EQUALITIES, Equalities, too_long
-from irtool.ir.analysis.size_transfer import (
-    UNTOLD,
+from irtool.ir.analysis.equalities import NO_EQUALITIES
+from irtool.ir.analysis.size_facts import (
+    Fact,
     Operands,
     Shape,
     Sizes,
-    declared_shapes,
+    Summary,
+    common,
+    complete,
     holds_sizes,
-    result_elements,
-    ruled_shapes,
+    in_terms_of,
+    under,
 )
+from irtool.ir.analysis.size_transfer import UNTOLD, declared_shapes, result_elements, ruled_shapes
 from irtool.ir.core.companions import companion
 from irtool.ir.core.graph import (
     Argument,
@@ -34,13 +38,13 @@ from irtool.ir.core.graph import (
     Value,
     ValueAnalysis,
     defining_block,
+    stack_of,
 )
 from irtool.ir.core.program import input_name, output_name
-from irtool.ir.core.regions import links
+from irtool.ir.core.regions import captured, links
 from irtool.ir.core.signature import parameters
-from irtool.ir.core.sizes import Symbol, is_symbolic, size_of, symbols_of
-from irtool.ir.core.traits import Loop, RegionBranch
-from irtool.ir.core.types import tensors
+from irtool.ir.core.sizes import Symbol, size_of, symbols_of
+from irtool.ir.core.traits import Loop, RegionBranch, UsesStack
 from irtool.ir.ops.constants import constant, small
 from irtool.ir.ops.expansion import Expansion, expansion
 from irtool.ir.ops.facts import facts
@@ -49,24 +53,6 @@ from irtool.ir.ops.tables import BODIES, FORMULAS
 
 _MAX_ROUNDS = 3  # of guessing which sizes a loop keeps
 _MAX_NESTED_GUESSES = 3  # the rounds of nested loops multiply
-
-
-class Fact(NamedTuple):
-    """What holds of a value when it is defined."""
-
-    sizes: Sizes
-    equalities: Equalities = NO_EQUALITIES
-    sole_name: bool = True  # no op can write the tensor under an earlier name
-
-
-class Summary(NamedTuple):
-    """What follows for an op from its operands.
-
-    A negative size is unknown. Below -1, equal numbers stand for equal sizes.
-    """
-
-    results: list[Sizes]
-    required: list[Equality]
 
 
 class SizeAnalysis(ValueAnalysis[Fact]):
@@ -93,7 +79,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         fact = self.fact(value)
         if fact.sole_name and (not value.writers or _is_sole_writer(reader, value)):
             return fact
-        return Fact(_complete(value, Sizes(()), object()), sole_name=False)
+        return Fact(complete(value, Sizes(()), object()), sole_name=False)
 
     def required(self, op: Operation) -> list[Equality]:
         """The equalities without which the op fails."""
@@ -110,16 +96,14 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         op = value.block.parent if isinstance(value, Argument) else value.op
         if isinstance(value, StandIn) and value.original is not None:
             self[value] = self.read(value.original)
-        elif _is_plain(value):
-            self[value] = Fact(_complete(value, Sizes(())), sole_name=value.alias_of is None)
-        elif (name := input_name(value)) is not None:
+        elif not _is_plain(value) and (name := input_name(value)) is not None:
             self._input(value, name)
-        elif op is None or not op.definition.known:
-            self[value] = Fact(_complete(value, Sizes(())), sole_name=value.alias_of is None)
-        elif op.definition.has(Loop):
-            self._loop(op, value)
-        elif op.definition.has(RegionBranch) and value.op:
-            self._branch(op, value)
+        elif op is None or _is_plain(value) or not op.definition.known:
+            self._know_nothing([value])
+        elif op.regions:
+            self._region_op(op)
+        elif op.definition.has(UsesStack):
+            self._popped(op)
         else:
             self._results(op)
 
@@ -134,8 +118,8 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         for result, sizes in zip(op.results, summary.results):
             source = op.definition.aliases.get(result.index)
             written = None if source is None else read[source]
-            complete = _complete(result, under(sizes, known), unknowns=unknowns)
-            self[result] = Fact(complete, known, written is None or written.sole_name)
+            told = complete(result, under(sizes, known), unknowns=unknowns)
+            self[result] = Fact(told, known, written is None or written.sole_name)
 
     def _summary(self, op: Operation, operands: Operands) -> Summary:
         types = [result.type for result in op.results]
@@ -164,7 +148,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
                 Sizes(own.shapes or found.shapes, own.elements or found.elements)
                 for own, found in zip(results, traced.results)
             ]
-        return _in_terms_of(Summary(results, required), operands)
+        return in_terms_of(Summary(results, required), operands)
 
     def inside(self, op: Operation) -> "tuple[Expansion, SizeAnalysis] | None":
         """The op's body or else its formula, and the sizes in it for this use."""
@@ -201,7 +185,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
 
     def _input(self, value: Value, name: str) -> None:
         """A seed has the sizes of its output, and a tangent those of its input."""
-        self[value] = Fact(_complete(value, Sizes(()), name))  # first: the output may depend on it
+        self[value] = Fact(complete(value, Sizes(()), name))  # first: the output may depend on it
         block, key = defining_block(value), companion(name)
         if block is None or key is None:
             return
@@ -212,7 +196,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
             twin = end
         if twin is not None:
             fact = self.read(twin) if key[1] else self.fact(twin)
-            self[value] = Fact(_complete(value, Sizes(fact.sizes.shapes), name), fact.equalities)
+            self[value] = Fact(complete(value, Sizes(fact.sizes.shapes), name), fact.equalities)
             self._seeds.setdefault(twin, set()).add(value)
 
     def _find_end(self, block: Block, key: tuple[str, bool]) -> Value | Operation | None:
@@ -224,37 +208,50 @@ class SizeAnalysis(ValueAnalysis[Fact]):
             self._ends = {k: end for end in [*block.arguments, *ends] if (k := _end_key(end))}
         return self._ends.get(key)
 
-    def _branch(self, op: Operation, result: Value) -> None:
-        ends = [region.terminator for region in op.regions]
-        yielded = [end.operands[result.index :][:1] if end else () for end in ends]
-        found = [
-            self.read(values[0]).sizes for values in yielded if values and values[0] is not None
-        ]
-        self[result] = Fact(
-            _complete(result, _common(found) if len(found) == len(ends) else Sizes(()))
-        )
+    def _region_op(self, op: Operation) -> None:
+        whole = _is_whole(op)
+        if whole and op.definition.has(RegionBranch):
+            self._branch(op)
+        elif whole and op.definition.has(Loop) and self._guesses < _MAX_NESTED_GUESSES:
+            self._loop(op)
+        else:
+            self._know_nothing(
+                [*op.results, *(a for region in op.regions for a in region.arguments)]
+            )
 
-    def _loop(self, op: Operation, asked: Value) -> None:
-        arguments, end = op.regions[0].arguments, op.regions[0].terminator
-        whole = end and len(end.operands) == len(op.operands) == len(op.results) + 1
-        if not whole or len(arguments) != len(op.results) or self._guesses >= _MAX_NESTED_GUESSES:
-            self[asked] = Fact(_complete(asked, Sizes(())))
-            return
-        carried = links(op)
+    def _branch(self, op: Operation) -> None:
+        for link in links(op):
+            choices = [self.read(source).sizes for source in link.sources]
+            self[link.targets[0]] = Fact(complete(link.targets[0], common(choices)))
+
+    def _popped(self, op: Operation) -> None:
+        """Only sizes that are the same on every trip survive a stack."""
+        self._know_nothing(op.results)  # first: what is pushed may depend on them
+        for result, sources in zip(op.results, _pushed(op)):
+            choices = [self.read(source).sizes for source in sources]
+            shapes = [_invariant(shape) for shape in common(choices).shapes]
+            self[result] = Fact(complete(result, Sizes(tuple(shapes))))
+
+    def _know_nothing(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self[value] = Fact(complete(value, Sizes(())), sole_name=value.alias_of is None)
+
+    def _loop(self, op: Operation) -> None:
+        arguments, carried = op.regions[0].arguments, links(op)
         kept = [Sizes(self.read(link.sources[0]).sizes.shapes) for link in carried]
         self._guesses += 1
         for rounds_left in reversed(range(_MAX_ROUNDS + 1)):
             guess = kept if rounds_left else [Sizes(())] * len(kept)
             self.invalidate(arguments)
             for argument, sizes in zip(arguments, guess):
-                self[argument] = Fact(_complete(argument, sizes))
+                self[argument] = Fact(complete(argument, sizes))
             yielded = [self.read(link.sources[1]).sizes for link in carried]
-            kept = [_common(pair) for pair in zip(guess, yielded)]
+            kept = [common(pair) for pair in zip(guess, yielded)]
             if kept == guess:
                 break
         self._guesses -= 1
         for result, sizes in zip(op.results, kept):
-            self[result] = Fact(_complete(result, sizes))
+            self[result] = Fact(complete(result, sizes))
 
 
 def _is_plain(value: Value) -> bool:
@@ -269,7 +266,40 @@ def _sources(value: Value) -> list[Value]:
     op = value.block.parent if isinstance(value, Argument) else value.op
     if op is None or _is_plain(value):
         return []
-    return [operand for operand in op.operands if operand is not None]
+    return [operand for operand in op.operands if operand is not None] + captured(op)
+
+
+def _is_whole(op: Operation) -> bool:
+    """Is it done being built, so that as many values flow in and out everywhere?"""
+    looping = op.definition.has(Loop)
+    counts = {len(region.terminator.operands) if region.terminator else -1 for region in op.regions}
+    counts |= {len(op.operands)} if looping else set()
+    arguments = {len(region.arguments) for region in op.regions}
+    return counts == {len(op.results) + looping} and arguments == {len(op.results) * looping}
+
+
+def _pushed(pop: Operation) -> list[tuple[Value, ...]]:
+    """For each result, all the values that may have been pushed for it; if they can be found."""
+    creator = stack_of(pop)
+    if not isinstance(creator, Operation) or creator.operands or not creator.definition.known:
+        return []
+    users = [user for handle in creator.results for user in handle.uses]
+    if not all(user.definition.has(UsesStack) for user in users):
+        return []
+    tuples = [[value for value in user.operands[1:] if value is not None] for user in users]
+    return list(zip(*(values for values in tuples if len(values) == len(pop.results))))
+
+
+def _invariant(shape: Shape) -> Shape:
+    """Without the sizes that may differ from one trip of a loop to the next."""
+
+    def varies(symbol: Symbol) -> bool:
+        block = defining_block(symbol.owner) if isinstance(symbol.owner, Value) else None
+        return not isinstance(symbol.owner, str) and (block is None or block.parent is not None)
+
+    if not isinstance(shape, tuple):
+        return None
+    return tuple(-1 if any(map(varies, symbols_of([size]))) else size for size in shape)
 
 
 def _is_sole_writer(op: Operation | None, value: Value) -> bool:
@@ -288,95 +318,3 @@ def _end_key(end: Value | Operation) -> tuple[str, bool] | None:
     if isinstance(end, Operation):
         return (output_name(end) or "", True) if end.block else None
     return (input_name(end) or "", False) if defining_block(end) else None
-
-
-def under(sizes: Sizes, known: Equalities) -> Sizes:
-    """The same sizes, in the terms that some equalities prefer."""
-    if not known:
-        return sizes
-    shapes = [tuple(map(known.apply, s)) if isinstance(s, tuple) else s for s in sizes.shapes]
-    return Sizes(tuple(shapes), sizes.elements and tuple(map(known.apply, sizes.elements)))
-
-
-def _common(choices: Sequence[Sizes]) -> Sizes:
-    """What holds whichever of them is chosen."""
-    shapes: list[Shape] = []
-    for first, *others in zip(*(choice.shapes for choice in choices)):
-        ranked = [shape for shape in others if isinstance(shape, tuple)]
-        if all(shape == first for shape in others):
-            shapes.append(first)
-        elif isinstance(first, tuple) and [len(first)] * len(others) == list(map(len, ranked)):
-            shapes.append(tuple(n if set(rest) == {n} else -1 for n, *rest in zip(first, *ranked)))
-        else:
-            shapes.append(None)
-    same_elements = len({choice.elements for choice in choices}) == 1
-    return Sizes(tuple(shapes), choices[0].elements if same_elements else None)
-
-
-def _in_terms_of(summary: Summary, operands: Operands) -> Summary:
-    """Without the symbols that a rule or a body made: they mean other sizes in each use."""
-    given = list(filter(None, operands))
-    whole_shapes = {shape for sizes in given for shape in sizes.shapes}
-    lists = [*whole_shapes, *(sizes.elements for sizes in given)]
-    known = symbols_of(n for sizes in lists if isinstance(sizes, tuple) for n in sizes)
-    unknowns: dict[int, int] = {}
-
-    def told(*sizes: int) -> bool:
-        return symbols_of(sizes) <= known and not any(map(too_long, sizes))
-
-    def shape_told(shape: Shape) -> Shape:
-        if not isinstance(shape, tuple):
-            return shape if shape in whole_shapes else None
-        sizes = [n if is_symbolic(n) or n >= 0 else -1 for n in shape]
-        return tuple(n if told(n) else unknowns.setdefault(n, -2 - len(unknowns)) for n in sizes)
-
-    results = [
-        Sizes(tuple(map(shape_told, shapes)), elements if told(*elements or ()) else None)
-        for shapes, elements in summary.results
-    ]
-    return Summary(results, [pair for pair in summary.required if told(*pair)])
-
-
-def _complete(
-    value: Value, sizes: Sizes, owner: object = None, unknowns: dict[int, int] | None = None
-) -> Sizes:
-    """All the sizes of a value: its type's, or else those given, or else symbols of `owner`."""
-    owner = value if owner is None else owner
-    unknowns = {} if unknowns is None else unknowns
-    parts = tensors(value.type)
-    given = sizes.shapes if len(sizes.shapes) == len(parts) else (None,) * len(parts)
-    shapes: list[Shape] = []
-    position = 0
-    for part, shape in zip(parts, given):
-        if part.static:
-            shapes.append(part.dims)
-        elif part.dims is None:
-            whole = isinstance(shape, Symbol) or (shape is not None and not _has_unknown(shape))
-            shapes.append(shape if whole else Symbol(owner, -1 - len(shapes)))
-        else:
-            fitting = isinstance(shape, tuple) and len(shape) == len(part.dims)
-            found = list(shape if isinstance(shape, tuple) and fitting else part.dims)
-            for axis, (typed, n) in enumerate(zip(part.dims, found)):
-                if typed != -1:
-                    found[axis] = typed
-                elif too_long(n) or _has_unknown([n]):
-                    symbol = size_of(Symbol(owner, position + axis))
-                    found[axis] = symbol if n == -1 else unknowns.setdefault(n, symbol)
-            shapes.append(tuple(found))
-        position += len(part.dims or ())
-    return Sizes(tuple(shapes), _elements(value, sizes.elements, owner))
-
-
-def _has_unknown(sizes: Iterable[int]) -> bool:
-    return any(not is_symbolic(n) and n < 0 for n in sizes)
-
-
-def _elements(value: Value, found: tuple[int, ...] | None, owner: object) -> tuple[int, ...] | None:
-    if not holds_sizes(value.type):
-        return None
-    if (data := constant(value)) is not None:
-        return tuple(data.ravel().tolist())
-    count = sum(part.size for part in tensors(value.type))
-    if found is not None and len(found) == count:
-        return found
-    return tuple(size_of(Symbol(owner, index, signed=True)) for index in range(count))

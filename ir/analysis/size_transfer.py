@@ -4,18 +4,17 @@ Shapes come from the op's size rule, or else from `like=`. Elements come from it
 if it only moves elements, from its kernel, which is run with a code number for each symbolic size.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from irtool.ir.analysis.size_facts import Operands, Shape, Sizes, holds_sizes
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation
-from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.signature import Form, Role, call
-from irtool.ir.core.sizes import Symbol, is_symbolic
+from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.core.traits import MovesElements
-from irtool.ir.core.types import INDEX, Dims, TensorType, Type, VecType, tensors
+from irtool.ir.core.types import Dims, TensorType, Type, VecType, tensors
 from irtool.ir.ops.constants import UNKNOWN, constant
 from irtool.ir.ops.facts import facts
 from irtool.ir.ops.inference import rule_argument
@@ -24,29 +23,8 @@ from irtool.ir.ops.shapes import Equality, broadcast, recording_equalities
 from irtool.ir.ops.size_rules import ELEMENT_RULES, SizeRule, with_shapes
 from irtool.ir.ops.tables import KERNELS, SHAPE_RULES
 
-Shape = Dims | Symbol | None
-"""Sizes; a symbol for a whole shape of unknown rank; or None if nothing is known."""
-
 UNTOLD = (IRError, ArithmeticError, LookupError, ValueError, TypeError)
 """A rule cannot tell, or the op will fail. The run reports that, if it gets there."""
-
-
-class Sizes(NamedTuple):
-    """Of one value."""
-
-    shapes: tuple[Shape, ...]  # one for each tensor in its type
-    elements: Dims | None = None  # flat, if it holds a few integers
-
-
-Operands = Sequence[Sizes | None]
-
-
-def holds_sizes(type: Type) -> bool:
-    """Could it be a shape, or a part of one?"""
-    parts = tensors(type)
-    if not (parts and type.static and all(part.dtype in INDEX for part in parts)):
-        return False
-    return sum(part.size for part in parts) <= MAX_RANK
 
 
 def ruled_shapes(op: Operation, operands: Operands) -> tuple[list[list[Shape]], list[Equality]]:

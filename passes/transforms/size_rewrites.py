@@ -4,7 +4,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import reshape_like
 from irtool.ir import FLOAT, DType, Operation, TensorType, Value, constant, same_shape
 from irtool.ir.analysis.same_shape import comparable_shapes, symbolic_elements
-from irtool.ir.analysis.size_transfer import holds_sizes
+from irtool.ir.analysis.size_facts import holds_sizes
 from irtool.ir.ops.shapes import all_numbers
 from irtool.ir.rewrite.rules import rule
 

@@ -271,3 +271,21 @@ def test_claims_hold_on_random_programs_and_clean_up_keeps_their_results():
         for name, expected in irtool.run(program, inputs).items():
             np.testing.assert_allclose(cleaned[name], expected, strict=True, err_msg=f"seed {seed}")
     assert checked > 20 * SEEDS
+
+
+def test_a_stack_keeps_only_the_sizes_that_every_trip_has():
+    growing = build(lambda x: repeat(3, lambda y: [pd.sin(pd.concat([y, x]))], x)[0], x=[-1, -1])
+    gradient = irtool.apply(growing, "vjp{seed=ones}")
+    (pop,) = (op for op in gradient.walk() if op.name == "cf.tuple_pop")
+    assert {str(symbolic_shape(value)[1]) for value in pop.results} == {"x[1]"}
+    assert check_claims(gradient, {"x": np.ones((2, 3))})
+
+
+def test_a_long_chain_of_branches_does_not_recurse():
+    def function(x):
+        condition = pd.sum(x) > 0
+        for _ in range(400):
+            (x,) = branch(condition, lambda x=x: [x], lambda x=x: [pd.sin(x)])
+        return x
+
+    assert shape_text(function, x=[-1]) == "[x[0]]"
