@@ -61,18 +61,19 @@ def fix_sizes(program: Program, shapes: Mapping[str, Dims]) -> None:
     for name, shape in shapes.items():
         if name not in inputs:
             raise IRError(f"no input is named '{name}'", program.location, nearest(name, inputs))
-        _narrow(name, inputs[name], shape)
+        narrow_input(name, inputs[name], shape)
     for _ in range(_MAX_ROUNDS):
         _infer_again(program)
         following = dict(_companion_shapes(inputs))
         if not following:
             break
         for name, shape in following.items():
-            _narrow(name, inputs[name], shape)
+            narrow_input(name, inputs[name], shape)
     _check_companions(program)
 
 
-def _narrow(name: str, value: Value, shape: Dims) -> None:
+def narrow_input(name: str, value: Value, shape: Dims) -> None:
+    """Fix sizes of one input. The types of other values stay valid, and are left as they are."""
     old = value.type
     if not (isinstance(old, TensorType) and sizes_fit(old.dims, shape)):
         message = f"the input '{name}' is {old}, so it cannot have the shape {list(shape)}"

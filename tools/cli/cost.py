@@ -14,7 +14,7 @@ from irtool.ir.core.diagnostics import listing, printable
 from irtool.ir.core.sizes import Symbol, format_size, is_symbolic
 from irtool.passes.transforms.specialize import fix_sizes, parse_shape
 from irtool.tools.cli import common
-from irtool.tools.cost.estimate import Cost, OpCost, Trips, estimate
+from irtool.tools.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
 
 _WIDEST_ALIGNED = 40
 
@@ -54,6 +54,7 @@ def _report(cost: Cost, each: bool) -> str:
         "",
         f"peak memory: {'' if cost.exact_peak else 'at most '}{peak} bytes",
     ]
+    lines += [f"{_amount(name)} = {_amount(size)}" for size, name in cost.legend.items()]
     uncounted = [entry.op.name for entry in cost.ops if None in (entry.flops, entry.bytes)]
     if uncounted:
         lines.append(f"?: not counted for {listing(dict.fromkeys(uncounted))}")
@@ -79,6 +80,8 @@ def _amount(size: int) -> str:
 
 
 def _name(symbol: Symbol) -> str:
+    if isinstance(symbol.owner, Abbreviation):
+        return f"s{symbol.owner.number}"
     if isinstance(symbol.owner, Trips):
         loop = symbol.owner.loop
         return f"trips({loop.result if loop.results else loop.location})"

@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from irtool.ir import Block, Dims, NotStaticError, Operation, TensorType, Value, VecType
+from irtool.ir import Block, Dims, NotStaticError, Operation, Value
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import captured
-from irtool.ir.core.sizes import Symbol, size_of, termwise_maximum, value_range
+from irtool.ir.core.sizes import Call, Symbol, SymbolicSize, size_of, termwise_maximum, value_range
 from irtool.ir.core.traits import Loop, UsesStack
 from irtool.ir.core.types import DType, tensors
 from irtool.ir.ops.tables import BODIES, FORMULAS
 from irtool.tools.cost.flops import data_operands, primitive_flops, touches_floats
 
-_MAX_PEAKS = 3  # candidates of which the sizes decide which is the highest
+_MAX_PEAKS = 6  # candidates of which the sizes decide which is the highest
 
 
 class OpCost(NamedTuple):
@@ -33,6 +33,13 @@ class Cost(NamedTuple):
     ops: list[OpCost]
     peaks: list[int]  # the peak memory is the highest of these
     exact_peak: bool  # or else at most that
+    legend: dict[int, int]  # for each long size, the symbol that stands for it
+
+
+class Abbreviation(NamedTuple):
+    """The owner of a symbol that stands for a long size."""
+
+    number: int
 
 
 class Trips(NamedTuple):
@@ -46,7 +53,8 @@ def estimate(program: Program) -> Cost:
     kept = {*program.inputs.values(), *program.outputs.values()}
     inputs = sum(estimator.held(value) for value in program.inputs.values())
     peaks = estimator.peaks(program.block, inputs, kept)
-    return Cost(list(estimator.costs(program.block, 1)), peaks, estimator.exact_peak)
+    ops = list(estimator.costs(program.block, 1))
+    return Cost(ops, peaks, estimator.exact_peak, estimator.legend)
 
 
 def _trips(op: Operation) -> int:
@@ -69,11 +77,23 @@ class _Estimator:
     def __init__(self) -> None:
         self.sizes = SizeAnalysis()
         self.exact_peak = True
+        self.legend: dict[int, int] = {}
+
+    def shapes(self, value: Value, sizes: SizeAnalysis) -> list[Dims | None]:
+        """Of its tensors. Products of long sizes could not be read, so those are abbreviated."""
+        shapes = sizes.fact(value).sizes.shapes
+        return [tuple(map(self._short, s)) if isinstance(s, tuple) else None for s in shapes]
+
+    def _short(self, size: int) -> int:
+        atoms = size.atoms if isinstance(size, SymbolicSize) else ()
+        if not any(isinstance(atom, Call) and atom.bounds != (0, 1) for atom in atoms):
+            return size
+        return self.legend.setdefault(size, size_of(Symbol(Abbreviation(len(self.legend) + 1), 0)))
 
     def bytes(self, value: Value) -> int | None:
         amounts: list[int | None] = []
-        for part, shape in zip(tensors(value.type), self.sizes.fact(value).sizes.shapes):
-            if isinstance(shape, tuple) and part.dtype is not DType.Undefined:
+        for part, shape in zip(tensors(value.type), self.shapes(value, self.sizes)):
+            if shape is not None and part.dtype is not DType.Undefined:
                 amounts.append(prod(shape) * part.dtype.numpy.itemsize)
             else:
                 amounts.append(None)
@@ -89,9 +109,39 @@ class _Estimator:
                 yield from self.costs(region, times * _trips(op))
             if not _only_names_tensors(op):
                 traffic = _total([self.bytes(v) for v in (*data_operands(op), *_computed(op))])
-                flops = _flops(op, self.sizes)
+                flops = self._flops(op, self.sizes)
                 scaled = [None if amount is None else amount * times for amount in (flops, traffic)]
                 yield OpCost(op, *scaled)
+
+    def _flops(self, op: Operation, sizes: SizeAnalysis) -> int | None:
+        if not op.definition.known:
+            return None
+        if op.regions:
+            parts = [self._flops(inner, sizes) for region in op.regions for inner in region]
+            return None if op.definition.has(Loop) else _total(parts)
+        if _only_names_tensors(op) or not touches_floats(op):
+            return 0
+        definition = op.definition.functional or op.definition
+        if definition not in BODIES:
+            try:
+                counted = primitive_flops(op, self._named_shapes(op, sizes))
+            except (KeyError, NotStaticError):  # a rank is not known
+                return None
+            if counted is not None or definition not in FORMULAS:
+                return counted
+        traced = sizes.inside(op)
+        return traced and _total([self._flops(inner, traced[1]) for inner in traced[0].block])
+
+    def _named_shapes(self, op: Operation, sizes: SizeAnalysis) -> dict[str, Dims]:
+        names = [*op.definition.operand_index, *(op.definition.results or ())]
+        values = [*op.operands[: len(op.definition.operands)], *op.results]
+        return {
+            name: shape
+            for name, value in zip(names, values)
+            if value is not None
+            for shape in self.shapes(value, sizes)[:1]
+            if shape is not None
+        }
 
     def peaks(self, block: Block, live: int, kept: set[Value]) -> list[int]:
         """`live` is what is held outside the block."""
@@ -164,35 +214,3 @@ def _last_uses(block: Block, kept: set[Value]) -> dict[Operation, list[Value]]:
     for op in reversed(list(block)):
         ending[op] = claim([*op.results, *data_operands(op), *captured(op)])
     return ending
-
-
-def _flops(op: Operation, sizes: SizeAnalysis) -> int | None:
-    if not op.definition.known:
-        return None
-    if op.regions:
-        parts = [_flops(inner, sizes) for region in op.regions for inner in region]
-        return None if op.definition.has(Loop) else _total(parts)
-    if _only_names_tensors(op) or not touches_floats(op):
-        return 0
-    definition = op.definition.functional or op.definition
-    if definition not in BODIES:
-        try:
-            counted = primitive_flops(op, _named_shapes(op, sizes))
-        except (KeyError, NotStaticError):  # a rank is not known
-            return None
-        if counted is not None or definition not in FORMULAS:
-            return counted
-    traced = sizes.inside(op)
-    return traced and _total([_flops(inner, traced[1]) for inner in traced[0].block])
-
-
-def _named_shapes(op: Operation, sizes: SizeAnalysis) -> dict[str, Dims]:
-    names = [*op.definition.operand_index, *(op.definition.results or ())]
-    values = [*op.operands[: len(op.definition.operands)], *op.results]
-    return {
-        name: shape
-        for name, value in zip(names, values)
-        if value is not None and isinstance(value.type, TensorType | VecType)
-        for shape in sizes.fact(value).sizes.shapes[:1]
-        if isinstance(shape, tuple)
-    }

@@ -64,6 +64,11 @@ def _pooling(op: Operation, shapes: Shapes) -> int | None:
     return prod(shapes["out"]) * prod(known) if len(known) == len(widths) else None
 
 
+@_counts("index_add scatter_nd_add")
+def _one_for_each_update(op: Operation, shapes: Shapes) -> int:
+    return prod(shapes["updates" if "updates" in shapes else "add_value"])
+
+
 @_counts("scale where")
 def _one_for_each_element(op: Operation, shapes: Shapes) -> int:
     return prod(shapes["out"])
@@ -71,7 +76,7 @@ def _one_for_each_element(op: Operation, shapes: Shapes) -> int:
 
 @_counts(
     "full full_like full_with_tensor fill empty eye assign_value assign_value_ cast pad pad3d tril"
-    " triu one_hot embedding set_value_with_tensor"
+    " triu one_hot embedding arange linspace set_value_with_tensor"
 )
 def _no_arithmetic(op: Operation, shapes: Shapes) -> int:
     return 0

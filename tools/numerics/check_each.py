@@ -10,6 +10,7 @@ from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import default_wrt
 from irtool.passes.pipeline import Stage
+from irtool.passes.transforms.specialize import narrow_input
 from irtool.tools.numerics.diff import diff_programs
 from irtool.tools.numerics.gradcheck import Settings, check_derivatives
 from irtool.tools.numerics.inputs import InputSource
@@ -34,6 +35,8 @@ class CheckEach:
         yield
         if stage.pass_.kind == "check":
             return
+        if stage.pass_.name == "specialize":
+            _narrow_like(before, program)
         source = self.source.for_inputs(before.inputs)
         found = diff_programs(before, program, source, self.tolerance, extra_outputs=True)
         outcome = " changes the results" if found.mismatches else ""
@@ -46,6 +49,16 @@ class CheckEach:
         target.include(found, prefix)
         if found.mismatches:
             raise ChangedMeaningError.of(target.findings)
+
+
+def _narrow_like(program: Program, specialized: Program) -> None:
+    """The two can be compared only on the shapes that both accept."""
+    program.merge_repeated_inputs()
+    narrowed = specialized.inputs
+    for name, value in program.inputs.items():
+        if narrowed[name].type is not value.type:
+            narrow_input(name, value, narrowed[name].shape)
+    program.block.value_analyses.clear()
 
 
 def _check_derivative(stage: Stage, program: Program, source: InputSource) -> Report:

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from irtool.ir import FLOAT, Array, Dims, DType, IRError, TensorType, Value
+from irtool.ir.analysis.fitting import fitting_sizes
 from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
@@ -21,6 +22,8 @@ from irtool.ir.ops.tables import SAMPLES
 
 Style = Literal["plain", "positive", "negative", "small", "wide", "integers", "awkward", "extreme"]
 Arrays = dict[str, Array]
+Sizes = dict[tuple[str, int], int]
+"""For each -1, by its input and axis."""
 _RANGES = {
     "positive": (0.1, 0.9),
     "negative": (-2.5, -0.1),
@@ -85,6 +88,7 @@ class InputSource:
         choices += [
             {key: int(random.choice([1, size])) for key, size in sizes.items()} for _ in range(4)
         ]
+        choices = [self._fitted(program, choice) for choice in choices if choice]
         distinct = {tuple(choice.values()): choice for choice in choices if choice != sizes}
         styles: list[Style] = ["positive", "negative", "small", "integers", "awkward", "extreme"]
         yield from self._attempts(
@@ -130,7 +134,7 @@ class InputSource:
     def _working_sizes(
         self, program: Program
     ) -> tuple[dict[tuple[str, int], int], tuple[Arrays, Arrays]]:
-        """A size for each -1, by trial: one for every first axis, and one for all the others."""
+        """A size for each -1, by trial: from one for every first axis, and one for the others."""
         declared = program.inputs
         for name, shape in self.shapes.items():
             if name not in declared:
@@ -189,10 +193,9 @@ class InputSource:
         integers = any(
             value.dtype not in FLOAT for value in self._missing(program).values()
         )  # an index, a divisor
-        for first, rest in (
-            [*((batch, n) for n in others), *((n, n) for n in others[1:])] if free else [(0, 0)]
-        ):
-            sizes = {(name, axis): rest if axis else first for name, axis in free}
+        pairs = [*((batch, n) for n in others), *((n, n) for n in others[1:])] if free else [(0, 0)]
+        wishes = ({(name, axis): n if axis else first for name, axis in free} for first, n in pairs)
+        for sizes in self._with_fitted(program, wishes):
             for style in ("plain", "positive", "awkward") if integers else ("plain",):
                 try:
                     return sizes, self._try(program, sizes, style)
@@ -207,6 +210,21 @@ class InputSource:
                 attrs.evolve(d, hint=d.hint or hint) for d in failures[0].diagnostics
             ]
         raise failures[0]
+
+    def _with_fitted(self, program: Program, wishes: Iterable[Sizes]) -> Iterator[Sizes]:
+        """Each wish, and after it the nearest sizes that meet what the ops are known to require."""
+        seen: list[Sizes] = []
+        for wish in wishes:
+            for broadcasts in (None, False, True) if wish else (None,):
+                sizes = wish if broadcasts is None else self._fitted(program, wish, broadcasts)
+                if sizes not in seen:
+                    seen.append(sizes)
+                    yield sizes
+
+    def _fitted(self, program: Program, wish: Sizes, broadcasts: bool = False) -> Sizes:
+        arrays = convert_inputs(program, program.inputs, self.given)
+        known = {**self.shapes, **{name: array.shape for name, array in arrays.items()}}
+        return fitting_sizes(program, known, wish, broadcasts)
 
     def _try(
         self, program: Program, sizes: Mapping[tuple[str, int], int], style: Style
