@@ -39,6 +39,8 @@ SURROUNDINGS = {
     "saturated": lambda f, x: pd.tanh(f(x) + 50),
     "untaken branch": untaken,
     "loop": first_trip_only,
+    "loop that forgets": lambda f, x: repeat(12, lambda y: [y * 0.01 + 1], f(x))[0],
+    "all masked": lambda f, x: pd.softmax(f(x) - 1e30),
     "loop of no trips": lambda f, x: repeat(0, lambda y: [f(y)], x)[0],
     "some NaNs": lambda f, x: f(x) + pd.log(mask(x, -2) + 1),
     "only NaNs": lambda f, x: {"a": f(x) + pd.log(-1 - x * x), "b": x * 2},

@@ -30,7 +30,7 @@ from irtool.tools.numerics.pair import Pair
 from irtool.tools.numerics.report import Report
 
 Match = tuple[Value, Value]
-Outcome = Literal["agree", "differ", "hidden", "nothing"]
+Outcome = Literal["agree", "differ", "hidden", "lost", "nothing"]
 _CONTEXT = 4  # how many times a piece may grow
 _STYLES: Sequence[Style] = ("plain", "small", "wide", "positive", "awkward")
 
@@ -60,7 +60,8 @@ class Changes:
         self._varying = {v for program in self._alignment.programs for v in _varying(program)}
         self._agreed: set[object] = set()
 
-    def check(self, report: Report) -> None:
+    def check(self) -> Report:
+        report = Report()
         pending, seen = list(self._starts()), set[Match]()
         while pending and not report.mismatches:
             ours, theirs = match = pending.pop()
@@ -69,6 +70,7 @@ class Changes:
             seen.add(match)
             sources = self._sources(ours, theirs)
             pending += self._check_piece(match, report) if sources is None else sources
+        return report
 
     def _starts(self) -> Iterator[Match]:
         first, second = self._alignment.programs
@@ -154,6 +156,10 @@ class Changes:
         outcome, problem = self._compare_in_context(piece, suspect, report)
         if outcome == "nothing":
             self._report_nothing(smallest, report)
+        elif outcome == "lost":
+            root = piece.roots[0]
+            message = f"{_name(root)} has changed, and rounding hides all that its operands do"
+            report.add_unknown(message, location_of(root))
         elif outcome != "agree":
             self._report_difference(piece, suspect, problem, report)
         return outcome == "agree"
@@ -212,19 +218,23 @@ class Changes:
         for depth in range(_CONTEXT + 1):
             if depth and not self._grow(piece):
                 break
-            try:
-                pair, leaves = self._cut(piece, None)
-                if len(piece.ops[0]) + len(piece.ops[1]) == 0:
-                    return
-                found = self._diff(attrs.evolve(pair, source=self._source(leaves)))
-            except IRError as error:
-                found = Report()
-                found.add_unknown(error.diagnostics[0].message, location_of(root))
+            found = self._diff_alone(piece)
             if found.verdict == "ok":
                 report.include(found)
                 return
             worst = worst if worst.mismatches else found
         report.include(worst, f"{_name(root)}, which no inputs reached, was compared alone: ")
+
+    def _diff_alone(self, piece: _Piece) -> Report:
+        report = Report()
+        try:
+            pair, leaves = self._cut(piece, None)
+            # A branch that is not taken hands over empty tensors in the place of its values.
+            real = {n: v for n, v in leaves.items() if 0 not in self._trace.shapes.get(v, ())}
+            return self._diff(attrs.evolve(pair, source=self._source(real)))
+        except IRError as error:
+            report.add_unknown(error.diagnostics[0].message, location_of(piece.roots[0]))
+        return report
 
     def _compare(
         self, piece: _Piece, suspect: Match | None, report: Report, drawn: bool
@@ -240,12 +250,21 @@ class Changes:
                 input_sets = [inputs for inputs, _ in source.styled(pair.first, _STYLES)]
             else:
                 input_sets = [{name: self._had[v] for name, v in leaves.items() if v in self._had}]
-            outcome = _compare_pieces(pair, input_sets, report)
+            outcome = _compare_pieces(pair, input_sets, report, self._has_lone_values(piece))
         except IRError:  # it starts at a stack, say
             return "nothing", ""
         if outcome[0] == "agree" and drawn:
             self._agreed.add(key)
         return outcome
+
+    def _has_lone_values(self, piece: _Piece) -> bool:
+        """Does each piece compute, from its operands, a float that the other program lacks?"""
+
+        def is_lone(value: Value) -> bool:
+            varies = value in self._varying and value.type.differentiable
+            return varies and not self._alignment.is_shared(value)
+
+        return all(any(is_lone(v) for op in ops for v in op.results) for ops in piece.ops)
 
     @cached_property
     def _had(self) -> dict[Value, Any]:
@@ -288,7 +307,7 @@ class Changes:
         found, (ours, theirs) = None, piece.roots
         while ours.op in piece.ops[0] and theirs.op in piece.ops[1]:
             assert ours.op is not None and theirs.op is not None
-            if ours.op.regions or signature(ours.op) != signature(theirs.op):
+            if signature(ours.op) != signature(theirs.op):
                 break
             operands = zip(data_operands(ours.op), data_operands(theirs.op))
             apart = [match for match in operands if not self._alignment.correspond(*match)]
@@ -350,8 +369,14 @@ class Changes:
         return matches + [(ours[group(v)], v) for v in piece.edges[1] if group(v) in ours]
 
 
-def _compare_pieces(pair: Pair, input_sets: list[Arrays], report: Report) -> tuple[Outcome, str]:
-    """Their output "inner", if any, may differ as long as "result" depends on it and agrees."""
+def _compare_pieces(
+    pair: Pair, input_sets: list[Arrays], report: Report, must_vary: bool
+) -> tuple[Outcome, str]:
+    """Their output "inner", if any, may differ as long as "result" depends on it and agrees.
+
+    With `must_vary`, a result that is the same for all inputs has lost what it should show.
+    """
+    results = []
     precisions, inner_problem, sensitive = [], None, False
     for inputs in input_sets:
         expected, actual = pair.run_both(inputs)
@@ -361,6 +386,7 @@ def _compare_pieces(pair: Pair, input_sets: list[Arrays], report: Report) -> tup
             return "differ", inner or found["result"].problem
         if found["result"].compared:
             precisions.append(found["result"].precision)
+            results.append(expected["result"])
         if inner and found["result"].compared and not sensitive:
             inner_problem = inner_problem or inner
             sensitive = _is_sensitive(pair, inputs, expected, actual["inner"])
@@ -368,8 +394,16 @@ def _compare_pieces(pair: Pair, input_sets: list[Arrays], report: Report) -> tup
         return "hidden", inner_problem
     if not precisions:
         return "nothing", ""
+    if must_vary and "inner" not in pair.first.outputs and _is_constant(results):
+        return "lost", ""
     report.add_compared(min(precisions))
     return "agree", ""
+
+
+def _is_constant(results: list[Array]) -> bool:
+    if len(results) < 2 or not is_inexact(results[0]) or not results[0].any():
+        return False
+    return not any(compare(results[0], other).problem for other in results[1:])
 
 
 def _is_sensitive(pair: Pair, inputs: Arrays, expected: Arrays, other: Array) -> bool:

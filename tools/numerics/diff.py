@@ -148,11 +148,24 @@ def _look_closer(
             _compare(wide, _widened(inputs), None, outputs, report, "computed in float64, ")
             if report.mismatches:
                 return
-        best, _ = min(input_sets, key=lambda entry: entry[1])
-        Changes(wide, _widened(best), _diff_pieces).check(report)
+        best_first = sorted(input_sets, key=lambda entry: entry[1])
+        report.include(_check_changes(wide, [inputs for inputs, _ in best_first[:3]]))
     except IRError as error:
         message = f"the changes could not be compared in float64: {error.diagnostics[0].message}"
         report.add_unknown(message, error.diagnostics[0].location)
+
+
+def _check_changes(pair: Pair, input_sets: list[Arrays]) -> Report:
+    """Other inputs are tried for as long as some change could not be compared."""
+    report = Changes(pair, _widened(input_sets[0]), _diff_pieces).check()
+    for inputs in input_sets[1:]:
+        if report.verdict != "unknown":
+            break
+        again = Changes(pair, _widened(inputs), _diff_pieces).check()
+        still_open = {gap.location for gap in again.gaps}
+        again.gaps = [gap for gap in report.gaps if gap.location in still_open]
+        report = again
+    return report
 
 
 def _diff_pieces(pair: Pair) -> Report:

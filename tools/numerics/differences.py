@@ -346,7 +346,7 @@ class Point:
 
     @cached_property
     def _noise(self) -> Array:
-        noise = Noise(self.derivatives.program, self.inputs, self._source)
+        noise = Noise(self.derivatives.program, self.inputs, self._source, keep_ties=False)
         largest = {}
         for name, y in self.outputs.items():
             estimates = [estimate for estimate in noise.of(name) if estimate.shape == y.shape]

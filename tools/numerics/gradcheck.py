@@ -137,6 +137,8 @@ class _Check:
         first = _Level(Derivatives(wide, of, wrt))
         with np.errstate(all="ignore"):
             self._check_orders(first, self._widened(wide, inputs), order)
+        if self.settings.each_op and not report.compared and report.verdict == "ok":
+            report.add_unknown("there was no derivative to compare", program.location)
         reached = f"to {max(report.precision, TOLERANCE):.1g} in both modes"
         report.summary = f"ok: {report.compared} derivatives up to order {order} agree {reached}"
 
@@ -236,6 +238,9 @@ class _Check:
     def _finish_rules(self, level: _Level, rules: Rules) -> None:
         for op in rules.unreached if not self.others else ():
             self.report.add_note(f"the inputs do not reach {op.name}", op.location)
+        for op in dict.fromkeys(rules.kinked) if not self.others else ():
+            message = f"the inputs meet a kink of {op.name}, where any one-sided slope passes"
+            self.report.add_note(message, op.location)
         for op in rules.check_on_drawn_operands(everything=self.others is not None):
             message = f"the rule of {op.name} was not checked: no operands were found that show it"
             self.report.add_unknown(message, op.location, "give inputs that reach it, with --input")

@@ -67,7 +67,8 @@ class Folded:
 class Noise:
     """The rounding error of a program's outputs at given inputs. Nothing runs until it is read.
 
-    With a `tolerance`, each op may be off by a fraction of that, whatever its dtype.
+    With a `tolerance`, each op may be off by a fraction of that, whatever its dtype. Without
+    `keep_ties`, equal results are disturbed differently: they may be equal only through rounding.
     """
 
     def __init__(
@@ -78,10 +79,12 @@ class Noise:
         tolerance: float | None = None,
         folded: Folded | None = None,
         margin: float = _MARGIN,
+        keep_ties: bool = True,
     ) -> None:
         self._program, self._inputs, self._source = program, inputs, source
         self._tolerance, self._folded = tolerance, folded or Folded()
         self._margin = margin if tolerance is None else _MARGIN
+        self._keep_ties = keep_ties
         self._runs: list[Arrays] = []
 
     def of(self, output: str) -> Iterator[Array]:
@@ -95,12 +98,14 @@ class Noise:
         """Trial 0 is not disturbed."""
         while len(self._runs) <= trial:
             number = len(self._runs)
-            jitter = _Jitter(number, self._tolerance, self._folded) if number else None
+            jitter = _Jitter(number, self._tolerance, self._folded, self._keep_ties)
             self._runs.append({})
             with suppress(IRError):  # a size or an index was computed from floats, say
                 program = self._program.analysis(decomposed)
                 self._runs[-1] = self._source.run(
-                    program, self._program.weights | self._inputs, observer=jitter
+                    program,
+                    self._program.weights | self._inputs,
+                    observer=jitter if number else None,
                 )
         return self._runs[trial]
 
@@ -133,11 +138,14 @@ def _is_short(values: Array) -> Array:
     return np.asarray(~np.isfinite(scaled) | (scaled == np.floor(scaled)))
 
 
+@attrs.frozen
 class _Jitter:
     """An observer that disturbs the results of each op."""
 
-    def __init__(self, trial: int, tolerance: float | None, folded: Folded) -> None:
-        self._trial, self._tolerance, self._folded = trial, tolerance, folded
+    _trial: int
+    _tolerance: float | None
+    _folded: Folded
+    _keep_ties: bool
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
         pass
@@ -167,6 +175,8 @@ class _Jitter:
             reach = np.where(_is_short(values), 0, reach)
         salt = zlib.crc32(f"{self._trial} {op.name}".encode())
         shift = _scrambled(values.real, salt)
+        if not self._keep_ties:
+            shift = np.random.default_rng(salt).uniform(-1, 1, values.shape)
         if array.dtype.kind == "c":
             shift = shift + 1j * _scrambled(values.imag, salt + 1)
         moved = np.where(np.isfinite(values), values + reach * shift, values).astype(array.dtype)

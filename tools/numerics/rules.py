@@ -59,6 +59,7 @@ class Rules:
         self._trips: Counter[Operation] = Counter()
         self._unvaried: dict[Operation, set[str]] = {}  # operands with no confirmed slope yet
         self._unclear: set[Operation] = set()
+        self._linear: set[object] = set()  # ops that are right at one point, and so at all
         self._last: dict[Operation, Sequence[Any]] = {}
         self._built: dict[object, Derivatives | None] = {}
         self._drawn: dict[object, bool] = {}
@@ -80,6 +81,9 @@ class Rules:
             return
         if self._progress:
             self._progress(len(self._trips), len(self.ops))
+        sizes = (op, *(array.shape for array in arrays_in(operands)))
+        if sizes in self._linear:
+            return
         derivatives, inputs = self._alone(op, operands)
         if derivatives is None:
             return
@@ -89,6 +93,9 @@ class Rules:
         if found.unclear:
             self._unclear.add(op)
         self._unvaried[op] = self._unvaried.get(op, set(derivatives.wrt)) - found.varied
+        is_linear = len(op.definition.linear) == len(op.operands)
+        if is_linear and found.varied.issuperset(derivatives.wrt):
+            self._linear.add(sizes)
         if self._unvaried[op] or op.definition.has(Elementwise):
             self._last[op] = _few(op, operands)
 
