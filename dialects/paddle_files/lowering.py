@@ -19,7 +19,7 @@ from irtool.ir.ops.registry import lookup
 
 
 def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None:
-    """Afterwards outputs are marked, each input is one op, and Paddle has every op that irtool knows.
+    """Mark the outputs, make each input one op, and leave only ops that Paddle has.
 
     With `repair`, what Paddle takes but gets wrong is restated too, and a remark says so.
     `keep_cuts` is for a program that may yet be differentiated.
@@ -31,7 +31,7 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     while pending:
         op = pending.pop()
         if op.definition.has(UsesStack):
-            hint = "the derivative of a loop needs one; write the text instead, and run it with the NumPy backend"
+            hint = "the derivative of a loop needs one; write text, and run that with NumPy"
             raise op.error("Paddle's saved format has no stacks", hint)
         fault = REPAIRS.get(op.definition)
         if op.definition in LOWERINGS and (repair or fault is None):

@@ -1,4 +1,4 @@
-"""Wrong rules and wrong passes in awkward surroundings: none may pass, and no right one may fail."""
+"""Rules and rewrites in awkward surroundings: no wrong one may pass, and no right one may fail."""
 
 import numpy as np
 import pytest

@@ -19,29 +19,20 @@ import numpy as np
 from irtool.ir import Array, IRError, Operation, TensorType, Value
 from irtool.ir.core.diagnostics import note
 from irtool.ir.core.graph import Argument
-from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.core.program import location_of
 from irtool.ir.core.regions import links
 from irtool.ir.core.traits import ControlFlow, Loop, UsesStack
 from irtool.tools.numerics.alignment import Alignment, Trace, data_operands, signature
 from irtool.tools.numerics.compare import compare, distance, is_inexact, widened
-from irtool.tools.numerics.inputs import Arrays, InputSource, Style
-from irtool.tools.numerics.isolate import Recorder, extract
+from irtool.tools.numerics.inputs import Arrays, Style
+from irtool.tools.numerics.isolate import Recorder
 from irtool.tools.numerics.pair import Pair
+from irtool.tools.numerics.pieces import Cutter, Match, Piece
 from irtool.tools.numerics.report import Report
 
-Match = tuple[Value, Value]
 Outcome = Literal["agree", "differ", "hidden", "lost", "nothing"]
 _CONTEXT = 4  # how many times a piece may grow
 _STYLES: Sequence[Style] = ("plain", "small", "wide", "positive", "awkward")
-
-
-@attrs.define
-class _Piece:
-    """For each program: the ops that are cut out, and the values at which they start."""
-
-    roots: Match
-    ops: tuple[set[Operation], set[Operation]] = attrs.Factory(lambda: (set(), set()))
-    edges: tuple[dict[Value, None], dict[Value, None]] = attrs.Factory(lambda: ({}, {}))
 
 
 class Changes:
@@ -57,7 +48,7 @@ class Changes:
         pair.run_both(inputs, self._trace)
         closeness = max(1e-7, 100 * pair.narrow_epsilon, pair.tolerance or 0)
         self._alignment = Alignment(pair.first, pair.second, self._trace, min(closeness, 0.03))
-        self._varying = {v for program in self._alignment.programs for v in _varying(program)}
+        self._cutter = Cutter(pair, self._alignment)
         self._agreed: set[object] = set()
 
     def check(self) -> Report:
@@ -88,7 +79,7 @@ class Changes:
     def _sources(self, ours: Value, theirs: Value) -> list[Match] | None:
         """What else must agree, if like ops compute the two values from corresponding ones."""
         first, second = ours.op, theirs.op
-        if not (self._can_grow(ours) or self._can_grow(theirs)):
+        if not (self._cutter.can_grow(ours) or self._cutter.can_grow(theirs)):
             return []
         if first is None or second is None:
             return None
@@ -130,12 +121,12 @@ class Changes:
 
     def _check_piece(self, roots: Match, report: Report) -> list[Match]:
         """Compare the pieces that compute `roots`. Gives the values at which they start."""
-        piece = _Piece(roots, edges=({roots[0]: None}, {roots[1]: None}))
-        self._grow(piece)
-        starts = self._matched_edges(piece)
+        piece = Piece(roots, edges=({roots[0]: None}, {roots[1]: None}))
+        self._cutter.grow(piece)
+        starts = self._cutter.matched_edges(piece)
         if all(value in self._trace.shapes or self._ran(value) for value in roots):
             if self._check_reached(piece, report):
-                return self._matched_edges(piece)  # it may have grown
+                return self._cutter.matched_edges(piece)  # it may have grown
         elif self._drawn:
             self._check_unreached(piece, report)
         else:
@@ -149,10 +140,10 @@ class Changes:
             return value.block.first in self._trace.reached
         return op is None or op in self._trace.reached
 
-    def _check_reached(self, piece: _Piece, report: Report) -> bool:
+    def _check_reached(self, piece: Piece, report: Report) -> bool:
         """Whether the pieces agree."""
-        suspect = self._suspect(piece)
-        smallest = _Piece(piece.roots, (set(piece.ops[0]), set(piece.ops[1])))
+        suspect = self._cutter.suspect(piece)
+        smallest = Piece(piece.roots, (set(piece.ops[0]), set(piece.ops[1])))
         outcome, problem = self._compare_in_context(piece, suspect, report)
         if outcome == "nothing":
             self._report_nothing(smallest, report)
@@ -168,7 +159,7 @@ class Changes:
         sample = self._trace.sample(value)
         return sample is None or not sample.size or bool(np.isfinite(sample).any())
 
-    def _report_nothing(self, piece: _Piece, report: Report) -> None:
+    def _report_nothing(self, piece: Piece, report: Report) -> None:
         """The pieces cannot run alone. It is enough if they have agreed in the whole."""
         root = piece.roots[0]
         if not self._was_finite(root) or self._hides_change(piece):
@@ -176,7 +167,7 @@ class Changes:
             report.add_unknown(message, location_of(root))
 
     def _report_difference(
-        self, piece: _Piece, suspect: Match | None, problem: str, report: Report
+        self, piece: Piece, suspect: Match | None, problem: str, report: Report
     ) -> None:
         root = piece.roots[0]
         place = suspect[0] if suspect else root
@@ -192,7 +183,7 @@ class Changes:
         )
         report.add_wrong(f"the result of {_name(place)} {problem}", location_of(place), [hidden])
 
-    def _hides_change(self, piece: _Piece) -> bool:
+    def _hides_change(self, piece: Piece) -> bool:
         """Does either piece have a kind of op that the other lacks, in a region that never ran?"""
         kinds = [{signature(inner) for op in ops for inner in op.walk()} for ops in piece.ops]
         inner = (inner for ops in piece.ops for op in ops for inner in op.walk())
@@ -200,11 +191,11 @@ class Changes:
         return bool(idle & (kinds[0] ^ kinds[1]))
 
     def _compare_in_context(
-        self, piece: _Piece, suspect: Match | None, report: Report
+        self, piece: Piece, suspect: Match | None, report: Report
     ) -> tuple[Outcome, str]:
         found: tuple[Outcome, str] = ("nothing", "")
         for depth in range(_CONTEXT + 1):
-            if depth and not self._grow(piece):
+            if depth and not self._cutter.grow(piece):
                 break
             latest = self._compare(piece, suspect, report, self._drawn)
             if latest[0] == "agree":
@@ -213,10 +204,10 @@ class Changes:
                 found = latest
         return found
 
-    def _check_unreached(self, piece: _Piece, report: Report) -> None:
+    def _check_unreached(self, piece: Piece, report: Report) -> None:
         root, worst = piece.roots[0], Report()
         for depth in range(_CONTEXT + 1):
-            if depth and not self._grow(piece):
+            if depth and not self._cutter.grow(piece):
                 break
             found = self._diff_alone(piece)
             if found.verdict == "ok":
@@ -225,24 +216,24 @@ class Changes:
             worst = worst if worst.mismatches else found
         report.include(worst, f"{_name(root)}, which no inputs reached, was compared alone: ")
 
-    def _diff_alone(self, piece: _Piece) -> Report:
+    def _diff_alone(self, piece: Piece) -> Report:
         report = Report()
         try:
-            pair, leaves = self._cut(piece, None)
+            pair, leaves = self._cutter.cut(piece, None)
             # A branch that is not taken hands over empty tensors in the place of its values.
             real = {n: v for n, v in leaves.items() if 0 not in self._trace.shapes.get(v, ())}
-            return self._diff(attrs.evolve(pair, source=self._source(real)))
+            return self._diff(attrs.evolve(pair, source=self._cutter.source(real)))
         except IRError as error:
             report.add_unknown(error.diagnostics[0].message, location_of(piece.roots[0]))
         return report
 
     def _compare(
-        self, piece: _Piece, suspect: Match | None, report: Report, drawn: bool
+        self, piece: Piece, suspect: Match | None, report: Report, drawn: bool
     ) -> tuple[Outcome, str]:
         """The pieces on drawn operands, or else on those that they had."""
         try:
-            pair, leaves = self._cut(piece, suspect)
-            source = self._source(leaves)
+            pair, leaves = self._cutter.cut(piece, suspect)
+            source = self._cutter.source(leaves)
             key = (str(pair.first), str(pair.second), repr(source.shapes))
             if drawn and not (source.given or pair.first.weights) and key in self._agreed:
                 return "agree", ""
@@ -250,123 +241,18 @@ class Changes:
                 input_sets = [inputs for inputs, _ in source.styled(pair.first, _STYLES)]
             else:
                 input_sets = [{name: self._had[v] for name, v in leaves.items() if v in self._had}]
-            outcome = _compare_pieces(pair, input_sets, report, self._has_lone_values(piece))
+            outcome = _compare_pieces(pair, input_sets, report, self._cutter.has_lone_values(piece))
         except IRError:  # it starts at a stack, say
             return "nothing", ""
         if outcome[0] == "agree" and drawn:
             self._agreed.add(key)
         return outcome
 
-    def _has_lone_values(self, piece: _Piece) -> bool:
-        """Does each piece compute, from its operands, a float that the other program lacks?"""
-
-        def is_lone(value: Value) -> bool:
-            varies = value in self._varying and value.type.differentiable
-            return varies and not self._alignment.is_shared(value)
-
-        return all(any(is_lone(v) for op in ops for v in op.results) for ops in piece.ops)
-
     @cached_property
     def _had(self) -> dict[Value, Any]:
         recorder = Recorder()
         self._pair.run_both(self._inputs, recorder)
         return recorder.data
-
-    def _cut(self, piece: _Piece, suspect: Match | None) -> tuple[Pair, dict[str, Value]]:
-        """The pieces as programs, and a value of the whole for each of their inputs."""
-        leaves: dict[str, Value] = {}
-        names: dict[int, str] = {}
-
-        def name_of(value: Value) -> str:
-            return names.setdefault(self._alignment.group(value), f"operand {len(names)}")
-
-        programs = []
-        for side, whole in enumerate(self._alignment.programs):
-            outputs = {"result": piece.roots[side]} | ({"inner": suspect[side]} if suspect else {})
-            ops = sorted(piece.ops[side], key=lambda op: self._alignment.position[op.results[0]])
-            program, inputs = extract(whole, ops, outputs, name_of)
-            programs.append(program)
-            leaves = inputs | leaves
-        for name, value in leaves.items():  # both take every input, so that one draw serves both
-            for program in programs:
-                if name not in program.inputs:
-                    program.add_input(name, value.type)
-        return attrs.evolve(self._pair, first=programs[0], second=programs[1]), leaves
-
-    def _source(self, leaves: dict[str, Value]) -> InputSource:
-        """Floats are drawn in the shapes that they had. Indices and masks are kept."""
-        exact, shapes = self._trace.exact, self._trace.shapes
-        return attrs.evolve(
-            self._pair.source,
-            given={name: exact[v] for name, v in leaves.items() if v in exact},
-            shapes={name: shapes[v] for name, v in leaves.items() if v in shapes},
-        )
-
-    def _suspect(self, piece: _Piece) -> Match | None:
-        """The first values inside the pieces that like ops read, and that differed in the run."""
-        found, (ours, theirs) = None, piece.roots
-        while ours.op in piece.ops[0] and theirs.op in piece.ops[1]:
-            assert ours.op is not None and theirs.op is not None
-            if signature(ours.op) != signature(theirs.op):
-                break
-            operands = zip(data_operands(ours.op), data_operands(theirs.op))
-            apart = [match for match in operands if not self._alignment.correspond(*match)]
-            if not apart:
-                break
-            ours, theirs = apart[0]
-            shapes = self._trace.shapes
-            if ours in self._varying and ours in shapes and shapes[ours] == shapes.get(theirs):
-                found = (ours, theirs) if ours.dtype is theirs.dtype else found
-        return found
-
-    def _can_grow(self, value: Value) -> bool:
-        op = value.op
-        return op is not None and not op.definition.input_name and not op.definition.has(UsesStack)
-
-    def _grow(self, piece: _Piece) -> bool:
-        """Take in the op behind each start, and then go on until the starts correspond."""
-        before = len(piece.ops[0]) + len(piece.ops[1])
-        for side in (0, 1):
-            self._take(piece, side, list(piece.edges[side]))
-        group = self._alignment.group
-        while True:
-            groups = [{group(value) for value in edge} for edge in piece.edges]
-            lone = [
-                (group(value), side, value)
-                for side, edge in enumerate(piece.edges)
-                for value in edge
-                if group(value) not in groups[1 - side] and self._can_grow(value)
-                if any(other < group(value) for other in groups[1 - side])
-            ]
-            if not lone:
-                return len(piece.ops[0]) + len(piece.ops[1]) > before
-            _, side, latest = max(lone, key=lambda entry: entry[0])
-            self._take(piece, side, [latest])
-
-    def _take(self, piece: _Piece, side: int, values: list[Value]) -> None:
-        """Add the ops of `values`, and those of constants and unshared values behind them."""
-        ops, edge = piece.ops[side], piece.edges[side]
-        pending = [value for value in values if self._can_grow(value)]
-        while pending:
-            op = pending.pop().op
-            assert op is not None
-            if op in ops:
-                continue
-            ops.add(op)
-            for result in op.results:
-                edge.pop(result, None)
-            for value in data_operands(op):
-                is_start = value in self._varying and self._alignment.is_shared(value)
-                if self._can_grow(value) and not (is_start and isinstance(value.type, TensorType)):
-                    pending.append(value)
-                elif value.op not in ops and value in self._varying:
-                    edge[value] = None
-
-    def _matched_edges(self, piece: _Piece) -> list[Match]:
-        group = self._alignment.group
-        ours, theirs = ({group(value): value for value in edge} for edge in piece.edges)
-        matches = [(v, theirs[group(v)]) for v in piece.edges[0] if group(v) in theirs]
-        return matches + [(ours[group(v)], v) for v in piece.edges[1] if group(v) in ours]
 
 
 def _compare_pieces(
@@ -436,20 +322,6 @@ class _Substitute:
 
     def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any]:
         return [self.data if v is self.value else data for v, data in zip(op.results, results)]
-
-
-def _varying(program: Program) -> set[Value]:
-    """The values whose elements depend on more than constants, shapes and weights."""
-    found: set[Value] = set(program.block.arguments)
-    for op in program.walk():
-        found.update(argument for region in op.regions for argument in region.arguments)
-        if op.definition.input_name:
-            varies = input_name(op.result) not in program.weights
-        else:
-            varies = op.has_effects or any(value in found for value in data_operands(op))
-        if varies:
-            found.update(op.results)
-    return found
 
 
 def _name(value: Value) -> str:

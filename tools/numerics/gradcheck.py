@@ -60,7 +60,7 @@ def check_derivatives(
     wrt: Sequence[str] = (),
     settings: Settings | None = None,
 ) -> Report:
-    """The whole check. Inputs that `source` lacks are drawn, again and again if that reaches more."""
+    """The whole check. Inputs that `source` lacks are drawn, several times if that reaches more."""
     report, program = Report(), _needed_part(program, of)
     if can_run(program, report):
         settings = attrs.evolve(

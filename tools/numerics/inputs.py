@@ -30,6 +30,7 @@ _RANGES = {
     "small": (-1e-3, 1e-3),
     "wide": (-8, 8),
 }
+_MOST_ELEMENTS = 1 << 21  # larger sizes are not worth a guess
 _AWKWARD = {
     "awkward": [0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 6.0],
     "extreme": [0.0, 1.0, -1.0, 30.0, -30.0, 800.0, -800.0],
@@ -196,6 +197,8 @@ class InputSource:
         pairs = [*((batch, n) for n in others), *((n, n) for n in others[1:])] if free else [(0, 0)]
         wishes = ({(name, axis): n if axis else first for name, axis in free} for first, n in pairs)
         for sizes in self._with_fitted(program, wishes):
+            if failures and _largest(sizes) > _MOST_ELEMENTS:
+                continue
             for style in ("plain", "positive", "awkward") if integers else ("plain",):
                 try:
                     return sizes, self._try(program, sizes, style)
@@ -263,6 +266,14 @@ class InputSource:
                 value.dtype.numpy
             )
         return inputs
+
+
+def _largest(sizes: Mapping[tuple[str, int], int]) -> int:
+    """The largest product of the sizes that one input has for its -1s."""
+    products: dict[str, int] = defaultdict(lambda: 1)
+    for (name, _), size in sizes.items():
+        products[name] *= size
+    return max(products.values(), default=1)
 
 
 def _twin(program: Program, name: str) -> tuple[str, bool] | None:

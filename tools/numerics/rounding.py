@@ -54,6 +54,10 @@ _ABSOLUTE = _ops(
 )
 """Their usual formulas add or subtract 1, so a small result has the rounding error of a 1."""
 
+_EXPONENTIALS = _ops("exp softmax")
+_CLIPPED = float(np.exp(-64))
+"""Other back ends clip the exponents in a softmax, Paddle at -64."""
+
 
 @attrs.frozen
 class Folded:
@@ -69,6 +73,7 @@ class Noise:
 
     With a `tolerance`, each op may be off by a fraction of that, whatever its dtype. Without
     `keep_ties`, equal results are disturbed differently: they may be equal only through rounding.
+    A wider `margin` is for the kernels of another back end.
     """
 
     def __init__(
@@ -85,6 +90,7 @@ class Noise:
         self._tolerance, self._folded = tolerance, folded or Folded()
         self._margin = margin if tolerance is None else _MARGIN
         self._keep_ties = keep_ties
+        self._floor = _CLIPPED if margin > _MARGIN else 0
         self._runs: list[Arrays] = []
 
     def of(self, output: str) -> Iterator[Array]:
@@ -98,7 +104,7 @@ class Noise:
         """Trial 0 is not disturbed."""
         while len(self._runs) <= trial:
             number = len(self._runs)
-            jitter = _Jitter(number, self._tolerance, self._folded, self._keep_ties)
+            jitter = _Jitter(number, self._tolerance, self._folded, self._keep_ties, self._floor)
             self._runs.append({})
             with suppress(IRError):  # a size or an index was computed from floats, say
                 program = self._program.analysis(decomposed)
@@ -146,6 +152,7 @@ class _Jitter:
     _tolerance: float | None
     _folded: Folded
     _keep_ties: bool
+    _floor: float  # of the error of an exponential
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
         pass
@@ -163,7 +170,7 @@ class _Jitter:
             unit = self._tolerance / (4 * _MARGIN)
         size = np.abs(values) + (op.name in _ABSOLUTE)
         stored = not op.operands and (op.definition.input_name or not op.has_own_effects)
-        reach = unit * size
+        reach = unit * size + (self._floor if op.name in _EXPONENTIALS else 0)
         if self._folded.epsilon:
             numbers = numbers_in(op) & self._folded.numbers
             bias = abs(op.params["bias"]) if op.name == "pd_op.scale" else 0

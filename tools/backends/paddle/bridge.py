@@ -30,7 +30,7 @@ _REASON = re.compile(r"^\s*(?:\w+: )?(\(\w+\) .*|\w+Error: (?!In user code)\S.*)
 
 
 class Job(NamedTuple):
-    """A program that is ready for the child process. Paddle sees its inputs and outputs by number."""
+    """A program ready for the child process. Paddle sees its inputs and outputs by number."""
 
     program: Program
     inputs: dict[str, Array]
@@ -82,7 +82,7 @@ def from_bits(array: Array) -> Array:
 def run_jobs(
     jobs: Sequence[Job], device: str = "cpu", seed: int = 0, timeout: float | None = None
 ) -> list[dict[str, Array] | IRError]:
-    """The outputs of each job, or why there are none. Paddle starts once, and again after an abort or a timeout."""
+    """The outputs of each job, or why there are none. Paddle restarts after an abort or timeout."""
     if not _DEVICE.fullmatch(device):
         raise UsageError(f"'{device}' is not a device", hint="write cpu, gpu or gpu:N")
     texts = [to_json(job.program) for job in jobs]
@@ -97,7 +97,7 @@ def run_jobs(
         command = [sys.executable, "-P", child.__file__, device, str(seed), root]
         while pending := [folder for folder in folders if not child.is_done(folder)]:
             ending = _run_child(command, timeout)
-            # A later job gets a fresh process before it is blamed: an earlier one may have corrupted the heap.
+            # Blame only the first job of a process: it may have corrupted the heap for the others.
             if not child.is_done(pending[0]):
                 (pending[0] / child.ERROR).write_text(ending, "utf-8")
         return list(map(_result, jobs, folders))
@@ -148,12 +148,12 @@ def require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
         raise IRError(
             "PaddlePaddle is not installed",
-            hint="install irtool with its extra [paddle], or pip install paddlepaddle==3.3.1 setuptools",
+            hint="install irtool[paddle], or pip install paddlepaddle==3.3.1 setuptools",
         )
 
 
 def from_paddle(program: Any, scope: Any = None) -> Program:
-    """A `paddle.static.Program` as irtool's, with copies of the weights that `scope`, or the global one, holds."""
+    """A `paddle.static.Program` as irtool's, with copies of the weights in `scope` (or global)."""
     require_paddle()
     import paddle
 
@@ -188,7 +188,7 @@ def _refuse_stacks(block: Any) -> None:
 
 
 def to_paddle(program: Program, scope: Any = None) -> Any:
-    """A `paddle.static.Program` that fetches the outputs. The weights go into `scope`, or else the global one."""
+    """A `paddle.static.Program` that fetches the outputs. Weights go into `scope` (or global)."""
     program = program.clone()
     lower(program)
     text, weights = to_json(program), convert_inputs(program, program.inputs, {})

@@ -1,7 +1,7 @@
 """The process in which Paddle runs, so that it may abort: `python child.py DEVICE SEED FOLDER`.
 
-FOLDER holds jobs, each a folder with a program and its inputs. They are done in order, and each gains a file of
-outputs or of an error. Paddle is imported only here and when a caller hands over its objects.
+FOLDER holds jobs, each a folder with a program and its inputs. They are done in order, and each
+gains a file of outputs or of an error.
 """
 
 import sys
@@ -42,7 +42,8 @@ def _is_computed(tensor: Any) -> bool:
 def main(device: str, seed: str, folder: str) -> None:
     import paddle
 
-    paddle.disable_signal_handler()  # it allocates, and so hangs once a kernel has corrupted the heap
+    # The handler allocates, and so hangs once a kernel has corrupted the heap.
+    paddle.disable_signal_handler()
     paddle.enable_static()
     for job in sorted(Path(folder).iterdir()):
         if not is_done(job):
