@@ -64,7 +64,8 @@ class Constants:
             raise self.parser.error("this is not a rectangular list of numbers", syntax)
         literals = [self.literal(token, form, siblings) for token in level]
         numbers = [number for number, _ in literals]
-        dtypes = {dtype for _, dtype in literals} or {defaults.literal_dtype(0, form, siblings)}
+        dtypes: set[DType | None] = {dtype for _, dtype in literals}
+        dtypes = dtypes or {defaults.literal_dtype(0, form, siblings)}
         if len(dtypes) > 1 or None in dtypes:
             raise self.parser.error("the numbers of a list need one dtype", syntax)
         (dtype,) = dtypes

@@ -8,8 +8,9 @@ from irtool.ir.core.diagnostics import Location, Source
 
 _GAP = rf"(?>(?:[\s\ufeff]++|{COMMENT})*)"
 _RESULT = r"(?:%[^\s,(){}=]++|none)"
-_ASSIGNMENT = re.compile(rf"\n[^\S\n]*+{_RESULT}(?>(?:,\s?+{_RESULT})*)\s*+=\s*+[\w\"]")
-_BARE_CALL = re.compile(r"\n[^\S\n]*+[a-z][\w.]*+\((?:%|[\w.]++\()")
+_CALL = r'(?:[\w.]++|"[^"\n]*+")[^\S\n]*+\('
+_ASSIGNMENT = re.compile(rf"\n[^\S\n]*+{_RESULT}(?>(?:,\s?+{_RESULT})*)\s*+=\s*+{_CALL}")
+_BARE_CALL = re.compile(r"\n[^\S\n]*+[a-z](?>(?:[\w.]*+\(\[?+)+)%")
 _PADDLES_OP = re.compile(rf'{HEAD}\s*+"')
 _STARTS_AS_PROGRAM = re.compile(rf"{_GAP}(?>\{{{_GAP}|)(?:%|\^kw|{HEAD}|[a-z][\w.]*+\()")
 _STARTS_COMPACT = re.compile(
@@ -27,10 +28,11 @@ def is_compact(text: str) -> bool:
     if _STARTS_COMPACT.match(text):
         return True
     lines = "\n" + text.lstrip("\ufeff").replace("\r", "\n")
-    assigns = _ASSIGNMENT.search(lines) is not None
-    if _STARTS_AS_PROGRAM.match(lines):
-        return assigns or _BARE_CALL.search(lines) is not None
-    return assigns and not _PADDLES_OP.search(text)
+    if not _STARTS_AS_PROGRAM.match(lines):
+        return bool(_ASSIGNMENT.search(lines)) and not _PADDLES_OP.search(text)
+    if lines.startswith("\n{"):
+        lines = lines.partition("\n}")[0]  # whatever follows the program may be any code
+    return bool(_ASSIGNMENT.search(lines) or _BARE_CALL.search(lines))
 
 
 def find_compact_dumps(text: str, name: str) -> list[Dump]:

@@ -77,7 +77,7 @@ def read_weights(data: bytes, program: Program, location: Location) -> dict[str,
 
 
 def _dropout_states(program: Program) -> dict[str, Array]:
-    """Each recurrent layer has a parameter that is never saved, and whose contents do not matter."""
+    """Each recurrent layer has a parameter that is never saved, and that may hold anything."""
     return {
         name: np.zeros([max(size, 0) for size in value.shape], np.uint8)
         for name, value in program.inputs.items()

@@ -1,4 +1,4 @@
-"""Attribute values, which are plain Python values, and the kinds that an op may declare for them."""
+"""Attribute values, which are plain Python values, and the kinds that an op may declare."""
 
 import math
 import struct
@@ -29,8 +29,9 @@ CPU = Verbatim("Place(cpu)")
 ANYWHERE = Verbatim("Place(undefined:0)")
 
 BOOKKEEPING = frozenset(
-    """stop_gradient persistable trainable is_parameter is_distributed need_clip struct_name origin_id op_role chunk_id
-    op_dist_attr op_callstack sym_shape_str comp_op_name execution_stream scheduling_priority place""".split()
+    """stop_gradient persistable trainable is_parameter is_distributed need_clip struct_name
+    origin_id op_role chunk_id op_dist_attr op_callstack sym_shape_str comp_op_name
+    execution_stream scheduling_priority place""".split()
 )
 """Attributes that any op may carry, and that do not change what it computes."""
 
@@ -73,7 +74,7 @@ def shortest_float32(value: float) -> float:
 
 @attrs.frozen(eq=False)
 class AttributeKind:
-    """What an attribute may hold. `convert` gives the value that rules see, or raises ValueError."""
+    """What an attribute may hold. `convert` gives what rules see, or raises ValueError."""
 
     description: str
     convert: Callable[[Any], Any]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput
 
@@ -75,7 +75,7 @@ class CompactParser(Parser):
 
     def body(self, text: str) -> Body:
         try:
-            found: Body = _lark().parse(text)
+            found = cast(Body, _lark().parse(text))
         except UnexpectedInput as error:
             raise self.syntax_error(error, Token("COMPACT", text, line=1, column=1)) from None
         return found

@@ -1,4 +1,4 @@
-"""Whatever the text, only irtool's own errors escape, and what is read prints as a program that reads the same."""
+"""Whatever the text, only irtool's errors escape; what is read prints and reads back the same."""
 
 import re
 

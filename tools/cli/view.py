@@ -1,7 +1,7 @@
 """Draw a program as a graph. The ending of OUT picks the format:
 
   .svg   a picture, as is written to standard output without -o
-  .html  one file with the text beside the graph, and search; with --pass, it shows what each pass changed
+  .html  one file with the text beside the graph; with --pass, it shows what each pass changed
   .dot   for Graphviz, which the other two do not need
 
 examples:

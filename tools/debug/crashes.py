@@ -19,7 +19,7 @@ from irtool.tools.plugins import describe, place_of
 
 @attrs.define
 class CrashGuard(IgnoresProgram):
-    """An instrument for the pass manager. It keeps one copy of the program, and replays the passes only on a crash."""
+    """An instrument that keeps one copy of the program, and replays the passes on a crash."""
 
     plugins: Sequence[str] = ()
     path: str | None = None  # default: a new temporary file

@@ -23,7 +23,7 @@ def reduce(
     interesting: Callable[[Program], bool],
     on_progress: Callable[[Program, int], None] | None = None,
 ) -> Program:
-    """The smallest interesting program that was found. `on_progress` gets the best so far, and the tries."""
+    """The smallest interesting program found. `on_progress` gets the best yet, and the tries."""
     best, seen = program, {str(program)}
 
     def improve(edit: Edit) -> bool:
@@ -62,7 +62,7 @@ def _size(program: Program) -> tuple[int, int, int]:
 
 
 def _edited(program: Program, edit: Edit) -> Program | None:
-    """The edited program as it reads back, so that what is tested is what is written; None if it is not valid."""
+    """The edited program as it reads back from its text; None if it is not valid."""
 
     def change(copy: Program) -> None:
         edit(copy)
@@ -134,7 +134,7 @@ def _cut(program: Program, ops: Sequence[Operation]) -> None:
 
 
 def _cut_tail(program: Program, ops: Sequence[Operation]) -> None:
-    """As `_cut`; and what they alone read becomes an output, in the place of those that they gave."""
+    """As `_cut`, but the values that only these ops read replace their outputs."""
     read = dict.fromkeys(value for op in ops for value in op.operands if value is not None)
     _drop_outputs(
         program,

@@ -1,4 +1,4 @@
-"""What there is to draw of a program: a node for each op, with its text, and a nested graph for each region."""
+"""What is drawn of a program: a node for each op, and a nested graph for each region."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ Kind = Literal["op", "input", "output", "port"]
 
 @attrs.define(eq=False)
 class Node:
-    """An op, a block argument, the weights of a layer, or a port: the point where an outer value enters a region."""
+    """An op, a block argument, a layer's weights, or a port, where a value enters a region."""
 
     id: int
     kind: Kind
@@ -42,7 +42,7 @@ class Node:
 
 @attrs.frozen(eq=False)
 class Edge:
-    """Joins two nodes of one graph. It leads on to `port`, if a region of the target is what reads the value."""
+    """Joins two nodes of one graph. It goes on to `port` if a region reads the value."""
 
     source: Node
     target: Node
@@ -124,7 +124,7 @@ def _folded(value: Value) -> bool:
 
 
 def _layers(block: Block) -> list[list[Operation]]:
-    """Weights that one op is the first to read, where there are so many that a row of them would crowd the graph."""
+    """Weights grouped by the op that first reads them, if a row of them would be too long."""
     by_user = defaultdict(list)
     for op in block:
         if op.definition.input_name == "parameter_name" and op.result.uses:
@@ -220,7 +220,7 @@ class _Drawer:
             self.block(region, inner)
 
     def reach(self, graph: Graph, origin: Node) -> Node:
-        """The node of `graph` that holds the value of `origin`. The first read from a region makes the ports."""
+        """The node of `graph` with the value of `origin`. The first read makes the ports."""
         if (graph, origin) not in self.within:
             outer, owner = self.around[graph]
             port = self.within[graph, origin] = self.add(graph, "port", [])

@@ -1,4 +1,4 @@
-"""A layered layout, after Sugiyama: ranks, then an order and a position within each rank, then routes for the edges.
+"""A layered layout, after Sugiyama: ranks, then places within each rank, then edge routes.
 
 Regions are laid out first, so that to the graph around it an op with regions is only a large node.
 """
@@ -23,7 +23,7 @@ Point = tuple[float, float]
 
 @attrs.define(eq=False)
 class Box:
-    """A node, a region, or the place where edges cross a rank. `x` is its middle, and `y` its top."""
+    """A node, a region, or where edges cross a rank. `x` is its middle, and `y` its top."""
 
     width: float = 0
     height: float = 0
@@ -56,7 +56,7 @@ def card_size(node: Node) -> Point:
 
 
 class Layout:
-    """A node's box and an edge's route are relative to their graph, and a region's box to its op's."""
+    """Nodes and edges are placed relative to their graph, and a region relative to its op."""
 
     def __init__(self, root: Graph) -> None:
         self.boxes: dict[Node | Graph, Box] = {}
@@ -111,7 +111,7 @@ class Layout:
         self._route(graph, lanes, bands)
 
     def _rank(self, graph: Graph) -> int:
-        """Each node is as high as it can be, unless its edges are no longer in all when it is beside its users."""
+        """Put each node as high as it can be, or beside its users if its edges get no longer."""
         boxes = self.boxes
         sources, targets = defaultdict(set), defaultdict(set)
         for edge in graph.edges:
@@ -131,7 +131,8 @@ class Layout:
     def _lanes(self, graph: Graph, layers: list[list[Box]]) -> dict[Node, list[Box]]:
         """Make room for edges in the ranks that they cross. Those from one node share a lane.
 
-        A gradient reads most of the forward pass from afar, which would take quadratic room. The longest go without.
+        A gradient reads most of the forward pass from afar, which would take quadratic room.
+        So the longest edges get none.
         """
         lanes = {node: [self.boxes[node]] for node in graph.nodes}
         room = 500 + 2 * len(graph.nodes)
@@ -192,7 +193,7 @@ def _wish(box: Box, neighbours: list[tuple[Box, float]], straight: bool) -> floa
 
 
 def _arrange(layers: list[list[Box]]) -> None:
-    """Sweep up and down, drawing each box towards its neighbours: first to settle the order, and then the places."""
+    """Sweep up and down, pulling boxes to their neighbours, to settle order and then places."""
     for layer in layers:
         _pack(layer, [0.0] * len(layer))
     orders = []
@@ -216,7 +217,7 @@ def _sweep(layers: list[list[Box]], down: bool, ordering: bool) -> None:
 
 
 def _crossings(layer: list[Box]) -> int:
-    """Among the edges that leave a rank: the pairs whose ends are in the opposite order to their starts."""
+    """The pairs of edges that leave a rank in one order, and arrive in the other."""
     ends: list[float] = []
     count = 0
     for box in layer:
@@ -227,7 +228,7 @@ def _crossings(layer: list[Box]) -> int:
 
 
 def _pack(layer: list[Box], wishes: list[float]) -> None:
-    """The places nearest to the wishes that keep the boxes in order and apart, by pooling adjacent violators."""
+    """The nearest places that keep the boxes in order and apart (pool adjacent violators)."""
     offsets = [0.0]
     for left, right in pairwise(layer):
         offsets.append(
@@ -251,7 +252,7 @@ def _pack(layer: list[Box], wishes: list[float]) -> None:
 
 
 def _stack(layers: list[list[Box]]) -> list[Point]:
-    """Give the top and the bottom of each rank. Edges that travel far sideways get more room to turn."""
+    """The top and the bottom of each rank. Edges that go far sideways get more room."""
     bands: list[Point] = []
     for layer in layers:
         travel = max(

@@ -1,4 +1,4 @@
-"""A graph as SVG. It brings its own styles and background, so that it reads the same on any page."""
+"""A graph as SVG, with its own styles and background, so that it looks the same on any page."""
 
 from collections.abc import Iterator, Mapping
 from html import escape
@@ -22,7 +22,7 @@ def in_notebook(program: Program) -> str:
 
 
 def to_svg(graph: Graph, ids: Mapping[Node, int] | None = None) -> str:
-    """With `ids`, for a page: nodes and edges say which ops they stand for, and the legend is left out."""
+    """With `ids`, for a page, nodes and edges name their ops, and there is no legend."""
     layout, (key, key_width) = Layout(graph), ("", 0.0) if ids is not None else _legend()
     box, top = layout.boxes[graph], _MARGIN + _LEGEND_HEIGHT * bool(key)
     width = max(box.width, key_width) + 2 * _MARGIN
@@ -42,8 +42,10 @@ def legend_svg() -> str:
 def _document(width: float, height: float, body: str) -> str:
     size = f'width="{width:.0f}" height="{height:.0f}"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="irtool" {size} viewBox="0 0 {width:.0f} {height:.0f}">\n'
-        f'<style>\n{asset("graph.css")}</style>\n<rect class="paper" {size} rx="8"/>\n{body}\n</svg>\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="irtool" {size} '
+        f'viewBox="0 0 {width:.0f} {height:.0f}">\n'
+        f"<style>\n{asset('graph.css')}</style>\n"
+        f'<rect class="paper" {size} rx="8"/>\n{body}\n</svg>\n'
     )
 
 
@@ -66,7 +68,7 @@ def _moved(x: float, y: float, body: str) -> str:
 
 
 def _card(node: Node, identity: str = "") -> str:
-    """Colour is never the only sign: backward ops are dashed, and those in place have a double border."""
+    """Besides their colours, backward ops are dashed, and in-place ops have a double border."""
     width, height = card_size(node)
     radius = 4 if node.kind == "op" else min(height / 2, 16)
     parts = [f'<rect width="{width:.1f}" height="{height}" rx="{radius}"/>']

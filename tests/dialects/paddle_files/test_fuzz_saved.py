@@ -1,4 +1,4 @@
-"""Whatever a saved model holds, only irtool's own errors escape, and soon; what is read can be written again."""
+"""Whatever a saved model holds, only irtool's errors escape; what is read can be written again."""
 
 import json
 import struct

@@ -17,7 +17,10 @@ DATA = ROOT / "tests" / "data"
 OLD, NEW = DATA / "paddle-2.6.2", DATA / "paddle-3.3.1"
 GLOG = "I1225 05:17:33.541805  3137 executor.cc:1346] "
 
-X = '(%0) = "pd_op.data" () {dtype:float32,name:"x",place:Place(undefined:0),shape:[2,3]} : () -> tensor<2x3xf32>'
+X = (
+    '(%0) = "pd_op.data" () {dtype:float32,name:"x",place:Place(undefined:0),shape:[2,3]}'
+    " : () -> tensor<2x3xf32>"
+)
 EXP = '(%1) = "pd_op.exp" (%0) {} : (tensor<2x3xf32>) -> tensor<2x3xf32>'
 SMALL = f"{{\n    {X}\n    {EXP}\n}}\n"
 
@@ -232,10 +235,12 @@ def test_old_signatures_become_those_of_today() -> None:
 def test_an_xshape_may_pass_from_one_program_to_another() -> None:
     xshape = "pd_op.tensor<0x2x3xf32>"
     forward = irtool.parse(f"""{X}
-        (%1, %2) = "pd_op.flatten" (%0) {{start_axis:0,stop_axis:1}} : (tensor<2x3xf32>) -> tensor<6xf32>, {xshape}
+        (%1, %2) = "pd_op.flatten" (%0) {{start_axis:0,stop_axis:1}}
+            : (tensor<2x3xf32>) -> tensor<6xf32>, {xshape}
         () = "builtin.shadow_output" (%2) {{output_name:"xshape"}} : ({xshape}) ->""")
     backward = irtool.parse(f"""^kw: %kwarg_xshape {{}} %kwarg_g {{}}
-        (%0) = "pd_op.flatten_grad" (%kwarg_xshape, %kwarg_g) {{}} : ({xshape}, tensor<6xf32>) -> tensor<2x3xf32>""")
+        (%0) = "pd_op.flatten_grad" (%kwarg_xshape, %kwarg_g) {{}}
+            : ({xshape}, tensor<6xf32>) -> tensor<2x3xf32>""")
     saved = irtool.run(forward, {"x": np.ones((2, 3), "float32")})
     assert saved["xshape"].shape == (0, 2, 3)
     assert irtool.run(backward, saved | {"g": np.arange(6, dtype="float32")})["out0"].tolist() == [

@@ -317,7 +317,8 @@ def test_a_constant_loses_no_digits(tmp_path, value, dtype):
 
 
 def test_implicit_outputs_and_keyword_arguments_get_ops(tmp_path):
-    text = '{\n^kw:\n%kwarg_x {}\n(%0) = "pd_op.exp" (%kwarg_x) {} : (tensor<1xf64>) -> tensor<1xf64>\n}'
+    exp = '(%0) = "pd_op.exp" (%kwarg_x) {} : (tensor<1xf64>) -> tensor<1xf64>'
+    text = "{\n^kw:\n%kwarg_x {}\n" + exp + "\n}"
     program = irtool.parse(text)
     saved = through_json(program, tmp_path)
     assert [op.name for op in saved.walk()] == ["pd_op.data", "pd_op.exp", "pd_op.fetch"]

@@ -126,3 +126,8 @@ def test_threads_agree_on_each_type():
     finally:
         sys.setswitchinterval(interval)
     assert found == [found[0]] * 4
+
+
+@pytest.mark.parametrize("code", ["print(net(x))", "%1 = call()", "log(%d)"])
+def test_code_after_a_program_does_not_make_it_compact(code):
+    assert irtool.parse(f"{SMALL}It came from:\n{code}\n").inputs
