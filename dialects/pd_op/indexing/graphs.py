@@ -6,7 +6,6 @@ A destination that receives nothing holds 0. Messages that tie for an extreme sh
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.indexing.selecting import unwrapped
 from irtool.dialects.pd_op.reduction.counts import length_for
@@ -31,6 +30,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.autodiff.reverse import pullback
+from irtool.ir.core.signature import default
 
 Pooling = Literal["SUM", "MEAN", "MIN", "MAX"]
 Combining = Literal["ADD", "MUL"]
@@ -147,7 +147,12 @@ def _received(
     ],
 )
 def send_u_recv(
-    x: Value, src_index: Value, dst_index: Value, out_size: IntsValue = default((0,)), *, reduce_op: Pooling = "SUM"
+    x: Value,
+    src_index: Value,
+    dst_index: Value,
+    out_size: IntsValue = default((0,)),
+    *,
+    reduce_op: Pooling = "SUM",
 ) -> tuple[Value, Value]:
     """Pool x[src_index] at dst_index, into `out_size` rows, or as many as x has if that is 0."""
     return _received(_gathered(x, src_index), dst_index, out_size, x, reduce_op)
@@ -192,7 +197,9 @@ def send_ue_recv(
     x: Value,
     y: Value,
     src_index: Value,
-    dst_index: Value, out_size: IntsValue = default((0,)), *,
+    dst_index: Value,
+    out_size: IntsValue = default((0,)),
+    *,
     message_op: Combining = "ADD",
     reduce_op: Pooling = "SUM",
 ) -> tuple[Value, Value]:

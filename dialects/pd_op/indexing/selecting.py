@@ -7,8 +7,8 @@ from irtool.ir import (
     ANY,
     INDEX,
     DType,
-    IntsValue,
     Int64s,
+    IntsValue,
     Shape,
     Shapes,
     Value,
@@ -98,9 +98,7 @@ def reverse(x: Value, axis: IntsValue) -> Value:
     return x
 
 
-@composite(
-    like="out_grad", linear="out_grad", samples=[sample(real(4), [1], [4], [2], axes=[0])]
-)
+@composite(like="out_grad", linear="out_grad", samples=[sample(real(4), [1], [4], [2], axes=[0])])
 def set_value_window_grad(
     out_grad: Value,
     starts: IntsValue,

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import sized
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
@@ -36,6 +35,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.core.signature import default
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.size_rules import size_rule
 

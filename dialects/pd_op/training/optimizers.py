@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
 from irtool.dialects.pd_op.training.steps import Results, optimizer, stored, working_copy
@@ -20,7 +19,7 @@ from irtool.ir import (
     sample,
     variant,
 )
-from irtool.ir.core.signature import named_function
+from irtool.ir.core.signature import default, named_function
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.tables import BODIES
 
@@ -123,11 +122,11 @@ def adamw_(
     beta1_pow: Value,
     beta2_pow: Value,
     master_param: Value | None,
- skip_update: Value | None,
- beta1: NumberValue = default(0.9),
- beta2: NumberValue = default(0.999),
- epsilon: NumberValue = default(1e-8),
- *,
+    skip_update: Value | None,
+    beta1: NumberValue = default(0.9),
+    beta2: NumberValue = default(0.999),
+    epsilon: NumberValue = default(1e-8),
+    *,
     lr_ratio: Float32 = 1.0,
     coeff: Float32 = 0.01,
     with_decay: bool = False,
