@@ -207,6 +207,12 @@ def test_a_formula_still_refuses_an_index_that_is_out_of_range(function, index):
         run(lowered, arrays)
 
 
+def test_the_number_of_coordinates_may_be_unknown():
+    arrays = {"x": np.arange(12.0).reshape(2, 3, 2), "i": np.array([[1, -1], [0, 1], [1, 2]])}
+    program = apply(program_of(pd.gather_nd, dynamic=True, **arrays), "vjp{seed=ones}")
+    np.testing.assert_equal(run(apply(program, "decompose{to=core}"), arrays), run(program, arrays))
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (1, 3), (1, 1), (0, 1)])
 def test_unknown_sizes_may_turn_out_to_be_one_or_zero(shape):
     arrays = {"x": np.ones((0, 3)), "target": np.ones(shape)}

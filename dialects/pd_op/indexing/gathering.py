@@ -10,8 +10,11 @@ from irtool.dialects.pd_op.support.addressing import (
     never_negative,
     put_points,
     put_slices,
+    reshaped,
+    rows_at_any_depth,
 )
 from irtool.dialects.pd_op.support.formulas import (
+    as_size,
     cast,
     counted,
     expand_like,
@@ -41,7 +44,6 @@ from irtool.ir import (
     DType,
     Int,
     Int64,
-    NotStaticError,
     Shape,
     TensorType,
     Type,
@@ -210,8 +212,6 @@ size_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
 
 def _addressed_places(x: Value, index: Value, depth: int) -> Value:
     """The `flat_index` of each row of coordinates."""
-    if depth == -1:
-        raise NotStaticError("the number of coordinates must be known")
     if depth == 0:
         return filled(sizes(index)[:-1], 0, DType.int64)
     return flat_index(x, unpack(pd.unstack(index, axis=-1, num=depth)))
@@ -220,6 +220,9 @@ def _addressed_places(x: Value, index: Value, depth: int) -> Value:
 @formula(gather_nd)
 def _gather_nd_formula(x: Value, index: Value) -> Value:
     depth = index.shape[-1]
+    if depth == -1:
+        rows, places, shape = rows_at_any_depth(x, index)
+        return reshaped(gather(rows, places, 0), shape, None)
     places = _addressed_places(x, index, depth)
     slices = gather(merged_front(x, depth), raveled(places), 0)
     return pd.reshape(slices, [*sizes(index)[:-1], *sizes(x)[depth:]])
@@ -257,6 +260,12 @@ def _scatter_nd_add_type(x: TensorType, index: TensorType, updates: TensorType) 
 
 @formula(scatter_nd_add)
 def _scatter_nd_add_formula(x: Value, index: Value, updates: Value) -> Value:
+    if updates.tensor.dims is None:
+        rows, places, _ = rows_at_any_depth(x, index)
+        slices = reshaped(
+            updates, pd.stack([as_size(size(places, 0)), as_size(size(rows, 1))]), (-1, -1)
+        )
+        return reshape_like(index_add(rows, places, slices), x)
     depth = x.ndim + index.ndim - 1 - updates.ndim
     return put_points(x, _addressed_places(x, index, depth), depth, updates, "add")
 

@@ -73,8 +73,8 @@ def _is_exact(x: Value) -> bool:
 
 formula(pd.not_equal)(lambda x, y: ~pd.equal(x, y))
 formula(pd.less_equal)(lambda x, y: (x < y) | pd.equal(x, y))
-formula(pd.greater_than)(lambda x, y: y < x)
-formula(pd.greater_equal)(lambda x, y: y <= x)
+formula(pd.greater_than)(lambda x, y: pd.less_than(y, x))
+formula(pd.greater_equal)(lambda x, y: pd.less_equal(y, x))
 formula(pd.logical_and)(lambda x, y: pd.bitwise_and(_truth(x), _truth(y)))
 formula(pd.logical_or)(lambda x, y: ~(~x & ~y))
 formula(pd.logical_xor)(lambda x, y: pd.not_equal(_truth(x), _truth(y)))

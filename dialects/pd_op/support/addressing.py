@@ -13,7 +13,8 @@ from irtool.dialects.pd_op.support.formulas import (
     sizes,
 )
 from irtool.dialects.pd_op.support.indices import counting, raveled
-from irtool.ir import DType, Value
+from irtool.ir import Dims, DType, Value
+from irtool.ir.core.opdef import current_builder
 
 
 def wrapped(index: Value, length: Size) -> Value:
@@ -54,3 +55,25 @@ def put_points(x: Value, places: Value, depth: int, values: Value, reduce: str) 
     stretched = pd.expand(values, [*sizes(places), *block])
     slices = merged_front(stretched, places.ndim)
     return reshape_like(put_slices(merged_front(x, depth), raveled(places), slices, 0, reduce), x)
+
+
+def rows_at_any_depth(x: Value, index: Value) -> tuple[Value, Value, Value]:
+    """For `gather_nd` when only the run tells how many coordinates there are.
+
+    Returns `x` as a matrix, the rows that the index selects, and the shape of those slices.
+    """
+    depth, shape = size(index, -1), pd.shape64(x)
+    lengths = pd.slice(shape, [0], [depth], axes=[0])
+    block = pd.slice(shape, [depth], [x.ndim], axes=[0])
+    points = cast(index, DType.int64)
+    points = pd.where(points < 0, points + lengths, points)
+    outside = pd.any((points < 0) | (points >= lengths), axis=[-1])
+    strides = pd.cumprod(lengths, dim=0, exclusive=True, reverse=True)
+    places = pd.where(outside, pd.prod(lengths), pd.sum(points * strides, [-1]))
+    rows = pd.reshape(x, [pd.prod(lengths), pd.prod(block)])
+    return rows, raveled(places), pd.concat([pd.shape64(places), block])
+
+
+def reshaped(x: Value, shape: Value, dims: Dims | None) -> Value:
+    """`reshape` to a stated type, for when a rank is not known."""
+    return current_builder().create(pd.reshape, [x, shape], {}, types=[x.tensor.like(dims)]).result
