@@ -8,7 +8,7 @@ examples:
   irtool diff examples/matmul_chain.ir examples/matmul_chain.ir
   irtool diff model.json --against paddle
   irtool diff model.json --against paddle-inference
-  irtool diff passes.log --each-dump
+  irtool diff examples/passes.log --each-dump
 """
 
 import argparse

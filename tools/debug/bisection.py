@@ -14,6 +14,8 @@ def first_failing(count: int, fails: Callable[[int], bool]) -> int:
 
 def failing_prefix(program: Program, fails: Callable[[Program], bool]) -> tuple[Program, Operation]:
     """The shortest beginning of a failing program that fails too, and the op with which it ends."""
+    program = program.clone()
+    program.mark_outputs()
     ends = [op for op in program.block if _computes(op) and any(map(_is_read_tensor, op.results))]
     if not ends:
         return program, list(program.block)[-1]

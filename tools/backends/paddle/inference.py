@@ -1,9 +1,4 @@
-"""Running a program with Paddle Inference, through all of its passes or the first few.
-
-One child process serves many runs, since Paddle takes seconds to start. It is replaced after it
-has crashed, and a crash counts only if it also happens in a fresh process: an earlier run may have
-corrupted the heap.
-"""
+"""Running a program with Paddle Inference, through all of its passes or the first few."""
 
 import json
 import re
@@ -12,7 +7,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -59,16 +53,19 @@ class Predictor:
 
     def __init__(self, timeout: float = 300) -> None:
         self.timeout = timeout
-        self._process: subprocess.Popen[bytes] | None = None
         self._stages: dict[Pipeline, list[tuple[str, Pipeline]]] = {}
 
     def __enter__(self) -> Self:
         require_paddle()
         self._root = tempfile.TemporaryDirectory(prefix="irtool-")
+        command = [sys.executable, "-P", child.__file__, str(self.timeout)]
+        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+        self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=quiet)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stop()
+        with self._process as process:
+            process.terminate()
         self._root.cleanup()
 
     def run(
@@ -81,17 +78,12 @@ class Predictor:
         folder.mkdir()
         names = export(program, inputs, folder)
         request = {"folder": str(folder), "keep": keep, **attrs.asdict(pipeline)}
-        used = self._process is not None
-        ending, timed_out = self._serve(request)
-        if ending and used and not timed_out:
-            ending, timed_out = self._serve(request)
-        log = (folder / child.LOG).read_text("utf-8", "replace")
-        passes = tuple(_RUNNING.findall(log))
+        (folder / child.LOG).touch()
+        status = self._serve(request)
+        passes = tuple(_RUNNING.findall((folder / child.LOG).read_text("utf-8", "replace")))
         optimized = _optimized(folder, names) if keep else None
-        if not ending and (folder / child.ERROR).exists():
-            ending = reason_in((folder / child.ERROR).read_text("utf-8"))
-        if ending:
-            return Prediction({}, ending, passes, optimized, timed_out)
+        if error := self._error(status, folder):
+            return Prediction({}, error, passes, optimized, timed_out=status is None)
         with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
             outputs = {
                 names[key]: from_bits(array) for key, array in arrays.items() if key in names
@@ -132,42 +124,27 @@ class Predictor:
         names = (name.replace("_mkldnn_", "_onednn_") for name in found.passes)
         return tuple(name for name in names if name != _ESSENTIAL)
 
-    def _serve(self, request: Mapping[str, Any]) -> tuple[str | None, bool]:
-        """How the process ended, if it did; and whether that was for lack of time."""
-        Path(request["folder"], child.LOG).touch()
-        if self._process is None:
-            command = [sys.executable, "-P", child.__file__]
-            pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-            self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=quiet)
-        process = self._process
-        assert process.stdin is not None and process.stdout is not None
-        expired = threading.Event()
+    def _serve(self, request: Mapping[str, Any]) -> int | None:
+        """The exit code of the run, or None if it took too long."""
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None and replies is not None
+        with suppress(BrokenPipeError):
+            requests.write(json.dumps(request).encode() + b"\n")
+        if not (reply := replies.readline()):
+            hint = "see whether `python -c 'import paddle.inference'` works"
+            raise IRError("the process that runs Paddle Inference has ended", hint=hint)
+        status: int | None = json.loads(reply)
+        return status
 
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        timer = threading.Timer(self.timeout, expire)
-        timer.start()
-        try:
-            with suppress(BrokenPipeError):
-                process.stdin.write(json.dumps(request).encode() + b"\n")
-            if process.stdout.readline():
-                return None, False
-            status = process.wait()
-        finally:
-            timer.cancel()
-        self._stop()
-        if expired.is_set():
-            return f"it did not finish in {self.timeout:g} s", True
-        ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return f"its process ended ({ending})", False
-
-    def _stop(self) -> None:
-        if self._process is not None:
-            with self._process as process:
-                process.kill()
-            self._process = None
+    def _error(self, status: int | None, folder: Path) -> str | None:
+        if status is None:
+            return f"it did not finish in {self.timeout:g} s"
+        if status:
+            ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            return f"its process ended ({ending})"
+        if (folder / child.ERROR).exists():
+            return reason_in((folder / child.ERROR).read_text("utf-8"))
+        return None
 
 
 def export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[str, str]:

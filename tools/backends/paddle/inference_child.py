@@ -1,12 +1,17 @@
-"""The process in which Paddle Inference runs, so that it may abort: `python inference_child.py`.
+"""The process that serves Paddle Inference: `python inference_child.py TIMEOUT`.
 
 Each line of standard input is a request in JSON: a folder with a model and its inputs, and the
-settings of the predictor. The folder gains a file of outputs or of an error, and then an empty line
-on standard output says so. All that Paddle prints goes to the folder's log.
+settings of the predictor. The folder gains Paddle's log, and a file of outputs or of an error.
+
+Each request runs in a fork of this process, which has imported Paddle once. So a run may abort, and
+never sees what another has left in oneDNN's caches or on the heap. The reply is a line with the
+fork's exit code, or `null` if it took too long.
 """
 
 import json
+import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -47,24 +52,37 @@ def _predict(
     np.savez(folder / OUTPUTS, **outputs)
 
 
-def main() -> None:
-    replies = os.dup(1)
-    os.dup2(2, 1)
+def _run(folder: Path, settings: dict[str, Any]) -> None:
     import paddle
 
     paddle.disable_signal_handler()  # it allocates, and so hangs on a corrupted heap
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with open(folder / LOG, "wb") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    try:
+        _predict(folder, **settings)
+    except Exception as error:
+        (folder / ERROR).write_text(f"{type(error).__name__}: {error}", "utf-8", "replace")
+
+
+def main(timeout: float) -> None:
+    replies = os.dup(1)
+    os.dup2(2, 1)
+    import paddle.inference  # noqa: F401 - once, for all the forks
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # which ends a running fork too
     for line in sys.stdin:
         request = json.loads(line)
         folder = Path(request.pop("folder"))
-        with open(folder / LOG, "wb") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
-        try:
-            _predict(folder, **request)
-        except Exception as error:
-            (folder / ERROR).write_text(f"{type(error).__name__}: {error}", "utf-8", "replace")
-        os.write(replies, b"\n")
+        fork = multiprocessing.Process(target=_run, args=(folder, request), daemon=True)
+        fork.start()
+        fork.join(timeout)
+        status = fork.exitcode
+        fork.kill()
+        fork.join()
+        os.write(replies, json.dumps(status).encode() + b"\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(float(sys.argv[1]))
