@@ -78,7 +78,7 @@ def diff_with(
 
         if device != "cpu":
             raise UsageError("Paddle Inference is checked on the CPU only")
-        return diff_inference(program, source, tolerance, pipeline)
+        found, subject = diff_inference(program, source, tolerance, pipeline), ""
     elif other is None and against is not None:
         backend = backend_named(against)
         found = diff_backend(program, backend, source, tolerance, device)
