@@ -6,9 +6,10 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import joined, links
 from irtool.ir.core.seeds import SeedTypes
-from irtool.ir.core.traits import ControlFlow, Loop, MisprintedDtype
+from irtool.ir.core.traits import ControlFlow, InternalResults, Loop, MisprintedDtype
 from irtool.ir.core.types import (
     NULL,
+    DType,
     TensorType,
     Type,
     VecType,
@@ -139,6 +140,15 @@ def drop_stale_misprints(program: Program) -> None:
                 value.printed = None
 
 
+def _is_placeholder(op: Operation, value: Value, printed: Type) -> bool:
+    """Is it a result that Paddle does not infer (tensor<0xf32>), or that only its kernels read?"""
+    if not _may_be_mistyped(op):
+        return False
+    internal = op.definition.trait(InternalResults)
+    name = (op.definition.results or ())[value.index]
+    return printed is TensorType([0], DType.float32) or bool(internal and name in internal.names)
+
+
 def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inferred = value.type
     if _mistyped(value) and not _explains_wrong_dtype(op):
@@ -147,7 +157,7 @@ def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     inherited = op.definition.has(Loop) or any(
         v is not None and _misprinted(v) for v in op.operands
     )
-    harmless = _mistyped(value) and not value.uses  # such as the state of the dropout in an rnn
+    harmless = (_mistyped(value) and not value.uses) or _is_placeholder(op, value, printed)
     if _misprinted(value) and not (inherited or harmless):
         message = f"{op.name}: {value} is written as {printed}, but its operands make it {inferred}"
         warn(

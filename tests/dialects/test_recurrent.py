@@ -1,5 +1,7 @@
 """`rnn` in every mode: its kernels against its formula and against Paddle, and its dropout."""
 
+import warnings
+
 import numpy as np
 import pytest
 from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, case_of, results_of
@@ -73,3 +75,16 @@ def test_a_saved_model_runs_without_the_dropout_state_that_paddle_never_saves(tm
     irtool.save(program, tmp_path / "model.json")
     found = irtool.run(irtool.load(tmp_path / "model.json"), x)
     np.testing.assert_array_equal(found["result out"], results_of("rnn", USES["tanh"])["out"])
+
+
+def test_the_results_that_paddle_leaves_untyped_draw_no_warning():
+    text = str(case_of("rnn_grad", USES["tanh"]).program)
+    lines = [
+        line.replace("tensor<1xu8>, vec", "tensor<0xf32>, vec").replace(
+            "tensor<1xu8>, tensor<0xf32>", "tensor<0xf32>, tensor<0xf32>"
+        )
+        for line in text.splitlines()
+    ]
+    assert lines != text.splitlines()
+    with warnings.catch_warnings(action="error"):
+        irtool.parse("\n".join(lines))

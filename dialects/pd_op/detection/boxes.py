@@ -24,6 +24,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.ops.samples import first_order
 
 Float32s = tuple[Float32, ...]
 BOXES = given([[0.3, 0.6, 2.9, 2.2], [1.2, 0.1, 3.1, 1.7]])
@@ -64,7 +65,9 @@ def images_of(boxes: Value, boxes_num: Value | None, batch: Size) -> Value:
 @composite(
     results="output_box",
     dtypes={"prior_box prior_box_var target_box": FLOAT},
-    samples=[sample(BOXES, positive(2, 4), real(1, 2, 4), code_type="decode_center_size")],
+    samples=first_order(
+        sample(BOXES, positive(2, 4), real(1, 2, 4), code_type="decode_center_size")
+    ),
 )
 def box_coder(
     prior_box: Value,
@@ -166,7 +169,7 @@ def prior_box(
 @composite(
     results="multi_fpn_rois multi_level_rois_num restore_index",
     dtypes={"fpn_rois": FLOAT, "rois_num": INDEX},
-    samples=[
+    samples=first_order(
         sample(
             BOXES,
             given([1, 1], "int32"),
@@ -176,7 +179,7 @@ def prior_box(
             refer_scale=2,
             pixel_offset=False,
         )
-    ],
+    ),
 )
 def distribute_fpn_proposals(
     fpn_rois: Value,

@@ -43,6 +43,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.ops.samples import first_order
 
 _DTYPES = {"x boxes": FLOAT, "boxes_num": INDEX}
 _COUNTS = given([1, 1], "int32")
@@ -101,7 +102,7 @@ def _aligned_weights(
     linear="x",
     dtypes=_DTYPES,
     widen=True,
-    samples=[sample(real(2, 1, 3, 4), BOXES, _COUNTS, pooled_width=2)],
+    samples=first_order(sample(real(2, 1, 3, 4), BOXES, _COUNTS, pooled_width=2)),
 )
 def roi_align(
     x: Value,
@@ -180,7 +181,9 @@ def _sensitive_weights(
     linear="x",
     dtypes=_DTYPES,
     widen=True,
-    samples=[sample(real(2, 4, 3, 4), BOXES, _COUNTS, pooled_width=2, output_channels=2)],
+    samples=first_order(
+        sample(real(2, 4, 3, 4), BOXES, _COUNTS, pooled_width=2, output_channels=2)
+    ),
 )
 def psroi_pool(
     x: Value,
@@ -228,7 +231,7 @@ def _flat_places(x: Value, boxes: Value, boxes_num: Value | None, places: Value)
     results="out arg_max",
     internal="arg_max",
     dtypes=_DTYPES,
-    samples=[sample(real(2, 1, 3, 4), BOXES, _COUNTS, pooled_width=2)],
+    samples=first_order(sample(real(2, 1, 3, 4), BOXES, _COUNTS, pooled_width=2)),
 )
 def roi_pool(
     x: Value,

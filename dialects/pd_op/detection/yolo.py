@@ -24,6 +24,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 
 def _anchor_sizes(anchors: Dims) -> list[list[float]]:
@@ -56,7 +57,9 @@ def _listed(x: Value) -> Value:
     results="boxes scores",
     dtypes={"x": FLOAT, "img_size": INDEX},
     widen=True,
-    samples=[sample(real(1, 6, 1, 2), given([[9, 12]], "int32"), anchors=[8, 9], conf_thresh=0.25)],
+    samples=first_order(
+        sample(real(1, 6, 1, 2), given([[9, 12]], "int32"), anchors=[8, 9], conf_thresh=0.25)
+    ),
 )
 def yolo_box(
     x: Value,
@@ -122,7 +125,7 @@ def _ignored(centre: Value, extent: Value, truth: Value, real: Value, threshold:
     internal="objectness_mask gt_match_mask",
     dtypes={"x gt_box gt_score": FLOAT, "gt_label": INDEX},
     traits=[MisprintedDtype()],  # Paddle declares gt_match_mask a float
-    samples=[
+    samples=first_order(
         sample(
             real(1, 6, 2, 2),
             given([[[0.3, 0.6, 0.4, 0.3]]]),
@@ -131,7 +134,7 @@ def _ignored(centre: Value, extent: Value, truth: Value, real: Value, threshold:
             anchors=[20, 30],
             anchor_mask=[0],
         )
-    ],
+    ),
 )
 def yolo_loss(
     x: Value,

@@ -38,6 +38,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.signature import Form, Operand, Role, named_function
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 UnusedNumber = Annotated[Value, Form.NUMBER, Role.UNUSED]
 
@@ -200,7 +201,7 @@ def _drops(op: Operation) -> bool:
     dtypes={"query key value": FLOAT, "cu_seqlens_q cu_seqlens_k": INDEX},
     effects=_drops,
     traits=[MisprintedDtype()],
-    samples=[sample(*[real(1, 2, 1, 2)] * 3, *[None] * 5, -1, -1)],
+    samples=first_order(sample(*[real(1, 2, 1, 2)] * 3, *[None] * 5, -1, -1)),
 )
 def memory_efficient_attention(
     query: Value,

@@ -33,6 +33,7 @@ from irtool.ir import (
     sample,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 Results = tuple[Value, ...]
 
@@ -79,7 +80,9 @@ def _dense(
     return out, _in_blocks(weights, return_softmax), total
 
 
-@composite(**_FLASH, dtypes={"q k v": FLOAT}, samples=[sample(*_QKV, None, None, causal=True)])
+@composite(
+    **_FLASH, dtypes={"q k v": FLOAT}, samples=first_order(sample(*_QKV, None, None, causal=True))
+)
 def flash_attn(
     q: Value,
     k: Value,
@@ -114,7 +117,9 @@ def _stacked(qkv: Value, **others: Any) -> Results:
     return _dense(q, k, v, **others)
 
 
-@composite(**_FLASH, dtypes={"qkv": FLOAT}, samples=[sample(real(1, 2, 3, 1, 2), None, None)])
+@composite(
+    **_FLASH, dtypes={"qkv": FLOAT}, samples=first_order(sample(real(1, 2, 3, 1, 2), None, None))
+)
 def flash_attn_qkvpacked(
     qkv: Value,
     fixed_seed_offset: Value | None,
@@ -174,9 +179,9 @@ def _unpadded(
 @composite(
     **_FLASH,
     dtypes={"q k v": FLOAT, "cu_seqlens_q cu_seqlens_k": INDEX},
-    samples=[
+    samples=first_order(
         sample(*[real(3, 1, 1)] * 3, *[given([0, 1, 3], "int32")] * 2, None, None, 2, 2, scale=0.5)
-    ],
+    ),
 )
 def flash_attn_unpadded(
     q: Value,
@@ -247,7 +252,7 @@ def _by_columns(
 @composite(
     **_FLASH,
     dtypes={"q k v": FLOAT, "startend_row_indices": INDEX},
-    samples=[sample(*_QKV, pinned(given([[[[2, 0], [2, 1]]]], "int32")), None)],
+    samples=first_order(sample(*_QKV, pinned(given([[[[2, 0], [2, 1]]]], "int32")), None)),
 )
 def flashmask_attention(
     q: Value,

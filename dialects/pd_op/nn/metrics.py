@@ -19,6 +19,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 _CHANCES = real(3, 1, low=0.1, high=0.9)
 
@@ -27,7 +28,7 @@ _CHANCES = real(3, 1, low=0.1, high=0.9)
     like="input",
     dtypes={"input label": FLOAT},
     widen=True,
-    samples=[sample(_CHANCES, _CHANCES, epsilon=0.125)],
+    samples=first_order(sample(_CHANCES, _CHANCES, epsilon=0.125)),
 )
 def log_loss(input: Value, label: Value, *, epsilon: Float32) -> Value:
     """Binary cross entropy of probabilities, with epsilon added inside each logarithm."""

@@ -46,6 +46,7 @@ from irtool.ir import (
     unify,
     with_size,
 )
+from irtool.ir.ops.samples import first_order
 
 
 def _channels_flat(x: Value) -> Value:
@@ -55,7 +56,9 @@ def _channels_flat(x: Value) -> Value:
 @composite(
     dtypes={"x": FLOAT},
     widen=True,
-    samples=[sample(positive(1, 1, 2, 3), kernel_size=[2, 2], pooling_type="lp", norm_type=3.0)],
+    samples=first_order(
+        sample(positive(1, 1, 2, 3), kernel_size=[2, 2], pooling_type="lp", norm_type=3.0)
+    ),
 )
 def lp_pool2d(
     x: Value,
@@ -178,7 +181,7 @@ def _draws(op: Operation) -> bool:
     results="out mask",
     dtypes={"x": FLOAT},
     effects=_draws,
-    samples=[sample(real(1, 1, 3, 5), output_size=[2, 2], random_u=0.3)],
+    samples=first_order(sample(real(1, 1, 3, 5), output_size=[2, 2], random_u=0.3)),
 )
 def fractional_max_pool2d(
     x: Value,
@@ -196,7 +199,7 @@ def fractional_max_pool2d(
     results="out mask",
     dtypes={"x": FLOAT},
     effects=_draws,
-    samples=[sample(real(1, 1, 2, 3, 3), output_size=[1, 2, 2], random_u=0.6)],
+    samples=first_order(sample(real(1, 1, 2, 3, 3), output_size=[1, 2, 2], random_u=0.6)),
 )
 def fractional_max_pool3d(
     x: Value,

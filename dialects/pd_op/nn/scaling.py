@@ -31,6 +31,7 @@ from irtool.ir import (
     sample,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 
 @composite(
@@ -56,7 +57,7 @@ derived_gradient(affine_channel, "x scale bias out_grad -> x scale bias", shape_
     internal="mid_out",
     dtypes={"x": FLOAT},
     widen=True,
-    samples=[sample(real(1, 3, 1, 2), n=3, alpha=0.5)],
+    samples=first_order(sample(real(1, 3, 1, 2), n=3, alpha=0.5)),
 )
 def lrn(
     x: Value,
@@ -86,7 +87,7 @@ derived_gradient(lrn, "x out mid_out out_grad -> x")
     dtypes={"x": FLOAT},
     widen=True,
     traits=[MisprintedDtype()],
-    samples=[sample(real(2, 3), axis=-1, epsilon=0.125)],
+    samples=first_order(sample(real(2, 3), axis=-1, epsilon=0.125)),
 )
 def norm(x: Value, *, axis: int, epsilon: Float32, is_test: bool = False) -> tuple[Value, Value]:
     """x / norm, where norm is sqrt(epsilon + the sum of squares along an axis)."""
@@ -101,7 +102,7 @@ derived_gradient(norm, "x norm out_grad -> x")
     like="weight",
     dtypes={"weight u v": FLOAT},
     widen=True,
-    samples=[sample(positive(2, 3), positive(3), positive(2), dim=1, power_iters=0)],
+    samples=first_order(sample(positive(2, 3), positive(3), positive(2), dim=1, power_iters=0)),
 )
 def spectral_norm(
     weight: Value, u: Value, v: Value, *, dim: int = 0, power_iters: int = 1, eps: Float32 = 1e-12
@@ -163,7 +164,7 @@ def _is_frozen(is_test: bool, use_global_stats: bool, trainable_statistics: bool
 @composite(
     results="out mean_out variance_out saved_mean saved_variance reserve_space",
     internal="mean_out variance_out saved_mean saved_variance reserve_space",
-    samples=[sample(real(3, 2), real(2), positive(2), real(2), real(2))],
+    samples=first_order(sample(real(3, 2), real(2), positive(2), real(2), real(2))),
 )
 def sync_batch_norm(
     x: Value,

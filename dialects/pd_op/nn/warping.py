@@ -29,6 +29,7 @@ from irtool.ir import (
     shape_rule,
     unify,
 )
+from irtool.ir.ops.samples import first_order
 
 
 def _grid_points(lengths: list[Size], dtype: DType, align_corners: bool) -> Value:
@@ -103,7 +104,7 @@ def _interpolated(x: Value, rows: Value, columns: Value, factor: Value | None) -
 @composite(
     dtypes={"x offset filter mask": FLOAT},
     widen=True,
-    samples=[
+    samples=first_order(
         sample(
             real(1, 2, 2, 3),
             real(1, 4, 1, 2, low=-0.9, high=0.9),
@@ -111,7 +112,7 @@ def _interpolated(x: Value, rows: Value, columns: Value, factor: Value | None) -
             real(1, 2, 1, 2),
             strides=[1, 2],
         )
-    ],
+    ),
 )
 def deformable_conv(
     x: Value,

@@ -30,6 +30,7 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.ops.samples import first_order
 
 
 def _lattice(moves: Sequence[Value], steps: Value) -> Value:
@@ -59,7 +60,7 @@ def _check(x: Value, rank: int, batch_axis: int, blank: int, label: Value, *leng
     internal="warpctcgrad",
     dtypes={"logits": FLOAT, "label": INDEX, "logits_length labels_length": INDEX},
     widen=True,
-    samples=[sample(real(2, 1, 2), given([[1]], "int32"), given([2]), given([1]))],
+    samples=first_order(sample(real(2, 1, 2), given([[1]], "int32"), given([2]), given([1]))),
 )
 def warpctc(
     logits: Value,
@@ -131,7 +132,7 @@ def _warpctc_derivative(
     internal="warprnntgrad",
     dtypes={"input": FLOAT, "label": INDEX, "input_lengths label_lengths": INDEX},
     widen=True,
-    samples=[sample(real(1, 2, 2, 2), *(given(n, "int32") for n in ([[1]], [2], [1])))],
+    samples=first_order(sample(real(1, 2, 2, 2), *(given(n, "int32") for n in ([[1]], [2], [1])))),
 )
 def warprnnt(
     input: Value,

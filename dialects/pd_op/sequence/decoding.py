@@ -31,6 +31,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.samples import first_order
 
 
 def _picked(rows: Value, columns: Value) -> Value:
@@ -64,7 +65,7 @@ def gather_tree(ids: Value, parents: Value) -> Value:
     results="scores path",
     dtypes={"potentials transition_params": FLOAT, "lengths": INDEX},
     traits=[MisprintedDtype()],
-    samples=[sample(real(2, 3, 3), real(3, 3), given([2, 1]))],
+    samples=first_order(sample(real(2, 3, 3), real(3, 3), given([2, 1]))),
 )
 def viterbi_decode(
     potentials: Value, transition_params: Value, lengths: Value, *, include_bos_eos_tag: bool = True

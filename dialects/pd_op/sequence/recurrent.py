@@ -55,7 +55,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.interpreter.machine import Machine
-from irtool.ir.ops.samples import Sample
+from irtool.ir.ops.samples import Sample, first_order
 from irtool.ir.ops.tables import KERNELS
 
 
@@ -150,7 +150,7 @@ def rnn_sample(
     dtypes={"x pre_state weight_list": FLOAT, "sequence_length": INDEX},
     effects=lambda op: bool(Network.of(**op.params).dropout),
     traits=[MisprintedDtype()],
-    samples=[rnn_sample("RNN_TANH", 1, False, given([2, 1], "int32"))],
+    samples=first_order(rnn_sample("RNN_TANH", 1, False, given([2, 1], "int32"))),
 )
 def rnn(
     x: Value,
