@@ -170,7 +170,8 @@ def _assert_modes_agree(program: Program, inputs: dict[str, Array]) -> None:
 
 def complex_numbers(definition: OpDef) -> None:
     """If it takes complex numbers, its body and both modes are right for them too."""
-    for program, inputs in itertools.islice(_complex_cases(definition), 3):
+    count = 1 if definition.origin else 3  # a generated op runs in the checks of its origin too
+    for program, inputs in itertools.islice(_complex_cases(definition), count):
         outputs = run(program, inputs)
         assert_close(run(apply(program, "decompose"), inputs), outputs, 1e-10, program)
         of, wrt = derivatives.default_of(program), derivatives.default_wrt(program)

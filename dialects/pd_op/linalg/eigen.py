@@ -151,6 +151,7 @@ def _eig_types(x: TensorType) -> tuple[Type, Type]:
 def _largest(vectors: Value) -> Value:
     """A mask for the largest element of each column, preferring one that is real."""
     lengths = pd.where(pd.equal(pd.imag(vectors), 0), abs(vectors), 0)
+    lengths = pd.pad(lengths, paddings=[0] * (2 * lengths.ndim - 3) + [1, 0, 0])  # never empty
     rows = as_column(counting(size(vectors, -2)))
     return pd.equal(rows, pd.argmax(lengths, -2, keepdims=True))
 
@@ -167,7 +168,7 @@ def _eig_complex_gradient(
         g = anchor_phases(out_v, out_v_grad, _largest(out_v), twist(out_v, out_v_grad))
         stretch = pd.sum(conjugate(out_v) * g, [-2], keepdim=True)
         turns = left @ (g - out_v * stretch) / conjugate(gaps(out_w))
-    return pd.solve(left, pd.where(on_diagonal(out_v), as_row(values), turns) @ left)
+    return pd.inverse(left) @ pd.where(on_diagonal(out_v), as_row(values), turns) @ left
 
 
 @gradient(eig, "x")
