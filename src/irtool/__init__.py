@@ -23,6 +23,7 @@ from irtool.ir import (
     Shape,
     TensorType,
     Value,
+    adjoint,
     composite,
     constant,
     given,
@@ -42,12 +43,11 @@ from irtool.ir.core.program import Program
 from irtool.ir.core.sizes import SymbolicSize
 from irtool.ir.core.verifier import verify
 from irtool.ir.ops.pickling import reduce_program
+from irtool.ir.ops.registry import op_named
 from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
 from irtool.tools.backends.interface import run
-
-from irtool.ir.ops.registry import op_named
 
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
@@ -73,6 +73,7 @@ __all__ = [
     "SymbolicSize",
     "TensorType",
     "Value",
+    "adjoint",
     "apply",
     "binary",
     "branch",
