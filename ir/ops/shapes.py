@@ -27,6 +27,11 @@ def recording_equalities() -> Iterator[list[Equality]]:
         _recorded.reset(token)
 
 
+def analysing_sizes() -> bool:
+    """Is the rule being run by the analysis of sizes, and not for a type or by a kernel?"""
+    return _recorded.get() is not None
+
+
 def may_equal(a: int, b: int) -> bool:
     if a == b or a == -1 or b == -1:
         return True

@@ -86,7 +86,8 @@ def _window_length(length: int, start: Any, end: Any, step: Any) -> int:
             )
     except NotStaticError:
         return -1
-    return (maximum(span, 0) + step - 1) // step
+    count: int = (maximum(span, 0) + step - 1) // step
+    return count
 
 
 def _decreased(shape: Dims, axes: Dims) -> Dims:

@@ -1,7 +1,7 @@
 """Ops that give the same elements another shape or order, or repeat them by broadcasting."""
 
-import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from irtool.dialects.pd_op.support.formulas import (
     sum_like,
 )
 from irtool.dialects.pd_op.support.indices import entries
+from irtool.dialects.pd_op.support.reshapes import reshaped
 from irtool.ir import (
     INDEX,
     NUMERIC,
@@ -31,7 +32,6 @@ from irtool.ir import (
     Int32s,
     Int64s,
     Ints,
-    IRError,
     KnownInts,
     OpDef,
     Shape,
@@ -56,67 +56,14 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.core.opdef import Function
-from irtool.ir.core.sizes import is_symbolic, nonzero, value_range
+from irtool.ir.core.sizes import is_symbolic, value_range
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
-from irtool.ir.ops.shapes import agree, all_numbers, divides, may_ascend, may_equal
+from irtool.ir.ops.shapes import all_numbers, may_equal
 from irtool.ir.ops.size_rules import size_rule
 
-
-def _reshaped(shape: Dims, target: Dims) -> Dims:
-    """In `target`, 0 copies a size unless the tensor is empty, and -1 takes what is left."""
-    valid = target.count(-1) <= 1 and all(may_ascend(-1, n) for n in target)
-    require(valid, f"{list(target)} is not a shape")
-    total = product(shape)
-    if total != 0 and 0 in target[len(shape) :] and not is_symbolic(total):
-        raise IRError(f"a 0 in {list(target)} has no size of {list(shape)} to copy")
-    sizes = [_reshaped_size(shape, axis, n) for axis, n in enumerate(target)]
-    unfit = f"{'the' if is_symbolic(total) else total} elements do not fit the shape {list(target)}"
-    if sizes.count(-1) > target.count(-1):
-        return tuple(sizes)
-    if -1 not in target:
-        copied = [axis for axis, n in enumerate(target) if n == 0]
-        have = [n for axis, n in enumerate(shape) if axis not in copied]
-        taken = [n for axis, n in enumerate(target) if axis not in copied]
-        if copied and is_symbolic(total) and all_numbers([*have, *taken]):
-            require(product(have) == product(taken), unfit)
-        require(agree(total, product(sizes)), unfit)
-        return tuple(sizes)
-    wishes = [
-        shape[axis] if n == 0 and total != 0 else n for axis, n in enumerate(target) if n != -1
-    ]
-    sizes[target.index(-1)] = _remaining_size(shape, wishes, unfit)
-    return tuple(sizes)
-
-
-def _reshaped_size(shape: Dims, axis: int, wish: int) -> int:
-    if wish == -1 or value_range(wish)[0] < 0:
-        return -1
-    if value_range(wish)[0] > 0 or axis >= len(shape) or wish == shape[axis]:
-        return wish
-    others = {nonzero(n) for n in shape if n != shape[axis]}
-    if wish == 0:
-        return math.prod(others, start=shape[axis])
-    copies = (1 - nonzero(wish)) * nonzero(shape[axis]) * math.prod(others)
-    return wish if copies == 0 else -1
-
-
-def _remaining_size(shape: Dims, others: list[int], unfit: str) -> int:
-    """What -1 stands for. If one of the `others` is 0, all zeros are left out of both shapes."""
-    have, taken = list(shape), list(others)
-    if 0 in others:
-        have, taken = [n for n in have if n != 0], [n for n in taken if n != 0]
-    may_be_zero = [n for n in others if may_equal(n, 0)]
-    for n in filter(is_symbolic, may_be_zero):
-        if n not in have:
-            return -1
-        have.remove(n)
-        taken.remove(n)
-    require(divides(product(taken), product(have)), unfit)
-    if may_be_zero and any(may_equal(n, 0) for n in have):
-        return -1
-    return product(have) // product(taken)
+_reshaped_numbers = lru_cache(4096)(reshaped)
 
 
 def _squeezed(shape: Dims, axis: KnownInts) -> Dims:
@@ -159,7 +106,7 @@ def _view(*samples: Sample) -> Callable[[Function], OpDef]:
 )
 def reshape(x: Array, shape: Ints) -> Array:
     """The same elements in another shape. One size may be -1, and 0 copies the size of x."""
-    return x.reshape(_reshaped(x.shape, shape))
+    return x.reshape(_reshaped_numbers(x.shape, shape))
 
 
 @_view(
@@ -182,7 +129,7 @@ def flatten(x: Array, *, start_axis: int = 1, stop_axis: int = 1) -> Array:
     return x.reshape(_flattened(x.shape, start_axis, stop_axis))
 
 
-size_rule(reshape)(lambda x, shape: x.like(_reshaped(x.shape, shape)))
+size_rule(reshape)(lambda x, shape: x.like(reshaped(x.shape, shape)))
 size_rule(squeeze)(lambda x, axis: x.like(_squeezed(x.shape, axis)))
 size_rule(unsqueeze)(lambda x, axis: x.like(_unsqueezed(x.shape, axis)))
 size_rule(flatten)(
@@ -310,7 +257,7 @@ def expand(x: Array, shape: Ints = ()) -> Array:
 
 
 @size_rule(expand)
-def _expand_type(x: TensorType, shape: KnownInts) -> Type:
+def _expand_type(x: TensorType, shape: Dims) -> Type:
     return x.like(_expanded((-1,) * len(shape) if x.dims is None else x.dims, shape))
 
 

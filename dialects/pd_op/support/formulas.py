@@ -1,4 +1,4 @@
-"""Idioms for bodies and rules. Each builds the plainest ops that are right for static and for unknown sizes."""
+"""Idioms for bodies and rules. Each builds the plainest ops that suit what is known of sizes."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.expansion import Slots
 
 Size = int | Value
-"""A size: a Python integer if it is static, and else an int64 value of rank 0. Arithmetic works on both."""
+"""A Python integer if it is static, and else an int64 value of rank 0. Both have arithmetic."""
 
 _SPREADING = frozenset({"pd_op.full_like", "pd_op.expand", "pd_op.expand_as"})
 
@@ -26,15 +26,14 @@ def scalar(value: Any, dtype: DType) -> Value:
 
 
 def full_like(x: Value, value: float, dtype: DType | None = None) -> Value:
-    if (
-        x.type.static and not x.tensor.placement
-    ):  # on a mesh, the operand tells where the result belongs
+    # On a mesh, the operand tells where the result belongs.
+    if x.type.static and not x.tensor.placement:
         return pd.full(shape=x.shape, value=value, dtype=dtype or x.dtype)
     return pd.full_like(x, float(value), dtype=dtype or x.dtype)
 
 
 def splat(value: Value) -> Any:
-    """The one number that fills `value`, if it is such a constant; its shape may be large or unknown. Else None."""
+    """The one number that fills a constant of any shape, large or unknown; otherwise None."""
     while (op := value.op) and not value.mutable:
         if (data := constant(value)) is not None and data.size:
             return data.flat[0].item() if (data == data.flat[0]).all() else None
@@ -72,7 +71,7 @@ def as_scalar(number: Value, dtype: DType) -> Value:
 
 
 def counted(ints: Value, length: int) -> Value:
-    """An operand that stands for a list of integers, with the length that the op's attributes imply."""
+    """An operand that stands for a list of integers, with the length that the op implies."""
     return (
         pd.reshape(ints, [length])
         if isinstance(ints.type, TensorType) and not ints.type.static
@@ -81,7 +80,7 @@ def counted(ints: Value, length: int) -> Value:
 
 
 def as_number(total: Value, number: Value) -> Value:
-    """The gradient of an operand that stands for one number: the sum of `total`, in the operand's type."""
+    """The gradient of an operand that stands for one number: the sum of `total`, in its type."""
     return reshape_like(cast(pd.sum(total), number.dtype), number)
 
 
@@ -160,7 +159,7 @@ def expand_like(value: Value, x: Value) -> Value:
 
 
 def sum_like(value: Value, x: Value) -> Value:
-    """Undo the broadcast of `x` to the shape of `value`. A size of -1 may be 1, so only `reduce_as` can tell."""
+    """Undo the broadcast of `x` to the shape of `value`. Any size of -1 may have been 1."""
     if same_shape(value, x):
         return value
     if not (value.type.static and x.type.static):
@@ -181,7 +180,7 @@ def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
 
 
 def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
-    """A term that has at least the shape of `x`, in the shape of `out`, which is `x` broadcast with `others`."""
+    """Stretch a term of at least the shape of `x` to `out`, which is `x` broadcast with `others`."""
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
 
 
