@@ -30,10 +30,10 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.size_rules import size_rule
 
 _BLOCK = 64  # boxes that are compared at once, so that few NumPy calls are made
 _SELECTS = {"derivative": "it selects boxes, and has no gradient in Paddle"}
@@ -176,7 +176,7 @@ def _detection_types(bboxes: TensorType, images: int) -> tuple[Type, ...]:
     return bboxes.like([-1, 6]), TensorType([-1, 1], DType.int32), TensorType([images], DType.int32)
 
 
-@shape_rule(multiclass_nms3)
+@size_rule(multiclass_nms3)
 def _multiclass_nms3_type(bboxes: TensorType, scores: TensorType) -> tuple[Type, ...]:
     require(scores.ndim in (2, 3), f"the scores are {scores}, but must have rank 2 or 3")
     unify(bboxes.shape, [scores.shape[0], scores.shape[-1], 4], "the boxes' shape and the scores'")
@@ -232,7 +232,7 @@ def matrix_nms(
     return _detections(rows, indices, scores.dtype)
 
 
-@shape_rule(matrix_nms)
+@size_rule(matrix_nms)
 def _matrix_nms_type(bboxes: TensorType, scores: TensorType) -> tuple[Type, ...]:
     require(scores.ndim == 3, f"the scores are {scores}, but must have rank 3")
     unify(bboxes.shape, [scores.shape[0], scores.shape[2], 4], "the boxes' shape and the scores'")
@@ -302,7 +302,7 @@ def generate_proposals(
     return _joined(rois, 4, dtype=scores.dtype), _joined(chances, 1, dtype=scores.dtype), counts
 
 
-@shape_rule(generate_proposals)
+@size_rule(generate_proposals)
 def _generate_proposals_type(scores: TensorType, bbox_deltas: TensorType) -> tuple[Type, ...]:
     require(scores.ndim == bbox_deltas.ndim == 4, "the scores and the deltas must have rank 4")
     return scores.like([-1, 4]), scores.like([-1, 1]), TensorType(scores.shape[:1], DType.int32)

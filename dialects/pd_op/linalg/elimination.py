@@ -43,11 +43,12 @@ from irtool.ir import (
     primitive,
     real,
     sample,
-    shape_rule,
     unify,
 )
+from irtool.ir.core.sizes import minimum
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _eliminate(x: Array) -> tuple[Array, Array, Array]:
@@ -90,11 +91,11 @@ def lu(x: Array, *, pivot: bool = True) -> tuple[Array, Array, Array]:
     return out, pivots + 1, infos
 
 
-@shape_rule(lu)
+@size_rule(lu)
 def _lu_types(x: TensorType) -> tuple[Type, ...]:
     require_matrices(x)
     integers, batch = x.astype(DType.int32), x.shape[:-2]
-    return x, integers.like([*batch, min(x.shape[-2:])]), integers.like(batch)
+    return x, integers.like([*batch, minimum(*x.shape[-2:])]), integers.like(batch)
 
 
 def _permutation(pivots: Value, rows: Size, dtype: DType) -> Value:

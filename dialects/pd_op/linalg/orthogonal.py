@@ -37,12 +37,13 @@ from irtool.ir import (
     kernel,
     primitive,
     sample,
-    shape_rule,
 )
 from irtool.ir.autodiff.conjugation import adjoint
+from irtool.ir.core.sizes import minimum
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.size_rules import size_rule
 
 
 @primitive(
@@ -62,11 +63,11 @@ def qr(x: Array, *, mode: Literal["reduced", "complete", "r"] = "reduced") -> An
     return tuple(np.linalg.qr(x, mode))
 
 
-@shape_rule(qr)
+@size_rule(qr)
 def _qr_types(x: TensorType, *, mode: str) -> tuple[Type, Type]:
     require_matrices(x)
     *batch, m, n = x.shape
-    k = m if mode == "complete" else min(m, n)
+    k = m if mode == "complete" else minimum(m, n)
     return x.like([0] if mode == "r" else [*batch, m, k]), x.like([*batch, k, n])
 
 
@@ -112,11 +113,11 @@ def svd(x: Array, *, full_matrices: bool = False) -> Any:
         return tuple(np.linalg.svd(x, full_matrices))
 
 
-@shape_rule(svd)
+@size_rule(svd)
 def _svd_types(x: TensorType, *, full_matrices: bool) -> tuple[Type, ...]:
     require_matrices(x)
     *batch, m, n = x.shape
-    k = min(m, n)
+    k = minimum(m, n)
     return (
         x.like([*batch, m, m if full_matrices else k]),
         x.like([*batch, k]).astype(real_dtype(x.dtype)),

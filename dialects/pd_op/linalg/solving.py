@@ -40,6 +40,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _solution_shape(x: Dims, y: Dims) -> Dims:
@@ -149,7 +150,7 @@ def triangular_solve(
     return out
 
 
-@shape_rule(triangular_solve)
+@size_rule(triangular_solve)
 def _triangular_solve_type(x: TensorType, y: TensorType) -> Type:
     require_square(x)
     require_matrices(y, "y")
@@ -191,7 +192,7 @@ def cholesky(x: Array, *, upper: bool = False) -> Any:
         return np.linalg.cholesky(x)
 
 
-@shape_rule(cholesky)
+@size_rule(cholesky)
 def _cholesky_type(x: TensorType) -> Type:
     require_square(x)
     return x

@@ -29,11 +29,11 @@ from irtool.ir import (
     primitive,
     require,
     sample,
-    shape_rule,
 )
 from irtool.ir import real as real_draw
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.size_rules import size_rule
 
 _COMPLEX = [sample(complex_draw(2, 3)), sample(complex_draw()), sample(complex_draw(0, 2))]
 
@@ -52,7 +52,7 @@ def complex_(real: Array, imag: Array) -> Array:
     return out
 
 
-@shape_rule(complex_)
+@size_rule(complex_)
 def _complex_type(real: TensorType, imag: TensorType) -> Type:
     return real.like(broadcast(real.dims, imag.dims)).astype(complex_dtype(real.dtype))
 
@@ -139,7 +139,7 @@ def _angle_kernel(x: Array) -> Any:
     return np.angle(x if x.dtype.kind == "c" else x + 0.0)  # a real -0 has the angle 0
 
 
-@shape_rule(real, imag, angle)
+@size_rule(real, imag, angle)
 def _part_type(x: TensorType) -> Type:
     return x.astype(real_dtype(x.dtype))
 

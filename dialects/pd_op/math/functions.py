@@ -26,13 +26,13 @@ from irtool.ir import (
     real,
     sample,
     scratch,
-    shape_rule,
 )
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.size_rules import size_rule
 
 _POSITIVE = (0.5, 2.5)
 _UNIT = (-0.8, 0.8)
@@ -55,7 +55,7 @@ def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any)
     op = unary(
         name, compute, derivative, dtypes={"x": INEXACT | INDEX}, traits=[misprinted], **options
     )
-    shape_rule(op)(lambda x: x.astype(DType.float32) if x.dtype in INDEX else x)
+    size_rule(op)(lambda x: x.astype(DType.float32) if x.dtype in INDEX else x)
 
 
 _promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
@@ -122,7 +122,7 @@ def _abs(x: Array) -> Any:
 
 
 abs_ = unary("abs", _abs, inplace=True, dtypes=_WITH_COMPLEX)
-shape_rule(abs_)(lambda x: x.astype(real_dtype(x.dtype)))
+size_rule(abs_)(lambda x: x.astype(real_dtype(x.dtype)))
 pointwise(
     abs_,
     lambda g, x: cast(g, x.dtype) * conjugate(pd.sign(x)),

@@ -29,9 +29,10 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
+from irtool.ir.ops.shapes import divides, may_ascend
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _axes(
@@ -42,7 +43,7 @@ def _axes(
     pairs = (*paddings[::2], *paddings[1::2])
     axes = padded_axes(image, kernel_sizes, strides, dilations, pairs, "EXPLICIT")
     for axis in axes:
-        fits = axis.size == -1 or axis.extent <= axis.size + axis.before + axis.after
+        fits = axis.size == -1 or may_ascend(axis.extent, axis.size + axis.before + axis.after)
         require(fits, f"a window of {axis.extent} does not fit a size of {axis.size}")
     return [axis.fitted() for axis in axes]
 
@@ -96,7 +97,7 @@ def unfold(
     )
 
 
-@shape_rule(unfold)
+@size_rule(unfold)
 def _unfold_type(x: TensorType, **window: Any) -> Type:
     require_rank(x, 4, "x")
     windows = product([axis.windows for axis in _axes(x.shape[2:], **window)])
@@ -127,7 +128,7 @@ def fold(
     return _folded(x, output_sizes, kernel_sizes=kernel_sizes, **window)
 
 
-@shape_rule(fold)
+@size_rule(fold)
 def _fold_type(x: TensorType, *, output_sizes: Dims, **window: Any) -> Type:
     require_rank(x, 3, "x")
     require(
@@ -137,8 +138,8 @@ def _fold_type(x: TensorType, *, output_sizes: Dims, **window: Any) -> Type:
     down, across = _axes(output_sizes, **window)
     unify(x.shape[2:], [down.windows * across.windows], "the numbers of columns and of windows")
     rows, area = x.shape[1], down.width * across.width
-    require(rows == -1 or rows % area == 0, f"{rows} rows are not whole windows of {area}")
-    return x.like([x.shape[0], -1 if rows == -1 else rows // area, *output_sizes])
+    require(divides(area, rows), f"{rows} rows are not whole windows of {area}")
+    return x.like([x.shape[0], rows // area, *output_sizes])
 
 
 @gradient(fold, "x")

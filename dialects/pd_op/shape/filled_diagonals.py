@@ -18,10 +18,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
     vjp_rule,
 )
+from irtool.ir.core.sizes import maximum, minimum
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _with_diagonal(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> Value:
@@ -52,15 +53,15 @@ def fill_diagonal_tensor(
     return _with_diagonal(x, y, offset, dim1, dim2)
 
 
-@shape_rule(fill_diagonal_tensor)
+@size_rule(fill_diagonal_tensor)
 def _fill_diagonal_tensor_type(
     x: TensorType, y: TensorType, *, offset: int, dim1: int, dim2: int
 ) -> Type:
     axes = normal_axes((dim1, dim2), x.ndim)
     rows, columns = (x.shape[axis] for axis in axes)
-    length = max(min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
+    length = maximum(minimum(rows - max(-offset, 0), columns - max(offset, 0)), 0)
     others = [n for axis, n in enumerate(x.shape) if axis not in axes]
-    needed = [*others, -1 if -1 in (rows, columns) else length]
+    needed = [*others, length]
     unify(needed, y.shape, "the shapes of the diagonal and of y")
     return x
 

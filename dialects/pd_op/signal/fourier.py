@@ -24,9 +24,9 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.ops.size_rules import size_rule
 
 Normalization = Literal["backward", "forward", "ortho"]
 """Which direction is divided by the number of points; with "ortho", both are by its root."""
@@ -41,7 +41,7 @@ _OPPOSITE: dict[str, Normalization] = {
 def _checked_axes(x: TensorType | Value, axes: Sequence[int]) -> tuple[int, ...]:
     require(axes and x.ndim, "there must be an axis to transform")
     normal = normal_axes(axes, x.ndim)
-    require(all(x.shape[axis] for axis in normal), "an axis to transform is empty")
+    require(all(x.shape[axis] != 0 for axis in normal), "an axis to transform is empty")
     return normal
 
 
@@ -62,7 +62,7 @@ def fft_c2c(x: Array, *, axes: Int64s, normalization: Normalization, forward: bo
     return (fft.fftn if forward else fft.ifftn)(x, axes=axes, norm=normalization)
 
 
-@shape_rule(fft_c2c)
+@size_rule(fft_c2c)
 def _fft_c2c_type(x: TensorType, *, axes: Sequence[int]) -> Type:
     _checked_axes(x, axes)
     return x
