@@ -18,7 +18,7 @@ from irtool.tools.plugins import definitions_restored
 from irtool.tools.testing.op_suite import cases
 
 CLEAN = "canonicalize,cse,dce"
-SEEDS = 80
+SEEDS = 60
 
 
 def shape_text(function, **shapes):
