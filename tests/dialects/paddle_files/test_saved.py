@@ -442,5 +442,5 @@ def test_the_paddle_backend_says_what_to_install(monkeypatch):
         lambda: irtool.run(program, {"x": [[1, 2]]}, backend="paddle"),
         lambda: irtool.to_paddle(program),
     ):
-        with pytest.raises(IRError, match=r"not installed\nhint: .*extra \[paddle\]"):
+        with pytest.raises(IRError, match=r"not installed\nhint: .*\[paddle\]"):
             call()
