@@ -9,7 +9,10 @@ from irtool import DType, IRError, pd
 from irtool.dialects.paddle_files.lowering import lower
 from irtool.ir.core.diagnostics import handling
 from irtool.tools.backends import interface
+from irtool.tools.numerics.against import BACKEND_MARGIN
 from irtool.tools.numerics.compare import compare
+from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.numerics.rounding import Noise
 
 F32 = DType.float32
 
@@ -196,3 +199,11 @@ def test_paddles_gradient_of_a_frozen_layer_norm_is_seen_to_be_wrong():
     forward = build(lambda x, w, b: pd.sin(pd.layer_norm(x, w, b)), x=[1, 4], w=[4], b=[4])
     report = irtool.diff(irtool.apply(forward, "vjp{wrt=x seed=ones}"), against="paddle")
     assert (report.verdict, "layer_norm_grad" in str(report)) == ("wrong", True)
+
+
+@pytest.mark.parametrize(("probability", "agrees"), [(np.exp(-64), True), (1e-20, False)])
+def test_a_back_end_may_clip_a_softmax_as_paddle_does(probability, agrees):
+    program, inputs = build(pd.softmax, x=[2]), {"x": np.array([0, -1e9])}
+    noise = Noise(program, inputs, InputSource(), margin=BACKEND_MARGIN).of("y")
+    found = compare(np.array([1.0, 0]), np.array([1, probability]), noise=noise)
+    assert (found.problem is None) == agrees

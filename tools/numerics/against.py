@@ -5,7 +5,7 @@ tensor, and each op is run here on the operands that it had there. So an error n
 later ops nor spreads to them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def diff_backend(
         sets += 1
         noise = Noise(program, inputs, source, tolerance, margin=BACKEND_MARGIN)
         found = {y: compare(expected[y], actual[y], tolerance, noise.of(y)) for y in actual}
-        outputs.add(found, inputs, lambda *_, at=inputs: _blame(check_ops, at))  # type: ignore[misc]
+        outputs.add(found, inputs, lambda *_, at=inputs: _blame(check_ops, at))
         if report.mismatches:
             return report
     for name in program.outputs.keys() - results[0].keys():
@@ -77,7 +77,7 @@ def diff_backend(
     return report
 
 
-def _blame(check_ops: Any, inputs: Arrays) -> list[Diagnostic]:
+def _blame(check_ops: Callable[[Arrays], "OpCheck"], inputs: Arrays) -> list[Diagnostic]:
     try:
         check = check_ops(inputs)
     except IRError:

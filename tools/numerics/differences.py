@@ -93,11 +93,12 @@ class _Probe:
 
     @property
     def wrong(self) -> Array:
-        return np.isfinite(self.allowed) & ~(np.abs(self.tangent - self.slope) <= self.allowed)
+        close = np.abs(self.tangent - self.slope) <= self.allowed
+        return np.asarray(np.isfinite(self.allowed) & ~close)
 
     @property
     def confirmed(self) -> Array:
-        return (self.allowed <= _USEFUL * np.abs(self.slope)) & (self.slope != 0)
+        return np.asarray((self.allowed <= _USEFUL * np.abs(self.slope)) & (self.slope != 0))
 
     @property
     def flat(self) -> Array:

@@ -190,7 +190,7 @@ class InputSource:
                 ]
             )
         )
-        failures = []
+        failures: list[IRError] = []
         integers = any(
             value.dtype not in FLOAT for value in self._missing(program).values()
         )  # an index, a divisor

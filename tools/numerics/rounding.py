@@ -183,7 +183,7 @@ class _Jitter:
         salt = zlib.crc32(f"{self._trial} {op.name}".encode())
         shift = _scrambled(values.real, salt)
         if not self._keep_ties:
-            shift = np.random.default_rng(salt).uniform(-1, 1, values.shape)
+            shift = np.asarray(np.random.default_rng(salt).uniform(-1, 1, values.shape))
         if array.dtype.kind == "c":
             shift = shift + 1j * _scrambled(values.imag, salt + 1)
         moved = np.where(np.isfinite(values), values + reach * shift, values).astype(array.dtype)
