@@ -234,8 +234,8 @@ def _normalize_with_copies(
     definition: OpDef, mean: Value, variance: Value, **given: Any
 ) -> Results:
     """Paddle has it in place only."""
-    copies = {"mean": pd.assign(mean), "variance": pd.assign(variance)}
-    return _rebuilt(pd.sync_batch_norm_, **copies, **given)
+    given |= {"mean": pd.assign(mean), "variance": pd.assign(variance)}
+    return _rebuilt(pd.sync_batch_norm_, **given)
 
 
 # Paddle has these only as Python functions.
