@@ -41,7 +41,7 @@ from irtool.ir.core.graph import (
     stack_of,
 )
 from irtool.ir.core.program import input_name, output_name
-from irtool.ir.core.regions import captured, links
+from irtool.ir.core.regions import captured, inside, links
 from irtool.ir.core.signature import parameters
 from irtool.ir.core.sizes import Symbol, size_of, symbols_of
 from irtool.ir.core.traits import Loop, RegionBranch, UsesStack
@@ -266,7 +266,17 @@ def _sources(value: Value) -> list[Value]:
     op = value.block.parent if isinstance(value, Argument) else value.op
     if op is None or _is_plain(value):
         return []
-    return [operand for operand in op.operands if operand is not None] + captured(op)
+    outer = [read for read in captured(op) if not _stands_for_inner_value(read, op)]
+    return [operand for operand in op.operands if operand is not None] + outer
+
+
+def _stands_for_inner_value(value: Value, op: Operation) -> bool:
+    """A stand-in belongs to no block, so it looks captured even if its original is in a region."""
+    while isinstance(value, StandIn) and value.original is not None:
+        value = value.original
+        if any(inside(value, region) for region in op.regions):
+            return True
+    return False
 
 
 def _is_whole(op: Operation) -> bool:
