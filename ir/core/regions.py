@@ -111,6 +111,13 @@ def enclosing(op: Operation) -> Iterator[Operation]:
         current = current.parent
 
 
+def in_other_branch(a: Operation, b: Operation) -> bool:
+    """Do the ops stand in different regions of one op?"""
+    regions_of_a = {outer.parent: outer.block for outer in enclosing(a)}
+    innermost = next(outer for outer in enclosing(b) if outer.parent in regions_of_a)
+    return innermost.block is not regions_of_a[innermost.parent]
+
+
 def inside(value: Value, block: Block) -> bool:
     """Is the value defined in the block, at any depth?"""
     current = defining_block(value)

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 
-from irtool.ir import Operation, Value
+from irtool.ir import Value
 from irtool.ir.analysis.aliasing import Aliases, Write
 from irtool.ir.core.diagnostics import Diagnostic, IRError, note, remark
 from irtool.ir.core.program import Program, describe
-from irtool.ir.core.regions import enclosing, inside
+from irtool.ir.core.regions import enclosing, in_other_branch, inside
 from irtool.ir.core.traits import GradientOf, Loop
 from irtool.passes.checks.saved_values import Saved, saved_for_backward_ops, saved_for_vjp
 from irtool.passes.pipeline import define_pass
@@ -54,15 +54,9 @@ def _first_destroying(saved: Saved, aliases: Aliases) -> Write | None:
         if in_loop and not inside(root, loop.regions[0]):
             return writes[first]
     for index in range(bisect_right(writes, version, key=lambda w: w.version), len(writes)):
-        if not _in_other_branch(writes[index].op, saved.at):
+        if not in_other_branch(writes[index].op, saved.at):
             return writes[index]
     return None
-
-
-def _in_other_branch(a: Operation, b: Operation) -> bool:
-    regions_of_a = {outer.parent: outer.block for outer in enclosing(a)}
-    innermost = next(outer for outer in enclosing(b) if outer.parent in regions_of_a)
-    return innermost.block is not regions_of_a[innermost.parent]
 
 
 def _fault(write: Write, saved: Saved, aliases: Aliases) -> Diagnostic:

@@ -6,21 +6,27 @@ import attrs
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.program.interface import detach, detaches
+from irtool.dialects.pd_op.program.interface import detaches, with_data
 from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.analysis.aliasing import Aliases, combined_tensors, written
 from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.program import UPDATED, Program
 from irtool.ir.core.regions import add_results, carry, inside
 from irtool.ir.core.traits import ControlFlow, Loop
-from irtool.ir.core.types import compatible
 from irtool.ir.ops.expansion import expand
 from irtool.passes.pipeline import define_pass
 
 
 @define_pass("functionalize")
-def functionalize(program: Program) -> None:
-    """Leave no in-place op. An input X that the program overwrites gets an output X@UPDATED."""
+def functionalize(program: Program, *, views: bool = False) -> None:
+    """Leave no in-place op. An input X that the program overwrites gets an output X@UPDATED.
+
+    views: as in eager mode, a write shows through reshape, slice, transpose and the like
+    """
+    if views:
+        from irtool.passes.views.materialize import materialize_views  # it loads many ops
+
+        materialize_views(program)
     remove_writes(program)
 
 
@@ -70,7 +76,7 @@ class _Functionalizer:
         if tensor and tensor.views[view] < tensor.writes:
             assert tensor.data is not None and tensor.data.op is not None
             with Builder.after(tensor.data.op):
-                self.update(view, _with_data(self.current.get(view, view), tensor.data))
+                self.update(view, with_data(self.current.get(view, view), tensor.data))
         return self.current.get(view, name)
 
     def update(self, view: Value, value: Value) -> None:
@@ -143,7 +149,7 @@ class _Functionalizer:
         """Outer tensors that the regions write become results, and in a loop also carried values."""
         entered: dict[
             Value, Value
-        ] = {}  # an in-place result in the regions -> the name that its chain starts from
+        ] = {}  # an in-place result -> the name that its chain starts from
         for result in (result for inner in op.walk() for result in inner.results):
             if (source := result.alias_of) is not None:
                 entered[result] = entered.get(source, source)
@@ -170,14 +176,3 @@ class _Functionalizer:
             exits.append([self.newest(view) for view in outer])
         for view, result in zip(outer, add_results(op, exits) if outer else ()):
             self.update(view, result)
-
-
-def _with_data(view: Value, data: Value) -> Value:
-    """What a view holds after a write through another: the new data, and its own gradient as before."""
-    if not data.type.differentiable:
-        return data
-    if (view.op and view.op.definition is pd.share_data and detaches(view.op)) or not compatible(
-        view.type, data.type
-    ):
-        return detach(data)
-    return detach(data) + pd.where(pd.isfinite(view), view - detach(view), 0)

@@ -31,6 +31,7 @@ from irtool.ir import (
 from irtool.ir.autodiff.tables import FLOW_RULES
 from irtool.ir.core.basis import basis
 from irtool.ir.core.traits import Detaches, Input, Output
+from irtool.ir.core.types import compatible
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 
@@ -131,6 +132,16 @@ in_place(share_data, writes=0, doc="Another name for the same tensor; see `pd_op
 def _unless_detached(op: Operation) -> Iterator[tuple[object, object]]:
     if not detaches(op):
         yield op.operands[0], op.result
+
+
+def with_data(name: Value, data: Value) -> Value:
+    """A name after a write through a detached one: it has the new data, and its old gradient."""
+    if not data.type.differentiable:
+        return data
+    is_cut = name.op and name.op.definition is share_data and detaches(name.op)
+    if is_cut or not compatible(name.type, data.type):
+        return detach(data)
+    return detach(data) + pd.where(pd.isfinite(name), name - detach(name), 0)
 
 
 def detach(x: Value) -> Value:
