@@ -122,12 +122,15 @@ def _complete(
     return given
 
 
-def triple_gradient(double: OpDef, operands: str, wrt: str) -> OpDef:
+def triple_gradient(double: OpDef, operands: str, wrt: str, *, shape_only: bool = False) -> OpDef:
     """Define `X_triple_grad`, the gradient of `X_double_grad` with respect to the operands `wrt`.
 
     It takes some `operands` of `X_double_grad`, and then a cotangent for each of its results.
+    With `shape_only`, it reads only the shapes of those operands.
     """
     kept = [double.operands[index] for index in double.indices(operands)]
+    if shape_only:
+        kept = [attrs.evolve(operand, role=Role.SHAPE) for operand in kept]
     seeds = [f"{name}_grad" for name in double.results or ()]
     targets = double.indices(wrt)
 

@@ -238,7 +238,7 @@ def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
 
 
 def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
-    """The derivative of a linear map's adjoint is that map; a bilinear one needs the adjoint too."""
+    """The derivative of a linear map's adjoint is that map; a bilinear one adds the adjoint."""
     factors = [name.removesuffix("_grad") for name in grad.results or ()]
     cotangent = next(
         f"{name}_grad" for name in definition.results or () if f"{name}_grad" in grad.operand_index

@@ -9,7 +9,7 @@ _BOTH_SEEDS = "grad_x_grad grad_y_grad"
 _PRODUCT = f"x y grad_out {_BOTH_SEEDS}"
 
 triple_gradient(pd.abs_double_grad, "x", "grad_x_grad")
-triple_gradient(pd.add_double_grad, _BOTH_SEEDS, _BOTH_SEEDS)
+triple_gradient(pd.add_double_grad, _BOTH_SEEDS, _BOTH_SEEDS, shape_only=True)
 for _op in (pd.sin_double_grad, pd.cos_double_grad, pd.pow_double_grad):
     triple_gradient(_op, _BY_X, _BY_X)
 for _op in (pd.tanh_double_grad, pd.sigmoid_double_grad):
