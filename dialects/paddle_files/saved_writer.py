@@ -24,7 +24,7 @@ from irtool.dialects.paddle_files.tags import (
     needs_double,
     tagged_attributes,
 )
-from irtool.dialects.paddle_files.weights import stored_inputs
+from irtool.dialects.paddle_files.weights import dropout_states, stored_inputs
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, listing
 from irtool.ir.core.graph import Block, Operation, Value
@@ -41,6 +41,8 @@ class Saved(NamedTuple):
 
 def write_saved(program: Program) -> Saved:
     program = program.clone()
+    for name in dropout_states(program):
+        program.weights.pop(name, None)
     _split_wide_biases(program)
     lower(program)
     stored = stored_inputs(program)

@@ -73,10 +73,10 @@ def read_weights(data: bytes, program: Program, location: Location) -> dict[str,
             location,
             _OTHER_MODEL,
         )
-    return weights | _dropout_states(program)
+    return weights | dropout_states(program)
 
 
-def _dropout_states(program: Program) -> dict[str, Array]:
+def dropout_states(program: Program) -> dict[str, Array]:
     """Each recurrent layer has a parameter that is never saved, and that may hold anything."""
     return {
         name: np.zeros([max(size, 0) for size in value.shape], np.uint8)

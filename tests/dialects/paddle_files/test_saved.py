@@ -14,6 +14,7 @@ from programs import ROOT
 
 import irtool
 from irtool import IRError, pd
+from irtool.dialects.paddle_files.weights import stored_inputs
 from irtool.dialects.pd_op.program.control import loop
 from irtool.ir import Builder, DType, TensorType
 from irtool.ir.core.types import Mesh, Placement
@@ -97,7 +98,7 @@ def test_persistable_decides_what_has_a_record():
     assert list(irtool.load(NEW / "persistable_data.json").weights) == ["gv", "w"]
     lstm = irtool.load(NEW / "lstm.json")
     (state,) = (name for name in lstm.inputs if "dropout_state" in name)
-    assert state not in lstm.weights
+    assert state not in stored_inputs(lstm) and not lstm.weights[state].any()
 
 
 def test_text_takes_its_weights_from_params():
