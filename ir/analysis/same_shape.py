@@ -1,14 +1,19 @@
 """Questions about sizes of -1, answered by the analysis of sizes."""
 
-from functools import lru_cache
+from __future__ import annotations
 
-from irtool.ir.analysis.size_analysis import SizeAnalysis
-from irtool.ir.analysis.size_facts import Shape, under
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import StandIn, Value, defining_block
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import Dims, TensorType
 from irtool.ir.ops.shapes import Equality, broadcast
+
+if TYPE_CHECKING:
+    from irtool.ir.analysis.size_analysis import SizeAnalysis
+    from irtool.ir.analysis.size_facts import Shape
 
 
 def symbolic_shape(value: Value) -> Dims:
@@ -83,6 +88,9 @@ def _original(value: Value) -> Value:
 
 
 def _analysis(value: Value) -> SizeAnalysis:
+    # Imported here, so that static programs start no slower for it.
+    from irtool.ir.analysis.size_analysis import SizeAnalysis
+
     return SizeAnalysis.around(_original(value))
 
 
@@ -92,6 +100,4 @@ def _shapes(a: Value, b: Value) -> tuple[Shape, Shape]:
     analysis = _analysis(in_programs[0])
     if len(in_programs) == 2 and analysis is not _analysis(b):
         return None, None  # two programs may have inputs of one name
-    first, second = analysis.read(a), analysis.read(b)
-    known = first.equalities.merged(second.equalities)
-    return under(first.sizes, known).shapes[0], under(second.sizes, known).shapes[0]
+    return analysis.compare(a, b)

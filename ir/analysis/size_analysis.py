@@ -24,7 +24,6 @@ from irtool.ir.analysis.size_facts import (
     Summary,
     common,
     complete,
-    holds_sizes,
     in_terms_of,
     under,
 )
@@ -49,6 +48,7 @@ from irtool.ir.ops.constants import constant, small
 from irtool.ir.ops.expansion import Expansion, expansion
 from irtool.ir.ops.facts import facts
 from irtool.ir.ops.shapes import Equality
+from irtool.ir.ops.size_rules import holds_sizes
 from irtool.ir.ops.tables import BODIES, FORMULAS
 
 _MAX_ROUNDS = 3  # of guessing which sizes a loop keeps
@@ -80,6 +80,12 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         if fact.sole_name and (not value.writers or _is_sole_writer(reader, value)):
             return fact
         return Fact(complete(value, Sizes(()), object()), sole_name=False)
+
+    def compare(self, a: Value, b: Value) -> tuple[Shape, Shape]:
+        """The shapes of two tensors, under the equalities that hold where both exist."""
+        first, second = self.read(a), self.read(b)
+        known = first.equalities.merged(second.equalities)
+        return under(first.sizes, known).shapes[0], under(second.sizes, known).shapes[0]
 
     def required(self, op: Operation) -> list[Equality]:
         """The equalities without which the op fails."""

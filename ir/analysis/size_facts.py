@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from irtool.ir.analysis.equalities import NO_EQUALITIES, Equalities, too_long
 from irtool.ir.core.graph import Value
-from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.sizes import Symbol, is_symbolic, size_of, symbols_of
-from irtool.ir.core.types import INDEX, Dims, Type, tensors
+from irtool.ir.core.types import Dims, tensors
 from irtool.ir.ops.constants import constant
 from irtool.ir.ops.shapes import Equality
+from irtool.ir.ops.size_rules import holds_sizes
 
 Shape = Dims | Symbol | None
 """Sizes; a symbol for a whole shape of unknown rank; or None if nothing is known."""
@@ -41,14 +41,6 @@ class Summary(NamedTuple):
 
     results: list[Sizes]
     required: list[Equality]
-
-
-def holds_sizes(type: Type) -> bool:
-    """Could it be a shape, or a part of one?"""
-    parts = tensors(type)
-    if not (parts and type.static and all(part.dtype in INDEX for part in parts)):
-        return False
-    return sum(part.size for part in parts) <= MAX_RANK
 
 
 def under(sizes: Sizes, known: Equalities) -> Sizes:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irtool.ir.analysis.size_facts import Operands, Shape, Sizes, holds_sizes
+from irtool.ir.analysis.size_facts import Operands, Shape, Sizes
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.signature import Form, Role, call
@@ -20,7 +20,7 @@ from irtool.ir.ops.facts import facts
 from irtool.ir.ops.inference import rule_argument
 from irtool.ir.ops.kernels import bind
 from irtool.ir.ops.shapes import Equality, broadcast, recording_equalities
-from irtool.ir.ops.size_rules import ELEMENT_RULES, SizeRule, with_shapes
+from irtool.ir.ops.size_rules import ELEMENT_RULES, SizeRule, holds_sizes, with_shapes
 from irtool.ir.ops.tables import KERNELS, SHAPE_RULES
 
 UNTOLD = (IRError, ArithmeticError, LookupError, ValueError, TypeError)

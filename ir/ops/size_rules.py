@@ -7,9 +7,10 @@ results back into -1. The analysis of sizes calls it with the operands' real exp
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.sizes import fresh_size, is_symbolic
-from irtool.ir.core.types import Dims, TensorType, Type, VecType
+from irtool.ir.core.types import INDEX, Dims, TensorType, Type, VecType, tensors
 from irtool.ir.ops.tables import SHAPE_RULES, F, NamedRules
 
 ELEMENT_RULES = NamedRules("element rule")
@@ -45,6 +46,14 @@ def size_rule(*definitions: OpDef) -> Callable[[F], F]:
         return function
 
     return attach
+
+
+def holds_sizes(type: Type) -> bool:
+    """Could it be a shape, or a part of one?"""
+    parts = tensors(type)
+    if not (parts and type.static and all(part.dtype in INDEX for part in parts)):
+        return False
+    return sum(part.size for part in parts) <= MAX_RANK
 
 
 def with_shapes(type: Type, shapes: Iterator[Dims | None]) -> Type:

@@ -2,23 +2,19 @@
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import reshape_like
-from irtool.ir import FLOAT, DType, Operation, TensorType, Value, constant, same_shape
+from irtool.ir import FLOAT, DType, Operation, Value, constant, same_shape
 from irtool.ir.analysis.same_shape import comparable_shapes, symbolic_elements
-from irtool.ir.analysis.size_facts import holds_sizes
 from irtool.ir.ops.shapes import all_numbers
+from irtool.ir.ops.size_rules import holds_sizes
 from irtool.ir.rewrite.rules import rule
 
-
-def _may_be_a_shape(op: Operation) -> bool:
-    if len(op.results) != 1 or not op.operands or op.regions:
-        return False
-    return isinstance(op.result.type, TensorType) and holds_sizes(op.result.type)
+_GIVE_SIZES = [pd.shape64, pd.shape, pd.numel, pd.subtract, pd.floor_divide, pd.remainder]
 
 
-@rule(None, when=_may_be_a_shape)
 def fold_sizes(op: Operation) -> Value | None:
     """Such as (3 * n) // n, or a size that an op has fixed."""
-    elements, result = symbolic_elements(op.result), op.result
+    result = op.result
+    elements = symbolic_elements(result) if holds_sizes(result.type) else None
     if not elements or not all_numbers(elements) or constant(result) is not None:
         return None
     if any(abs(n) >= 2**31 for n in elements):
@@ -55,4 +51,9 @@ def reshape_and_back(x: Value, op: Operation) -> Value | None:
     return x if same_shape(x, op.result) else None
 
 
-SIZE_RULES = [fold_sizes, reduce_as_sum, needless_expand_as, reshape_and_back]
+SIZE_RULES = [
+    *(rule(definition)(fold_sizes) for definition in _GIVE_SIZES),
+    reduce_as_sum,
+    needless_expand_as,
+    reshape_and_back,
+]

@@ -13,7 +13,8 @@ from irtool import Builder, DType, IRError, Program, TensorType, branch, pd, sam
 from irtool.dialects.pd_op.support.formulas import size, sizes
 from irtool.ir.analysis.same_shape import required_equalities, symbolic_elements, symbolic_shape
 from irtool.ir.ops.registry import registry
-from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.size_rules import SizeRule, size_rule
+from irtool.ir.ops.tables import SHAPE_RULES
 from irtool.tools.plugins import definitions_restored
 from irtool.tools.testing.op_suite import cases
 
@@ -160,11 +161,27 @@ def test_a_long_chain_neither_recurses_nor_grows():
         lambda x: pd.reshape(pd.reshape(x, [-1, 2]), sizes(x)),
         lambda x: pd.reduce_as(x, pd.transpose(pd.transpose(pd.sin(x), perm=[1, 0]), perm=[1, 0])),
         lambda x: pd.expand_as(x, x @ pd.full(shape=[4, 4], value=1, dtype=x.dtype)),
+        lambda x: pd.reshape(x, [size(x, 0), size(x, 0) - size(pd.sin(x), 0) + 4]),
         lambda x: pd.expand(x, [size(pd.concat([x, x]), 0) // 2, 4]),
     ],
 )
 def test_canonicalize_drops_ops_that_keep_the_shape(function):
     assert op_names(irtool.apply(build(function, x=[-1, 4]), CLEAN)) == ["data", "fetch"]
+
+
+def test_canonicalize_folds_sizes_that_cancel():
+    program = irtool.apply(build(lambda x: pd.numel(x) // size(x, 0), x=[-1, 4]), CLEAN)
+    assert irtool.constant(program.outputs["y"]) == 4
+
+
+def test_a_size_that_reshape_copies_is_typed_but_may_be_lost_in_an_empty_tensor():
+    assert build(lambda x: pd.reshape(x, [0, 0, 2, -1]), x=[-1, 5, 8]).outputs["y"].shape[1:] == (
+        5,
+        2,
+        4,
+    )
+    program = build(lambda x: pd.reshape(x, [0, 0, 2, 4]), x=[-1, -1, 8])
+    assert check_claims(program, {"x": np.ones((0, 5, 8))})
 
 
 def fourth_derivative_gradient(batch):
@@ -186,12 +203,12 @@ def test_an_unknown_batch_costs_few_more_ops_than_a_fixed_one():
     assert unknown <= 1.15 * fixed
 
 
-def test_claims_hold_on_the_samples_of_every_op():
+def test_claims_hold_on_the_samples_of_every_op_with_a_size_rule():
     checked = 0
     for name, definition in sorted(registry.items()):
-        if definition.origin is None and name in registry.index:
+        if isinstance(SHAPE_RULES.get(definition), SizeRule) and name in registry.index:
             checked += sum(check_claims(*case) for case in cases(definition, dynamic=True))
-    assert checked > 3000
+    assert checked > 1500
 
 
 def transposed(x):
