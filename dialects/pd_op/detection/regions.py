@@ -40,10 +40,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.shapes import agree
+from irtool.ir.ops.size_rules import size_rule
 
 _DTYPES = {"x boxes": FLOAT, "boxes_num": INDEX}
 _COUNTS = given([1, 1], "int32")
@@ -277,7 +278,7 @@ def _roi_pool_gradient(
     return reshape_like(pd.index_add(raveled(full_like(x, 0)), places, values), x)
 
 
-@shape_rule(roi_align)
+@size_rule(roi_align)
 def _pooled_type(
     x: TensorType, boxes: TensorType, boxes_num: TensorType | None, **attributes: Any
 ) -> TensorType:
@@ -289,17 +290,17 @@ def _pooled_type(
     return x.like([boxes.shape[0], x.shape[1], *bins])
 
 
-@shape_rule(psroi_pool)
+@size_rule(psroi_pool)
 def _psroi_pool_type(
     x: TensorType, boxes: TensorType, boxes_num: TensorType | None, **attributes: Any
 ) -> Type:
     count, channels, down, across = _pooled_type(x, boxes, boxes_num, **attributes).shape
     needed = attributes["output_channels"] * down * across
-    require(channels in (-1, needed), f"x has {channels} channels, but the bins need {needed}")
+    require(agree(channels, needed), f"x has {channels} channels, but the bins need {needed}")
     return x.like([count, attributes["output_channels"], down, across])
 
 
-@shape_rule(roi_pool)
+@size_rule(roi_pool)
 def _roi_pool_type(
     x: TensorType, boxes: TensorType, boxes_num: TensorType | None, **attributes: Any
 ) -> tuple[Type, Type]:

@@ -38,13 +38,13 @@ from irtool.ir import (
     gradient,
     primitive,
     sample,
-    shape_rule,
     vjp_rule,
 )
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.size_rules import size_rule
 
 _NO_CONVERGENCE = "the eigenvalues do not converge; the matrix may hold an infinity or a NaN"
 Triangle = Literal["L", "U"]
@@ -64,7 +64,7 @@ def eigh(x: Array, *, UPLO: Triangle = "L") -> Any:
         return tuple(np.linalg.eigh(x, UPLO))
 
 
-@shape_rule(eigh)
+@size_rule(eigh)
 def _eigh_types(x: TensorType) -> tuple[Type, Type]:
     require_square(x)
     return x.like(x.shape[:-1]).astype(real_dtype(x.dtype)), x
@@ -141,7 +141,7 @@ def eig(x: Array) -> Any:
         return tuple(np.linalg.eig(x))
 
 
-@shape_rule(eig)
+@size_rule(eig)
 def _eig_types(x: TensorType) -> tuple[Type, Type]:
     require_square(x)
     vectors = x.astype(complex_dtype(x.dtype))

@@ -26,10 +26,11 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.shapes import divides
+from irtool.ir.ops.size_rules import size_rule
 
 
 def _grid_points(lengths: list[Size], dtype: DType, align_corners: bool) -> Value:
@@ -155,7 +156,7 @@ def deformable_conv(
     return pd.reshape(pd.matmul(weights, sampled, transpose_y=True), [batch, filters, down, across])
 
 
-@shape_rule(deformable_conv)
+@size_rule(deformable_conv)
 def _deformable_conv_type(
     x: TensorType,
     offset: TensorType,
@@ -172,8 +173,7 @@ def _deformable_conv_type(
     require_rank(filter, 4, "the filter")
     require(len(paddings) == 2, f"the paddings {list(paddings)} must be 2 numbers")
     for total, parts in ((x.shape[1], deformable_groups), (filter.shape[0], groups)):
-        divides = parts > 0 and (total == -1 or total % parts == 0)
-        require(divides, f"{total} channels do not make {parts} groups")
+        require(parts > 0 and divides(parts, total), f"{total} channels do not make {parts} groups")
     unify(x.shape[1:2], [product([filter.shape[1], groups])], "the channels of x and the filter")
     axes = padded_axes(x.shape[2:], filter.shape[2:], strides, dilations, paddings, "EXPLICIT")
     windows = [axis.windows for axis in map(Axis.fitted, axes)]

@@ -50,12 +50,12 @@ from irtool.ir import (
     real,
     require,
     sample,
-    shape_rule,
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.samples import Sample, first_order
+from irtool.ir.ops.size_rules import size_rule
 from irtool.ir.ops.tables import KERNELS
 
 
@@ -178,7 +178,7 @@ def rnn(
     return out, pd.assign(dropout_state_in), state, masks
 
 
-@shape_rule(rnn)
+@size_rule(rnn)
 def _rnn_type(
     x: TensorType,
     pre_state: list[TensorType],
