@@ -48,7 +48,7 @@ def post_op(x: Value, activation: str, alpha: float, beta: float, scale: float =
 
 def activated(x: Value, name: str) -> Value:
     """The activation of a fused `pd_op`, which is named after the op that computes it."""
-    return x if name in ("", "identity", "none") else getattr(pd, name)(x)  # type: ignore[no-any-return]
+    return x if name in ("", "identity", "none") else getattr(pd, name)(x)
 
 
 def scaled(x: Value, factor: float) -> Value:
