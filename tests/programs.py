@@ -44,3 +44,18 @@ def op_names(program):
 
 def assert_close(actual, expected, tolerance=1e-12):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def program_of(function, dynamic=False, **arrays):
+    """A program with these arrays' types as inputs, and the function's result as `out`."""
+    program = Program()
+    with Builder(program.block):
+        inputs = [
+            program.add_input(
+                name, TensorType([-1] * x.ndim if dynamic else x.shape, DType[x.dtype.name])
+            )
+            for name, x in arrays.items()
+        ]
+        result = function(*inputs)
+    program.add_outputs({"out": result})
+    return program

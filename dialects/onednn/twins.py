@@ -87,7 +87,7 @@ def _twin(name: str, plain: OpDef) -> OpDef:
 def _define(name: str) -> None:
     twin = _twin(name, registry[f"pd_op.{name}"])
     writer = registry.get(f"pd_op.{name}_")
-    if writer and (aliasing := writer.trait(Aliasing)):
+    if writer and writer.functional and (aliasing := writer.trait(Aliasing)):
         results, pairs = writer.results or (), aliasing.operand_of_result.items()
         aliases = {results[result]: writer.operands[operand].name for result, operand in pairs}
         in_place(twin, aliases, reshapes=writer.has(Retypes), writes=aliasing.writes)

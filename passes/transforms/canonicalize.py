@@ -1,4 +1,7 @@
-"""Folding constants, and simplifying by identities that hold for every input, infinities and NaNs included."""
+"""Folding constants, and simplifying by identities.
+
+An identity must hold for every input in IEEE arithmetic: infinities, NaNs and signed zeros too.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +12,7 @@ from irtool.dialects import builtin, pd
 from irtool.dialects.pd_op.program import control
 from irtool.dialects.pd_op.support.formulas import splat, sum_like
 from irtool.ir import (
+    BOOL,
     FLOAT,
     HALF,
     INTEGER,
@@ -33,6 +37,7 @@ from irtool.passes.pipeline import rewrite_pass
 from irtool.passes.transforms.size_rewrites import SIZE_RULES
 
 RULES: list[Rule] = []
+_UNSIGNED = frozenset({"pd_op.abs", "pd_op.exp", "pd_op.sigmoid", "pd_op.softmax", "pd_op.square"})
 _MAX_LISTED = 64  # the most elements that a folded constant may spell out
 
 
@@ -88,21 +93,53 @@ def fold_constants(op: Operation) -> list[Value | None] | None:
 
 
 for _pattern in (
-    lambda x: x + 0,
-    lambda x: x - 0,
-    lambda x: x * 1,
-    lambda x: x / 1,
-    lambda x: x**1,
-    lambda x: pd.scale(x, 1),
-    lambda x: -pd.scale(x, -1),
     lambda x: pd.assign(x),
     lambda x: pd.add_n([x]),
     lambda x, axis: pd.concat([x], axis),
 ):
 
     @_rule(_pattern)
-    def identity(x: Value) -> Value:
+    def copy(x: Value) -> Value:
         return x
+
+
+for _pattern in (lambda x: x * 1, lambda x: x / 1, lambda x: x**1):
+    # A complex infinity times 1 + 0i has a part that is NaN.
+    @_rule(_pattern, when=lambda x: x.dtype not in COMPLEX)
+    def neutral_one(x: Value) -> Value:
+        return x
+
+
+def _is_negative_zero(number: Any) -> bool:
+    return bool(number == 0 and np.signbit(number))
+
+
+def _never_negative_zero(x: Value) -> bool:
+    """Only then is x + 0 the same as x, since -0 + 0 is +0."""
+    if x.dtype in INTEGER | BOOL:
+        return True
+    if x.op is None or x.mutable or x.dtype not in FLOAT - HALF:
+        return False
+    if x.op.definition is pd.scale:
+        return x.op.params["bias_after_scale"] and not _is_negative_zero(x.op.params["bias"])
+    return x.op.name in _UNSIGNED
+
+
+@_rule(lambda x: x + 0, when=lambda x: x.dtype not in COMPLEX)
+def add_zero(x: Value, op: Operation) -> Value | None:
+    zero: Any = op.operands[1 if op.operands[0] is x else 0]
+    return x if _is_negative_zero(splat(zero)) or _never_negative_zero(x) else None
+
+
+@_rule(lambda x: x - 0, when=lambda x: x.dtype not in COMPLEX)
+def subtract_zero(x: Value, op: Operation) -> Value | None:
+    zero: Any = op.operands[1]
+    return x if not _is_negative_zero(splat(zero)) or _never_negative_zero(x) else None
+
+
+@_rule(lambda x: pd.scale(x, 1), when=lambda x: _never_negative_zero(x))
+def scale_by_one(x: Value) -> Value:
+    return x
 
 
 for _op in (
@@ -171,19 +208,19 @@ def transposed_right(x: Value, y: Value, perm: Dims, tx: bool, ty: bool) -> Valu
     return pd.matmul(x, y, transpose_x=tx, transpose_y=not ty) if _swaps_last_two(perm) else None
 
 
-@_rule(lambda x, y: x + -y, when=lambda x: x.dtype in FLOAT)
+def _ignores_sign_of_zero(x: Value) -> bool:
+    """`-y` is a `scale`, which turns -0 into +0. That shows in x + -y only if x is -0."""
+    return x.dtype is not DType.bool and _never_negative_zero(x)
+
+
+@_rule(lambda x, y: x + -y, when=_ignores_sign_of_zero)
 def add_negative(x: Value, y: Value) -> Value:
     return x - y
 
 
-@_rule(lambda x, y: x - -y, when=lambda x: x.dtype in FLOAT)
+@_rule(lambda x, y: x - -y, when=_ignores_sign_of_zero)
 def subtract_negative(x: Value, y: Value) -> Value:
     return x + y
-
-
-@_rule(lambda x: x * -1, when=lambda x: x.dtype in FLOAT)
-def times_minus_one(x: Value) -> Value:
-    return -x
 
 
 @_rule(lambda x, y, shape: pd.expand(x, shape) * y, when=lambda y, op: same_shape(y, op.result))
@@ -220,14 +257,17 @@ def relu_twice(x: Value) -> Value:
     lambda x, first, second: pd.scale(pd.scale(x, first), second),
     when=lambda x: x.dtype in FLOAT - HALF,
 )
-def scale_twice(x: Value, first: Value, second: Value) -> Value | None:
-    """Only by moderate factors, so that no overflow comes or goes."""
-    factors = [splat(first), splat(second)]
-    return (
-        pd.scale(x, float(np.prod(factors)))
-        if all(f is not None and 1e-3 < abs(f) < 1e3 for f in factors)
-        else None
-    )
+def scale_twice(x: Value, first: Value, second: Value, op: Operation) -> Value | None:
+    """Only if no rounding and no overflow comes or goes."""
+    if splat(first) is None or splat(second) is None or _is_negative_zero(op.params["bias"]):
+        return None
+    with np.errstate(all="ignore"):
+        a, b = np.array([splat(first), splat(second)], x.dtype.numpy)
+        product = float(a * b)
+    exact_growth = abs(np.frexp(a)[0]) == 0.5 and min(abs(a), abs(b)) >= 1
+    if (abs(a) == 1 or abs(b) == 1 or exact_growth) and np.isfinite(product):
+        return pd.scale(x, product)
+    return None
 
 
 @_rule(pd.where, when=lambda condition: splat(condition) is not None)

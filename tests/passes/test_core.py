@@ -4,28 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
+from programs import program_of
 
 import irtool
-from irtool import Builder, DType, IRError, IRWarning, Program, TensorType, apply, pd, run
+from irtool import IRError, IRWarning, apply, pd, run
 from irtool.ir.core.traits import Elementwise
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import FORMULAS
 from irtool.passes.transforms.decompose import is_core
 from irtool.tools import catalogue
-
-
-def program_of(function, dynamic=False, **arrays):
-    program = Program()
-    with Builder(program.block):
-        inputs = [
-            program.add_input(
-                name, TensorType([-1] * x.ndim if dynamic else x.shape, DType[x.dtype.name])
-            )
-            for name, x in arrays.items()
-        ]
-        result = function(*inputs)
-    program.add_outputs({"out": result})
-    return program
 
 
 def names(program):

@@ -283,7 +283,7 @@ def _(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
 
 @primitive(
     linear="weight",
-    dtypes={"x": INTEGER, "weight": FLOAT | COMPLEX},
+    dtypes={"x": INTEGER, "weight": frozenset({DType.int8}) | FLOAT | COMPLEX},
     samples=[
         sample(index(2, 3, below=4), real(4, 2)),
         sample(given([1, 0, 1, 2]), real(3, 2), padding_idx=1),

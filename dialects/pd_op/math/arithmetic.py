@@ -17,10 +17,12 @@ from irtool.dialects.pd_op.support.formulas import (
     unbroadcast,
 )
 from irtool.dialects.pd_op.support.formulas import cast as cast_to
+from irtool.dialects.pd_op.support.magnitudes import hypot
 from irtool.ir import (
     ANY,
     BOOL,
     FLOAT,
+    INDEX,
     INTEGER,
     NUMERIC,
     REAL,
@@ -35,6 +37,7 @@ from irtool.ir import (
     Type,
     Value,
     Values,
+    broadcast,
     composite,
     derived_gradient,
     double_gradient,
@@ -51,6 +54,7 @@ from irtool.ir import (
     require,
     sample,
     scratch,
+    shape_rule,
     unify,
     vjp_rule,
 )
@@ -108,7 +112,7 @@ def _divide(x: Array, y: Array) -> Any:
     if x.dtype.kind in "fc":
         return np.divide(x, y, out=scratch(x, y))
     _require_divisor(y)
-    return (x - np.fmod(x, y)) // y
+    return x & y if x.dtype == bool else (x - np.fmod(x, y)) // y
 
 
 def _floor_divide(x: Array, y: Array) -> Any:
@@ -135,7 +139,7 @@ binary(
     domain=_POSITIVE,
     second="y out grad_out grad_x grad_x_grad grad_y_grad -> y out grad_out",
     legacy_axis=True,
-    dtypes=_WITH_COMPLEX,
+    dtypes=_WITH_BOOL,
     inplace=True,
 )
 zero_derivative(binary("floor_divide", _floor_divide, domain=_POSITIVE, inplace=True))
@@ -177,12 +181,21 @@ binary("maximum", np.maximum, lambda g, x, y: _share_ties(g, x, y, x > y, x < y)
 binary("minimum", np.minimum, lambda g, x, y: _share_ties(g, x, y, x < y, x > y), commutative=True)
 binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)))
 binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)))
-binary(
-    "atan2",
-    np.arctan2,
-    lambda g, x, y: (g * y / (r := x * x + y * y), -(g * x) / r),
-    dtypes={"x y": FLOAT},
-)
+
+
+def _atan2(x: Array, y: Array) -> Any:
+    """The angle of the point (y, x). Integers give float64."""
+    return np.arctan2(x, y)
+
+
+def _atan2_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
+    radius = hypot(x, y)
+    return g * (y / radius) / radius, -(g * (x / radius)) / radius
+
+
+@shape_rule(binary("atan2", _atan2, _atan2_derivative, dtypes={"x y": FLOAT | INDEX}))
+def _atan2_type(x: TensorType, y: TensorType) -> Type:
+    return TensorType(broadcast(x.dims, y.dims), DType.float64 if x.dtype in INDEX else x.dtype)
 
 
 @formula(pd.minimum)
@@ -197,10 +210,12 @@ formula(pd.fmin)(lambda x, y: pd.where((x <= y) | pd.isnan(y), x, y))
 
 
 def _power(x: Array, y: Any) -> Any:
-    """x to the power y. For integers, a negative power rounds towards zero."""
-    if x.dtype.kind in "fc" or np.all(np.greater_equal(y, 0) & (np.mod(y, 1) == 0)):
+    """x to the power y. For integers, a negative power rounds towards zero, and that of 0 is 0."""
+    if x.dtype.kind in "fc":
         return np.power(x, np.asarray(y, x.dtype))
-    return np.trunc(np.power(x.astype(np.float64), y))
+    negative = np.less(y, 0)  # then only 1 and -1 give more than 0, and only parity matters
+    powers = np.power(x, np.where(negative, np.mod(y, 2), y).astype(x.dtype))
+    return np.where(negative & (x != 1) & (x + 1 != 0), 0, powers)
 
 
 def _power_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
@@ -260,7 +275,7 @@ def scale(
     """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
 
     def number(value: float) -> Any:
-        return x.dtype.type(int(value) % 256 if x.dtype == np.uint8 else value)
+        return np.array(int(value) if x.dtype.kind in "iu" else value).astype(x.dtype)
 
     # Even a bias of 0 is added, since -0 + 0 is +0.
     if bias_after_scale:
@@ -451,7 +466,12 @@ def _(inputs: Shapes, out_grad: Value) -> list[Value]:
     ],
 )
 def cast(x: Array, *, dtype: DType) -> Array:
-    """x in another dtype. Floats become integers by rounding towards zero."""
+    """x in another dtype. Floats become integers by rounding towards zero. float8 saturates."""
+    if dtype in (DType.float8_e4m3fn, DType.float8_e5m2):
+        import ml_dtypes
+
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        x = np.asarray(np.clip(x.real.astype(np.float32), -largest, largest))
     return (x.real if dtype not in COMPLEX | BOOL else x).astype(dtype.numpy, copy=False)
 
 

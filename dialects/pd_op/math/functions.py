@@ -11,7 +11,8 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, flat, pointwise, unary
-from irtool.dialects.pd_op.support.formulas import cast, negated
+from irtool.dialects.pd_op.support.formulas import cast, negated, scalar
+from irtool.dialects.pd_op.support.magnitudes import hypot, unit_near
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -62,7 +63,7 @@ _promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
 _promoting("expm1", np.expm1, lambda g, out: g * (out + 1), inplace=True)
 _promoting("log", np.log, lambda g, x: g / x, domain=_POSITIVE, second=BY_X, inplace=True)
 _promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=_POSITIVE, inplace=True)
-_promoting("log10", np.log10, lambda g, x: g / (x * math.log(10)), domain=_POSITIVE, inplace=True)
+_promoting("log10", np.log10, lambda g, x: g / math.log(10) / x, domain=_POSITIVE, inplace=True)
 _promoting("log1p", np.log1p, lambda g, x: g / (x + 1), domain=_POSITIVE, inplace=True)
 _holomorphic(
     "sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=_POSITIVE, second=_ROOT, inplace=True
@@ -70,7 +71,7 @@ _holomorphic(
 unary(
     "rsqrt",
     lambda x: 1 / np.sqrt(x),
-    lambda g, out: g * -0.5 * out**3,
+    lambda g, out: g * -0.5 * out * out * out,
     domain=_POSITIVE,
     second=_ROOT,
     inplace=True,
@@ -90,12 +91,26 @@ _holomorphic(
     second=BY_X,
     inplace=True,
 )
-_holomorphic("atan", np.arctan, lambda g, x: g / (x * x + 1), inplace=True)
+
+
+def _root_of_one_plus_square(x: Value) -> Value:
+    if x.dtype in COMPLEX:
+        unit = cast(unit_near(pd.maximum(abs(x), 1), 2), x.dtype)
+        return pd.sqrt((x / unit) ** 2 + (1 / unit) ** 2) * unit
+    return hypot(x, scalar(1, x.dtype))
+
+
+def _atan_derivative(g: Value, x: Value) -> Value:
+    root = _root_of_one_plus_square(x)
+    return g / root / root
+
+
+_holomorphic("atan", np.arctan, _atan_derivative, inplace=True)
 
 _holomorphic("sinh", np.sinh, lambda g, x: g * pd.cosh(x), inplace=True)
 _holomorphic("cosh", np.cosh, lambda g, x: g * pd.sinh(x), inplace=True)
 _holomorphic("tanh", np.tanh, lambda g, out: g * (1 - out * out), second=BY_OUT, inplace=True)
-_holomorphic("asinh", np.arcsinh, lambda g, x: g / pd.sqrt(x * x + 1), inplace=True)
+_holomorphic("asinh", np.arcsinh, lambda g, x: g / _root_of_one_plus_square(x), inplace=True)
 _holomorphic(
     "acosh",
     np.arccosh,

@@ -11,8 +11,8 @@ from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, s
 from irtool.ir import (
     ANY,
     BOOL,
-    FLOAT,
     INTEGER,
+    REAL,
     Array,
     DType,
     Number,
@@ -96,7 +96,7 @@ _CLOSE = [
 ]
 
 
-@primitive(dtypes={"x y": FLOAT | COMPLEX}, elementwise=True, samples=_CLOSE)
+@primitive(dtypes={"x y": REAL | COMPLEX}, elementwise=True, samples=_CLOSE)
 def isclose(
     x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
 ) -> Any:
@@ -104,7 +104,7 @@ def isclose(
     return np.isclose(x, y, rtol, atol, equal_nan)
 
 
-@primitive(dtypes={"x y": FLOAT | COMPLEX}, samples=_CLOSE)
+@primitive(dtypes={"x y": REAL | COMPLEX}, samples=_CLOSE)
 def allclose(
     x: Array, y: Array, rtol: Number = 1e-5, atol: Number = 1e-8, *, equal_nan: bool = False
 ) -> Any:
@@ -114,7 +114,7 @@ def allclose(
 
 @formula(isclose)
 def _isclose_formula(x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool) -> Value:
-    x, y = widened(x), widened(y)
+    x, y = (cast(v, DType.float64) if _is_exact(v) else widened(v) for v in (x, y))
     scale = abs(y)
     allowed = as_scalar(atol, scale.dtype) + as_scalar(rtol, scale.dtype) * scale
     close = ((abs(x - y) <= allowed) & pd.isfinite(y)) | pd.equal(x, y)

@@ -4,6 +4,7 @@ A piecewise body selects with `where`, so that at a kink it has the derivatives 
 piece sees only arguments that are safe for it: an overflow in the piece not taken would still spoil a gradient.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal, Unpack
 
@@ -266,7 +267,7 @@ def softsign(x: Value) -> Value:
 @adjoint
 def _softsign_derivative(g: Value, x: Value) -> Value:
     if x.dtype not in COMPLEX:
-        return g / (1 + abs(x)) ** 2
+        return g / (total := 1 + abs(x)) / total
     divisor, radial = cast(1 + abs(x), x.dtype), cast(pd.real(g * pd.conj(pd.sign(x))), x.dtype)
     return (g - x * radial / divisor) / divisor
 
@@ -354,4 +355,11 @@ def logit(x: Value, *, eps: float = 1e-6) -> Value:
     return pd.log(p / (1 - p))
 
 
-derived_gradient(logit, "x out_grad -> x")
+def _logit_derivative(g: Value, x: Value, *, eps: float) -> Value:
+    """Beyond the bounds it is 0 if x is held, and else NaN, as the value is."""
+    outside = (x < eps) | (x > 1 - eps)
+    p = pd.where(outside, 0.5 if eps else math.nan, x)
+    return (pd.where(outside, 0, g) if eps else g) / (p * (1 - p))
+
+
+pointwise(logit, _logit_derivative)

@@ -12,6 +12,8 @@ from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, 
 _BLOCK = 1 << 15
 """Elements at a time, so that the temporaries of a long formula stay in the cache."""
 _CUBIC = 0.044715
+_SATURATED = 32.0
+"""Beyond this the tanh is -1 or 1, and a cube could only overflow."""
 _NORMAL = (
     3.61872824e-9,
     -2.6729381e-7,
@@ -34,7 +36,9 @@ _SAMPLES = [
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     """x times the normal distribution function at x, or its approximation by tanh."""
     if approximate:
-        return x * 0.5 * (1 + pd.tanh((x + x * x * x * _CUBIC) * math.sqrt(2 / math.pi)))
+        held = pd.clip(x, -_SATURATED, _SATURATED)
+        cubic = held + held * held * held * _CUBIC
+        return x * 0.5 * (1 + pd.tanh(cubic * math.sqrt(2 / math.pi)))
     return x * 0.5 * (1 + pd.erf(x * math.sqrt(0.5)))
 
 
@@ -64,6 +68,7 @@ def _distribution(x: Array, approximate: bool) -> Any:
 def _gelu_slope(x: Array, approximate: bool) -> Any:
     p, square = _distribution(x, approximate), x * x
     if approximate:
+        square = np.minimum(square, _SATURATED**2)
         return p + p * (1 - p) * x * (square * (3 * _ROUGH[0]) + _ROUGH[1])
     return p + np.exp2(square * (-0.5 / math.log(2))) * x * (1 / math.sqrt(2 * math.pi))
 

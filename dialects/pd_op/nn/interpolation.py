@@ -16,6 +16,7 @@ from irtool.ir import (
     Array,
     ArrayShape,
     Dims,
+    DType,
     Ints,
     KnownInts,
     TensorType,
@@ -166,6 +167,8 @@ def _resize(
     x: Array, out_size: Ints, size_tensor: Ints, scale_tensor: Array, **named: Any
 ) -> Array:
     y = from_layout(x, named["data_format"])
+    if y.dtype == np.uint8:
+        y = y.astype(np.float32)
     for axis, _, taps in reversed(_plan(x.shape, out_size, size_tensor, scale_tensor, **named)):
         first, *rest = (
             _weighted(y.take(elements, axis), weights, axis) for elements, weights in taps
@@ -239,7 +242,7 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
         doc=f"Resize the spatial axes by {method} interpolation.",
         results="output",
         linear="x",
-        dtypes={"x": REAL if method == "nearest" else FLOAT, "scale_tensor": FLOAT},
+        dtypes={"x": REAL if method == "nearest" else FLOAT | {DType.uint8}, "scale_tensor": FLOAT},
         samples=samples,
     )
 

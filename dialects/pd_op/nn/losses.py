@@ -248,7 +248,10 @@ def bce_loss(input: Value, label: Value) -> Value:
     return (label - 1) * logarithm(1 - input) - label * logarithm(input)
 
 
-derived_gradient(bce_loss, "input label out_grad -> input")
+@gradient(bce_loss, "input")
+def _bce_loss_gradient(input: Value, label: Value, out_grad: Value) -> Value:
+    """As in Paddle, the slope stays finite at 0 and 1, and still points towards the label."""
+    return out_grad * (input - label) / pd.maximum(input * (1 - input), 1e-12)
 
 
 @composite(
@@ -262,7 +265,7 @@ def huber_loss(input: Value, label: Value, *, delta: Float32) -> tuple[Value, Va
     unify(input.shape, label.shape, "the shapes of the input and the label")
     residual = label - input
     return pd.where(
-        abs(residual) <= delta, residual * residual * 0.5, (abs(residual) - delta / 2) * delta
+        abs(residual) <= delta, residual * 0.5 * residual, (abs(residual) - delta / 2) * delta
     ), residual
 
 

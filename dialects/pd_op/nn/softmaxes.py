@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.reduction.sums import sums_along
+from irtool.dialects.pd_op.reduction.sums import peak, sums_along
 from irtool.ir import (
     FLOAT,
     Array,
@@ -34,7 +33,7 @@ _SAMPLES = [
 def _shifted(x: Value, axis: int) -> Value:
     """x less its maximum, which keeps exp from overflowing. The result does not depend on the shift."""
     normal_axis(axis, x.ndim)
-    return x - detach(pd.max(x, [axis], keepdim=True))
+    return x - peak(x, [axis])
 
 
 def _summed(x: Value, axis: int) -> Value:

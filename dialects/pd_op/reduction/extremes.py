@@ -48,9 +48,14 @@ def attains(x: Value, extreme: Value) -> Value:
     return pd.equal(x, extreme) | pd.isnan(x)
 
 
-def _extreme_type(x: TensorType, axis: KnownInts, *, keepdim: bool) -> TensorType:
+def _require_elements(x: TensorType, axis: KnownInts) -> None:
     empty = all_numbers(axis) and any(x.shape[a] == 0 for a in reduced_axes(x.ndim, axis))
     require(not empty, f"{x} has no elements along an axis that is reduced")
+
+
+def _extreme_type(x: TensorType, axis: KnownInts, *, keepdim: bool) -> TensorType:
+    if x.dtype not in FLOAT:  # the extreme of no floats is an infinity
+        _require_elements(x, axis)
     return x.like(reduced_shape(x.shape, axis, keepdim))
 
 
@@ -66,7 +71,6 @@ def _shared_by_ties(
 
 def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
     def by_operand(x: Array, axis: Ints = (), *, keepdim: bool = False) -> Any:
-        # An axis of unknown size may turn out to be empty. Floats have a value for that.
         start = {"initial": of_nothing} if x.dtype.kind == "f" else {}
         return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim, **start)
 
@@ -114,7 +118,9 @@ def _position_type(
     x: TensorType, axis: int | None, *, keepdims: bool, flatten: bool, dtype: DType
 ) -> Type:
     require(dtype in INDEX, f"dtype is {dtype}, but must be int32 or int64")
-    return _extreme_type(x, () if flatten else (axis,), keepdim=keepdims).astype(dtype)
+    axes = () if flatten else (axis,)
+    _require_elements(x, axes)
+    return _extreme_type(x, axes, keepdim=keepdims).astype(dtype)
 
 
 def _position(name: str, function: Any, word: str) -> None:

@@ -15,6 +15,7 @@ from irtool.dialects.pd_op.reduction.sums import (
 )
 from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
 from irtool.dialects.pd_op.support.formulas import as_float, cast, count
+from irtool.dialects.pd_op.support.magnitudes import unit_near
 from irtool.ir import (
     FLOAT,
     REAL,
@@ -145,15 +146,31 @@ def p_norm(
     axes = [] if asvector else [axis]
     if porder == 0:
         return pd.sum(cast(pd.not_equal(x, 0), x.dtype), axes, keepdim=keepdim)
-    if math.isinf(porder):
-        return (pd.max if porder > 0 else pd.min)(pd.abs(x), axes, keepdim=keepdim)
-    if porder == 1:
+    terms = count(x, reduced_axes(x.ndim, tuple(axes)))
+    if porder == 1 or (isinstance(terms, int) and terms == 0):
         return pd.sum(pd.abs(x), axes, keepdim=keepdim)
-    powers = x**porder if porder > 0 and porder % 2 == 0 else _flat_at_zero(pd.abs(x), porder)
+    extreme = pd.max if porder > 0 else pd.min
+    if math.isinf(porder):
+        norm = extreme(pd.abs(x), axes, keepdim=keepdim)
+        return pd.where(terms > 0, norm, 0) if isinstance(terms, Value) else norm
+    unit = unit_near(extreme(pd.abs(x), axes, keepdim=True), porder)
+    scaled = x / unit
+    is_even = porder > 0 and porder % 2 == 0
+    powers = scaled**porder if is_even else _flat_at_zero(pd.abs(scaled), porder)
     norm = _flat_at_zero(pd.sum(powers, axes, keepdim=keepdim), 1 / porder)
-    return (
-        norm if porder > 0 else pd.where(any_(pd.equal(x, 0), axis=axes, keepdim=keepdim), 0, norm)
-    )
+    norm = norm * pd.sum(unit, axes, keepdim=keepdim)  # the sum only drops the axes
+    if porder > 0:
+        return norm
+    return pd.where(any_(pd.equal(x, 0), axis=axes, keepdim=keepdim), 0, norm)
+
+
+def _root_of_squares(x: Value, axes: Value | Dims, keepdim: bool, divisor: Value | None) -> Value:
+    """sqrt(sum(|x|^2) / divisor). Its slope at 0 is 0."""
+    unit = unit_near(peak(abs(x), axes), 2)
+    scaled = x / cast(unit, x.dtype)
+    squares = pd.sum(real_part(scaled * conjugate(scaled)), axes, keepdim=keepdim)
+    root = _flat_at_zero(squares if divisor is None else squares / divisor, 0.5)
+    return cast(root * pd.sum(unit, axes, keepdim=keepdim), x.dtype)  # the sum only drops the axes
 
 
 derived_gradient(p_norm, "x out out_grad -> x")
@@ -171,8 +188,7 @@ def frobenius_norm(
     x: Value, axis: IntsValue, *, keep_dim: bool = False, reduce_all: bool = False
 ) -> Value:
     """The root of the sum of squares along some axes. Its slope at 0 is 0."""
-    squares = pd.sum(real_part(x * conjugate(x)), [] if reduce_all else axis, keepdim=keep_dim)
-    return cast(_flat_at_zero(squares, 0.5), x.dtype)
+    return _root_of_squares(x, () if reduce_all else axis, keep_dim, None)
 
 
 derived_gradient(frobenius_norm, "x out out_grad axis -> x")
@@ -185,6 +201,11 @@ def squared_l2_norm(x: Value) -> Value:
 
 
 derived_gradient(squared_l2_norm, "x out_grad -> x")
+
+
+def _freedom(x: Value, axis: Dims, correction: float) -> Value:
+    return pd.maximum(as_float(count(x, reduced_axes(x.ndim, axis)), x.dtype) - correction, 0)
+
 
 _SPREADS = [
     sample(real(2, 3)),
@@ -203,8 +224,10 @@ def var(
 ) -> Value:
     """The sum of squared deviations over n - correction. As in Paddle, `unbiased` only repeats the correction."""
     deviations = x - pd.mean(x, axis, keepdim=True)
-    freedom = as_float(count(x, reduced_axes(x.ndim, axis)), x.dtype) - correction
-    return pd.sum(deviations * deviations, axis, keepdim=keepdim) / pd.maximum(freedom, 0)
+    unit = unit_near(peak(abs(deviations), axis), 2)
+    scaled, factor = deviations / unit, pd.sum(unit, axis, keepdim=keepdim)
+    spread = pd.sum(scaled * scaled, axis, keepdim=keepdim) / _freedom(x, axis, correction)
+    return spread * factor * factor
 
 
 @composite(dtypes={"x": FLOAT}, widen=True, samples=_SPREADS)
@@ -217,9 +240,8 @@ def std(
     correction: float = 1.0,
 ) -> Value:
     """The root of `var`. Its slope at 0 is 0."""
-    return _flat_at_zero(
-        var(x, axis=axis, keepdim=keepdim, unbiased=unbiased, correction=correction), 0.5
-    )
+    deviations = x - pd.mean(x, axis, keepdim=True)
+    return _root_of_squares(deviations, axis, keepdim, _freedom(x, axis, correction))
 
 
 derived_gradient(var, "x out_grad -> x")

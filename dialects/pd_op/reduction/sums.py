@@ -1,12 +1,10 @@
 """Sums and means, and what all reductions share."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.formulas import (
@@ -14,13 +12,11 @@ from irtool.dialects.pd_op.support.formulas import (
     cast,
     count,
     expand_like,
-    resized,
-    scalar,
 )
 from irtool.ir import (
     FLOAT,
     HALF,
-    NUMERIC,
+    REAL,
     Array,
     Dims,
     DType,
@@ -42,6 +38,7 @@ from irtool.ir import (
     real,
     sample,
 )
+from irtool.ir.core.signature import default
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import all_numbers
 from irtool.ir.ops.size_rules import size_rule
@@ -73,11 +70,8 @@ def with_reduced_axes(
     return y if axes == tuple(range(len(axes))) else pd.unsqueeze(y, axes)
 
 
-def peak(x: Value, axes: Sequence[int]) -> Value:
-    """The maximum with its axes kept, as a constant for derivatives. Of no elements it is -inf."""
-    for axis in axes if x.ndim else ():
-        if x.shape[axis] == 0:
-            x = pd.expand(scalar(-math.inf, x.dtype), resized(x, axis, 1))
+def peak(x: Value, axes: Value | Sequence[int]) -> Value:
+    """The maximum with its axes kept, as a constant for derivatives."""
     return detach(pd.max(x, axes, keepdim=True))
 
 
@@ -147,10 +141,12 @@ def _terms(x: Value, result: Value, axis: Value, reduce_all: bool = False) -> Va
     return as_float(count(x, reduced_axes(x.ndim, known, reduce_all)), result.dtype)
 
 
-@composite(linear="x", dtypes={"x": NUMERIC | COMPLEX}, widen=True, samples=reduction_samples())
+@composite(linear="x", dtypes={"x": REAL | COMPLEX}, widen=True, samples=reduction_samples())
 def mean(x: Value, axis: IntsValue = default(()), *, keepdim: bool = False) -> Value:
     """The mean along some axes, or along all if none is listed."""
     summed = sum_(x, axis, keepdim=keepdim)
+    if x.dtype is DType.bool:  # true unless it is 0
+        return summed > 0
     return cast(summed / _terms(x, summed, axis), x.dtype)
 
 

@@ -28,7 +28,9 @@ from irtool.ir import (
     ANYWHERE,
     CPU,
     FLOAT,
+    HALF,
     INDEX,
+    INTEGER,
     REAL,
     Array,
     ArrayShape,
@@ -61,7 +63,7 @@ from irtool.ir import (
     with_size,
 )
 from irtool.ir.core.attributes import NUMBER, list_of
-from irtool.ir.core.sizes import is_symbolic, maximum, value_range
+from irtool.ir.core.sizes import is_symbolic, value_range
 from irtool.ir.ops.constants import UNKNOWN
 from irtool.ir.ops.shapes import all_numbers, may_ascend
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
@@ -74,6 +76,8 @@ _COUNTS = {"derivative": "its operands are counts"}
 def numbers(values: Any, dtype: DType) -> Array:
     """Python numbers in `dtype`. Paddle stores integers as floats, so those convert by truncation."""
     try:
+        if dtype in INTEGER - INDEX:  # Paddle's narrow integers wrap round
+            return np.array(values, np.int32).astype(dtype.numpy)
         return np.array(values, dtype.numpy)
     except (OverflowError, ValueError, TypeError):
         raise IRError(f"the value {values} does not fit in {dtype}") from None
@@ -102,6 +106,24 @@ def full(
 @size_rule(full)
 def _full_type(*, shape: Dims, dtype: DType) -> Type:
     return sized(shape, dtype)
+
+
+@composite(
+    name="full_",
+    aliases={"out": "output"},
+    reshapes=True,
+    samples=[sample(real(2), shape=[2], value=3, dtype=DType.float64)],
+)
+def full_in(
+    output: Shape,
+    *,
+    shape: IntArray,
+    value: complex,
+    dtype: DType = DType.float32,
+    place: Place = ANYWHERE,
+) -> Value:
+    """Overwrite a tensor with `full`."""
+    return full(shape=shape, value=value, dtype=dtype, place=place)
 
 
 @primitive(samples=[sample(value=[1, -2]), sample(value=[])])
@@ -260,11 +282,13 @@ def _full_batch_size_like_formula(input: Value, *, shape: Dims, **named: Any) ->
     return pd.expand(scalar(named["value"], named["dtype"]), lengths)
 
 
-def _steps(start: Any, end: Any, step: Any) -> int:
+def _progression(start: float, end: float, step: float, dtype: DType) -> tuple[Any, Any, int]:
+    """The start, the step and the length. As in Paddle, the operands are first put in `dtype`."""
+    start, end, step = numbers([start, end, step], DType.float32 if dtype in HALF else dtype)
     require(step != 0, "the step is 0")
-    if any(isinstance(number, float) for number in (start, end, step)):
-        return max(math.ceil((end - start) / step), 0)
-    return maximum(-((start - end) // step), 0)
+    if dtype in INTEGER:
+        return int(start), int(step), len(range(int(start), int(end), int(step)))
+    return float(start), float(step), max(math.ceil((end - start) / step), 0)
 
 
 @primitive(
@@ -280,7 +304,8 @@ def arange(
     place: Place = ANYWHERE,
 ) -> Array:
     """start, start + step, ... short of `end`."""
-    return start + step * np.arange(_steps(start, end, step))
+    start, step, length = _progression(start, end, step, dtype)
+    return start + step * np.arange(length)
 
 
 @size_rule(arange)
@@ -290,7 +315,7 @@ def _arange_type(start: Any, end: Any, step: Any, *, dtype: DType) -> Type:
         if any(n is None or (isinstance(n, float) and n % 1) for n in given):
             return TensorType([-1], dtype)
         given = [int(n) if isinstance(n, float) else n for n in given]
-    return TensorType([_steps(*given)], dtype)
+    return TensorType([_progression(*given, dtype)[2]], dtype)
 
 
 @primitive(

@@ -34,7 +34,6 @@ from irtool.ir.core.attributes import one_of
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
 from irtool.ir.core.traits import SharedDtypes
-from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.define import Options
 from irtool.ir.ops.tables import SHAPE_RULES
 
@@ -180,7 +179,7 @@ def pointwise(
     options: Options = {}
     if len(names) == 1:
         every = [operand.name for operand in operands]
-        allowed = FLOAT | (COMPLEX & _dtypes_of(definition))
+        allowed = FLOAT | _dtypes_of(definition)
         dtypes = dict.fromkeys(every if definition in SHAPE_RULES else [" ".join(every)], allowed)
         options = {"like": every[0], "dtypes": dtypes, "elementwise": True}
     grad = gradient(definition, " ".join(names), without=without, **options)(rule)

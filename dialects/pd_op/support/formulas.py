@@ -36,7 +36,8 @@ def splat(value: Value) -> Any:
     """The one number that fills a constant of any shape, large or unknown; otherwise None."""
     while (op := value.op) and not value.mutable:
         if (data := constant(value)) is not None and data.size:
-            return data.flat[0].item() if (data == data.flat[0]).all() else None
+            uniform = data.tobytes() == data.flat[:1].tobytes() * data.size  # -0 is not +0
+            return data.flat[0].item() if uniform else None
         if op.name == "pd_op.full":
             return np.array(op.params["value"]).astype(value.dtype.numpy).item()
         filling = op.definition.linear if op.name in _SPREADING else ()

@@ -37,7 +37,7 @@ def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) 
     change = sum(abs(n - m) for n, m in zip(old, new))
     if isinstance(change, int) and change == 0:
         return x
-    y: Value = widened(x)
+    y: Value = cast(x, DType.float32) if x.dtype is DType.uint8 else widened(x)
     for axis, length, wish, scale in reversed(list(zip(axes, old, new, scales))):
         ratio = _ratio(length, wish, scale, named["interp_method"], named["align_corners"])
         if isinstance(change, Value):
