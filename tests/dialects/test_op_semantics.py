@@ -146,7 +146,7 @@ FAULTS = [
     ("embedding", [ints(-1), floats([1, 2])], {}, "index -1 is out of range"),
     ("take_along_axis", [floats([1, 2]), ints([0], [1])], {"axis": 1}, "exceeds"),
     ("pad3d", [VOLUME, [3, 0, 0, 0, 0, 0]], {"mode": "reflect"}, "too small"),
-    ("max", [floats()], {}, "no elements"),
+    ("argmax", [floats(), 0], {}, "no elements"),
     ("bmm", [np.ones((1, 2, 2)), np.ones((3, 2, 2))], {}, "batch sizes"),
     ("dot", [floats(1), ROW], {}, "differ"),
     ("einsum", [[ROW]], {"equation": "a->b"}, "distinct and given"),

@@ -166,7 +166,7 @@ def stacked_and_split(x, w):
 @pytest.mark.parametrize(
     ("function", "left"),
     [
-        (lambda x, w: pd.relu(pd.relu(x)) + -w, ["relu", "subtract"]),
+        (lambda x, w: pd.exp(pd.relu(pd.relu(x))) + -w, ["relu", "exp", "subtract"]),
         (lambda x, w: pd.scale(pd.scale(x, 2.0), 3.0), ["full", "scale"]),
         (lambda x, w: pd.full_like(x * x, 1.0) * 2 * x, ["full", "multiply"]),
         (lambda x, w: pd.full_like(w, 1.0) * x, ["full", "full_like", "multiply"]),
