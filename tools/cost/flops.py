@@ -43,7 +43,7 @@ def _transposed_convolution(op: Operation, shapes: Shapes) -> int:
     return 2 * prod(shapes["x"]) * prod(shapes["filter"][1:])
 
 
-@_counts("sum prod max min argmax argmin cumsum cumprod")
+@_counts("sum prod max min argmax argmin cumsum cumprod cummax cummin logcumsumexp segment_pool")
 def _reduction(op: Operation, shapes: Shapes) -> int:
     return prod(shapes["x"])
 
@@ -69,6 +69,38 @@ def _one_for_each_update(op: Operation, shapes: Shapes) -> int:
     return prod(shapes["updates" if "updates" in shapes else "add_value"])
 
 
+@_counts("put_along_axis")
+def _put_along_axis(op: Operation, shapes: Shapes) -> int:
+    return 0 if op.params["reduce"] == "assign" else prod(shapes["indices"])
+
+
+@_counts("scatter")
+def _scatter(op: Operation, shapes: Shapes) -> int:
+    return 0 if op.params["overwrite"] else prod(shapes["updates"])
+
+
+@_counts("index_put")
+def _index_put(op: Operation, shapes: Shapes) -> int | None:
+    return None if op.params["accumulate"] else 0
+
+
+@_counts("cholesky")
+def _cholesky(op: Operation, shapes: Shapes) -> int:
+    """Factorizations count by their leading terms."""
+    return prod(shapes["x"]) * shapes["x"][-1] // 3
+
+
+@_counts("triangular_solve")
+def _triangular_solve(op: Operation, shapes: Shapes) -> int:
+    return prod(shapes["out"]) * shapes["x"][-1]
+
+
+@_counts("solve")
+def _solve(op: Operation, shapes: Shapes) -> int:
+    rows = shapes["x"][-1]
+    return 2 * prod(shapes["x"]) * rows // 3 + 2 * prod(shapes["out"]) * rows
+
+
 @_counts("scale where")
 def _one_for_each_element(op: Operation, shapes: Shapes) -> int:
     return prod(shapes["out"])
@@ -76,7 +108,7 @@ def _one_for_each_element(op: Operation, shapes: Shapes) -> int:
 
 @_counts(
     "full full_like full_with_tensor fill empty eye assign_value assign_value_ cast pad pad3d tril"
-    " triu one_hot embedding arange linspace set_value_with_tensor"
+    " triu one_hot embedding arange linspace diag_embed unpool set_value_with_tensor"
 )
 def _no_arithmetic(op: Operation, shapes: Shapes) -> int:
     return 0
