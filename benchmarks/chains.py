@@ -1,4 +1,7 @@
-"""Chains of elementwise ops. As a script, it prints the seconds and peak bytes that transforming one takes."""
+"""Chains of elementwise ops.
+
+As a script, it prints the seconds and peak bytes that transforming one takes.
+"""
 
 import itertools
 import re

@@ -19,7 +19,7 @@ Runner = Callable[[], Sequence[Array]]
 
 
 def require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
-    """Each array is held against its own norm; or, if it is only rounding noise, against a part of the largest."""
+    """Compare by each array's norm; or, for one that is only noise, by a part of the largest."""
     pairs = list(zip(ours(), theirs(), strict=True))
     floor = 1e-4 * max(float(np.linalg.norm(expected)) for _, expected in pairs)
     for index, (found, expected) in enumerate(pairs):

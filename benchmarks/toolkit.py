@@ -39,7 +39,10 @@ def _mlir_attribute(value: Attribute) -> str:
 
 
 def _mlir(program: irtool.Program) -> str:
-    """The same ops in MLIR's generic syntax, less absent operands. The program must have no regions."""
+    """The same ops in MLIR's generic syntax, less absent operands.
+
+    The program must have no regions.
+    """
     names, lines = dict[Value, str](), []
     for op in program.block:
         operands = [value for value in op.operands if value is not None]
@@ -124,7 +127,7 @@ def _transform(length: int) -> tuple[float, int]:
 
 
 def scaling() -> Iterator[Row]:
-    """The long run averages over the machine's busy spells, so the short one is averaged too, before and after."""
+    """The long run averages over busy spells, so the short one is averaged, before and after."""
     runs = [_transform(length) for length in (10_000, 10_000, 100_000, 10_000, 10_000)]
     large, peak = runs.pop(2)
     small = statistics.mean(time for time, _ in runs)

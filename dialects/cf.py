@@ -1,7 +1,9 @@
-"""The cf dialect: the terminator of regions, and the stacks on which a loop leaves values for its backward pass.
+"""The cf dialect: the terminator of regions, and the stacks on which a loop leaves values for its
+backward pass.
 
-To be differentiated, a stack gets a companion. In forward mode that holds the tangents. In reverse mode it holds the
-cotangents, so that push and pop are each other's adjoint, and a backward pass can itself be differentiated.
+To be differentiated, a stack gets a companion. In forward mode that holds the tangents. In reverse
+mode it holds the cotangents, so that push and pop are each other's adjoint, and a backward pass can
+itself be differentiated.
 """
 
 from collections.abc import Callable, Iterator, Sequence

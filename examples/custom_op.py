@@ -1,4 +1,7 @@
-"""Two ops of a dialect `my`, with their gradients: irtool ops my.gauss --load examples/custom_op.py"""
+"""Two ops of a dialect `my`, with their gradients.
+
+irtool ops my.gauss --load examples/custom_op.py
+"""
 
 import numpy as np
 
@@ -15,7 +18,8 @@ from irtool import (
     unary,
 )
 
-# An elementwise op: a kernel, and its derivative times g. That gives my.gauss_, my.gauss_grad, and every order.
+# An elementwise op: a kernel, and its derivative times g.
+# That gives my.gauss_, my.gauss_grad, and every order.
 gauss = unary(
     "my.gauss", lambda x: np.exp(-x * x), lambda g, x, out: g * -2 * x * out, inplace=True
 )

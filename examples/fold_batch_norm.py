@@ -1,6 +1,7 @@
 """Folding a batch_norm with fixed statistics into the weights of the conv2d before it.
 
-irtool opt MODEL --load examples/fold_batch_norm.py --pass=functionalize,fold-batch-norm,fold-weights
+irtool opt MODEL --load examples/fold_batch_norm.py
+--pass=functionalize,fold-batch-norm,fold-weights
 """
 
 from irtool import Operation, Value, pd, rewrite_pass, rule

@@ -1,4 +1,4 @@
-"""Training a small network: add gradients and optimizer steps to its loss, functionalize, and run that in a loop."""
+"""Training a small network: add gradients and optimizer steps, functionalize, and run in a loop."""
 
 from pathlib import Path
 

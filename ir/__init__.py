@@ -1,4 +1,5 @@
-"""The IR: types, ops and their definitions, builders, the verifier, the readers and the interpreter.
+"""The IR: types, ops and their definitions, builders, the verifier, the readers and the
+interpreter.
 
 The names here are what an op's definition needs. `irtool` itself lists the public ones.
 """

@@ -2,8 +2,8 @@
 
 A pass sees a prepared program: its outputs are marked, each input is declared once, and each cut of
 the gradient is an op. Afterwards the cuts become flags again, new ops get their flags and their
-place on a mesh, and the program is verified. Built-in passes do not read the flags, so a run of them
-is prepared and restored only once, unless an instrument looks at the program in between.
+place on a mesh, and the program is verified. Built-in passes do not read the flags, so a run of
+them is prepared and restored only once, unless an instrument looks at the program in between.
 """
 
 import re

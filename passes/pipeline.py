@@ -43,8 +43,8 @@ class Option:
 class Pass:
     """A function that changes a program in place. Its keyword parameters are its options.
 
-    A "rewrite" keeps what the program computes, a "derivative" adds to it, and a "check" changes nothing.
-    The function may return a mapping of counts, which `--statistics` prints.
+    A "rewrite" keeps what the program computes, a "derivative" adds to it, and a "check" changes
+    nothing. The function may return a mapping of counts, which `--statistics` prints.
     """
 
     name: str
@@ -66,7 +66,8 @@ class Pass:
                 hint = typing.get_args(hint)[0]
             if hint not in _PARSERS or parameter.default is parameter.empty:
                 raise TypeError(
-                    f"the option '{parameter.name}' needs a default, and the type bool, int, float, str or Names"
+                    f"the option '{parameter.name}' needs a default,"
+                    " and the type bool, int, float, str or Names"
                 )
             options[parameter.name.replace("_", "-")] = Option(
                 parameter.name, hint, parameter.default

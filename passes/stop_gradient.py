@@ -1,8 +1,9 @@
 """Keeping the meaning of `stop_gradient` across a pass.
 
-On a result, the flag is mostly bookkeeping that Paddle propagated. It cuts the gradient only where someone set it,
-which shows as true on the result of a differentiable op with an operand that has it false. A pass that rewires
-operands would make and lose such cuts by accident. So while a pass runs, each cut is an explicit `share_data`.
+On a result, the flag is mostly bookkeeping that Paddle propagated. It cuts the gradient only where
+someone set it, which shows as true on the result of a differentiable op with an operand that has it
+false. A pass that rewires operands would make and lose such cuts by accident. So while a pass runs,
+each cut is an explicit `share_data`.
 """
 
 from collections.abc import Iterator
@@ -23,8 +24,8 @@ from irtool.ir.core.traits import ControlFlow, Detaches, Loop, UsesStack
 def _has_gradient(value: Value) -> bool:
     """Had it the flag false when its users were built?
 
-    Paddle revises the flags of a loop's arguments afterwards, and prints none for its results. So these count only
-    if what flows into them agrees.
+    Paddle revises the flags of a loop's arguments afterwards, and prints none for its results. So
+    these count only if what flows into them agrees.
     """
     if isinstance(value, Argument) and (loop := value.block.parent):
         initial = (
@@ -176,7 +177,10 @@ def _fold_cut(ops: list[Operation]) -> None:
 
 
 def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> None:
-    """Give a new op the flags that Paddle would. Equal dictionaries are shared, which saves most of their memory."""
+    """Give a new op the flags that Paddle would.
+
+    Equal dictionaries are shared, which saves most of their memory.
+    """
     if op.definition.has(Loop) or op.definition.has(UsesStack):
         return
     stopped = _can_cut(op) and all(

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def build(function, dtype=DType.float64, **shapes):
-    """The program that `function` builds from inputs of these shapes, as it reads back from its text."""
+    """The program that `function` builds from inputs of these shapes, read back from its text."""
     program = Program()
     with Builder(program.block):
         results = function(

@@ -1,7 +1,8 @@
 """Every snippet and command in the docs runs, and prints what the page shows.
 
-A `python` or `text` block whose first line names a file is saved as that file; any other `python` block is executed.
-In a `console` block, `...` stands for any text, and a command must fail just if an error is shown.
+A `python` or `text` block whose first line names a file is saved as that file; any other `python`
+block is executed. In a `console` block, `...` stands for any text, and a command must fail just if
+an error is shown.
 """
 
 import importlib
@@ -14,8 +15,8 @@ from pathlib import Path
 
 import pytest
 
-import irtool.match
 import irtool
+import irtool.match
 from irtool.tools.catalogue import markdown_table
 from irtool.tools.cli import COMMANDS
 
@@ -102,11 +103,18 @@ def test_the_public_api_is_what_the_docs_list():
     first_column = " ".join(
         re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     )
-    assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {*irtool.__all__, *irtool.match.__all__, "op_tests"}
+    assert set(re.findall(r"(?:^|, | )`(\w+)", first_column)) == {
+        *irtool.__all__,
+        *irtool.match.__all__,
+        "op_tests",
+    }
 
 
 def test_the_public_api_keeps_its_names_and_parameters():
-    """A line may gain parameters at its end, and lines may be added. Anything else breaks users' programs."""
+    """A line may gain parameters at its end, and lines may be added.
+
+    Anything else breaks users' programs.
+    """
 
     def parameters(name):
         thing = getattr(irtool, name)

@@ -47,8 +47,8 @@ def definitions_restored() -> Iterator[None]:
 
 @cache
 def load_installed_plugins() -> None:
-    """Import the modules that installed packages list under the entry point group `irtool.plugins`."""
-    # importlib.metadata is slow to import, so first see whether any package so much as names the group.
+    """Import the modules that installed packages list as entry points of `irtool.plugins`."""
+    # importlib.metadata is slow to import, so first see whether any package names the group.
     listings = (
         file for folder in sys.path for file in Path(folder).glob("*-info/entry_points.txt")
     )

@@ -21,8 +21,8 @@ class Write(NamedTuple):
 class Aliases:
     """Use it as `program.analysis(Aliases)`.
 
-    A tensor starts at version 0, and each write raises it by one. Writes are counted in program order, each once,
-    even if it stands in a loop or in a branch that is not taken.
+    A tensor starts at version 0, and each write raises it by one. Writes are counted in program
+    order, each once, even if it stands in a loop or in a branch that is not taken.
     """
 
     def __init__(self, program: Program) -> None:
@@ -46,7 +46,7 @@ class Aliases:
         return self._writes.get(self.root(value), [])
 
     def version(self, value: Value, at: Operation) -> int:
-        """The version that `at` reads, if the value is its operand, or else leaves behind as its result."""
+        """The version that `at` reads as an operand, or leaves behind as a result."""
         if value.op is at:
             return self._after.get(value, 0)
         return self._before.get((at, self.root(value)), 0)
@@ -113,7 +113,8 @@ def combined_tensors(value: Value) -> list[Value]:
 def _stale_read(op: Operation, value: Value, current: Value) -> IRError:
     assert current.op is not None
     return IRError(
-        f"{op.name} reads {value} as {value.type}, but {current.op.name} has made that tensor {current.type}",
+        f"{op.name} reads {value} as {value.type},"
+        f" but {current.op.name} has made that tensor {current.type}",
         op.location,
         f"read it as {current}, or use the op that is not in place",
         [note("the type changes here", location_of(current))],

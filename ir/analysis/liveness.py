@@ -15,7 +15,10 @@ Node = Operation | Value | None
 
 
 def _is_essential(op: Operation, keep_draws: bool) -> bool:
-    """Must it run even if nothing reads its results? Writes and stack ops matter only if their target is read."""
+    """Must it run even if nothing reads its results?
+
+    Writes and stack ops matter only if their target is read.
+    """
     definition = op.definition
     if definition.has(UsesStack) or definition.input_name or not op.has_own_effects:
         return False
@@ -89,7 +92,10 @@ class Liveness:
                 implied[target] += [*link.sources, *link.targets]
 
     def _note_effects(self, op: Operation) -> bool:
-        """A write is live with its tensor, and a stack op with its stack. Does it write an input?"""
+        """A write is live with its tensor, and a stack op with its stack.
+
+        Does it write an input?
+        """
         implied, root = self._implied, self._aliases.root
         if op.definition.has(UsesStack) and isinstance(stack := stack_of(op), Operation | Value):
             implied[op].append(stack)

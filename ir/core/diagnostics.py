@@ -27,7 +27,10 @@ class Source:
 
 
 class Location(NamedTuple):
-    """A place in a source. Line 0 stands for the whole file; a saved model has a `path` instead of lines."""
+    """A place in a source.
+
+    Line 0 stands for the whole file; a saved model has a `path` instead of lines.
+    """
 
     source: Source
     line: int = 0
@@ -143,7 +146,7 @@ def require(condition: object, message: str) -> None:
 
 
 def located(error: Exception, subject: str, location: Location | None) -> IRError:
-    """`error` as an IRError that names `subject` and points at `location`, unless it has a place already."""
+    """`error` as an IRError about `subject` at `location`, unless it has a place already."""
     if not isinstance(error, IRError):
         reason = (
             "out of memory"

@@ -178,7 +178,7 @@ class Operation:
 
     @property
     def params(self) -> Params:
-        """The attributes that the definition declares: checked, converted, and with defaults filled in."""
+        """The declared attributes: checked, converted, and with defaults filled in."""
         if self._params is None:
             try:
                 self._params = self.definition.bind(self.attributes)

@@ -9,7 +9,7 @@ MAX_RANK = 32
 """NumPy's own limit before version 2."""
 
 MAX_VEC_LENGTH = 65536
-"""The parts that one op may split a tensor into, and the entries of a tensor array, which each write copies."""
+"""The parts that one op may split a tensor into, and the entries of a tensor array."""
 
 MAX_FOLDED_ELEMENTS = 1024
 """The largest tensor that is computed ahead of a run."""
@@ -17,7 +17,7 @@ MAX_FOLDED_ELEMENTS = 1024
 
 @attrs.frozen
 class Limits:
-    """What one run may use: the bytes of one tensor, half as many in stacks or a tensor array, and loop trips."""
+    """What one run may use: bytes in one tensor, half as many in stacks or an array, and trips."""
 
     max_bytes: int = 4 << 30
     max_trips: int = 250_000

@@ -172,7 +172,10 @@ class Program:
                 op.replace(value)
 
     def renumber(self) -> dict[str, str]:
-        """Name the values as the printer would, unless they still have their names from a file. Gives the changes."""
+        """Name the values as the printer would, unless they still have their names from a file.
+
+        Gives the changes.
+        """
         changes = {}
         for value, name in kept_names(self.block).items() if self.renumbered else ():
             if value.name not in (None, name):
@@ -257,7 +260,7 @@ def describe(value: Value, root: Value | None = None) -> str:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Building IR makes many objects and little garbage, so Python's cycle collector would only rescan it."""
+    """Building IR makes many objects and little garbage, which the collector would only rescan."""
     enabled = gc.isenabled()
     gc.disable()
     try:

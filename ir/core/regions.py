@@ -1,7 +1,8 @@
 """How values pass into and out of regions, in terms that fit every branch and loop.
 
-A branch runs one of its regions, whose terminator gives its results. A loop's first operand and its terminator's
-first operand are the condition; the others are carried, and become its block arguments and its results.
+A branch runs one of its regions, whose terminator gives its results. A loop's first operand and its
+terminator's first operand are the condition; the others are carried, and become its block arguments
+and its results.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from irtool.ir.core.types import Type, join
 
 
 class Link(NamedTuple):
-    """Operand positions whose values flow to `targets`: a result, and in a loop also its block argument."""
+    """Operand positions whose values flow to `targets`: a result, and a loop's block argument."""
 
     positions: list[tuple[Operation, int]]
     targets: list[Value]
@@ -48,7 +49,10 @@ def joined(values: Sequence[Value]) -> Type | None:
 
 
 def carry(loop: Operation, initial: Value, type: Type | None = None) -> Value:
-    """Give a loop one more carried value, and return its block argument. `add_result` completes it."""
+    """Give a loop one more carried value, and return its block argument.
+
+    `add_result` completes it.
+    """
     loop.set_operands([*loop.operands, initial])
     return loop.regions[0].add_argument(
         type or initial.type, {"stop_gradient": not initial.type.differentiable}

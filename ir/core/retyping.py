@@ -1,4 +1,4 @@
-"""Inferring the types of a program that was read from a file, and comparing them with the file's."""
+"""Inferring the types of a program from a file, and comparing them with those written there."""
 
 from irtool.ir.core.attributes import BOOKKEEPING
 from irtool.ir.core.diagnostics import nearest, warn
@@ -94,7 +94,7 @@ def _retype_regions(op: Operation) -> None:
 
 
 def _lost_rank(inferred: Type, declared: Type) -> bool:
-    """For a variable that only a region defines, Paddle passes a scalar from outside, which no run should get."""
+    """For a variable that only a region defines, Paddle passes in a scalar that no run reads."""
     return (
         isinstance(inferred, TensorType)
         and inferred.dims is None
@@ -178,6 +178,7 @@ def _check_attribute_names(op: Operation) -> None:
     for name in declared.keys() - op.attributes.keys() - BOOKKEEPING:
         if declared[name].default is not None:
             warn(
-                f"{op.name}: the attribute '{name}' is missing, and is taken as {declared[name].default}",
+                f"{op.name}: the attribute '{name}' is missing,"
+                f" and is taken as {declared[name].default}",
                 op.location,
             )

@@ -1,4 +1,7 @@
-"""An op's signature is that of a Python function: positional parameters are operands, keyword-only ones attributes."""
+"""An op's signature is that of a Python function.
+
+Positional parameters are operands, and keyword-only ones are attributes.
+"""
 
 import enum
 import types
@@ -111,7 +114,10 @@ def named_function(
     operands: tuple[Operand, ...] = (),
     attributes: tuple[AttributeSpec, ...] = (),
 ) -> Callable[..., Any]:
-    """For generated rules: `function(**given)`, with a signature that is data. It also gets every attribute."""
+    """For generated rules: `function(**given)`, with a signature that is data.
+
+    It also gets every attribute.
+    """
     return _Named(
         function, Parameters(tuple(names), tuple(injected), None, True), operands, attributes
     )
@@ -133,7 +139,7 @@ def parameters(function: Callable[..., Any]) -> Parameters:
 def call(
     function: Callable[..., Any], lookup: Callable[[str], Any], params: Mapping[str, Any]
 ) -> Any:
-    """Call a rule with just what it asks for by name: attributes from `params`, and all else from `lookup`."""
+    """Call a rule with what it names: attributes from `params`, and all else from `lookup`."""
     positional, keyword, rest, takes_all = parameters(function)
     arguments = [params[name] if name in params else lookup(name) for name in positional]
     keywords = {name: params[name] if name in params else lookup(name) for name in keyword}

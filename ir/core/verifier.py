@@ -104,7 +104,8 @@ def check_form(op: Operation) -> None:
             if given != len(op.results) + looping:
                 where = region.terminator or op
                 raise where.error(
-                    f"{op.name} needs {len(op.results) + looping} values from this region, not {given}"
+                    f"{op.name} needs {len(op.results) + looping} values from this region,"
+                    f" not {given}"
                 )
             if len(region.arguments) != len(op.results) * looping:
                 raise op.error(

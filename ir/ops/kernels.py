@@ -22,7 +22,7 @@ Converter = Callable[[Any], Any]
 
 
 def scratch(*operands: Array) -> Array | None:
-    """For a ufunc's `out=`: an operand that may be overwritten and has the broadcast shape, if there is one."""
+    """For a ufunc's `out=`: a donated operand that has the broadcast shape, if there is one."""
     for array in operands:
         if array.flags.writeable and (
             len(operands) == 1 or array.shape == np.broadcast(*operands).shape
@@ -42,7 +42,10 @@ def _poison(dtype: np.dtype[Any]) -> bytes:
 
 
 def meta_tensor(shape: Dims, dtype: np.dtype[Any]) -> Array:
-    """An array that has a shape and takes no memory. It is all NaN, so that a kernel that does read it shows."""
+    """An array that has a shape and takes no memory.
+
+    It is all NaN, so that a kernel that does read it shows.
+    """
     return np.ndarray(shape, dtype, _poison(dtype), 0, (0,) * len(shape))
 
 
@@ -75,7 +78,10 @@ CONVERTERS: dict[Form, Converter] = {
 
 
 class BoundKernel(NamedTuple):
-    """A kernel with its attributes applied. It takes the operands `picks`, each through its converter."""
+    """A kernel with its attributes applied.
+
+    It takes the operands `picks`, each through its converter.
+    """
 
     function: Callable[..., Any]
     picks: list[int]

@@ -62,7 +62,7 @@ class NamedRules(RuleTable[Function]):
 
 
 def require_names(definition: OpDef, kind: str, asked: Iterable[str], extra: Iterable[str]) -> None:
-    """Fail where a rule is defined, and not where it is used, if it asks for what does not exist."""
+    """Fail where a rule is defined, and not where it is used, if it asks for an unknown name."""
     attributes = (spec.parameter for spec in definition.attributes)
     known = [*definition.operand_index, *attributes, *extra]
     for name in asked:

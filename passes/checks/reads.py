@@ -1,4 +1,4 @@
-"""What an op really reads of each operand: found from its body or by watching its kernel, not from its declaration."""
+"""What an op really reads of each operand, found from its body or by watching its kernel."""
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +25,10 @@ class Read(enum.IntEnum):
 
 
 def body_reads(op: Operation, wanted: tuple[bool, ...] | None = None) -> list[Read]:
-    """By the op's body, traced for these very types and attributes. Inner ops are looked into in turn."""
+    """By the op's body, traced for these very types and attributes.
+
+    Inner ops are looked into in turn.
+    """
     definition = op.definition.functional or op.definition
     body = expansion(definition, op.params, facts(definition, op.operands), wanted or op.wanted)
     return [
@@ -66,7 +69,10 @@ class _DataRead(BaseException):
 
 
 class _Spy:
-    """Stands for an array. It answers questions about its shape, and stops the kernel at any other use."""
+    """Stands for an array.
+
+    It answers questions about its shape, and stops the kernel at any other use.
+    """
 
     _SHAPE_FUNCTIONS = (
         np.shape,
@@ -152,7 +158,7 @@ def kernel_reads(op: Operation, operands: Sequence[Any]) -> list[Read]:
 
 
 def _mentions(function: Any, name: str) -> bool:
-    """Numbers reach a kernel as Python's own, which cannot be watched; so look for a use in its code."""
+    """A kernel gets Python's own numbers, which cannot be watched. So look at its code."""
     import dis
 
     code = getattr(function, "__code__", None)
@@ -161,7 +167,7 @@ def _mentions(function: Any, name: str) -> bool:
 
 
 def _body_consults(op: Operation) -> list[Read]:
-    """A body may read a constant or a static shape while it is traced, which leaves no use behind."""
+    """A body may read a constant or a static shape while it is traced, which leaves no use."""
     definition = op.definition.functional or op.definition
 
     asked = [_mentions(BODIES[definition], operand.name) for operand in definition.operands]
@@ -226,7 +232,7 @@ def _sampled(definition: OpDef) -> Iterator[tuple[Operation, dict[Value, Any]]]:
 
 
 def operand_faults(definition: OpDef, uses: Iterable[Operation]) -> dict[int, str]:
-    """Where the declaration is at odds with the most that the op reads, over its samples or, lacking any, `uses`."""
+    """Where the declaration differs from the most that the op reads in its samples, or `uses`."""
     most: dict[int, Read] = {}
     distinct = list(
         {(op.params, tuple(v is None for v in op.operands)): op for op in uses}.values()

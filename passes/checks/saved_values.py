@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irtool.dialects import builtin
+from irtool.dialects.paddle_files.kernel_reads import only_paddle_reads
 from irtool.ir import Block, Builder, OpDef, Operation, Value
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.autodiff.activity import Activity
@@ -16,7 +17,6 @@ from irtool.ir.autodiff.reverse import vjp
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.diagnostics import IRError, handling, warn
 from irtool.ir.core.program import Program
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import GradientOf, RegionBranch, SavesByReference
 from irtool.passes.checks.reads import Read, reads_of
 from irtool.passes.derivatives.first_order import default_of, default_wrt
@@ -57,15 +57,7 @@ def _referent(value: Value | None) -> Value | None:
 def data_operands(op: Operation) -> list[int]:
     """The positions of the operands whose data Paddle's kernel for a gradient op reads."""
     reads = enumerate(reads_of(op))
-    return [i for i, read in reads if read is Read.DATA or _only_paddle_reads(op.definition, i)]
-
-
-def _only_paddle_reads(definition: OpDef, index: int) -> bool:
-    operand, origin = definition.operand(index), definition.origin
-    position = origin.operand_index.get(operand.name) if origin else None
-    if origin and position is not None and origin.operands[position].role is not Role.DATA:
-        return False
-    return operand.role is Role.UNUSED
+    return [i for i, read in reads if read is Read.DATA or only_paddle_reads(op.definition, i)]
 
 
 def saved_for_vjp(program: Program) -> Iterator[Saved]:

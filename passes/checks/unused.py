@@ -1,4 +1,4 @@
-"""Finding the inputs that no output needs, and the operands that an op does not read as it declares."""
+"""Finding inputs that no output needs, and operands that an op does not read as it declares."""
 
 from collections import defaultdict
 
@@ -82,7 +82,8 @@ def _remark_on_shape_only(ops: list[Operation], index: int) -> None:
             else "its data"
         )
         remark(
-            f"{ops[0].name} reads only the shape of its operand '{ops[0].definition.operands[index].name}':"
+            f"{ops[0].name} reads only the shape of its operand"
+            f" '{ops[0].definition.operands[index].name}':"
             f" {amount} need not be kept for {len(ops)} such op{'s' * (len(ops) > 1)}",
             ops[0].location,
         )

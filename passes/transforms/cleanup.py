@@ -1,17 +1,20 @@
 """The passes `cse` and `dce`."""
 
 from irtool.ir import Block, Operation, TensorType, Value
-from irtool.ir.analysis.same_shape import symbolic_shape
-from irtool.ir.core.signature import Role
 from irtool.ir.analysis.liveness import remove_dead
+from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.program import Program
+from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import Commutative, Detaches
 from irtool.passes.pipeline import define_pass
 
 
 @define_pass("cse")
 def cse(program: Program) -> None:
-    """Merge ops that compute the same. Ops with effects, and overwritten tensors, are left alone."""
+    """Merge ops that compute the same.
+
+    Ops with effects, and overwritten tensors, are left alone.
+    """
     merged: dict[Value, Value] = {}
     duplicates = _merge(program.block, {}, merged)
     for op in reversed(duplicates):

@@ -12,7 +12,7 @@ from irtool.ir.ops.constants import constant
 from irtool.passes.pipeline import define_pass
 
 _MAX_GROWTH = 2
-"""A result may be this many times as large as the weights that it reads, so no broadcast is kept."""
+"""How many times as large as its weights a result may be. A broadcast is not worth storing."""
 
 
 @define_pass("fold-weights")

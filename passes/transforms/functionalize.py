@@ -146,7 +146,7 @@ class _Functionalizer:
                 yield from zip(tensors, parts)
 
     def regions(self, op: Operation) -> None:
-        """Outer tensors that the regions write become results, and in a loop also carried values."""
+        """Outer tensors that the regions write become results, and in a loop are carried too."""
         entered: dict[
             Value, Value
         ] = {}  # an in-place result -> the name that its chain starts from

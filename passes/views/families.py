@@ -40,7 +40,10 @@ class Families:
         return self.views[root].base if root in self.views else root
 
     def targets(self, op: Operation) -> list[Value]:
-        """The tensors whose data the op overwrites. `reshape_` and its like change only a layout."""
+        """The tensors whose data the op overwrites.
+
+        `reshape_` and its like change only a layout.
+        """
         return [] if op.definition.functional in VIEW_RULES else list(map(self.root, written(op)))
 
     def require_traceable(self, view: Value) -> None:

@@ -1,8 +1,9 @@
 """Giving views their eager meaning, with ordinary in-place ops.
 
 Each view stays a tensor of its own. After a write to a view, its parent is overwritten with the
-view put back in, and so on up to the base. Before a view is read, it is taken afresh from its parent
-if its family has been written since. `functionalize` then removes these writes like any others.
+view put back in, and so on up to the base. Before a view is read, it is taken afresh from its
+parent if its family has been written since. `functionalize` then removes these writes like any
+others.
 """
 
 from collections import ChainMap, Counter

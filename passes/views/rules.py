@@ -26,7 +26,8 @@ class Layout(NamedTuple):
 
 
 class ViewRule(NamedTuple):
-    # The result's strides, from the op, its operand's layout and its result's shape. None: it copies.
+    # The result's strides, from the op, the operand's layout and the result's shape.
+    # None means that the op copies.
     strides: Callable[[Operation, Layout, Dims], Dims | None]
     # The operand's new value, from the op, the operand and the view's new value.
     write_back: Callable[[Operation, Value, Value], Value]

@@ -46,7 +46,9 @@ def test_any_value_can_be_run_and_has_the_data_that_it_was_given():
 
 
 def test_an_input_can_be_added_inside_a_region():
-    program = build(lambda x: irtool.branch(pd.sum(x) > 0, lambda: [pd.sin(x)], lambda: [x])[0], x=[2])
+    program = build(
+        lambda x: irtool.branch(pd.sum(x) > 0, lambda: [pd.sin(x)], lambda: [x])[0], x=[2]
+    )
     sine = next(op for op in program.walk() if op.definition is pd.sin)
     with Builder.before(sine):
         shift = program.add_input("shift", TensorType([], DType.float64))
@@ -70,7 +72,9 @@ def test_a_mistake_in_a_pass_is_reported_at_its_line(cli, tmp_path, mistake, mes
     lines = ["from irtool import *", "@define_pass('mistaken')", "def mistaken(program):"]
     plugin.write_text("\n".join([*lines, "  op = program.outputs['y'].op", f"  {mistake}"]))
     (source := tmp_path / "in.ir").write_text(str(build(pd.sin, x=[2])))
-    outcome = cli("opt", source, "--load", plugin, "--pass=mistaken", "--reproducer", tmp_path / "r.ir")
+    outcome = cli(
+        "opt", source, "--load", plugin, "--pass=mistaken", "--reproducer", tmp_path / "r.ir"
+    )
     assert outcome.status == 1 and message in outcome.err and "mistaken.py:5:" in outcome.err
 
 
@@ -89,7 +93,9 @@ def test_redefining_an_op_redefines_its_in_place_form():
 
 
 def test_an_inner_value_of_a_region_cannot_be_run():
-    program = build(lambda x: irtool.branch(pd.sum(x) > 0, lambda: [pd.sin(x)], lambda: [x])[0], x=[2])
+    program = build(
+        lambda x: irtool.branch(pd.sum(x) > 0, lambda: [pd.sin(x)], lambda: [x])[0], x=[2]
+    )
     sine = next(op for op in program.walk() if op.definition is pd.sin)
     with pytest.raises(IRError, match="outermost block"):
         irtool.run(program, {"x": [1, 1]}, outputs=[sine.result])

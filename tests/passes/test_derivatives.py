@@ -67,7 +67,8 @@ def test_a_misshapen_seed_is_refused_even_if_it_would_broadcast():
 
 
 def flagged(*lines):
-    data = '(%0) = "pd_op.data" () {dtype:float64,name:"x",shape:[3],stop_gradient:[false]} : () -> T\n'
+    data = '(%0) = "pd_op.data" () {dtype:float64,name:"x",shape:[3],stop_gradient:[false]}'
+    data += " : () -> T\n"
     ops = []
     for index, (name, operands, flag, *extra) in enumerate(lines, 1):
         attributes, types = (

@@ -1,4 +1,4 @@
-"""Random programs, with writes and control flow, against a direct NumPy model and through random pipelines."""
+"""Random programs with writes and control flow, against a NumPy model and random pipelines."""
 
 import random
 from functools import partial

@@ -7,7 +7,7 @@ import pytest
 from programs import ROOT, assert_close, build, op_names, repeat
 
 import irtool
-from irtool import DType, pd
+from irtool import pd
 
 X = np.random.default_rng(0).normal(size=(3, 5, 8)).astype("float32")
 
@@ -41,7 +41,9 @@ def test_some_things_are_not_folded(function):
 
 def test_extracted_ops_take_their_constants_and_weights_along():
     program = _with_weights(lambda x, w: pd.tanh(pd.sin(x) * w + 1))
-    part = irtool.extract(program, [op for op in program.block if op.definition in (pd.multiply, pd.add)])
+    part = irtool.extract(
+        program, [op for op in program.block if op.definition in (pd.multiply, pd.add)]
+    )
     assert (list(part.inputs), list(part.outputs)) == (["%2", "w"], ["%5"])
     assert_close(irtool.run(part, {"%2": [1, 1]})["%5"], [3, 4])
 
