@@ -1,13 +1,13 @@
 """Putting back what Paddle leaves out of its backward programs.
 
-Both repairs run on a block as it was read, before types are inferred.
+The repair runs on a block as it was read, before types are inferred.
 """
 
 from collections import defaultdict
 from itertools import pairwise
 
 from irtool.dialects import pd
-from irtool.ir import Block, Operation, TensorType, Type
+from irtool.ir import Block, Operation, Type
 from irtool.ir.core.program import stop_flag
 
 
@@ -55,15 +55,3 @@ def _give_window(gradient: Operation, write: Operation) -> None:
     gradient.set_operands([gradient.operands[0], *write.operands[1:]])
     for name in write.attributes.keys() & {"axes", "decrease_axes", "none_axes"}:
         gradient.set_attribute(name, write.attributes[name])
-
-
-def unsize_flattened_seed(op: Operation) -> None:
-    """Paddle flattens the shape [-1, -1] to [1], and gives the result's seed that shape too."""
-    if len(op.operands) != 3 or not op.attributes.get("flatten"):
-        return
-    x, _, seed = op.operands
-    if x is None or seed is None or x.type.static or not isinstance(seed.type, TensorType):
-        return
-    if seed.op and seed.op.name == "pd_op.data":
-        seed.op.set_attribute("shape", (-1,))
-        seed.type = seed.printed = seed.type.like([-1])

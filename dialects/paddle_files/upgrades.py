@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from irtool.dialects.paddle_files.repairs import bound_set_value_gradients, unsize_flattened_seed
+from irtool.dialects.paddle_files.repairs import bound_set_value_gradients
 from irtool.dialects.pd_op.support.partial import unimplemented
 from irtool.ir.core.attributes import BOOKKEEPING, CPU, Attribute, Verbatim
 from irtool.ir.core.graph import Block, Operation, Value
@@ -240,5 +240,4 @@ _SIGNATURES: dict[str, Callable[[Operation], None]] = {
     },
     **{f"pd_op.dropout{suffix}": _to_operand("p", _number) for suffix in ("", "_grad")},
     "pd_op.fetch": _add_result,
-    "pd_op.logcumsumexp_grad": unsize_flattened_seed,
 }
