@@ -8,7 +8,7 @@ from irtool.ir import NULL, Array, Builder, DType, OpDef, Operation, TensorType,
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Retypes, SharedDtypes
-from irtool.ir.core.types import COMPLEX, Dims
+from irtool.ir.core.types import COMPLEX, Dims, tensors
 from irtool.ir.interpreter.run import run
 from irtool.ir.ops.samples import Draw, Sample
 from irtool.ir.ops.tables import SAMPLES
@@ -163,6 +163,8 @@ class _SampleBuilder:
 
     def shapes(self, value: Value) -> list[tuple[int, ...]]:
         """The shapes that a tensor, or those of a vec, will have."""
+        if value.type.static:
+            return [tensor.shape for tensor in tensors(value.type)]
         mapping: dict[Value, Value] = {}
         probe = Program(self.program.block.clone(mapping))
         with Builder(probe.block):

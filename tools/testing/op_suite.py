@@ -1,66 +1,53 @@
-"""The checks that every op must pass, driven by its samples. Each raises AssertionError or IRError on a fault."""
+"""The checks that every op must pass, driven by its samples.
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+Each raises AssertionError or IRError on a fault. They show that an op's kernel, body, formula and
+rules agree with each other. Whether the op means what it should takes values from elsewhere.
+"""
+
+from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 
 from irtool.dialects.paddle_files.files import parse
-from irtool.ir import HALF, Array, DType, IRError, OpDef, Operation
+from irtool.ir import HALF, DType, IRError, OpDef, Operation, TensorType
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
-from irtool.ir.core.program import UPDATED, Program
+from irtool.ir.core.program import UPDATED
 from irtool.ir.core.signature import Form, Role
 from irtool.ir.interpreter.run import run
-from irtool.ir.ops.tables import BODIES, LACKS, SAMPLES
+from irtool.ir.ops.tables import BODIES, FORMULAS, KERNELS, LACKS, SAMPLES
 from irtool.passes.checks.reads import operand_faults
-from irtool.passes.checks.sampling import forward_definition, random_array, sample_program, takes
-from irtool.passes.derivatives import first_order as derivatives
+from irtool.passes.checks.sampling import forward_definition
+from irtool.passes.derivatives.first_order import default_of
 from irtool.passes.manager import apply
-from irtool.passes.transforms.decompose import body_of
-from irtool.tools.numerics.gradcheck import Settings, gradcheck
+from irtool.passes.transforms.decompose import body_of, is_core
+from irtool.tools.catalogue import generated
+from irtool.tools.testing.cases import Case, assert_close, cases, representative, shared_cases
+from irtool.tools.testing.derivative_checks import (
+    complex_numbers,
+    differences,
+    half_derivatives,
+    modes_agree,
+    unknown_sizes,
+)
 
+__all__ = ["CHECKS", "Case", "assert_close", "cases", "check_family", "complex_numbers"]
 
-class Case(NamedTuple):
-    program: Program
-    inputs: dict[str, Array]
-
-
-def cases(definition: OpDef, dtype: DType = DType.float64, dynamic: bool = False) -> Iterator[Case]:
-    forward = forward_definition(definition)
-    for sample in SAMPLES[forward] if takes(forward, dtype) else ():
-        if built := sample_program(definition, sample, dtype, dynamic):
-            yield Case(built.program, built.inputs)
-
-
-def assert_close(
-    actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: float, program: Program
-) -> None:
-    for name, want in expected.items():
-        assert actual[name].shape == want.shape, (
-            f"{name} has shape {actual[name].shape}, not {want.shape}\n{program}"
-        )
-        wide = np.complex128 if "c" in (actual[name].dtype.kind, want.dtype.kind) else np.float64
-        got, want = actual[name].astype(wide), want.astype(wide)
-        scale = np.abs(want[np.isfinite(want)]).max(initial=1)
-        np.testing.assert_allclose(
-            got, want, tolerance, tolerance * scale, err_msg=f"{name} of\n{program}"
-        )
+_NARROW = {DType.float32: 1e-4, DType.float16: 2e-2, DType.bfloat16: 1e-1}
+"""How closely each narrow float follows float64."""
 
 
 def completeness(definition: OpDef) -> None:
     """It has samples and a derivative, or says why not."""
-    forward = forward_definition(definition)
-    assert SAMPLES[forward] or "samples" in LACKS[forward], "it has no samples"
-    differentiable = (
-        any(forward in table for table in (BODIES, VJP_RULES, BACKWARD_HOOKS))
-        or "derivative" in LACKS[forward]
-    )
-    for program, _ in cases(forward):
-        if derivatives.default_of(program) and any(
-            _reads_floats(op) for op in program.walk() if op.definition is forward
-        ):
-            assert differentiable, "it has no derivative"
+    if definition.origin:
+        return
+    assert SAMPLES[definition] or "samples" in LACKS[definition], "it has no samples"
+    has_rule = any(definition in table for table in (BODIES, VJP_RULES, BACKWARD_HOOKS))
+    if has_rule or "derivative" in LACKS[definition]:
+        return
+    for program, _ in shared_cases(definition):
+        reads = any(_reads_floats(op) for op in program.walk() if op.definition is definition)
+        assert not (reads and default_of(program)), "it has no derivative"
 
 
 def _reads_floats(op: Operation) -> bool:
@@ -73,11 +60,23 @@ def _reads_floats(op: Operation) -> bool:
     return any(value is not None and value.type.differentiable for value in read)
 
 
+def finite(definition: OpDef) -> None:
+    """Some sample gives a finite number in each result. NaNs would agree in every comparison."""
+    seen: dict[str, bool] = {}
+    for case in shared_cases(definition):
+        for name, array in case.outputs.items():
+            if array.size:
+                seen[name] = seen.get(name, False) or bool(np.isfinite(array).any())
+    for name, found in seen.items():
+        assert found, f"{name} is NaN or infinite on every sample"
+
+
 def round_trip(definition: OpDef) -> None:
     """Its text reads back, and prints the same."""
-    for dynamic in (False, True):
-        for program, _ in cases(definition, dynamic=dynamic):
-            assert str(parse(str(program))) == str(program)
+    static = representative(definition, shared_cases(definition))
+    for case in (*static, *islice(shared_cases(definition, dynamic=True), 1)):
+        text = str(case.program)
+        assert str(parse(text)) == text
 
 
 def types(definition: OpDef) -> None:
@@ -85,159 +84,71 @@ def types(definition: OpDef) -> None:
 
     The interpreter holds each result against its inferred type.
     """
-    for static, dynamic in zip(cases(definition), cases(definition, dynamic=True)):
-        assert_close(run(*dynamic), run(*static), 1e-12, dynamic.program)
-    for dtype, tolerance in ((DType.float32, 1e-4), (DType.float16, 2e-2), (DType.bfloat16, 1e-1)):
-        for wide, narrow in zip(cases(definition), cases(definition, dtype)):
-            if dtype in HALF and forward_definition(definition) is not (
-                definition.functional or definition
-            ):
-                run(
-                    *narrow
-                )  # a gradient reads results that were rounded, so its error has no general bound
-                continue
-            expected = run(
-                wide.program,
-                {name: x.astype(wide.inputs[name].dtype) for name, x in narrow.inputs.items()},
-            )
-            assert_close(run(*narrow), expected, tolerance, narrow.program)
+    for static, dynamic in zip(shared_cases(definition), shared_cases(definition, dynamic=True)):
+        assert_close(dynamic.outputs, static.outputs, 1e-12, dynamic.program)
+    is_gradient = forward_definition(definition) is not (definition.functional or definition)
+    for dtype, tolerance in _NARROW.items():
+        found = representative(definition, shared_cases(definition, dtype))
+        if dtype is DType.bfloat16 or (is_gradient and dtype in HALF):
+            found = islice(found, 1)
+        for narrow, wide in zip(found, shared_cases(definition)):
+            outputs = narrow.outputs
+            if is_gradient and dtype in HALF:
+                continue  # it reads results that were rounded, so its error has no general bound
+            inputs = {name: x.astype(wide.inputs[name].dtype) for name, x in narrow.inputs.items()}
+            assert_close(outputs, run(wide.program, inputs), tolerance, narrow.program)
 
 
 def decomposition(definition: OpDef) -> None:
-    """Its body computes what its kernel does, and so does the body after clean-up."""
-    for dynamic in (False, True):
-        for program, inputs in cases(definition, dynamic=dynamic):
-            decomposed = apply(program, "decompose,canonicalize,cse,dce")
-            assert not [op for op in decomposed.walk() if body_of(op.definition)], (
-                "a composite is left"
-            )
-            assert_close(
-                run(parse(str(decomposed)), inputs), run(program, inputs), 1e-10, decomposed
-            )
-
-
-def differences(definition: OpDef) -> None:
-    """Both modes agree with central differences, up to order 3 counted from the forward op."""
-    forward = forward_definition(definition)
-    orders = [sample.order for sample in SAMPLES[forward]]
-    order = min(orders, default=1) if definition is forward else 1
-    for dynamic in (False, True):
-        for program, inputs in _differentiable(definition, dynamic):
-            report = gradcheck(
-                program,
-                inputs,
-                order=min(order, 2) if dynamic else order,
-                settings=Settings(elementwise=1, directions=1),
-            )
-            assert not report.mismatches, f"{report}\n{program}"
-
-
-def modes_agree(definition: OpDef) -> None:
-    """<seed, jvp(tangent)> is <vjp(seed), tangent>, to rounding; and so it is if the op is decomposed first."""
-    for case in _differentiable(definition, dynamic=False):
-        _assert_modes_agree(*case)
-
-
-def _directions(arrays: Mapping[str, Array], names: Iterable[str], seed: int) -> dict[str, Array]:
-    random = np.random.default_rng(seed)
-    return {name: random_array(random, arrays[name].shape, arrays[name].dtype) for name in names}
-
-
-def _suffixed(arrays: Mapping[str, Array], suffix: str) -> dict[str, Array]:
-    return {name + suffix: array for name, array in arrays.items()}
-
-
-def _inner(arrays: Mapping[str, Array], others: Mapping[str, Array], suffix: str) -> float:
-    """The inner product, with real and imaginary parts taken as so many real numbers."""
-    return sum(float(np.vdot(array, others[name + suffix]).real) for name, array in arrays.items())
-
-
-def _assert_modes_agree(program: Program, inputs: dict[str, Array]) -> None:
-    seeds = _directions(run(program, inputs), derivatives.default_of(program), 0)
-    tangents = _directions(inputs, derivatives.default_wrt(program), 1)
-    pushed = run(apply(program, "jvp"), inputs | _suffixed(tangents, "@TANGENT"))
-    narrow = any(seed.real.dtype != np.float64 for seed in seeds.values())
-    for pipeline in ("vjp", "decompose,vjp"):
-        pulled = run(apply(program, pipeline), inputs | _suffixed(seeds, "@GRAD"))
-        np.testing.assert_allclose(
-            _inner(tangents, pulled, "@GRAD"),
-            _inner(seeds, pushed, "@TANGENT"),
-            1e-5 if narrow else 1e-9,
-            1e-11,
-            err_msg=f"{pipeline} of\n{program}",
-        )
-
-
-def complex_numbers(definition: OpDef) -> None:
-    """If it takes complex numbers, its body and both modes are right for them too."""
-    count = 1 if definition.origin else 3  # a generated op runs in the checks of its origin too
-    for program, inputs in itertools.islice(_complex_cases(definition), count):
-        outputs = run(program, inputs)
-        assert_close(run(apply(program, "decompose"), inputs), outputs, 1e-10, program)
-        of, wrt = derivatives.default_of(program), derivatives.default_wrt(program)
-        if not (of and wrt) or "derivative" in LACKS[forward_definition(definition)]:
-            continue
-        _assert_modes_agree(program, inputs)
-        tangents, step = _directions(inputs, wrt, 1), 1e-6
-        pushed = run(apply(program, "jvp"), inputs | _suffixed(tangents, "@TANGENT"))
-        after, before = (
-            run(program, inputs | {x: inputs[x] + shift * tangents[x] for x in wrt})
-            for shift in (step, -step)
-        )
-        slopes = {f"{y}@TANGENT": (after[y] - before[y]) / (2 * step) for y in of}
-        assert_close(pushed, slopes, 1e-6, program)
-
-
-def _complex_cases(definition: OpDef) -> Iterator[Case]:
-    forward = forward_definition(definition)
-    if definition.functional or not takes(forward, DType.complex128):
+    """Its body computes what its kernel does, also after clean-up and as text."""
+    if not body_of(definition):
         return
-    for sample in SAMPLES[forward]:
-        try:
-            if probe := sample_program(forward, sample, DType.complex128):
-                run(probe.program, probe.inputs)
-        except IRError:  # its body or its kernel refuses them
-            continue
-        built = sample_program(definition, sample, DType.complex128)
-        if built and any(array.dtype.kind == "c" for array in built.inputs.values()):
-            yield Case(built.program, built.inputs)
+    count = None if definition in KERNELS else 1  # without a kernel, running it runs the body
+    static = representative(definition, shared_cases(definition))
+    dynamic = islice(shared_cases(definition, dynamic=True), count)
+    for index, case in enumerate((*static, *dynamic)):
+        decomposed = apply(case.program, "decompose,canonicalize,cse,dce")
+        assert not any(body_of(op.definition) for op in decomposed.walk()), "a composite is left"
+        read = parse(str(decomposed)) if index == 0 else decomposed
+        assert_close(run(read, case.inputs), case.outputs, 1e-10, decomposed)
 
 
-def half_derivatives(definition: OpDef) -> None:
-    """Both modes can be built and run in float16, and give each derivative the dtype of its value."""
-    for program, inputs in itertools.islice(_differentiable(definition, False, DType.float16), 2):
-        tangents = {f"{x}@TANGENT": inputs[x] for x in derivatives.default_wrt(program)}
-        pulled = run(apply(program, "vjp{seed=ones suffix=@BACK}"), inputs)
-        found = inputs | pulled | run(apply(program, "jvp"), inputs | tangents)
-        for name, array in found.items():
-            dtype = found[name.removesuffix("@BACK").removesuffix("@TANGENT")].dtype
-            assert array.dtype == dtype, f"{name} is {array.dtype}, not {dtype}\n{program}"
+def formula(definition: OpDef) -> None:
+    """Its formula leads to the core, computes what its kernel does, and hides no static size."""
+    if definition not in FORMULAS:
+        return
+    half = islice(shared_cases(definition, DType.float16), 1)
+    for case in (*shared_cases(definition), *shared_cases(definition, dynamic=True), *half):
+        lowered = apply(case.program, "decompose{to=core}")
+        assert all(is_core(op.definition) for op in lowered.walk())
+        found = run(lowered, case.inputs)
+        for name, array in case.outputs.items():
+            tolerance = {2: 2e-3, 4: 1e-6}.get(array.real.itemsize, 1e-10)
+            assert_close(found, {name: array}, tolerance * (array.dtype.kind in "fc"), lowered)
+            _assert_as_static(lowered.outputs[name].tensor, case.program.outputs[name].tensor)
 
 
-def _differentiable(
-    definition: OpDef, dynamic: bool, dtype: DType = DType.float64
-) -> Iterator[Case]:
-    if "derivative" not in LACKS[forward_definition(definition)]:
-        for case in cases(definition, dtype, dynamic):
-            if derivatives.default_of(case.program) and derivatives.default_wrt(case.program):
-                yield case
+def _assert_as_static(found: TensorType, declared: TensorType) -> None:
+    known = [(axis, size) for axis, size in enumerate(declared.dims or ()) if size != -1]
+    fits = all(found.dims is not None and found.dims[axis] == size for axis, size in known)
+    assert fits and found.dtype is declared.dtype, f"the formula gives {found}, not {declared}"
 
 
 def in_place(definition: OpDef) -> None:
-    """It computes what its functional form does, leaves that in its operand, and spares the caller's arrays."""
-    for program, inputs in cases(definition) if definition.aliases else ():
-        before = {name: array.copy() for name, array in inputs.items()}
-        outputs = run(program, inputs)
-        assert_close(inputs, before, 0, program)
+    """It computes what its functional form does, in its operand and not in the caller's array."""
+    for case in shared_cases(definition) if definition.aliases else ():
+        program, inputs = case
+        copies = {name: array.copy() for name, array in inputs.items()}
+        outputs = run(program, copies)
+        assert_close(copies, inputs, 0, program)
         functional = apply(program, "functionalize")
         assert not any(op.definition.aliases for op in functional.walk()), "an in-place op is left"
         found = run(functional, inputs)
         assert_close(found, outputs, 1e-14, functional)
         (op,) = (op for op in program.walk() if op.definition is definition)
+        input_names = {value: name for name, value in program.inputs.items()}
         for name, result in zip(definition.results or (), op.results):
-            target = next(
-                (n for n, value in program.inputs.items() if value is result.alias_of), None
-            )
+            target = None if result.alias_of is None else input_names.get(result.alias_of)
             if op.write_count and target and f"result {name}" in outputs:
                 np.testing.assert_array_equal(found[target + UPDATED], found[f"result {name}"])
 
@@ -251,14 +162,33 @@ CHECKS: dict[str, Callable[[OpDef], None]] = {
     check.__name__: check
     for check in (
         completeness,
+        finite,
         round_trip,
         types,
         decomposition,
+        formula,
         differences,
         modes_agree,
+        unknown_sizes,
         complex_numbers,
         half_derivatives,
         in_place,
         operands,
     )
 }
+
+
+def check_family(definition: OpDef) -> None:
+    """Put an op, and those generated from it, through every check. Reports each that fails."""
+    faults: list[Exception] = []
+    for member in (definition, *generated(definition)):
+        for name, check in CHECKS.items():
+            try:
+                check(member)
+            except (AssertionError, IRError) as fault:
+                fault.add_note(f"in the check '{name}' of {member.name}: {check.__doc__}")
+                faults.append(fault)
+    if faults:
+        places = [fault.__notes__[-1].split(":")[0] for fault in faults[1:]]
+        faults[0].add_note("\n".join(f"it also fails {place}" for place in places))
+        raise faults[0]

@@ -1,0 +1,153 @@
+"""The op suite's checks of derivatives.
+
+A rule is written in ordinary ops, which have checks of their own. So each sample is checked at
+order 1, and at order 2 by the check of `X_grad`, or here if a rule is built inline. The first
+sample also goes through the other mixes of modes, up to order 3.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from irtool.ir import DType, IRError, OpDef
+from irtool.ir.autodiff.tables import VJP_RULES
+from irtool.ir.interpreter.run import run
+from irtool.ir.ops.tables import BODIES, FORMULAS, KERNELS, LACKS, SAMPLES
+from irtool.passes.checks.sampling import forward_definition, sample_program, takes
+from irtool.passes.manager import apply
+from irtool.tools.numerics.differences import Point
+from irtool.tools.numerics.gradcheck import Settings, gradcheck
+from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.testing.cases import (
+    Arrays,
+    Case,
+    assert_close,
+    differentiable_cases,
+    representative,
+)
+
+
+def differences(definition: OpDef) -> None:
+    """Both modes agree with central differences, up to order 3 counted from the forward op."""
+    order = min((sample.order for sample in SAMPLES.get(definition, ())), default=1)
+    is_higher = definition.origin is None and order > 1
+    for index, case in enumerate(representative(definition, differentiable_cases(definition))):
+        _assert_differences_agree(case)
+        if is_higher and (index == 0 or _is_differentiated_inline(definition)):
+            _assert_differences_agree(case.vjp)
+        if is_higher and index == 0:
+            _assert_differences_agree(case.jvp)
+        if is_higher and index == 0 and order > 2 and case.vjp.differentiable:
+            _assert_differences_agree(case.vjp.vjp)
+
+
+def _is_differentiated_inline(definition: OpDef) -> bool:
+    rules = VJP_RULES.get(definition, ())
+    return not rules or any(rule.op is None for rule in rules)
+
+
+def _assert_differences_agree(case: Case) -> None:
+    if not case.differentiable:
+        return
+    directions = (*case.seeds.values(), *case.tangents.values())
+    if all(array.real.dtype == np.float64 for array in directions):
+        with np.errstate(all="ignore"):
+            point = Point(case.derivatives, case.inputs, InputSource())
+            found = point.check([[name] for name in case.derivatives.wrt], 1, 1)
+        if not found.mismatches:
+            return
+    # The whole check widens narrow floats, tells a kink from a fault, and names the rule.
+    report = gradcheck(*case, settings=Settings(elementwise=1, directions=1))
+    assert not report.mismatches, f"{report}\n{case.program}"
+
+
+def unknown_sizes(definition: OpDef) -> None:
+    """Both modes give the same with sizes of -1."""
+    dynamic_cases = representative(definition, differentiable_cases(definition, dynamic=True))
+    for dynamic, static in zip(dynamic_cases, differentiable_cases(definition)):
+        pairs = [(dynamic.vjp, static.vjp), (dynamic.jvp, static.jvp)]
+        for found, expected in pairs:
+            assert_close(found.outputs, expected.outputs, _tolerance(static), found.program)
+
+
+def modes_agree(definition: OpDef) -> None:
+    """<seed, jvp(tangent)> is <vjp(seed), tangent>, also if the op is decomposed first."""
+    for case in representative(definition, differentiable_cases(definition)):
+        _assert_modes_agree(definition, case)
+
+
+def _tolerance(case: Case) -> float:
+    narrow = any(seed.real.dtype != np.float64 for seed in case.seeds.values())
+    return 1e-5 if narrow else 1e-9
+
+
+def _inner(arrays: Arrays, others: Arrays, suffix: str) -> float:
+    """The inner product, with real and imaginary parts taken as so many real numbers."""
+    return sum(float(np.vdot(array, others[name + suffix]).real) for name, array in arrays.items())
+
+
+def _assert_modes_agree(definition: OpDef, case: Case) -> None:
+    suffix = case.derivatives.suffix
+    forward = _inner(case.seeds, case.jvp.outputs, suffix["jvp"])
+    pulled = {"vjp": case.vjp.outputs}
+    if definition in FORMULAS:
+        pipeline = f"decompose{{only={definition.name}}},vjp"
+    elif definition in BODIES and definition in VJP_RULES:
+        pipeline = "decompose,vjp"
+    else:
+        pipeline = "vjp"  # that goes through the body already, if there is one
+    if pipeline not in pulled:
+        pulled[pipeline] = run(apply(case.program, pipeline), case.vjp.inputs)
+    for pipeline, outputs in pulled.items():
+        reverse = _inner(case.tangents, outputs, suffix["vjp"])
+        agree = np.isclose(reverse, forward, _tolerance(case), 1e-11)
+        assert agree, f"{pipeline} gives {reverse}, and jvp {forward}\n{case.program}"
+
+
+def complex_numbers(definition: OpDef) -> None:
+    """If it takes complex numbers, its body and both modes are right for them too."""
+    count = 1 if definition.origin else 3  # a generated op runs in the checks of its origin too
+    for case in islice(_complex_cases(definition), count):
+        program, inputs = case
+        if definition in KERNELS and (definition in BODIES or definition in FORMULAS):
+            expanded = apply(program, f"decompose{{only={definition.name}}}")
+            assert_close(run(expanded, inputs), case.outputs, 1e-10, program)
+        if not case.differentiable or "derivative" in LACKS[forward_definition(definition)]:
+            assert case.outputs
+            continue
+        _assert_modes_agree(definition, case)
+        step = 1e-6
+        after, before = (
+            run(program, inputs | {x: inputs[x] + shift * t for x, t in case.tangents.items()})
+            for shift in (step, -step)
+        )
+        suffix = case.derivatives.suffix["jvp"]
+        slopes = {y + suffix: (after[y] - before[y]) / (2 * step) for y in case.seeds}
+        assert_close(case.jvp.outputs, slopes, 1e-6, program)
+
+
+def _complex_cases(definition: OpDef) -> Iterator[Case]:
+    forward = forward_definition(definition)
+    if definition.functional or not takes(forward, DType.complex128):
+        return
+    for sample in SAMPLES[forward]:
+        try:
+            if probe := sample_program(forward, sample, DType.complex128):
+                run(probe.program, probe.inputs)
+        except IRError:  # its body or its kernel refuses them
+            continue
+        built = sample_program(definition, sample, DType.complex128)
+        if built and any(array.dtype.kind == "c" for array in built.inputs.values()):
+            yield Case(built.program, built.inputs)
+
+
+def half_derivatives(definition: OpDef) -> None:
+    """Both modes run in float16, and give each derivative the dtype of its value."""
+    count = 1 if definition.origin else 2
+    for case in islice(differentiable_cases(definition, DType.float16), count):
+        for mode, derived in (("vjp", case.vjp), ("jvp", case.jvp)):
+            found = derived.inputs | derived.outputs
+            for name, array in found.items():
+                dtype = found.get(name.removesuffix(case.derivatives.suffix[mode]), array).dtype
+                assert array.dtype == dtype, f"{name} is {array.dtype}, not {dtype}\n{case.program}"
