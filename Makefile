@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-pythons test-install test-paddle test-browser bench docs index signatures
+.PHONY: demo test lint test-pythons test-install test-paddle test-browser bench docs values index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -42,6 +42,9 @@ bench: .venv/stamp-bench
 
 docs: .venv/stamp-dev
 	$(BIN)/pytest -q tests/test_docs.py -k op_table --update-goldens
+
+values: .venv/stamp-dev .venv/stamp-paddle
+	$(BIN)/pytest -q -m paddle tests/tools/test_paddle.py -k recorded_values --update-goldens
 
 index: .venv/stamp-dev
 	$(BIN)/python -m irtool.tools.indexing

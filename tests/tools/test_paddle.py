@@ -4,12 +4,14 @@ import sys
 
 import numpy as np
 import pytest
+from paddle_values import assert_same_outputs, encoded, key_of, record, recorded
 from programs import ROOT
 
 import irtool
 from irtool import IRError, pd
 from irtool.ir import Builder, DType, TensorType
 from irtool.ir.core.program import UPDATED
+from irtool.ir.core.traits import SharedDtypes
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import SAMPLES
 from irtool.passes.checks.sampling import forward_definition
@@ -156,17 +158,9 @@ def in_one_process(programs: list[Case]) -> list:
 
 
 def assert_agrees(found, case: Case) -> None:
-    """Paddle keeps some factors of a float64 op in float32, such as the area of a pooling window."""
     if isinstance(found, IRError):
         pytest.fail(f"{found}\n{case.program}")
-    expected = irtool.run(*case)
-    assert {name: array.dtype for name, array in found.items()} == {
-        name: a.dtype for name, a in expected.items()
-    }
-    for name, array in expected.items():
-        assert_close(
-            found, {name: array}, 1e-7 if array.dtype == np.float64 else 1e-5, case.program
-        )
+    assert_same_outputs(case.outputs, found, case.program)
 
 
 def build(function, **inputs) -> Case:
@@ -199,6 +193,40 @@ def test_samples(name, sample_results):
             assert "is not registered" in str(found) or "kernel output args (0)" in str(found)
         else:
             assert_agrees(found, case)
+
+
+def test_the_recorded_values_cover_the_samples(sample_results, request):
+    """With --update-goldens this records them. A case on which Paddle fails gets no record."""
+    values = {}
+    for name in registry.index:
+        if SAMPLES[forward_definition(registry[name])]:
+            values[name] = entries = dict.fromkeys(map(key_of, cases(registry[name])))
+            short = name.removeprefix("pd_op.")
+            for found, case in () if short in NO_KERNEL else sample_results.get(short, ()):
+                if isinstance(found, IRError):
+                    entries.pop(key_of(case), None)
+                else:
+                    entries[key_of(case)] = {key: encoded(array) for key, array in found.items()}
+    if request.config.getoption("--update-goldens"):
+        record(values)
+
+    def compared(table):
+        return {(name, key, bool(table[name][key])) for name in table for key in table[name]}
+
+    assert compared(values) == compared(recorded()), "run `make values`"
+
+
+def test_every_dtype_that_paddle_has_a_cpu_kernel_for_is_taken(paddle):
+    kernels, refused = paddle.base.core._get_registered_phi_kernels("all"), {}
+    for name in OPS:
+        op = registry.get(f"pd_op.{name}")
+        shared = op.trait(SharedDtypes) if op and op.origin is None else None
+        groups = shared.groups.values() if shared else ()
+        if floats := [allowed for allowed in groups if DType.float32 in allowed]:
+            keys = [str(key).strip("()").split(", ") for key in kernels.get(name, ())]
+            theirs = {dtype for place, _, dtype in keys if place == "CPU"}
+            refused[name] = theirs - {dtype.name for allowed in floats for dtype in allowed}
+    assert {name: dtypes for name, dtypes in refused.items() if dtypes} == {}
 
 
 def test_the_tables_name_real_ops():
