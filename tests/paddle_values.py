@@ -19,7 +19,9 @@ FILE = Path(__file__).parent / "data" / "paddle_values.json.xz"
 
 
 def key_of(case):
-    """A digest of the ops, their attributes and the inputs, which is all that decides the outputs."""
+    """A digest of the ops, their attributes and the inputs, which is all that decides
+    the outputs.
+    """
     ops = [(op.name, sorted(op.params.items())) for op in case.program.walk()]
     inputs = {name: encoded(array) for name, array in case.inputs.items()}
     return hashlib.sha256(repr((ops, inputs)).encode()).hexdigest()[:12]
@@ -52,7 +54,9 @@ def record(values):
 
 
 def assert_same_outputs(ours, paddles, program):
-    """Paddle keeps some factors of a float64 op in float32, such as the area of a pooling window."""
+    """Paddle keeps some factors of a float64 op in float32, such as the area of a
+    pooling window.
+    """
     assert {name: x.dtype for name, x in ours.items()} == {n: x.dtype for n, x in paddles.items()}
     for name, array in paddles.items():
         tolerance = 0 if array.dtype.kind in "biu" else 1e-7 if array.dtype == np.float64 else 1e-5

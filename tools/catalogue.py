@@ -1,7 +1,5 @@
 """Descriptions of the registered ops, for `irtool ops` and for the table in the docs."""
 
-import inspect
-
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
 from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.opdef import OpDef
@@ -39,7 +37,7 @@ def generated(definition: OpDef) -> list[OpDef]:
 
 
 def summary(definition: OpDef) -> str:
-    return " ".join(inspect.cleandoc(definition.doc).split("\n\n")[0].split())
+    return " ".join(definition.doc.split())
 
 
 def derivative(definition: OpDef) -> str:
@@ -83,7 +81,6 @@ def markdown_table() -> str:
     for name, definition in sorted(registry.items()):
         if definition.origin is None:
             also = " ".join(f"`{other.name.removeprefix(name)}`" for other in generated(definition))
-            rows.append(
-                f"| `{name.removeprefix('pd_op.')}` | `{signature(definition)}` | {kind(definition)} | {also} |"
-            )
+            short = name.removeprefix("pd_op.")
+            rows.append(f"| `{short}` | `{signature(definition)}` | {kind(definition)} | {also} |")
     return "\n".join(rows) + "\n"

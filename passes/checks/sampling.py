@@ -1,4 +1,7 @@
-"""Programs that apply one op to one of its samples. Generated ops take the samples of their forward op."""
+"""Programs that apply one op to one of its samples.
+
+Generated ops take the samples of their forward op.
+"""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,6 @@
-"""irtool against live PaddlePaddle: every op's samples, saved models in both directions, and the bridge."""
+"""irtool against live PaddlePaddle: every op's samples, saved models in both directions, and the
+bridge.
+"""
 
 import sys
 
@@ -32,9 +34,10 @@ NO_KERNEL |= {"l1_norm", "l1_norm_", "l1_norm_grad"}  # in float64
 NO_KERNEL |= {f"index_elementwise_{name}_double_grad" for name in ("put", "put_with_tensor")}
 NO_KERNEL |= {
     f"{name}_double_grad"
-    for name in """acos bmm concat conv2d_transpose depthwise_conv2d exp expand gather gather_nd index_add index_put
-    index_select masked_select mean put_along_axis repeat_interleave repeat_interleave_with_tensor_index silu slice
-    squeeze stack sum take_along_axis tile transpose unsqueeze where""".split()
+    for name in """acos bmm concat conv2d_transpose depthwise_conv2d exp expand gather
+    gather_nd index_add index_put index_select masked_select mean put_along_axis
+    repeat_interleave repeat_interleave_with_tensor_index silu slice squeeze stack sum
+    take_along_axis tile transpose unsqueeze where""".split()
 }
 NO_KERNEL |= {"top_p_sampling", "sync_batch_norm_", "fused_softmax_mask_upper_triangle_grad"} | {
     name + suffix
@@ -43,8 +46,8 @@ NO_KERNEL |= {"top_p_sampling", "sync_batch_norm_", "fused_softmax_mask_upper_tr
     for suffix in ("", "_grad")
 }
 
-# Samples that are not given to Paddle, since some would corrupt its memory: the ops, the samples' positions, and why.
-# Where only a gradient differs, central differences side with irtool.
+# Samples that are not given to Paddle, since some would corrupt its memory: the ops, the samples'
+# positions, and why. Where only a gradient differs, central differences side with irtool.
 EXCEPTIONS = [
     (
         "dropout dropout_ dropout_grad gaussian randint uniform",

@@ -1,4 +1,6 @@
-"""Reading and writing elements by an index tensor of the same rank, which replaces one coordinate."""
+"""Reading and writing elements by an index tensor of the same rank, which replaces one
+coordinate.
+"""
 
 from typing import Literal
 
@@ -69,7 +71,8 @@ def _require_within(indices: TensorType, x: TensorType, what: str, but: int | No
     )
     require(
         fits,
-        f"the indices have shape {list(indices.shape)}, which exceeds that of {what}, {list(x.shape)}",
+        f"the indices have shape {list(indices.shape)},"
+        f" which exceeds that of {what}, {list(x.shape)}",
     )
 
 
@@ -95,7 +98,7 @@ def _take_along_axis_type(arr: TensorType, indices: TensorType, *, axis: int) ->
 
 
 @gradient(take_along_axis, "arr")
-def _(arr: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
+def _take_along_axis_gradient(arr: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
     return put_along_axis(full_like(arr, 0), indices, out_grad, axis=axis, reduce="add")
 
 
@@ -132,7 +135,10 @@ def put_along_axis(
     reduce: Reduction = "assign",
     include_self: bool = True,
 ) -> Array:
-    """arr, with values[i, j] merged into arr[i, indices[i, j]], for axis 1. Of duplicate assignments the last wins."""
+    """arr, with values[i, j] merged into arr[i, indices[i, j]], for axis 1.
+
+    Of duplicate assignments the last wins.
+    """
     places, values = _offsets(arr.shape, indices, axis), values[tuple(map(slice, indices.shape))]
     if not include_self and reduce != "assign":
         start = (
@@ -158,7 +164,10 @@ def _put_along_axis_type(
 
 
 def _cofactors(values: Value, keys: Value, axis: int) -> Value:
-    """For each value, the product of the others with its key. A division would be wrong at zeros."""
+    """For each value, the product of the others with its key.
+
+    A division would be wrong at zeros.
+    """
     keys, order = pd.argsort.all(keys, axis=axis)
     ordered = take_along_axis(values, order, axis=axis)
 
@@ -177,7 +186,7 @@ def _cofactors(values: Value, keys: Value, axis: int) -> Value:
 
 
 @gradient(put_along_axis, "arr values")
-def _(
+def _put_along_axis_gradient(
     arr: Value,
     indices: Value,
     values: Value,
@@ -243,7 +252,7 @@ def _index_sample_type(x: TensorType, index: TensorType) -> Type:
 
 
 @gradient(index_sample, "x")
-def _(x: Shape, index: Value, out_grad: Value) -> Value:
+def _index_sample_gradient(x: Shape, index: Value, out_grad: Value) -> Value:
     return put_along_axis(full_like(x, 0), index, out_grad, axis=1, reduce="add")
 
 

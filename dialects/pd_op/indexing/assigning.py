@@ -1,4 +1,7 @@
-"""Assigning to slices of a tensor by index. Of duplicate assignments the last wins, and alone gets gradient."""
+"""Assigning to slices of a tensor by index.
+
+Of duplicate assignments the last wins, and alone gets gradient.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -157,7 +160,7 @@ def _cleared(x: Value, indices: Sequence[Value]) -> Value:
 
 
 @gradient(index_put, "x value")
-def _(
+def _index_put_gradient(
     x: Shape, indices: Values, value: Shape, out_grad: Value, *, accumulate: bool
 ) -> tuple[Value, Value]:
     taken = _assigned_part(out_grad, indices, overwrites=not accumulate)
@@ -215,7 +218,9 @@ def _scatter_type(x: TensorType, index: TensorType, updates: TensorType) -> Type
 
 
 @gradient(scatter, "x updates")
-def _(index: Value, updates: Shape, out_grad: Value, *, overwrite: bool) -> tuple[Value, Value]:
+def _scatter_gradient(
+    index: Value, updates: Shape, out_grad: Value, *, overwrite: bool
+) -> tuple[Value, Value]:
     rows = [raveled(index)]
     taken = _assigned_part(out_grad, rows, overwrite)
     if not index.ndim:
@@ -243,7 +248,10 @@ def _fill(x: Value, index: Value, value: Value, axis: int, transpose: OpDef, put
     ],
 )
 def index_fill(x: Value, index: Value, value: Value, *, axis: int) -> Value:
-    """x, with one value in the slices at some indices along an axis. Paddle has it only as a Python function."""
+    """x, with one value in the slices at some indices along an axis.
+
+    Paddle has it only as a Python function.
+    """
     return _fill(x, index, value, axis, pd.transpose, index_put)
 
 

@@ -108,7 +108,7 @@ def _gather_type(x: TensorType, index: TensorType, axis: int | None) -> Type:
 
 
 @gradient(gather, "x")
-def _(x: Shape, index: Value, out_grad: Value, axis: Value) -> Value:
+def _gather_gradient(x: Shape, index: Value, out_grad: Value, axis: Value) -> Value:
     (along,) = known_ints(counted(axis, 1))
     if along is None:
         sources = raveled(gather(tickets(x), index, axis))
@@ -132,7 +132,7 @@ def index_select(x: Value, index: Value, *, axis: int = 0) -> Value:
 
 
 @gradient(index_select, "x")
-def _(x: Shape, index: Value, out_grad: Value, *, axis: int) -> Value:
+def _index_select_gradient(x: Shape, index: Value, out_grad: Value, *, axis: int) -> Value:
     return index_add(full_like(x, 0), raveled(index), out_grad, axis=axis)
 
 
@@ -170,7 +170,9 @@ def _index_add_formula(x: Value, index: Value, add_value: Value, *, axis: int) -
 
 
 @gradient(index_add, "x add_value")
-def _(index: Value, add_value: Unused, out_grad: Value, *, axis: int) -> tuple[Value, Value]:
+def _index_add_gradient(
+    index: Value, add_value: Unused, out_grad: Value, *, axis: int
+) -> tuple[Value, Value]:
     return out_grad, gather(out_grad, index, axis)
 
 
@@ -178,7 +180,10 @@ double_gradient(index_add, "index grad_out grad_x_grad grad_add_value_grad -> gr
 
 
 def _addressed(x: TensorType, index: TensorType) -> Dims | None:
-    """The shape of the slices that rows of coordinates select. Their number of columns decides its rank."""
+    """The shape of the slices that rows of coordinates select.
+
+    Their number of columns decides its rank.
+    """
     require(index.ndim, "the index must have rank 1 or more")
     *rows, depth = index.shape
     require(
@@ -229,7 +234,7 @@ def _gather_nd_formula(x: Value, index: Value) -> Value:
 
 
 @gradient(gather_nd, "x")
-def _(x: Shape, index: Value, out_grad: Value) -> Value:
+def _gather_nd_gradient(x: Shape, index: Value, out_grad: Value) -> Value:
     return scatter_nd_add(full_like(x, 0), index, out_grad)
 
 
@@ -271,7 +276,7 @@ def _scatter_nd_add_formula(x: Value, index: Value, updates: Value) -> Value:
 
 
 @gradient(scatter_nd_add, "x updates")
-def _(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
+def _scatter_nd_add_gradient(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
     if (
         index.shape[-1] == -1 and updates.tensor.dims is not None
     ):  # the ranks tell the number of coordinates
@@ -291,7 +296,10 @@ def _(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
     ],
 )
 def embedding(x: Array, weight: Array, *, padding_idx: Int64 = -1, sparse: bool = False) -> Array:
-    """The rows of `weight` that x names, and zeros for `padding_idx`. The gradient is dense even with `sparse`."""
+    """The rows of `weight` that x names, and zeros for `padding_idx`.
+
+    The gradient is dense even with `sparse`.
+    """
     if padding_idx == -1:
         return weight.take(checked(x, len(weight), negative=False), 0)
     padding = np.equal(x, padding_idx)
@@ -320,7 +328,7 @@ def _embedding_formula(x: Value, weight: Value, *, padding_idx: int) -> Value:
 
 
 @gradient(embedding, "weight", without="sparse")
-def _(x: Value, weight: Shape, out_grad: Value, *, padding_idx: int) -> Value:
+def _embedding_gradient(x: Value, weight: Shape, out_grad: Value, *, padding_idx: int) -> Value:
     ids = raveled(x if x.dtype in INDEX else pd.cast(x, dtype=DType.int64))
     rows = (
         pd.flatten(out_grad, start_axis=0, stop_axis=-2) if x.ndim else pd.unsqueeze(out_grad, [0])
@@ -360,7 +368,7 @@ def _masked_select_formula(x: Value, mask: Value) -> Value:
 
 
 @gradient(masked_select, "x")
-def _(x: Shape, mask: Value, out_grad: Value) -> Value:
+def _masked_select_gradient(x: Shape, mask: Value, out_grad: Value) -> Value:
     chosen = mask if same_shape(mask, x) else mask | full_like(x, 0, DType.bool)
     spread = scatter_nd_add(
         full_like(raveled(chosen), 0, x.dtype), nonzero(raveled(chosen)), out_grad

@@ -118,7 +118,10 @@ def slice(
     infer_flags: Int64s = (),
     decrease_axis: Int64s = (),
 ) -> Array:
-    """input[start:end] along some axes. Those in `decrease_axis` have one element, and are dropped."""
+    """input[start:end] along some axes.
+
+    Those in `decrease_axis` have one element, and are dropped.
+    """
     ends = _indexed_ends(axes, starts, ends, decrease_axis)
     window: Array = input[_window(input.ndim, axes, starts, ends, (1,) * len(axes))]
     return window.reshape(_decreased(window.shape, decrease_axis)) if decrease_axis else window
@@ -157,7 +160,7 @@ def _slice_formula(
 
 
 @gradient(slice, "input")
-def _(
+def _slice_gradient(
     input: Shape, out_grad: Value, starts: Value, ends: Value, *, axes: Dims, decrease_axis: Dims
 ) -> Value:
     zeros, starts, ends = full_like(input, 0), counted(starts, len(axes)), counted(ends, len(axes))
@@ -192,7 +195,7 @@ def _strided_slice_type(
 
 
 @gradient(strided_slice, "x")
-def _(
+def _strided_slice_gradient(
     x: Shape, out_grad: Value, starts: Value, ends: Value, strides: Value, *, axes: Dims
 ) -> Value:
     bounds = [counted(ints, len(axes)) for ints in (starts, ends, strides)]
@@ -299,7 +302,7 @@ def _set_value_formula(
 
 
 @gradient(set_value_with_tensor, "x values")
-def _(
+def _set_value_with_tensor_gradient(
     values: Shape, out_grad: Value, starts: Value, ends: Value, steps: Value, **named: Dims
 ) -> tuple[Value, Value]:
     axes, decrease_axes, none_axes = named["axes"], named["decrease_axes"], named["none_axes"]

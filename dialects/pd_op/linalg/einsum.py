@@ -155,7 +155,10 @@ def _einsum(x: Sequence[Value], equation: str) -> Value:
     ],
 )
 def einsum(x: Values, *, equation: str) -> tuple[Value, list[Value], list[Value]]:
-    """The sum of products that an equation such as "ij,jk->ik" describes. The operands are kept for the gradient."""
+    """The sum of products that an equation such as "ij,jk->ik" describes.
+
+    The operands are kept for the gradient.
+    """
     return (
         _einsum(x, equation),
         [pd.full(shape=[0], value=0) for _ in x],

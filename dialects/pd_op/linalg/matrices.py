@@ -35,7 +35,9 @@ from irtool.ir.ops.size_rules import size_rule
 
 
 def _for_blas(x: Array) -> Array:
-    """NumPy multiplies a broadcast or a strided matrix in a plain loop, which is far slower than a copy."""
+    """NumPy multiplies a broadcast or a strided matrix in a plain loop, which is far slower than a
+    copy.
+    """
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
@@ -56,7 +58,10 @@ def _for_blas(x: Array) -> Array:
     ],
 )
 def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    """The matrix product over the last two axes; the others broadcast. A vector is never transposed."""
+    """The matrix product over the last two axes; the others broadcast.
+
+    A vector is never transposed.
+    """
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
     if x.ndim == y.ndim == 2 and len(y) == 1:  # NumPy does not give an outer product to BLAS
@@ -126,7 +131,7 @@ def bmm(x: Value, y: Value) -> Value:
 
 
 @gradient(bmm, "x y")
-def _(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
+def _bmm_gradient(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
     return matmul(out_grad, y, transpose_y=True), matmul(x, out_grad, transpose_x=True)
 
 
@@ -159,7 +164,7 @@ def dot(x: Value, y: Value) -> Value:
 
 
 @gradient(dot, "x y")
-def _(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
+def _dot_gradient(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
     g = out_grad if x.ndim == 1 else pd.unsqueeze(out_grad, [-1])
     return g * y, g * x
 
@@ -205,7 +210,7 @@ def linear_v2(input: Value, weight: Value, bias: Value, *, transpose_weight: boo
 
 
 @gradient(linear_v2, "input weight bias")
-def _(
+def _linear_v2_gradient(
     input: Value, weight: Value, bias: Shape, out_grad: Value, *, transpose_weight: bool
 ) -> tuple[Value, ...]:
     return *_factor_gradients(input, weight, out_grad, transpose_y=transpose_weight), sum_like(

@@ -272,7 +272,10 @@ def _pow_formula(x: Value, *, y: float) -> Value:
 def scale(
     x: Array, scale: Number = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True
 ) -> Any:
-    """x * scale + bias, or (x + bias) * scale. Both numbers are first converted to the dtype of x."""
+    """x * scale + bias, or (x + bias) * scale.
+
+    Both numbers are first converted to the dtype of x.
+    """
 
     def number(value: float) -> Any:
         return np.array(int(value) if x.dtype.kind in "iu" else value).astype(x.dtype)
@@ -297,7 +300,7 @@ def _scale_formula(x: Value, scale: Value, *, bias: float, bias_after_scale: boo
 
 
 @vjp_rule(scale, "x scale")
-def _(
+def _scale_gradient(
     x: Value, scale: Value, out_grad: Value, *, bias: float, bias_after_scale: bool
 ) -> tuple[Value, Value]:
     return pd.scale(out_grad, scale), as_number(
@@ -348,7 +351,7 @@ def _clip_formula(x: Value, min: Value, max: Value) -> Value:
 
 
 @vjp_rule(clip, "min max")
-def _(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
+def _clip_bounds_gradient(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
     below, above = x < as_scalar(min, x.dtype), x > as_scalar(max, x.dtype)
     return as_number(pd.where(below, out_grad, 0), min), as_number(
         pd.where(above, out_grad, 0), max
@@ -356,7 +359,7 @@ def _(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
 
 
 @gradient(clip, "x")
-def _(x: Value, out_grad: Value, min: Value, max: Value) -> Value:
+def _clip_gradient(x: Value, out_grad: Value, min: Value, max: Value) -> Value:
     return pd.where((x >= as_scalar(min, x.dtype)) & (x <= as_scalar(max, x.dtype)), out_grad, 0)
 
 
@@ -379,13 +382,13 @@ in_place(where, {"out": "x"})
 
 
 @gradient(where, "x y")
-def _(condition: Value, x: Shape, y: Shape, out_grad: Value) -> tuple[Value, Value]:
+def _where_gradient(condition: Value, x: Shape, y: Shape, out_grad: Value) -> tuple[Value, Value]:
     dx, dy = pd.where(condition, out_grad, 0), pd.where(condition, 0, out_grad)
     return unbroadcast(dx, x, y, condition), unbroadcast(dy, y, x, condition)
 
 
 @jvp_rule(where)
-def _(
+def _where_tangent(
     condition: Value,
     x: Value,
     y: Value,
@@ -450,7 +453,7 @@ def _add_n_type(inputs: list[TensorType]) -> Type:
 
 
 @vjp_rule(add_n, "inputs")
-def _(inputs: Shapes, out_grad: Value) -> list[Value]:
+def _add_n_gradient(inputs: Shapes, out_grad: Value) -> list[Value]:
     return [out_grad] * len(inputs)
 
 
@@ -480,7 +483,7 @@ in_place(cast, reshapes=True)
 
 
 @vjp_rule(cast, "x")
-def _(x: Shape, out_grad: Value) -> Value:
+def _cast_gradient(x: Shape, out_grad: Value) -> Value:
     return cast_to(out_grad, x.dtype)
 
 

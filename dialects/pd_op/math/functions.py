@@ -224,7 +224,10 @@ def _swapped(z: Value) -> Value:
 
 
 def _roots(z: Value, sign: int) -> tuple[Value, Value]:
-    """sqrt(sign * (z - 1)) and sqrt(z + 1), for Kahan's formulas. Zeros keep their side of a cut."""
+    """sqrt(sign * (z - 1)) and sqrt(z + 1), for Kahan's formulas.
+
+    Zeros keep their side of a cut.
+    """
     re, im = pd.real(z), pd.imag(z)
     return pd.sqrt(pd.complex((re - 1) * sign, im * sign)), pd.sqrt(pd.complex(re + 1, im))
 

@@ -1,7 +1,8 @@
 """Activation functions.
 
-A piecewise body selects with `where`, so that at a kink it has the derivatives of the piece that Paddle picks. Each
-piece sees only arguments that are safe for it: an overflow in the piece not taken would still spoil a gradient.
+A piecewise body selects with `where`, so that at a kink it has the derivatives of the piece that
+Paddle picks. Each piece sees only arguments that are safe for it: an overflow in the piece not
+taken would still spoil a gradient.
 """
 
 import math

@@ -1,4 +1,6 @@
-"""Batch normalization: its formula, which is the definition, and kernels that make few passes over x."""
+"""Batch normalization: its formula, which is the definition, and kernels that make few passes over
+x.
+"""
 
 import math
 from collections.abc import Sequence
@@ -82,7 +84,10 @@ def batch_norm(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
 ) -> tuple[Value, ...]:
-    """Normalize each channel by the batch's statistics or the running ones. `saved_variance` is 1 / the deviation."""
+    """Normalize each channel by the batch's statistics or the running ones.
+
+    `saved_variance` is 1 / the deviation.
+    """
     axis = channel_axis(x.ndim, data_format)
     if _uses_running_statistics(is_test, use_global_stats, trainable_statistics):
         deviations, used = x - per_channel(mean, x, axis), (pd.assign(mean), variance)
@@ -164,8 +169,8 @@ def batch_norm_grad(
 
 double_gradient(
     batch_norm,
-    "x scale mean_out variance_out saved_mean saved_variance grad_out grad_x_grad grad_scale_grad grad_bias_grad"
-    " -> x scale grad_out",
+    "x scale mean_out variance_out saved_mean saved_variance grad_out"
+    " grad_x_grad grad_scale_grad grad_bias_grad -> x scale grad_out",
 )
 
 
@@ -191,7 +196,7 @@ class _Channels:
 
 
 @kernel(batch_norm)
-def _(
+def _batch_norm_kernel(
     x: Array, mean: Array, variance: Array, scale: Any, bias: Any, **named: Any
 ) -> tuple[Array, ...]:
     channels, momentum = _Channels(x, named["data_format"]), named["momentum"]
@@ -223,7 +228,7 @@ def _(
 
 
 @kernel(batch_norm_grad)
-def _(
+def _batch_norm_grad_kernel(
     x: Array,
     scale: Any,
     mean_out: Any,

@@ -1,6 +1,9 @@
-"""Convolutions and transposed convolutions. Each is bilinear, so it and its `_grad` are closed under derivatives.
+"""Convolutions and transposed convolutions.
 
-The ops differ in their signatures alone: a function that has no body gives that, and the kernels are shared.
+Each is bilinear, so it and its `_grad` are closed under derivatives.
+
+The ops differ in their signatures alone: a function that has no body gives that, and the kernels
+are shared.
 """
 
 from collections.abc import Sequence
@@ -116,7 +119,7 @@ def _convolution(
     )
 
     @size_rule(op)
-    def _(input: TensorType, filter: TensorType, **named: Any) -> Type:
+    def convolution_type(input: TensorType, filter: TensorType, **named: Any) -> Type:
         _require_operands(input, filter, rank, named["groups"])
         batch, channels, _ = split_shape(input.shape, named["data_format"])
         _require_channels(channels, product((filter.shape[1], named["groups"])))
@@ -206,7 +209,10 @@ _convolution(
 
 
 def _transposed_axes(shape: Dims, filter: Dims, output_size: Dims, **named: Any) -> list[Axis]:
-    """Those of the convolution whose result has `shape`. Paddle works SAME padding out from that shape too."""
+    """Those of the convolution whose result has `shape`.
+
+    Paddle works SAME padding out from that shape too.
+    """
     axes, extras = _padded_axes(shape, filter, **named), named["output_padding"]
     for name, values in (("output_size", output_size), ("output_padding", extras)):
         require(
@@ -304,7 +310,10 @@ def conv2d_transpose(
     dilations: Int32s = (1, 1),
     data_format: Layout2d = "NCHW",
 ) -> None:
-    """The adjoint of `conv2d` in its input. `output_size`, or else `output_padding`, settles the size of that."""
+    """The adjoint of `conv2d` in its input.
+
+    `output_size`, or else `output_padding`, settles the size of that.
+    """
 
 
 @primitive(
@@ -336,7 +345,10 @@ def conv3d_transpose(
     dilations: Int32s = (1, 1, 1),
     data_format: Literal["NCHW", "NHWC", "NCDHW"] = "NCHW",
 ) -> None:
-    """The adjoint of `conv3d` in its input. `output_size`, or else `output_padding`, settles the size of that."""
+    """The adjoint of `conv3d` in its input.
+
+    `output_size`, or else `output_padding`, settles the size of that.
+    """
 
 
 kernel(conv2d_transpose)(_transposed_forward)
@@ -356,7 +368,7 @@ double_gradient(
 
 
 @gradient_kernel(conv3d_transpose, "x filter")
-def _(
+def _conv3d_transpose_gradient(
     x: Array, filter: Array, out_grad: Array, *, wanted: Sequence[bool], **named: Any
 ) -> Gradients:
     return _transposed_backward(x, filter, out_grad, wanted=wanted, **named)

@@ -23,7 +23,9 @@ _NORMAL = (
     0.0726678227,
     1.59576899,
 )
-"""A minimax P, with which sigmoid(x * P(x * x)) is within 7e-8 of the normal distribution function, for all x."""
+"""A minimax P, with which sigmoid(x * P(x * x)) is within 7e-8 of the normal distribution function,
+for all x.
+"""
 _ROUGH = (_CUBIC * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
 """The same for the approximation by tanh."""
 _SAMPLES = [
@@ -86,6 +88,6 @@ kernel(gelu)(lambda x, *, approximate: _times(x, _distribution, x, approximate))
 
 
 @kernel(gelu_grad)
-def _(x: Array, out_grad: Array, *, approximate: bool) -> Array:
+def _gelu_grad_kernel(x: Array, out_grad: Array, *, approximate: bool) -> Array:
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
     return _times(out_grad, _gelu_slope, x, approximate)

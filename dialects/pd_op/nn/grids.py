@@ -28,7 +28,9 @@ def _reflected(position: Value, low: float, span: Value) -> Value:
 
 
 def _position(coordinate: Value, length: Value, padding_mode: str, align_corners: bool) -> Value:
-    """From -1 and 1, which are the centres of the outer elements if `align_corners`, and else their edges."""
+    """From -1 and 1, which are the centres of the outer elements if `align_corners`, and else their
+    edges.
+    """
     low, span = (0.0, length - 1) if align_corners else (-0.5, length)
     position = (coordinate + 1) * (span * 0.5) + low
     if padding_mode == "reflection":
@@ -66,7 +68,10 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: bool = True,
 ) -> Value:
-    """x at the points in the last axis of `grid`. Their coordinates run from -1 to 1, for the last axis of x first."""
+    """x at the points in the last axis of `grid`.
+
+    Their coordinates run from -1 to 1, for the last axis of x first.
+    """
     rank = x.ndim - 2
     require(
         rank in (2, 3) and grid.ndim == x.ndim,

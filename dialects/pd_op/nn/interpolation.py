@@ -53,7 +53,10 @@ class Resize(NamedTuple):
 
 
 Taps = list[tuple[Array, Array | None]]
-"""Terms to add up: for each new element, the old one to read and its weight. None is a weight of 1."""
+"""Terms to add up: for each new element, the old one to read and its weight.
+
+None is a weight of 1.
+"""
 
 
 def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Taps:
@@ -62,7 +65,9 @@ def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Tap
 
 
 def _positions(resize: Resize, ratio: np.float32, centred: bool, method: str) -> Array:
-    """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two never."""
+    """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two
+    never.
+    """
     dtype: Any = np.float64 if method in ("linear", "bicubic") else np.float32
     steps: Array = np.arange(resize.new_size, dtype=np.float32)
     positions: Array = (steps.astype(dtype) + 0.5) * ratio - 0.5 if centred else steps * ratio
@@ -118,7 +123,8 @@ def _resizes(
     factors: Any,
     **named: Any,
 ) -> list[Resize]:
-    """Operands count before attributes, `size_tensor` before `out_size`, and a scale before the `out_` attributes.
+    """Operands count before attributes, `size_tensor` before `out_size`, and a scale before the
+    `out_` attributes.
 
     `factors` are those of `scale_tensor`, with None for unknown ones.
     """
@@ -149,7 +155,10 @@ def _resizes(
 
 
 def _plan(shape: Dims, *sources: Any, **named: Any) -> list[tuple[int, Resize, Taps]]:
-    """The axes to resize, with the channels first. Paddle copies x if no size changes, whatever the scale."""
+    """The axes to resize, with the channels first.
+
+    Paddle copies x if no size changes, whatever the scale.
+    """
     out_size, size_tensor, scale_tensor = sources
     factors = None if scale_tensor is None else scale_tensor.ravel().tolist()
     resizes = _resizes(
@@ -247,7 +256,7 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
     )
 
     @size_rule(op)
-    def _(
+    def resize_type(
         x: TensorType,
         out_size: Any,
         size_tensor: Any,

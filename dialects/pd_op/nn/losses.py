@@ -60,7 +60,10 @@ def cross_entropy_with_softmax(
     ignore_index: int = -100,
     axis: int = -1,
 ) -> tuple[Value, Value]:
-    """The probabilities, and -log of that of the label. Without `use_softmax` the input holds probabilities."""
+    """The probabilities, and -log of that of the label.
+
+    Without `use_softmax` the input holds probabilities.
+    """
     scores = pd.log_softmax(input, axis=axis) if use_softmax else input
     probabilities = pd.exp(scores) if use_softmax else pd.assign(input)
     if soft_label:
@@ -101,7 +104,7 @@ def _cross_entropy_with_softmax_type(
 
 
 @kernel(cross_entropy_with_softmax)
-def _(
+def _cross_entropy_with_softmax_kernel(
     input: Array, label: Array, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
 ) -> Any:
     shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
@@ -124,7 +127,7 @@ def _(
 
 
 @gradient(cross_entropy_with_softmax, "input")
-def _(
+def _cross_entropy_with_softmax_gradient(
     label: Value,
     softmax: Value,
     loss_grad: Value,
@@ -168,7 +171,10 @@ def nll_loss(
     ignore_index: Int64 = -100,
     reduction: Literal["mean", "sum", "none"] = "mean",
 ) -> tuple[Value, Value]:
-    """Minus the input at the label along axis 1, times the weight of that class. A mean divides by the total weight."""
+    """Minus the input at the label along axis 1, times the weight of that class.
+
+    A mean divides by the total weight.
+    """
     require(input.ndim >= 2, "the input must have an axis of samples and one of classes")
     unify(
         label.shape, with_size(input.shape, 1), "the label's shape and the one that it should have"
@@ -211,7 +217,10 @@ def sigmoid_cross_entropy_with_logits(
     normalize: bool = False,
     ignore_index: int = -100,
 ) -> Value:
-    """(1 - label) * x - pos_weight * log(sigmoid(x)). With `normalize`, over the count of labels not ignored."""
+    """(1 - label) * x - pos_weight * log(sigmoid(x)).
+
+    With `normalize`, over the count of labels not ignored.
+    """
     unify(x.shape, label.shape, "the shapes of x and the label")
     weight = label if pos_weight is None else pos_weight + (label - 1)
     ignored = pd.equal(pd.trunc(label), ignore_index)
@@ -270,7 +279,7 @@ def huber_loss(input: Value, label: Value, *, delta: Float32) -> tuple[Value, Va
 
 
 @gradient(huber_loss, "input label")
-def _(residual: Value, out_grad: Value, *, delta: float) -> tuple[Value, Value]:
+def _huber_loss_gradient(residual: Value, out_grad: Value, *, delta: float) -> tuple[Value, Value]:
     slope = out_grad * pd.clip(residual, -delta, delta)
     return -slope, slope
 
@@ -291,7 +300,10 @@ def kldiv_loss(
     reduction: Literal["mean", "sum", "none", "batchmean"] = "mean",
     log_target: bool = False,
 ) -> Value:
-    """label * (log(label) - x), and 0 where the label is not positive. With `log_target` the label is its logarithm."""
+    """label * (log(label) - x), and 0 where the label is not positive.
+
+    With `log_target` the label is its logarithm.
+    """
     unify(x.shape, label.shape, "the shapes of x and the label")
     absent = label <= 0
     terms = (

@@ -81,7 +81,8 @@ derived_gradient(
 )
 double_gradient(
     instance_norm,
-    "x scale saved_mean saved_variance grad_out grad_x_grad grad_scale_grad grad_bias_grad -> x scale grad_out",
+    "x scale saved_mean saved_variance grad_out grad_x_grad grad_scale_grad grad_bias_grad"
+    " -> x scale grad_out",
 )
 
 
@@ -134,7 +135,9 @@ derived_gradient(
 
 
 def _trailing(parameter: Value, x: Value, begin: int) -> Value:
-    """A parameter with an element for each position along the axes from `begin` on, in the shape of those."""
+    """A parameter with an element for each position along the axes from `begin` on, in the shape of
+    those.
+    """
     return cast(
         parameter if parameter.ndim == x.ndim - begin else pd.reshape(parameter, sizes(x)[begin:]),
         x.dtype,
@@ -181,7 +184,7 @@ def _layer_norm_type(
 
 
 @kernel(layer_norm)
-def _(
+def _layer_norm_kernel(
     x: Array, scale: Any, bias: Any, *, epsilon: float, begin_norm_axis: int
 ) -> tuple[Array, ...]:
     leading, width = x.shape[:begin_norm_axis], math.prod(x.shape[begin_norm_axis:])
@@ -215,7 +218,9 @@ derived_gradient(
 def rms_norm(
     x: Value, scale: Value | None, *, normalized_shape: Int64s = (), epsilon: float = 1e-5
 ) -> tuple[Value, Value]:
-    """x over its root mean square along the last axes, which have `normalized_shape`, times `scale`."""
+    """x over its root mean square along the last axes, which have `normalized_shape`, times
+    `scale`.
+    """
     begin = x.ndim - max(len(normalized_shape), 1)
     inverse = pd.rsqrt(pd.mean(x * x, range(begin, x.ndim), keepdim=True) + epsilon)
     out = x * inverse

@@ -61,7 +61,10 @@ from irtool.ir.ops.size_rules import size_rule
 def _axes(
     sizes: Dims, kernel_size: KnownInts, *, adaptive: bool, global_pooling: bool, **named: Any
 ) -> list[Axis]:
-    """If `adaptive`, the kernel size is the number of windows. `global_pooling` makes it the size of the input."""
+    """If `adaptive`, the kernel size is the number of windows.
+
+    `global_pooling` makes it the size of the input.
+    """
     widths = tuple(-1 if n is None else n for n in kernel_size)
     if adaptive or global_pooling:
         widths = widths if not global_pooling else sizes if adaptive else (1,) * len(sizes)
@@ -186,7 +189,10 @@ def pool2d(
     adaptive: bool = False,
     padding_algorithm: Padding = "EXPLICIT",
 ) -> None:
-    """The maximum or average of each window of an image. An `exclusive` average does not count padding."""
+    """The maximum or average of each window of an image.
+
+    An `exclusive` average does not count padding.
+    """
 
 
 @primitive(
@@ -210,7 +216,10 @@ def pool3d(
     adaptive: bool = False,
     padding_algorithm: Padding = "EXPLICIT",
 ) -> None:
-    """The maximum or average of each window of a volume. An `exclusive` average does not count padding."""
+    """The maximum or average of each window of a volume.
+
+    An `exclusive` average does not count padding.
+    """
 
 
 kernel(pool2d)(_pool)
@@ -226,12 +235,14 @@ def pool3d_grad(x: Array, out: UnusedArray, out_grad: Array, **named: Any) -> Ar
 
 
 @vjp_rule(pool2d_grad, "x out out_grad")
-def _(x: Value, kernel_size: Value, x_grad_grad: Value, **named: Any) -> tuple[None, None, Value]:
+def _pool2d_grad_gradient(
+    x: Value, kernel_size: Value, x_grad_grad: Value, **named: Any
+) -> tuple[None, None, Value]:
     return None, None, _repool(pool2d, x, x_grad_grad, kernel_size=kernel_size, **named)
 
 
 @vjp_rule(pool3d_grad, "x out out_grad")
-def _(x: Value, x_grad_grad: Value, **named: Any) -> tuple[None, None, Value]:
+def _pool3d_grad_gradient(x: Value, x_grad_grad: Value, **named: Any) -> tuple[None, None, Value]:
     return None, None, _repool(pool3d, x, x_grad_grad, **named)
 
 
@@ -284,12 +295,12 @@ def max_pool3d_with_index(
 
 def _with_index(op: OpDef, rank: int) -> None:
     @kernel(op)
-    def _(x: Array, **named: Any) -> tuple[Array, Array]:
+    def with_index_kernel(x: Array, **named: Any) -> tuple[Array, Array]:
         spans = _spans(x.shape[2:], **named)
         return maxima(x, spans), winners(x, spans)
 
     @size_rule(op)
-    def _(x: TensorType, **named: Any) -> tuple[Type, Type]:
+    def with_index_type(x: TensorType, **named: Any) -> tuple[Type, Type]:
         require(len(named["paddings"]) == rank - 2, f"the paddings must be {rank - 2} numbers")
         out = _pooled_type(rank, x, **named)
         return out, out.astype(DType.int32)
@@ -310,7 +321,7 @@ def _with_index(op: OpDef, rank: int) -> None:
         return apply_adjoint(lambda x: _taken(_flat(x, 2), places, 2), x, _flat(out_grad, 2))
 
     @vjp_rule(grad, "out_grad")
-    def _(mask: Value, x_grad_grad: Value) -> Value:
+    def with_index_grad_gradient(mask: Value, x_grad_grad: Value) -> Value:
         values, places = (
             pd.flatten(value, start_axis=2, stop_axis=-1) for value in (x_grad_grad, mask)
         )

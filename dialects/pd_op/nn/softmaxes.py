@@ -31,7 +31,10 @@ _SAMPLES = [
 
 
 def _shifted(x: Value, axis: int) -> Value:
-    """x less its maximum, which keeps exp from overflowing. The result does not depend on the shift."""
+    """x less its maximum, which keeps exp from overflowing.
+
+    The result does not depend on the shift.
+    """
     normal_axis(axis, x.ndim)
     return x - peak(x, [axis])
 
@@ -48,7 +51,7 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @kernel(softmax)
-def _(x: Array, *, axis: int) -> Any:
+def _softmax_kernel(x: Array, *, axis: int) -> Any:
     along, out = axis if x.ndim else None, scratch(x)
     if not (
         x.size and x.min() > -_SAFE and x.max() < _SAFE
@@ -59,7 +62,7 @@ def _(x: Array, *, axis: int) -> Any:
 
 
 @gradient(softmax, "x")
-def _(out: Value, out_grad: Value, *, axis: int) -> Value:
+def _softmax_gradient(out: Value, out_grad: Value, *, axis: int) -> Value:
     return out * (out_grad - _summed(out_grad * out, axis))
 
 
@@ -71,5 +74,5 @@ def log_softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @gradient(log_softmax, "x")
-def _(out: Value, out_grad: Value, *, axis: int) -> Value:
+def _log_softmax_gradient(out: Value, out_grad: Value, *, axis: int) -> Value:
     return out_grad - pd.exp(out) * _summed(out_grad, axis)

@@ -1,7 +1,9 @@
-"""Tensor arrays: lists of tensors that a program fills as it runs. In the interpreter they are tuples.
+"""Tensor arrays: lists of tensors that a program fills as it runs.
 
-The cotangent of an array is an array. It may be longer than its primal, and may hold a zero of rank 0 in the place of
-zeros of any shape.
+In the interpreter they are tuples.
+
+The cotangent of an array is an array. It may be longer than its primal, and may hold a zero of rank
+0 in the place of zeros of any shape.
 """
 
 from functools import reduce
@@ -63,7 +65,7 @@ def create_array(*, dtype: DType) -> Items:
 
 
 @shape_rule(create_array)
-def _(*, dtype: DType) -> Type:
+def _create_array_type(*, dtype: DType) -> Type:
     if (
         dtype is DType.Undefined
     ):  # for a Python list, Paddle revises the type at the first write, but not the attribute
@@ -122,13 +124,13 @@ array_write_ = in_place(array_write)
 
 
 @shape_rule(array_write)
-def _(array: Type, x: TensorType) -> Type:
+def _array_write_type(array: Type, x: TensorType) -> Type:
     require(_array(array).dtype is x.dtype, f"type mismatch: {x} cannot go into {array}")
     return array
 
 
 @vjp_rule(array_write, "array x")
-def _(x: Shape, i: Value, out_grad: Value) -> tuple[Value, Value]:
+def _array_write_gradient(x: Shape, i: Value, out_grad: Value) -> tuple[Value, Value]:
     entry = (
         current_builder().create(array_read, [out_grad, i], {}, types=[x.tensor.like(None)]).result
     )
@@ -144,7 +146,7 @@ def array_read(array: Object, i: Int) -> Any:
 
 
 @vjp_rule(array_read, "array")
-def _(array: Shape, i: Value, out_grad: Value) -> Value:
+def _array_read_gradient(array: Shape, i: Value, out_grad: Value) -> Value:
     return array_write(basis().zeros_like(array), out_grad, i)
 
 
@@ -167,7 +169,7 @@ def _slice_array_dense_formula(input: Value, starts: Value, *, op: Operation) ->
 
 
 @vjp_rule(slice_array_dense, "input")
-def _(input: Shape, starts: Value, out_grad: Value) -> Value:
+def _slice_array_dense_gradient(input: Shape, starts: Value, out_grad: Value) -> Value:
     return array_write(
         basis().zeros_like(input), out_grad, cast(starts, DType.int64) % array_length(input)
     )
@@ -183,7 +185,9 @@ def array_to_tensor(x: Object, *, axis: int = 0, use_stack: bool = False) -> tup
 
 @CONTEXT_TYPE_RULES.define(array_read, slice_array_dense, array_to_tensor)
 def _joined_types(op: Operation) -> list[Type]:
-    """An array's type has no shape, so the declared one is taken, and checked as the program runs."""
+    """An array's type has no shape, so the declared one is taken, and checked as the
+    program runs.
+    """
     array, declared = op.operands[0], op.result.tensor
     dtype = _array(None if array is None else array.type).dtype
     # Paddle declares [-1] for whatever it reads from a fresh array of gradients.
@@ -219,7 +223,7 @@ def written_shape(array: Value | None) -> Dims | None:
 
 
 @vjp_rule(array_to_tensor, "x")
-def _(x: Shape, out_grad: Value, *, axis: int, use_stack: bool) -> Value:
+def _array_to_tensor_gradient(x: Shape, out_grad: Value, *, axis: int, use_stack: bool) -> Value:
     return tensor_to_array(x, out_grad, axis=axis, use_stack=use_stack)
 
 
@@ -237,7 +241,7 @@ shape_rule(tensor_to_array)(lambda x: _array(x))
 
 
 @vjp_rule(tensor_to_array, "joined")
-def _(x: Shape, joined: Shape, out_grad: Value, *, op: Operation) -> Value:
+def _tensor_to_array_gradient(x: Shape, joined: Shape, out_grad: Value, *, op: Operation) -> Value:
     dense, types = (
         basis().add(basis().zeros_like(x), out_grad),
         [joined.type.plain, TensorType([-1], DType.int32)],
@@ -253,7 +257,7 @@ def add_n_array(inputs: Object) -> Items:
 
 
 @shape_rule(add_n_array)
-def _(inputs: Type) -> Type:
+def _add_n_array_type(inputs: Type) -> Type:
     types = set(inputs.elements) if isinstance(inputs, VecType) else set()
     require(
         len(types) == 1, f"its operand is {inputs}, but must be a vec of tensor arrays of one dtype"
@@ -262,5 +266,5 @@ def _(inputs: Type) -> Type:
 
 
 @vjp_rule(add_n_array, "inputs")
-def _(inputs: Shape, out_grad: Value) -> list[Value]:
+def _add_n_array_gradient(inputs: Shape, out_grad: Value) -> list[Value]:
     return [out_grad] * len(builtin.unpack(inputs))

@@ -1,7 +1,8 @@
 """Branches and loops, and their reverse derivatives.
 
-A backward region is built as if it could read the values of its forward region. Those that it does read, the
-residuals, are then handed over: as further results of a branch, and on a stack for a loop.
+A backward region is built as if it could read the values of its forward region. Those that it does
+read, the residuals, are then handed over: as further results of a branch, and on a stack for a
+loop.
 """
 
 from collections.abc import Callable, Sequence
@@ -64,7 +65,10 @@ def if_(cond: Array, *, regions: Sequence[Region], machine: Machine) -> list[Any
 def while_(
     cond: Array, *inputs: Object, regions: Sequence[Region], machine: Machine
 ) -> Sequence[Any]:
-    """Run the region while the condition holds. It yields the next condition, and then the carried values."""
+    """Run the region while the condition holds.
+
+    It yields the next condition, and then the carried values.
+    """
     carried: Sequence[Any] = inputs
     while _holds(cond):
         machine.count_trip()
@@ -140,7 +144,10 @@ def loop(
 
 
 def _residuals(forward: Block, backward: Block) -> list[Value]:
-    """The forward region's values that the backward one must be given. Constants and vecs are built again."""
+    """The forward region's values that the backward one must be given.
+
+    Constants and vecs are built again.
+    """
     needed: dict[Value, None] = {}
     rebuilt: dict[Value, Value] = {}
     start = Builder(backward, backward.first)
@@ -239,7 +246,9 @@ def _count_trips(op: Operation) -> Value:
 
 @BACKWARD_HOOKS.define(while_)
 def _loop_backward(op: Operation, backprop: Backprop) -> None:
-    """The backward loop counts down: testing for an empty stack would drain that of a nested loop too early."""
+    """The backward loop counts down: testing for an empty stack would drain that of a nested loop
+    too early.
+    """
     body, outer = op.regions[0], current_builder()
     active = [link for link in links(op) if link.targets[1] in backprop.activity]
     initial = [backprop.dense(link.targets[0]) for link in active]

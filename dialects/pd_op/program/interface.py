@@ -43,10 +43,13 @@ def data(
 
 
 @shape_rule(data)
-def _(*, name: str, shape: Dims | None, dtype: DType) -> Type:
-    """Paddle gives a seed the shape of its result, with what it has misprinted there for want of a size."""
+def _data_type(*, name: str, shape: Dims | None, dtype: DType) -> Type:
+    """Paddle gives a seed the shape of its result, with what it has misprinted there for want of a
+    size.
+    """
     if shape and -1 in shape and name.endswith("@GRAD"):
-        # A 0 comes from computing with -1; an absurd size, from reading past the end of a shape of unknown rank.
+        # A 0 comes from computing with -1; an absurd size, from reading past the end of a shape of
+        # unknown rank.
         shape = None if max(shape) >= 1 << 40 else tuple(size or -1 for size in shape)
     return TensorType(shape, dtype)
 

@@ -1,4 +1,7 @@
-"""The largest and the smallest elements, where they are, and sorting. NaN is both extremes, and sorts last."""
+"""The largest and the smallest elements, where they are, and sorting.
+
+NaN is both extremes, and sorts last.
+"""
 
 from typing import Any
 
@@ -90,7 +93,7 @@ def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
             x, out, out_grad, pd.full_int_array(value=axis), keepdim=keepdim, reduce_all=reduce_all
         )
 
-    doc = f"The {word} element along some axes, or along all if none is listed. Ties share the gradient."
+    doc = f"The {word} element along the listed axes, or else along all. Ties share the gradient."
     op = primitive(by_operand, name=name, doc=doc, dtypes={"x": REAL}, samples=reduction_samples())
     size_rule(op)(_extreme_type)
     gradient(op, "x")(_shared_by_ties)
@@ -168,7 +171,10 @@ formula(pd.argmin)(lambda x, axis, **named: pd.argmax(_in_reverse_order(x), axis
 
 
 def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> tuple[Array, Array]:
-    """The first elements in order, and their indices. Equal ones keep their order in both directions."""
+    """The first elements in order, and their indices.
+
+    Equal ones keep their order in both directions.
+    """
     if not x.ndim:
         return x, np.array(0)
     lines = np.moveaxis(x, axis, -1)
@@ -211,7 +217,7 @@ def _argsort_type(x: TensorType, *, axis: int) -> tuple[Type, Type]:
 
 
 @gradient(argsort, "x")
-def _(indices: Value, x: Shape, out_grad: Value, *, axis: int) -> Value:
+def _argsort_gradient(indices: Value, x: Shape, out_grad: Value, *, axis: int) -> Value:
     return _unsorted(x, indices, out_grad, axis)
 
 
@@ -227,7 +233,10 @@ def _(indices: Value, x: Shape, out_grad: Value, *, axis: int) -> Value:
 def topk(
     x: Array, k: Int = 1, *, axis: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Array, Array]:
-    """The k largest or smallest elements along an axis, and their indices. They are always sorted."""
+    """The k largest or smallest elements along an axis, and their indices.
+
+    They are always sorted.
+    """
     return _sorted(x, axis, largest, k)
 
 
@@ -252,5 +261,5 @@ def _topk_formula(x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Valu
 
 
 @gradient(topk, "x")
-def _(x: Shape, indices: Value, out_grad: Value, k: Unused, *, axis: int) -> Value:
+def _topk_gradient(x: Shape, indices: Value, out_grad: Value, k: Unused, *, axis: int) -> Value:
     return _unsorted(x, indices, out_grad, axis)

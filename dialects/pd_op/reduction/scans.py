@@ -1,4 +1,7 @@
-"""Running sums and products, and the plain product. No derivative divides, so all are exact at zeros."""
+"""Running sums and products, and the plain product.
+
+No derivative divides, so all are exact at zeros.
+"""
 
 from typing import Any
 
@@ -70,7 +73,10 @@ def cumsum(
     exclusive: bool = False,
     reverse: bool = False,
 ) -> Array:
-    """The running sum along an axis, or of the flattened x. With `exclusive`, an element leaves itself out."""
+    """The running sum along an axis, or of the flattened x.
+
+    With `exclusive`, an element leaves itself out.
+    """
     return _scan(np.add, x.ravel() if flatten else x, axis, exclusive, reverse)
 
 
@@ -81,7 +87,7 @@ def _cumsum_type(x: TensorType, axis: int | None, *, flatten: bool) -> Type:
 
 
 @gradient(cumsum, "x")
-def _(
+def _cumsum_gradient(
     x: Shape, out_grad: Value, axis: Value, *, flatten: bool, exclusive: bool, reverse: bool
 ) -> Value:
     summed = cumsum(out_grad, axis, exclusive=exclusive, reverse=not reverse)
@@ -112,10 +118,12 @@ def _cumprod_type(x: TensorType, *, dim: int) -> Type:
 
 
 @gradient(cumprod, "x")
-def _(
+def _cumprod_gradient(
     x: Value, out: Value, out_grad: Value, *, dim: int, exclusive: bool, reverse: bool
 ) -> Value | None:
-    """The product before each element, times s[i] = g[i] + x[i + 1] * s[i + 1] for what comes after it."""
+    """The product before each element, times s[i] = g[i] + x[i + 1] * s[i + 1] for what comes after
+    it.
+    """
     if not x.ndim:
         return None if exclusive else out_grad
 
@@ -178,7 +186,7 @@ def _cofactors(x: Value, axes: Dims) -> Value:
 
 
 @gradient(prod, "x")
-def _(
+def _prod_gradient(
     x: Value, out: Unused, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool
 ) -> Value:
     axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))

@@ -101,10 +101,13 @@ def _logsumexp_formula(x: Value, *, axis: Dims, keepdim: bool, reduce_all: bool)
 
 
 @gradient(logsumexp, "x")
-def _(
+def _logsumexp_gradient(
     x: Value, out: Value, out_grad: Value, *, axis: Dims, keepdim: bool, reduce_all: bool
 ) -> Value:
-    """The weights are normalised again, since a large `out` is rounded. A row of -inf has no weight."""
+    """The weights are normalised again, since a large `out` is rounded.
+
+    A row of -inf has no weight.
+    """
     shift, g = (with_reduced_axes(y, x, axis, keepdim, reduce_all) for y in (out, out_grad))
     masked = pd.equal(shift, -math.inf)
     weights = pd.exp(x - pd.where(masked, 0, shift))
@@ -114,7 +117,10 @@ def _(
 
 
 def _flat_at_zero(x: Value, power: float) -> Value:
-    """x to a power, for x >= 0. At 0 it is 0 and has no slope, where the plain power would give inf or NaN."""
+    """x to a power, for x >= 0.
+
+    At 0 it is 0 and has no slope, where the plain power would give inf or NaN.
+    """
     zero = pd.equal(x, 0)
     base = pd.where(zero, 1, x)
     return pd.where(zero, 0, pd.sqrt(base) if power == 0.5 else base**power)
@@ -142,7 +148,10 @@ def p_norm(
     keepdim: bool = False,
     asvector: bool = False,
 ) -> Value:
-    """The vector norm along an axis, or of the flattened x. Its slope at 0 is 0, so `epsilon` is not needed."""
+    """The vector norm along an axis, or of the flattened x.
+
+    Its slope at 0 is 0, so `epsilon` is not needed.
+    """
     axes = [] if asvector else [axis]
     if porder == 0:
         return pd.sum(cast(pd.not_equal(x, 0), x.dtype), axes, keepdim=keepdim)
@@ -222,7 +231,10 @@ def var(
     unbiased: bool = True,
     correction: float = 1.0,
 ) -> Value:
-    """The sum of squared deviations over n - correction. As in Paddle, `unbiased` only repeats the correction."""
+    """The sum of squared deviations over n - correction.
+
+    As in Paddle, `unbiased` only repeats the correction.
+    """
     deviations = x - pd.mean(x, axis, keepdim=True)
     unit = unit_near(peak(abs(deviations), axis), 2)
     scaled, factor = deviations / unit, pd.sum(unit, axis, keepdim=keepdim)

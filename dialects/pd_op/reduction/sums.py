@@ -76,7 +76,10 @@ def peak(x: Value, axes: Value | Sequence[int]) -> Value:
 
 
 def sums_along(x: Array, axis: int | None) -> Any:
-    """With the axis kept. BLAS sums short rows several times faster, and as accurately as NumPy does at that length."""
+    """With the axis kept.
+
+    BLAS sums short rows several times faster, and as accurately as NumPy does at that length.
+    """
     if (
         axis in (-1, x.ndim - 1)
         and x.ndim > 1
@@ -127,7 +130,9 @@ def _sum_type(x: TensorType, axis: KnownInts, *, dtype: DType, keepdim: bool) ->
 
 
 @gradient(sum_, "x", without="dtype")
-def _(x: Shape, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool = False) -> Value:
+def _sum_gradient(
+    x: Shape, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool = False
+) -> Value:
     return expand_like(with_reduced_axes(cast(out_grad, x.dtype), x, axis, keepdim, reduce_all), x)
 
 
@@ -151,7 +156,9 @@ def mean(x: Value, axis: IntsValue = default(()), *, keepdim: bool = False) -> V
 
 
 @gradient(mean, "x")
-def _(x: Shape, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool = False) -> Value:
+def _mean_gradient(
+    x: Shape, out_grad: Value, axis: Value, *, keepdim: bool, reduce_all: bool = False
+) -> Value:
     share = out_grad / _terms(x, out_grad, axis, reduce_all)
     return expand_like(with_reduced_axes(share, x, axis, keepdim, reduce_all), x)
 

@@ -74,7 +74,10 @@ _COUNTS = {"derivative": "its operands are counts"}
 
 
 def numbers(values: Any, dtype: DType) -> Array:
-    """Python numbers in `dtype`. Paddle stores integers as floats, so those convert by truncation."""
+    """Python numbers in `dtype`.
+
+    Paddle stores integers as floats, so those convert by truncation.
+    """
     try:
         if dtype in INTEGER - INDEX:  # Paddle's narrow integers wrap round
             return np.array(values, np.int32).astype(dtype.numpy)
@@ -395,7 +398,10 @@ def _one_hot_formula(x: Value, num_classes: Value) -> Value:
     ],
 )
 def sequence_mask(x: Array, max_len: Int, *, out_dtype: DType) -> Array:
-    """For each length in x, a row that starts with so many ones. If max_len is negative, the longest fills its row."""
+    """For each length in x, a row that starts with so many ones.
+
+    If max_len is negative, the longest fills its row.
+    """
     return np.arange(int(x.max(initial=0)) if max_len < 0 else max_len) < x[..., None]
 
 

@@ -64,12 +64,12 @@ def _triu_formula(x: Value, *, diagonal: int) -> Value:
 
 
 @gradient(tril, "x")
-def _(out_grad: Value, *, diagonal: int) -> Value:
+def _tril_gradient(out_grad: Value, *, diagonal: int) -> Value:
     return tril(out_grad, diagonal=diagonal)
 
 
 @gradient(triu, "x")
-def _(out_grad: Value, *, diagonal: int) -> Value:
+def _triu_gradient(out_grad: Value, *, diagonal: int) -> Value:
     return triu(out_grad, diagonal=diagonal)
 
 
@@ -121,7 +121,9 @@ derived_gradient(trace, "x out_grad -> x", shape_only="x")
     ]
 )
 def diag(x: Value, *, offset: int = 0, padding_value: Float32 = 0.0) -> Value:
-    """A diagonal of a matrix; or a square matrix with a list on that diagonal, and one value elsewhere."""
+    """A diagonal of a matrix; or a square matrix with a list on that diagonal, and one value
+    elsewhere.
+    """
     require(x.ndim <= 2, f"x is {x.type}, but must have rank 2 or less")
     if x.ndim == 2:
         return diagonal(x, offset=offset)
@@ -132,7 +134,7 @@ def diag(x: Value, *, offset: int = 0, padding_value: Float32 = 0.0) -> Value:
 
 
 @gradient(diag, "x", without="padding_value")
-def _(x: Shape, out_grad: Value, *, offset: int) -> Value:
+def _diag_gradient(x: Shape, out_grad: Value, *, offset: int) -> Value:
     if x.ndim < 2:
         return reshape_like(diagonal(out_grad, offset=offset), x)
     steps = counting(size(out_grad, 0))

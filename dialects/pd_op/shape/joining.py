@@ -93,7 +93,7 @@ def _concat_type(x: list[TensorType], axis: int | None) -> Type:
 
 
 @gradient(concat, "x")
-def _(x: Shapes, out_grad: Value, axis: Value) -> Value:
+def _concat_gradient(x: Shapes, out_grad: Value, axis: Value) -> Value:
     (along,) = known_ints(counted(axis, 1))
     if along is None:
         return pd.split(
@@ -218,7 +218,7 @@ def _stack_formula(x: Values, *, axis: int) -> Value:
 
 
 @gradient(stack, "x")
-def _(x: Shapes, out_grad: Value, *, axis: int) -> list[Value]:
+def _stack_gradient(x: Shapes, out_grad: Value, *, axis: int) -> list[Value]:
     return unpack(pd.unstack(out_grad, axis=axis, num=len(x)))
 
 

@@ -115,13 +115,13 @@ def _pad_formula(x: Value, pad_value: Value, *, paddings: Dims) -> Value:
 
 
 @vjp_rule(pad, "pad_value")
-def _(x: Shape, pad_value: Shape, out_grad: Value, *, paddings: Dims) -> Value:
+def _pad_value_gradient(x: Shape, pad_value: Shape, out_grad: Value, *, paddings: Dims) -> Value:
     border = pad(full_like(x, 0), 1.0, paddings=paddings) > 0
     return as_number(pd.where(border, out_grad, 0), pad_value)
 
 
 @gradient(pad, "x")
-def _(x: Unused, out_grad: Value, pad_value: Unused, *, paddings: Dims) -> Value:
+def _pad_gradient(x: Unused, out_grad: Value, pad_value: Unused, *, paddings: Dims) -> Value:
     axes = [axis for axis in range(out_grad.ndim) if any(paddings[2 * axis : 2 * axis + 2])]
     starts, ends = (
         [paddings[2 * axis] for axis in axes],
@@ -162,7 +162,10 @@ def pad3d(
     pad_value: float = 0.0,
     data_format: Literal["NCDHW", "NDHWC"] = "NCDHW",
 ) -> Array:
-    """A batch of volumes with a border. The widths come in pairs, from the last spatial axis back."""
+    """A batch of volumes with a border.
+
+    The widths come in pairs, from the last spatial axis back.
+    """
     pairs = dict(zip(_spatial_axes(data_format), zip(paddings[::2], paddings[1::2])))
     if mode == "constant":
         return _bordered(x, [pairs.get(axis, (0, 0)) for axis in range(5)], pad_value)
@@ -210,7 +213,9 @@ def _pad3d_formula(
 
 
 @gradient(pad3d, "x")
-def _(x: Shape, out_grad: Value, paddings: Value, *, mode: str, data_format: str) -> Value:
+def _pad3d_gradient(
+    x: Shape, out_grad: Value, paddings: Value, *, mode: str, data_format: str
+) -> Value:
     widths = entries(counted(paddings, 6))
     if mode == "constant":
         return pad3d(out_grad, [-width for width in widths], data_format=data_format)
@@ -225,7 +230,7 @@ def _(x: Shape, out_grad: Value, paddings: Value, *, mode: str, data_format: str
 
 
 @jvp_rule(pad3d)
-def _(x_tangent: Value, paddings: Value, *, mode: str, data_format: str) -> Value:
+def _pad3d_tangent(x_tangent: Value, paddings: Value, *, mode: str, data_format: str) -> Value:
     return pad3d(x_tangent, counted(paddings, 6), mode=mode, data_format=data_format)
 
 

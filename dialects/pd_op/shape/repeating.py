@@ -100,7 +100,7 @@ def _tile_formula(x: Value, repeat_times: Value) -> Value:
 
 
 @gradient(tile, "x")
-def _(x: Shape, out_grad: Value, repeat_times: Value) -> Value:
+def _tile_gradient(x: Shape, out_grad: Value, repeat_times: Value) -> Value:
     counts = entries(repeat_times)
     extra = len(counts) - x.ndim
     shape: list[Size] = []
@@ -156,7 +156,7 @@ def _repeat_interleave_formula(x: Value, *, repeats: int, axis: int, output_size
 
 
 @gradient(repeat_interleave, "x")
-def _(x: Shape, out_grad: Value, *, repeats: int, axis: int) -> Value:
+def _repeat_interleave_gradient(x: Shape, out_grad: Value, *, repeats: int, axis: int) -> Value:
     shape, place = sizes(x), axis % x.ndim + 1
     return pd.sum(pd.reshape(out_grad, [*shape[:place], repeats, *shape[place:]]), [place])
 
@@ -203,7 +203,9 @@ def _repeat_each_formula(x: Value, repeats: Value, *, axis: int, output_size: in
 
 
 @gradient(repeat_interleave_with_tensor_index, "x")
-def _(x: Shape, repeats: Value, out_grad: Value, *, axis: int) -> Value:
+def _repeat_interleave_with_tensor_index_gradient(
+    x: Shape, repeats: Value, out_grad: Value, *, axis: int
+) -> Value:
     sources = repeat_interleave_with_tensor_index(counting(size(x, axis)), repeats, axis=0)
     return pd.index_add(full_like(x, 0), sources, out_grad, axis=axis)
 
@@ -249,7 +251,7 @@ def _roll_formula(x: Value, shifts: Value, *, axis: Dims) -> Value:
 
 
 @gradient(roll, "x")
-def _(x: Unused, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
+def _roll_gradient(x: Unused, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
     return roll(
         out_grad, [-shift for shift in entries(counted(shifts, max(len(axis), 1)))], axis=axis
     )
@@ -264,13 +266,15 @@ def broadcast_tensors(input: Values) -> list[Value]:
 
 
 @gradient(broadcast_tensors, "input")
-def _(input: Shapes, out_grad: Values) -> list[Value]:
+def _broadcast_tensors_gradient(input: Shapes, out_grad: Values) -> list[Value]:
     return [sum_like(g, x) for g, x in zip(out_grad, input)]
 
 
 @composite(linear="inputs", dtypes={"inputs": ANY}, samples=[sample([real(2), real(), real(3)])])
 def meshgrid(inputs: Values) -> list[Value]:
-    """A grid with an axis for each list, and for each list the grid's coordinates along its axis."""
+    """A grid with an axis for each list, and for each list the grid's coordinates along
+    its axis.
+    """
     require(inputs and all(x.ndim <= 1 for x in inputs), "there must be tensors, of rank 0 or 1")
     shape = [size(x, 0) if x.ndim else 1 for x in inputs]
     lines = [
@@ -280,7 +284,7 @@ def meshgrid(inputs: Values) -> list[Value]:
 
 
 @gradient(meshgrid, "inputs")
-def _(inputs: Shapes, out_grad: Values) -> list[Value]:
+def _meshgrid_gradient(inputs: Shapes, out_grad: Values) -> list[Value]:
     others = [
         [other for other in range(len(inputs)) if other != axis] for axis in range(len(inputs))
     ]

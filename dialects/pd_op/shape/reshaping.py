@@ -195,7 +195,7 @@ def _transpose_type(x: TensorType, *, perm: Dims) -> Type:
 
 
 @gradient(transpose, "x")
-def _(out_grad: Value, *, perm: Dims) -> Value:
+def _transpose_gradient(out_grad: Value, *, perm: Dims) -> Value:
     return pd.transpose(out_grad, perm=np.argsort(normal_axes(perm, len(perm))))
 
 
@@ -262,7 +262,7 @@ def _expand_type(x: TensorType, shape: Dims) -> Type:
 
 
 @gradient(expand, "x")
-def _(x: Shape, out_grad: Value, shape: Unused) -> Value:
+def _expand_gradient(x: Shape, out_grad: Value, shape: Unused) -> Value:
     return sum_like(out_grad, x)
 
 
@@ -298,7 +298,7 @@ def _expand_as_formula(x: Value, y: Value | None, *, target_shape: Dims) -> Valu
 
 
 @gradient(expand_as, "x")
-def _(x: Shape, out_grad: Value) -> Value:
+def _expand_as_gradient(x: Shape, out_grad: Value) -> Value:
     return sum_like(out_grad, x)
 
 
@@ -344,5 +344,5 @@ def _reduce_as_formula(x: Value, target: Value) -> Value:
 
 
 @gradient(reduce_as, "x")
-def _(x: Shape, target: Unused, out_grad: Value) -> Value:
+def _reduce_as_gradient(x: Shape, target: Unused, out_grad: Value) -> Value:
     return expand_like(out_grad, x)

@@ -67,12 +67,12 @@ def pixel_unshuffle(x: Value, *, downscale_factor: int = 1, data_format: Layout 
 
 
 @gradient(pixel_shuffle, "x")
-def _(out_grad: Value, *, upscale_factor: int, data_format: str) -> Value:
+def _pixel_shuffle_gradient(out_grad: Value, *, upscale_factor: int, data_format: str) -> Value:
     return pixel_unshuffle(out_grad, downscale_factor=upscale_factor, data_format=data_format)
 
 
 @gradient(pixel_unshuffle, "x")
-def _(out_grad: Value, *, downscale_factor: int, data_format: str) -> Value:
+def _pixel_unshuffle_gradient(out_grad: Value, *, downscale_factor: int, data_format: str) -> Value:
     return pixel_shuffle(out_grad, upscale_factor=downscale_factor, data_format=data_format)
 
 
@@ -99,5 +99,5 @@ def channel_shuffle(x: Value, *, groups: int, data_format: Layout = "NCHW") -> V
 
 
 @gradient(channel_shuffle, "x")
-def _(out_grad: Value, *, groups: int, data_format: str) -> Value:
+def _channel_shuffle_gradient(out_grad: Value, *, groups: int, data_format: str) -> Value:
     return _interleaved(out_grad, groups, data_format, undo=True)

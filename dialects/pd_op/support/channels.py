@@ -27,7 +27,10 @@ def require_length(length: int, **parameters: TensorType | None) -> None:
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
-    """The mean, the deviations and the variance. The variance comes from the deviations, so an offset costs nothing."""
+    """The mean, the deviations and the variance.
+
+    The variance comes from the deviations, so an offset costs nothing.
+    """
     mean = pd.mean(x, axes, keepdim=True)
     deviations = x - mean
     return mean, deviations, pd.mean(deviations * deviations, axes, keepdim=True)

@@ -181,7 +181,9 @@ def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
 
 
 def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
-    """Stretch a term of at least the shape of `x` to `out`, which is `x` broadcast with `others`."""
+    """Stretch a term of at least the shape of `x` to `out`, which is `x` broadcast with
+    `others`.
+    """
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
 
 

@@ -1,4 +1,6 @@
-"""What the ops that take indices share: checks and scatters for kernels, and idioms for bodies and rules."""
+"""What the ops that take indices share: checks and scatters for kernels, and idioms for bodies and
+rules.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -32,7 +34,10 @@ from irtool.ir import (
 
 
 def checked(index: Array, length: int, *, negative: bool = True) -> Array:
-    """Indices into an axis, counted from the front. NumPy would not say which one is out of range."""
+    """Indices into an axis, counted from the front.
+
+    NumPy would not say which one is out of range.
+    """
     low, high = int(index.min(initial=0)), int(index.max(initial=-1))
     require(low >= (-length if negative else 0), f"index {low} is out of range for size {length}")
     require(high < length, f"index {high} is out of range for size {length}")
@@ -41,7 +46,10 @@ def checked(index: Array, length: int, *, negative: bool = True) -> Array:
 
 
 def offsets(shape: Dims, indices: Sequence[Array]) -> Array:
-    """Where the elements of x[indices] lie in the flattened x. `ufunc.at` is fast only with one such index."""
+    """Where the elements of x[indices] lie in the flattened x.
+
+    `ufunc.at` is fast only with one such index.
+    """
     found = np.zeros((), np.intp)
     for index, length in zip(indices, shape):
         found = found * length + checked(index, length)
@@ -54,7 +62,9 @@ def offsets(shape: Dims, indices: Sequence[Array]) -> Array:
 
 
 def scattered(x: Array, places: Array, values: Array, ufunc: np.ufunc | None = None) -> Array:
-    """x, with values merged into it at flat offsets; without a ufunc they are assigned, and the last one wins."""
+    """x, with values merged into it at flat offsets; without a ufunc they are assigned, and the
+    last one wins.
+    """
     flat, updates = writeable(x).reshape(-1), np.broadcast_to(values, places.shape).ravel()
     if ufunc is None:
         flat[places.ravel()] = updates
@@ -99,7 +109,10 @@ def positions(x: Value, axis: int) -> Value:
 
 
 def tickets(x: Value) -> Value:
-    """A different number for each element. Assigned in the place of the values, they tell which duplicate won."""
+    """A different number for each element.
+
+    Assigned in the place of the values, they tell which duplicate won.
+    """
     return reshape_like(counting(count(x, range(x.ndim))), x)
 
 
@@ -126,7 +139,9 @@ def uncorner(part: Value, x: Value) -> Value:
 
 
 def doubling(length: Size, step: Callable[..., Sequence[Value]], *state: Value) -> Sequence[Value]:
-    """Apply `step(distance, *state)` at the distances 1, 2, 4, ... below `length`: a scan in few steps."""
+    """Apply `step(distance, *state)` at the distances 1, 2, 4, ... below `length`: a scan in few
+    steps.
+    """
     if isinstance(length, Value):
         initial = [scalar(1, DType.int64), *state]
         return loop(
@@ -138,7 +153,9 @@ def doubling(length: Size, step: Callable[..., Sequence[Value]], *state: Value) 
 
 
 def earlier(x: Value, axis: int, distance: Size, fill: float, reverse: bool = False) -> Value:
-    """For each element, the one at a distance before it (or after it), and `fill` where there is none."""
+    """For each element, the one at a distance before it (or after it), and `fill` where there is
+    none.
+    """
     place = positions(x, axis)
     inside = place + distance < size(x, axis) if reverse else place >= distance
     return pd.where(inside, pd.roll(x, [-distance if reverse else distance], axis=[axis]), fill)

@@ -1,7 +1,8 @@
-"""Convolution in NumPy, and its two adjoints: patches of the image, laid out as a matrix, times the filters.
+"""Convolution in NumPy, and its two adjoints: patches of the image, laid out as a matrix, times the
+filters.
 
-An image is (batch, channels, *sizes), a filter (features, channels / groups, *widths), and a response
-(batch, features, *windows).
+An image is (batch, channels, *sizes), a filter (features, channels / groups, *widths), and a
+response (batch, features, *windows).
 """
 
 import itertools
@@ -19,7 +20,9 @@ _BLOCK = 1 << 17
 
 
 def _frame(axes: Sequence[Axis]) -> tuple[Dims, tuple[slice, ...]]:
-    """The sizes of an image with all the padding that windows reach, and the place of the image in that."""
+    """The sizes of an image with all the padding that windows reach, and the place of the image in
+    that.
+    """
     sizes = tuple(max(a.before + a.size, (a.windows - 1) * a.stride + a.extent) for a in axes)
     return sizes, (slice(None), slice(None), *(slice(a.before, a.before + a.size) for a in axes))
 
@@ -70,7 +73,10 @@ def _grouped(array: Array, axis: int, groups: int) -> Array:
 
 
 def _blocks(image: Array, axes: Sequence[Axis], sizes: Dims) -> Iterator[tuple[slice, Array]]:
-    """The columns of runs of channels, padded to `sizes`. Each run reuses the memory of the last, which is cached."""
+    """The columns of runs of channels, padded to `sizes`.
+
+    Each run reuses the memory of the last, which is cached.
+    """
     batch, channels = image.shape[:2]
     matrix = (math.prod(a.width for a in axes), math.prod(a.windows for a in axes))
     step = min(_BLOCK // max(batch * math.prod(matrix), 1) + 1, channels)
@@ -91,8 +97,8 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) ->
     first, *rest = axes
     sizes = _frame(axes)[0]
     if all(a.stride == 1 and a.windows for a in axes):
-        # With a window at every position of a padded row, a row of the columns is one copy. The extra windows run
-        # over into a further row of padding, and are cut.
+        # With a window at every position of a padded row, a row of the columns is one copy. The
+        # extra windows run over into a further row of padding, and are cut.
         rest, sizes = (
             [a._replace(windows=size) for a, size in zip(rest, sizes[1:])],
             (sizes[0] + 1, *sizes[1:]),
@@ -106,7 +112,8 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) ->
 
 
 def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis]) -> Array:
-    """For each remainder of a position by the strides, the taps that reach it make a convolution of the response.
+    """For each remainder of a position by the strides, the taps that reach it make a convolution of
+    the response.
 
     That multiplies padding by the filter, which must therefore be finite.
     """

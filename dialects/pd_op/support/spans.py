@@ -1,4 +1,7 @@
-"""Pooling in NumPy. A window is a span on each of the last axes, so these are reduced one after the other."""
+"""Pooling in NumPy.
+
+A window is a span on each of the last axes, so these are reduced one after the other.
+"""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +18,10 @@ NO_MAXIMUM = float(np.finfo(np.float32).min)
 
 
 class Spans(NamedTuple):
-    """Window i holds the elements from starts[i] up to ends[i], of `size`. Neither array ever falls."""
+    """Window i holds the elements from starts[i] up to ends[i], of `size`.
+
+    Neither array ever falls.
+    """
 
     size: int
     starts: Array
@@ -32,13 +38,17 @@ class Spans(NamedTuple):
         return Spans(len(self.starts), starts, ends, ends - starts)
 
     def table(self) -> tuple[Array, Array]:
-        """The elements of each window in a column, filled up by repeating the last; and which are such filling."""
+        """The elements of each window in a column, filled up by repeating the last; and which are
+        such filling.
+        """
         elements = self.starts + np.arange((self.ends - self.starts).max(initial=1))[:, None]
         return np.minimum(elements, self.ends - 1), elements >= self.ends
 
 
 def regular_spans(axis: Axis, exclusive: bool) -> Spans:
-    """An average that counts padding takes as much of it to follow as to precede, as Paddle's does."""
+    """An average that counts padding takes as much of it to follow as to precede, as
+    Paddle's does.
+    """
     first = np.arange(axis.windows) * axis.stride - axis.before
     counted = 0 if exclusive else axis.before
     divisors = np.minimum(first + axis.width, axis.size + counted) - np.maximum(first, -counted)
@@ -101,7 +111,9 @@ def maxima(x: Array, spans: Sequence[Spans]) -> Array:
 
 
 def winners(x: Array, spans: Sequence[Spans]) -> Array:
-    """Where the first maximum of each window is in its flattened channel; -1 if the window is all padding."""
+    """Where the first maximum of each window is in its flattened channel; -1 if the window is all
+    padding.
+    """
     vacant = _vacant(spans)
     if x.size == 0:
         return np.full((*x.shape[:2], *vacant.shape), -1)
@@ -115,7 +127,8 @@ def winners(x: Array, spans: Sequence[Spans]) -> Array:
             np.moveaxis(array.take(elements, axis, mode="clip"), axis, 0) for array in (x, found)
         )
         x = values.max(0)
-        # Places rise within a window, so the first maximum is the least once the others are pushed out of reach.
+        # Places rise within a window, so the first maximum is the least once the others are pushed
+        # out of reach.
         found = (places + ((values != x) & (values == values)) * found.dtype.type(area)).min(0)
     found[:, :, vacant] = -1
     return found

@@ -14,7 +14,9 @@ Layout3d = Literal["NCDHW", "NDHWC"]
 
 
 class Axis(NamedTuple):
-    """Along `size` elements, window i reads i * stride - before + k * dilation, for each k below `width`."""
+    """Along `size` elements, window i reads i * stride - before + k * dilation, for each k below
+    `width`.
+    """
 
     size: int
     width: int
@@ -29,7 +31,10 @@ class Axis(NamedTuple):
         return (self.width - 1) * self.dilation + 1
 
     def fitted(self, ceil_mode: bool = False) -> "Axis":
-        """With as many windows as fit. Paddle rounds towards zero, so a lone window may overhang."""
+        """With as many windows as fit.
+
+        Paddle rounds towards zero, so a lone window may overhang.
+        """
         if -1 in (self.size, self.width):
             return self
         room = (
@@ -51,7 +56,10 @@ class Axis(NamedTuple):
 def padded_axes(
     sizes: Dims, widths: Dims, strides: Dims, dilations: Dims, paddings: Dims, how: str
 ) -> list[Axis]:
-    """`paddings` has one entry for each axis, or a pair. As in Paddle, SAME padding resets the dilations."""
+    """`paddings` has one entry for each axis, or a pair.
+
+    As in Paddle, SAME padding resets the dilations.
+    """
     rank = len(sizes)
     for name, values in (("kernel sizes", widths), ("strides", strides), ("dilations", dilations)):
         fits = len(values) == rank and all(
