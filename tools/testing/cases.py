@@ -25,6 +25,7 @@ class Case:
 
     program: Program
     inputs: Arrays
+    names: tuple[list[str], list[str]] | None = None  # `of` and `wrt`, if not the default ones
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.program, self.inputs))
@@ -39,7 +40,8 @@ class Case:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        return Derivatives(self.program, default_of(self.program), default_wrt(self.program))
+        of, wrt = self.names or (default_of(self.program), default_wrt(self.program))
+        return Derivatives(self.program, of, wrt)
 
     @cached_property
     def seeds(self) -> Arrays:
@@ -51,16 +53,18 @@ class Case:
 
     @cached_property
     def vjp(self) -> "Case":
-        return self._derived("vjp", self.seeds)
+        return self._derived("vjp", self.seeds, self.derivatives.wrt)
 
     @cached_property
     def jvp(self) -> "Case":
-        return self._derived("jvp", self.tangents)
+        return self._derived("jvp", self.tangents, self.derivatives.of)
 
-    def _derived(self, mode: str, directions: Arrays) -> "Case":
+    def _derived(self, mode: str, directions: Arrays, derived: tuple[str, ...]) -> "Case":
+        """Its own derivatives are those of the new outputs, by the old inputs and the new."""
         suffix = self.derivatives.suffix[mode]
         added = {name + suffix: array for name, array in directions.items()}
-        return Case(self.derivatives.derived[mode], self.inputs | added)
+        names = [name + suffix for name in derived], [*self.derivatives.wrt, *added]
+        return Case(self.derivatives.derived[mode], self.inputs | added, names)
 
 
 def _random_like(arrays: Arrays, seed: int) -> Arrays:

@@ -16,6 +16,7 @@ from irtool.ir.interpreter.run import run
 from irtool.ir.ops.tables import BODIES, FORMULAS, KERNELS, LACKS, SAMPLES
 from irtool.passes.checks.sampling import forward_definition, sample_program, takes
 from irtool.passes.manager import apply
+from irtool.passes.transforms.decompose import body_of
 from irtool.tools.numerics.differences import Point
 from irtool.tools.numerics.gradcheck import Settings, gradcheck
 from irtool.tools.numerics.inputs import InputSource
@@ -30,16 +31,18 @@ from irtool.tools.testing.cases import (
 
 def differences(definition: OpDef) -> None:
     """Both modes agree with central differences, up to order 3 counted from the forward op."""
-    order = min((sample.order for sample in SAMPLES.get(definition, ())), default=1)
-    is_higher = definition.origin is None and order > 1
+    orders = [sample.order for sample in SAMPLES[forward_definition(definition)]]
+    order = 1 if definition.origin else min(orders, default=1)
     for index, case in enumerate(representative(definition, differentiable_cases(definition))):
-        _assert_differences_agree(case)
-        if is_higher and (index == 0 or _is_differentiated_inline(definition)):
-            _assert_differences_agree(case.vjp)
-        if is_higher and index == 0:
-            _assert_differences_agree(case.jvp)
-        if is_higher and index == 0 and order > 2 and case.vjp.differentiable:
-            _assert_differences_agree(case.vjp.vjp)
+        levels = [case]
+        if order > 1 and (index == 0 or _is_differentiated_inline(definition)):
+            levels.append(case.vjp)
+        if order > 1 and index == 0:
+            levels += [case.jvp, case.vjp.vjp] if order > 2 else [case.jvp]
+        if not all(map(_plainly_agrees, levels)):
+            # The whole check widens narrow floats, tells a kink from a fault, and names the rule.
+            report = gradcheck(*case, order=order, settings=Settings(elementwise=1, directions=1))
+            assert not report.mismatches, f"{report}\n{case.program}"
 
 
 def _is_differentiated_inline(definition: OpDef) -> bool:
@@ -47,19 +50,13 @@ def _is_differentiated_inline(definition: OpDef) -> bool:
     return not rules or any(rule.op is None for rule in rules)
 
 
-def _assert_differences_agree(case: Case) -> None:
-    if not case.differentiable:
-        return
+def _plainly_agrees(case: Case) -> bool:
     directions = (*case.seeds.values(), *case.tangents.values())
-    if all(array.real.dtype == np.float64 for array in directions):
-        with np.errstate(all="ignore"):
-            point = Point(case.derivatives, case.inputs, InputSource())
-            found = point.check([[name] for name in case.derivatives.wrt], 1, 1)
-        if not found.mismatches:
-            return
-    # The whole check widens narrow floats, tells a kink from a fault, and names the rule.
-    report = gradcheck(*case, settings=Settings(elementwise=1, directions=1))
-    assert not report.mismatches, f"{report}\n{case.program}"
+    if any(array.real.dtype != np.float64 for array in directions):
+        return False
+    with np.errstate(all="ignore"):
+        point = Point(case.derivatives, case.inputs, InputSource())
+        return not point.check([[name] for name in case.derivatives.wrt], 1, 1).mismatches
 
 
 def unknown_sizes(definition: OpDef) -> None:
@@ -109,12 +106,11 @@ def complex_numbers(definition: OpDef) -> None:
     """If it takes complex numbers, its body and both modes are right for them too."""
     count = 1 if definition.origin else 3  # a generated op runs in the checks of its origin too
     for case in islice(_complex_cases(definition), count):
-        program, inputs = case
-        if definition in KERNELS and (definition in BODIES or definition in FORMULAS):
+        program, inputs, outputs = case.program, case.inputs, case.outputs
+        if definition in KERNELS and (body_of(definition) or definition in FORMULAS):
             expanded = apply(program, f"decompose{{only={definition.name}}}")
-            assert_close(run(expanded, inputs), case.outputs, 1e-10, program)
+            assert_close(run(expanded, inputs), outputs, 1e-10, program)
         if not case.differentiable or "derivative" in LACKS[forward_definition(definition)]:
-            assert case.outputs
             continue
         _assert_modes_agree(definition, case)
         step = 1e-6

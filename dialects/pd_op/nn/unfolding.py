@@ -31,6 +31,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import divides, may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
@@ -87,7 +88,9 @@ def _folded(x: Value, image: Sequence[Size], **window: Any) -> Value:
 _WINDOW = {"kernel_sizes": [2, 2], "strides": [2, 1], "paddings": [1, 0, 1, 0], "dilations": [1, 2]}
 
 
-@composite(linear="x", dtypes={"x": NUMERIC}, samples=[sample(real(1, 2, 3, 3), **_WINDOW)])
+@composite(
+    linear="x", dtypes={"x": NUMERIC | COMPLEX}, samples=[sample(real(1, 2, 3, 3), **_WINDOW)]
+)
 def unfold(
     x: Value, *, kernel_sizes: Int32s, strides: Int32s, paddings: Int32s, dilations: Int32s
 ) -> Value:
@@ -111,7 +114,7 @@ def unfold_grad(x: Shape, out_grad: Value, **window: Any) -> Value:
 
 @composite(
     linear="x",
-    dtypes={"x": NUMERIC},
+    dtypes={"x": NUMERIC | COMPLEX},
     samples=[sample(real(1, 8, 2), output_sizes=[3, 3], **_WINDOW)],
 )
 def fold(
