@@ -7,6 +7,7 @@ import pytest
 from programs import program_of
 
 from irtool import DType, apply, pd, run
+from irtool.dialects.pd_op.program.interface import detach
 
 nan, inf = np.nan, np.inf
 
@@ -134,6 +135,13 @@ def test_a_slope_at_the_edge_of_a_range_or_a_domain(function, x, expected):
 def test_integers_booleans_and_narrow_floats_give_paddles_values(function, x, expected, pipeline):
     found = value(function, pipeline, x=np.array(x))
     np.testing.assert_array_equal(found, np.array(expected), strict=True)
+
+
+def test_an_empty_batch_gives_the_scale_of_batch_norm_no_gradient():
+    def normalized(x, batch):
+        return pd.batch_norm(batch, detach(x), detach(x), x, None)
+
+    np.testing.assert_array_equal(slope(normalized, x=np.ones(2), batch=np.ones((0, 2))), [0, 0])
 
 
 @pytest.mark.parametrize(

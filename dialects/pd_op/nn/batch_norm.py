@@ -240,6 +240,8 @@ def _batch_norm_grad_kernel(
 ) -> tuple[Array | None, ...]:
     channels, fixed = _Channels(x, named["data_format"]), _uses_running_statistics(**named)
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
+    if not x.size:  # the statistics are NaN, but the sums have no terms
+        return out_grad, out_grad.sum(channels.others), out_grad.sum(channels.others)
     deviations, variance = (
         (channels.less(x, mean_out), variance_out) if fixed else channels.moments(x)[1:]
     )

@@ -141,7 +141,8 @@ def _winning_places(pool: OpDef, x: Value, axis: int, **named: Any) -> Value:
 
 def _taken(values: Value, places: Value, axis: int) -> Value:
     """The values at some places, and 0 for the place -1."""
-    return pd.where(places < 0, 0, pd.take_along_axis(values, pd.maximum(places, 0), axis=axis))
+    one_more = [0, 0] * axis + [0, 1] + [0, 0] * (values.ndim - axis - 1)
+    return pd.take_along_axis(pd.pad(values, 0, paddings=one_more), places, axis=axis)
 
 
 @primitive(
