@@ -64,6 +64,7 @@ from irtool.ir.ops.precision import widened
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 
 _POSITIVE = (0.5, 2.5)
+_LARGEST_FLOAT8 = {DType.float8_e4m3fn: 448.0, DType.float8_e5m2: 57344.0}
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
 _WITH_BOOL = {"x y": REAL | COMPLEX}
 _WITH_COMPLEX = {"x y": NUMERIC | COMPLEX}
@@ -470,10 +471,8 @@ def _add_n_gradient(inputs: Shapes, out_grad: Value) -> list[Value]:
 )
 def cast(x: Array, *, dtype: DType) -> Array:
     """x in another dtype. Floats become integers by rounding towards zero. float8 saturates."""
-    if dtype in (DType.float8_e4m3fn, DType.float8_e5m2):
-        import ml_dtypes
-
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+    if dtype in _LARGEST_FLOAT8:
+        largest = _LARGEST_FLOAT8[dtype]
         x = np.asarray(np.clip(x.real.astype(np.float32), -largest, largest))
     return (x.real if dtype not in COMPLEX | BOOL else x).astype(dtype.numpy, copy=False)
 

@@ -225,11 +225,11 @@ def _branch_backward(op: Operation, backprop: Backprop) -> None:
         scope.prune()
         residuals = _residuals(region, target)
         if residuals:
-            yielded = [
+            handed = [
                 residuals if other is region else _placeholders(other, residuals)
                 for other in op.regions
             ]
-            substitute(target, dict(zip(residuals, add_results(op, yielded))))
+            substitute(target, dict(zip(residuals, add_results(op, handed))))
 
 
 def _placeholders(region: Block, values: Sequence[Value]) -> list[Value]:

@@ -74,7 +74,7 @@ def _shared_by_ties(
 
 def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
     def by_operand(x: Array, axis: Ints = (), *, keepdim: bool = False) -> Any:
-        start = {"initial": of_nothing} if x.dtype.kind == "f" else {}
+        start: dict[str, Any] = {"initial": of_nothing} if x.dtype.kind == "f" else {}
         return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim, **start)
 
     def by_attribute(x: Value, *, axis: Int64s = (), keepdim: bool = False) -> Value:

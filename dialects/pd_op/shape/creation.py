@@ -63,7 +63,7 @@ from irtool.ir import (
     with_size,
 )
 from irtool.ir.core.attributes import NUMBER, list_of
-from irtool.ir.core.sizes import is_symbolic, value_range
+from irtool.ir.core.sizes import is_symbolic, maximum, value_range
 from irtool.ir.ops.constants import UNKNOWN
 from irtool.ir.ops.shapes import all_numbers, may_ascend
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
@@ -308,17 +308,19 @@ def arange(
 ) -> Array:
     """start, start + step, ... short of `end`."""
     start, step, length = _progression(start, end, step, dtype)
-    return start + step * np.arange(length)
+    return np.asarray(start + step * np.arange(length))
 
 
 @size_rule(arange)
 def _arange_type(start: Any, end: Any, step: Any, *, dtype: DType) -> Type:
     given = [start, end, step]
-    if not all_numbers(given):
-        if any(n is None or (isinstance(n, float) and n % 1) for n in given):
-            return TensorType([-1], dtype)
-        given = [int(n) if isinstance(n, float) else n for n in given]
-    return TensorType([_progression(*given, dtype)[2]], dtype)
+    if all_numbers(given):
+        return TensorType([_progression(start, end, step, dtype)[2]], dtype)
+    if any(n is None or (isinstance(n, float) and n % 1) for n in given):
+        return TensorType([-1], dtype)
+    start, end, step = (int(n) if isinstance(n, float) else n for n in given)
+    require(step != 0, "the step is 0")
+    return TensorType([maximum(-((start - end) // step), 0)], dtype)
 
 
 @primitive(

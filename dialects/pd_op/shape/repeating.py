@@ -85,7 +85,8 @@ def _copied(x: Value, axis: int, times: Size, place: int) -> Value:
     """An axis made so many times as long, by copies along a new axis at `place`, beside it."""
     shape = sizes(x)
     copies = pd.expand(pd.unsqueeze(x, [place]), [*shape[:place], times, *shape[place:]])
-    return pd.reshape(copies, resized(x, axis, shape[axis] * times))
+    is_none = isinstance(times, int) and times == 0
+    return pd.reshape(copies, resized(x, axis, 0 if is_none else shape[axis] * times))
 
 
 @formula(tile)

@@ -34,7 +34,8 @@ def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) 
     axes = range(1, x.ndim - 1) if is_channels_last(data_format) else range(2, x.ndim)
     old = [size(x, axis) for axis in axes]
     new, scales = _new_sizes(old, *sources, **named)
-    change = sum(abs(n - m) for n, m in zip(old, new))
+    changes: list[Any] = [abs(n - m) for n, m in zip(old, new)]
+    change: Size = sum(changes)
     if isinstance(change, int) and change == 0:
         return x
     y: Value = cast(x, DType.float32) if x.dtype is DType.uint8 else widened(x)
