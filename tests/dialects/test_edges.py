@@ -8,6 +8,9 @@ from programs import program_of
 
 from irtool import DType, apply, pd, run
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import size
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.ir import same_shape
 
 nan, inf = np.nan, np.inf
 
@@ -165,3 +168,12 @@ def test_an_empty_axis(function, expected, dynamic):
         found = run(apply(program, pipeline), {"x": x})
         np.testing.assert_array_equal(found["out"], expected)
         assert found["x@GRAD"].shape == x.shape
+
+
+def test_arange_keeps_a_symbolic_length():
+    def numbered(x):
+        numbers = counting(size(x, 0))
+        assert same_shape(numbers, x)
+        return numbers
+
+    program_of(numbered, dynamic=True, x=np.ones(3))
