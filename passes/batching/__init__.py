@@ -1,0 +1,1 @@
+"""Running a program on a batch of inputs at once."""
