@@ -147,6 +147,7 @@ def _verified(program: Program) -> None:
 def _verify_after(stage: Stage, program: Program) -> None:
     try:
         if not stage.pass_.built_in:  # it may have changed the program behind its methods' backs
+            program.block.value_analyses.clear()
             program.block.changed()
         program.analysis(_verified)
     except IRError as error:

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, FLOW_RULES, VJP_RULES
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.opdef import Function
-from irtool.ir.core.regions import captured, enclosing, links
+from irtool.ir.core.opdef import Function, OpDef
+from irtool.ir.core.regions import captured, links
 from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, UsesStack
 from irtool.ir.ops.tables import BODIES, LACKS
@@ -26,7 +25,7 @@ class Activity:
     ) -> None:
         after: dict[object, list[object]] = defaultdict(list)
         before: dict[object, list[object]] = defaultdict(list)
-        order = [inner for op in ops for inner in op.walk()]
+        order = [inner for op in ops for inner in (op.walk() if op.regions else (op,))]
         for op in order:
             for source, target in _flows(op):
                 after[source].append(target)
@@ -35,16 +34,21 @@ class Activity:
         self._nodes = _reach([sink for sink in sinks if sink in varied], before, varied)
         self.ops: set[Operation] = set()
         for op in order:
-            custom = _flow_rule(op) or op.definition.has(ControlFlow)
-            if op in self._nodes or (
-                custom and any(self._carries(op, flow) for flow in _flows(op))
-            ):
-                self.ops.update(takewhile(lambda outer: outer not in self.ops, enclosing(op)))
+            if op in self._nodes or self._passes_on(op):
+                outer: Operation | None = op
+                while outer and outer not in self.ops:
+                    self.ops.add(outer)
+                    outer = outer.parent
         if need_rules:
             _require_rules([op for op in order if op in self.ops], self)
 
     def __contains__(self, node: object) -> bool:
         return node in self._nodes
+
+    def _passes_on(self, op: Operation) -> bool:
+        """For an op whose flows go straight from value to value."""
+        direct = _flow_rule(op) or op.definition.has(ControlFlow)
+        return bool(direct) and any(self._carries(op, flow) for flow in _flows(op))
 
     def _carries(self, op: Operation, flow: tuple[object, object]) -> bool:
         # Every push and pop of an active stack takes part, or its companion falls out of step.
@@ -106,28 +110,30 @@ def _reach(
 def _require_rules(ops: list[Operation], activity: Activity) -> None:
     """A missing rule is never a zero. Report each kind of op that lacks one, all at once."""
     faults: dict[str, Diagnostic] = {}
+    complete: set[OpDef] = set()
     for op in ops:
         definition = op.definition.functional or op.definition
-        if definition in BODIES or definition in BACKWARD_HOOKS or op.name in faults:
+        if definition in complete or op.name in faults:
             continue
         covered = {index for rule in VJP_RULES.get(definition, ()) for index in rule.wrt}
-        missing = [
-            definition.operand(index).name
-            for index in activity.operands(op)
-            if index not in covered
-        ]
-        if not definition.known:
-            reason = "irtool does not know this op"
-        elif missing or op.regions:
-            reason = (
-                LACKS.get(definition, {}).get("derivative")
-                or f"it has no derivative with respect to '{missing[0]}'"
-            )
-        else:
-            continue
-        hint = "a plugin can add the op or the rule (--load)"
-        faults[op.name] = Diagnostic(
-            "error", f"cannot differentiate through {op.name}: {reason}", op.location, hint
-        )
+        covers_all = covered >= set(range(len(definition.operands))) and not definition.variadic
+        if definition in BODIES or definition in BACKWARD_HOOKS or covers_all:
+            complete.add(definition)
+        elif reason := _why_no_rule(op, [i for i in activity.operands(op) if i not in covered]):
+            message = f"cannot differentiate through {op.name}: {reason}"
+            hint = "a plugin can add the op or the rule (--load)"
+            faults[op.name] = Diagnostic("error", message, op.location, hint)
     if faults:
         raise IRError.of(list(faults.values()))
+
+
+def _why_no_rule(op: Operation, uncovered: list[int]) -> str | None:
+    definition = op.definition.functional or op.definition
+    if not definition.known:
+        return "irtool does not know this op"
+    if not uncovered and not op.regions:
+        return None
+    stated = LACKS.get(definition, {}).get("derivative")
+    return (
+        stated or f"it has no derivative with respect to '{definition.operand(uncovered[0]).name}'"
+    )

@@ -91,7 +91,8 @@ class Value(Operators):
 
     def _count_writers(self, change: int) -> None:
         self.writers += change
-        _invalidate(self)
+        if min(self.writers, self.writers - change) < 2:  # or no value's `mutable` changes
+            _invalidate_readers(self)
         for tensor in self.op.operands if self.op and self.op.combines else ():
             if tensor is not None:
                 tensor._count_writers(change)
@@ -248,7 +249,7 @@ class Operation:
         for _ in range(count):
             index = operands.index(old, index + 1)
             operands[index] = new
-        if self.definition.mutated or self.definition.has(UsesStack) or self._vec_writers:
+        if self.definition.mutated or self.definition.has(UsesStack) or self.definition.variadic:
             self.set_operands(operands)
             return
         self.operands = tuple(operands)
@@ -310,7 +311,7 @@ class Operation:
             ],
             self.attributes,
             [result.type for result in self.results],
-            [region.clone(mapping) for region in self.regions],
+            [region.clone(mapping) for region in self.regions] if self.regions else (),
             self.location,
             self._params,
         )
@@ -324,12 +325,9 @@ class Operation:
         single = self.definition.variadic and len(self.results) == 1 and not self.regions
         return single and isinstance(self.results[0].type, VecType)
 
-    @property
-    def _vec_writers(self) -> int:
-        return self.results[0].writers if self.combines else 0
-
     def _count_uses(self, change: int) -> None:
-        mutated, vec_writers = self.definition.mutated, self._vec_writers
+        mutated = self.definition.mutated
+        vec_writers = self.results[0].writers if self.definition.variadic and self.combines else 0
         for index, operand in enumerate(self.operands):
             if operand is None:
                 continue
@@ -337,7 +335,7 @@ class Operation:
                 operand.uses[self] = count
             else:
                 del operand.uses[self]
-            if index in mutated:
+            if mutated and index in mutated:
                 operand._count_writers(change)
             if vec_writers:
                 operand._count_writers(change * vec_writers)
@@ -347,9 +345,8 @@ class Operation:
 
     def _changed(self) -> None:
         if self.block:
-            outermost = self.block.outermost
-            outermost.invalidate(_dependents(self))
-            outermost.changed()
+            self.block.invalidate(_dependents(self))
+            self.block.changed()
 
 
 class Block:
@@ -439,30 +436,26 @@ class Block:
 
     def changed(self) -> None:
         """Drop the analyses of the whole program."""
-        analyses = self.outermost.analyses
+        analyses = (self.outermost if self.parent else self).analyses
         if analyses:
             analyses.clear()
 
     def invalidate(self, values: Sequence[Value]) -> None:
         """Drop the facts about some values, and all that were derived from those."""
-        for analysis in self.outermost.value_analyses.values():
+        for analysis in (self.outermost if self.parent else self).value_analyses.values():
             analysis.invalidate(values)
 
 
 class ValueAnalysis(dict[Value, T]):
-    """Facts about single values, which a subclass computes on demand from those of operands.
-
-    None stands for "nothing is known". That cannot become false, so nothing derived from it is
-    dropped with it.
-    """
+    """Facts about single values, which a subclass computes on demand from those of operands."""
 
     @classmethod
     def around(cls, value: Value) -> Self:
         """The analysis of the program that the value is in."""
-        block = defining_block(value)
+        block = value.op.block if value.op else defining_block(value)
         if block is None:
             return cls()
-        analyses: dict[type, Any] = block.outermost.value_analyses
+        analyses: dict[type, Any] = (block.outermost if block.parent else block).value_analyses
         found: Self | None = analyses.get(cls)
         if found is None:
             found = analyses[cls] = cls()
@@ -472,7 +465,8 @@ class ValueAnalysis(dict[Value, T]):
         pending = list(values)
         while pending:
             value = pending.pop()
-            if self.pop(value, None) is not None:
+            if value in self:
+                self.pop(value)
                 for user in value.uses:
                     pending += _dependents(user)
 
@@ -495,6 +489,13 @@ def _walk_regions(op: Operation) -> Iterator[Operation]:
                 break
         else:
             pending.pop()
+
+
+def _invalidate_readers(value: Value) -> None:
+    _invalidate(value)
+    for user in value.uses:
+        for dependent in _dependents(user):
+            _invalidate(dependent)
 
 
 def _invalidate(value: Value) -> None:

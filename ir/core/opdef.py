@@ -115,8 +115,10 @@ class OpDef:
 
     # Traits.
 
-    def has(self, kind: type[Trait]) -> bool:
-        return kind in self._traits_by_kind
+    @cached_property
+    def has(self) -> Callable[[type[Trait]], bool]:
+        """`has(kind)`: the dictionary's own method, since this is asked very often."""
+        return self._traits_by_kind.__contains__
 
     def trait(self, kind: type[T]) -> T | None:
         found: T | None = self._traits_by_kind.get(kind)

@@ -14,7 +14,7 @@ _HANDLES = {"cf.stack": "stack_", "cf.inlet": "inlet_", "cf.outlet": "outlet_"}
 
 
 def print_block(block: Block) -> str:
-    return "".join(line + "\n" for line, _ in print_lines(block))
+    return "\n".join([line for line, _ in print_lines(block)]) + "\n"
 
 
 def print_lines(block: Block) -> list[tuple[str, Operation | None]]:
@@ -107,14 +107,14 @@ class _Printer:
     def ops(self, block: Block, indent: str) -> None:
         for op in block:
             head = f'{indent}({self.values(op.results)}) = "{op.name}"'
-            if op.definition.has(Loop):
+            if op.regions and op.definition.has(Loop):
                 cond, inputs = self.values(op.operands[:1]), self.values(op.operands[1:])
                 self.line(f"{head} (cond={cond}, inputs={inputs}) {{ ", op)
                 self.region(op.regions[0], indent, with_label=True)
                 self.line(indent + "}")
                 continue
             head += f" ({self.values(op.operands)}) {self.attributes(op.attributes)}"
-            if op.definition.has(RegionBranch):
+            if op.regions and op.definition.has(RegionBranch):
                 self.line(f"{head} -> {_types(op.results)} {{", op)
                 for region in op.regions:
                     self.region(region, indent)

@@ -41,7 +41,8 @@ class Program:
         self.renumbered = location is None  # whether `%N` no longer means the names in a file
 
     def __str__(self) -> str:
-        return print_block(self.block)
+        with collector_paused():
+            return print_block(self.block)
 
     def __repr__(self) -> str:
         return f"<Program {self.location}: {sum(1 for _ in self.walk())} ops>"
@@ -73,30 +74,27 @@ class Program:
 
     @property
     def inputs(self) -> dict[str, Value]:
+        declared = [op.result for op in self.analysis(_interface_ops) if op.definition.input_name]
         found: dict[str, Value] = {}
-        for value in [
-            *self.block.arguments,
-            *(op.result for op in self.block if op.definition.input_name),
-        ]:
+        for value in [*self.block.arguments, *declared]:
             found.setdefault(input_name(value) or "", value)
         return found
 
     @property
     def outputs(self) -> dict[str, Value]:
         """The marked outputs or, if there are none, the tensors that nothing uses."""
-        return self._marked_outputs() or {
-            f"out{i}": value for i, value in enumerate(self._unused_values())
-        }
+        if marked := self._marked_outputs():
+            return marked
+        return {f"out{index}": value for index, value in enumerate(self._unused_values())}
 
     def _marked_outputs(self) -> dict[str, Value]:
-        marks = [op for op in self.block if op.definition.output_name]
-        return {
-            output_name(op) or "": value for op in marks if (value := op.operands[0]) is not None
-        }
+        marks = [op for op in self.analysis(_interface_ops) if op.definition.output_name]
+        named = ((output_name(op) or "", op.operands[0]) for op in marks)
+        return {name: value for name, value in named if value is not None}
 
     @property
     def marks_outputs(self) -> bool:
-        return any(op.definition.output_name for op in self.block)
+        return any(op.definition.output_name for op in self.analysis(_interface_ops))
 
     def _unused_values(self) -> list[Value]:
         roots: dict[Value, Value] = {}  # the first name of each tensor that has several
@@ -164,7 +162,7 @@ class Program:
     def merge_repeated_inputs(self) -> None:
         """Two declarations of one name are one tensor, whose gradient must gather from both."""
         first = self.inputs
-        for op in self.block:
+        for op in self.analysis(_interface_ops):
             if (
                 op.definition.input_name
                 and (value := first[input_name(op.result) or ""]) is not op.result
@@ -215,6 +213,10 @@ class Program:
                     marked = op.operands[0] if op.definition.output_name else None
                     return value if marked is None else marked
         raise IRError(f"there is no value {reference}", self.location)
+
+
+def _interface_ops(program: Program) -> list[Operation]:
+    return [op for op in program.block if op.definition.input_name or op.definition.output_name]
 
 
 def _internal_results(op: Operation, internal: Container[Value | None]) -> Sequence[Value]:

@@ -16,36 +16,31 @@ from irtool.ir.core.types import (
 
 def verify(program: Program) -> None:
     """Raise an IRError at the first fault."""
-    program.block.value_analyses.clear()  # a pass may have assigned to a value's type
-    _verify_block(program.block, set(), set())
+    _verify_block(program.block, {None}, set())
     check_interface(program)
 
 
-def _verify_block(block: Block, visible: set[Value], sound: set[object]) -> None:
+def _verify_block(block: Block, visible: set[Value | None], sound: set[object]) -> None:
     """`sound` holds the signatures that have been verified, since most ops repeat one."""
-    defined: list[Value] = list(block.arguments)
-    visible.update(defined)
+    visible.update(block.arguments)
     for op in block:
-        signature: list[object] = [op.definition, op.params]
-        for value in op.operands:
-            if value is not None and value not in visible:
-                index = op.operands.index(value)
-                raise op.error(
-                    f"operand {index} ({value}) is not defined before it, or is out of scope"
-                )
-            signature.append(None if value is None else value.type)
-        signature += [len(op.operands), *[result.type for result in op.results]]
-        key = tuple(signature)
+        if not visible.issuperset(op.operands):
+            index, value = next(pair for pair in enumerate(op.operands) if pair[1] not in visible)
+            raise op.error(
+                f"operand {index} ({value}) is not defined before it, or is out of scope"
+            )
+        types = [None if value is None else value.type for value in op.operands + op.results]
+        key = (op.definition, op.params, len(op.operands), *types)
         if op.regions or key not in sound:
             _verify_op(op, visible, sound)
             if op.definition.verified_by_types():
                 sound.add(key)
-        defined += op.results
         visible.update(op.results)
-    visible.difference_update(defined)
+    if block.parent:
+        visible.difference_update(block.arguments, *(op.results for op in block))
 
 
-def _verify_op(op: Operation, visible: set[Value], sound: set[object]) -> None:
+def _verify_op(op: Operation, visible: set[Value | None], sound: set[object]) -> None:
     check_form(op)
     for region in op.regions:
         _verify_block(region, visible, sound)

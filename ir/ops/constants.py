@@ -4,7 +4,7 @@ Ops are evaluated on demand, with their kernels. An op that only moves elements 
 integers that are known in part, such as the shape of a tensor with some sizes of -1.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,12 @@ import numpy as np
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import Operation, StandIn, Value, ValueAnalysis
 from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_RANK, MAX_VEC_LENGTH
+from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import Array, KnownInts, Role
 from irtool.ir.core.traits import Effects, MovesElements
 from irtool.ir.core.types import INDEX, TensorType, Type, VecType, tensors
 from irtool.ir.ops.kernels import bind, conform, meta_tensor
-from irtool.ir.ops.tables import CONTENT_RULES, KERNELS
+from irtool.ir.ops.tables import CONTENT_RULES, KERNELS, rule_cache
 
 UNKNOWN = -(2**31) + 7
 """Marks an unknown entry of an integer array. A real entry of this value counts as unknown."""
@@ -49,6 +50,9 @@ def constant_ints(value: Value, what: str) -> tuple[int, ...]:
     return tuple(n for n in known if n is not None)
 
 
+_needs: dict[OpDef, list[bool]] = rule_cache()
+
+
 class _Contents(ValueAnalysis[Any]):
     """What `contents` has found."""
 
@@ -62,6 +66,9 @@ def contents(value: Value) -> Any:
     known = _Contents.around(value)
     if value in known:
         return known[value]
+    if _reads_unknown(value.op, known):
+        known[value] = None
+        return None
     pending = [value]
     while pending:
         current = pending.pop()
@@ -71,9 +78,8 @@ def contents(value: Value) -> Any:
         if op is None:
             known[current] = contents(current)
             continue
-        operands = _data_operands(op)
-        foldable = _foldable(op, [known[value] for value in operands if value in known])
-        operands = operands if foldable else []
+        foldable = not _reads_unknown(op, known) and _foldable(op)
+        operands = _data_operands(op) if foldable else []
         if unvisited := [v for v in operands if v not in known and not v.mutable]:
             pending += [current, *unvisited]
             continue
@@ -83,18 +89,29 @@ def contents(value: Value) -> Any:
     return known[value]
 
 
+@lru_cache(4096)
 def small(type: Type) -> bool:
     return type.static and sum(tensor.size for tensor in tensors(type)) <= MAX_FOLDED_ELEMENTS
 
 
-def _foldable(op: Operation, found: Sequence[Any]) -> bool:
-    """Might it be evaluated, given the contents that were `found` for some of its operands?"""
+def _reads_unknown(op: Operation, known: _Contents) -> bool:
+    """Does it need the data of an operand of which nothing is known? That settles most ops."""
+    needs = _needs.get(op.definition)
+    if needs is None:
+        definition = op.definition.functional or op.definition
+        partial = definition in CONTENT_RULES or definition.has(MovesElements)
+        needs = [not partial and spec.role is not Role.SHAPE for spec in definition.operands]
+        _needs[op.definition] = needs
+    for value, needed in zip(op.operands, needs):
+        if needed and value is not None and known.get(value, True) is None:
+            return True
+    return False
+
+
+def _foldable(op: Operation) -> bool:
     definition = op.definition.functional or op.definition
     if definition in CONTENT_RULES:
         return True
-    for data in found:
-        if data is None and not definition.has(MovesElements):
-            return False
     if definition not in KERNELS or op.regions or definition.has(Effects):
         return False
     return all(small(result.type) for result in op.results)

@@ -5,7 +5,6 @@ it can extend the bindings. A further root is looked for among the users of what
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from irtool.ir.analysis.same_shape import absorbs
@@ -33,17 +32,17 @@ class Glance:
     """A quick look at an op's operands, which rules out most patterns."""
 
     def __init__(self, op: Operation) -> None:
-        self.op = op
-        self.producers = {v.op.definition for v in op.operands if v is not None and v.op}
+        self.operands = [value for value in op.operands if value is not None]
+        self.producers = {value.op.definition for value in self.operands if value.op}
+        self.has_number: bool | None = None  # found when a pattern first asks
 
     def allows(self, pattern: Pattern) -> bool:
         if pattern.producers:
             return pattern.producers <= self.producers
-        return not pattern.has_number or self.has_number
-
-    @cached_property
-    def has_number(self) -> bool:
-        return any(v is not None and basis().splat(v) is not None for v in self.op.operands)
+        if pattern.has_number and self.has_number is None:
+            numbers = list(map(basis().splat, self.operands))
+            self.has_number = numbers.count(None) < len(numbers)
+        return not pattern.has_number or bool(self.has_number)
 
 
 def matches(pattern: Pattern, op: Operation, reasons: Reasons = None) -> Iterator[Match]:

@@ -1,6 +1,6 @@
 """Rewrite rules: a pattern, a condition, and a function that builds the replacement."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -15,6 +15,8 @@ from irtool.ir.core.types import compatible
 from irtool.ir.rewrite.matcher import Bindings, Match, Reasons, matches
 from irtool.ir.rewrite.patterns import Pattern
 from irtool.ir.rewrite.placing import Place, place_for
+
+_BARE_MATCH = (Match({}),)
 
 
 class Rewrite(NamedTuple):
@@ -55,17 +57,18 @@ class Rule:
                 reasons.append((len(match.bindings) + 1, outcome))
         return None
 
-    def _matches(self, op: Operation, reasons: Reasons) -> Iterator[Match]:
+    def _matches(self, op: Operation, reasons: Reasons) -> Iterable[Match]:
         definition = op.definition
         if self.pattern:
-            yield from matches(self.pattern, op, reasons)
-        elif self.roots and definition in self.roots:
-            yield Match({**op.params, **dict(zip(definition.operand_index, op.operands))})
-        elif not (self.roots or definition.aliases or definition.terminator or op.has_effects):
-            yield Match({})
-        elif reasons is not None:
+            return matches(self.pattern, op, reasons)
+        if self.roots and definition in self.roots:
+            return [Match({**op.params, **dict(zip(definition.operand_index, op.operands))})]
+        if not (self.roots or definition.aliases or definition.terminator or op.has_effects):
+            return _BARE_MATCH
+        if reasons is not None:
             subject = min(map(str, self.roots or ["ops without effects"]))
             reasons.append((0, f"the rule is for {subject}, and this is {op.name}"))
+        return ()
 
     def _refusal(self, op: Operation, match: Match) -> str | None:
         if self.pattern and (refusal := self._structural_refusal(op, match)):
@@ -158,6 +161,8 @@ def _bound_values(bindings: Bindings) -> list[Value]:
 def _call(function: Function, op: Operation, bindings: Bindings) -> Any:
     """A placeholder in an alternative that was not taken is None."""
     positional, keyword, _, _ = parameters(function)
+    if positional == ("op",) and not keyword:  # the usual condition, which is asked of every op
+        return function(op)
     given = {"op": op, **bindings}
     return function(**{name: given.get(name) for name in positional + keyword})
 

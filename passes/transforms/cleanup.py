@@ -42,7 +42,7 @@ def _merge(
 def _is_pure(op: Operation) -> bool:
     if op.regions or not op.results or op.definition.aliases or op.has_own_effects:
         return False
-    return not any(value is not None and value.mutable for value in op.operands + op.results)
+    return not [value for value in op.operands + op.results if value is not None and value.mutable]
 
 
 def _key(op: Operation) -> object:

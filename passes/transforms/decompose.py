@@ -49,8 +49,8 @@ def decompose(program: Program, *, keep: Names = (), only: Names = (), to: Names
     kept, chosen = definitions_named(keep, program), definitions_named(only, program)
 
     def body(op: Operation) -> Function | None:
-        family = {op.definition, op.definition.functional}
-        if family & kept or (only and not family & chosen):
+        family = (op.definition, op.definition.functional)
+        if not kept.isdisjoint(family) or (only and chosen.isdisjoint(family)):
             return None
         return body_of(op.definition) or (_formula(op) if only else None)
 

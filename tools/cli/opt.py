@@ -6,17 +6,19 @@ examples:
 """
 
 import argparse
+import gc
 import itertools
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from irtool.dialects.paddle_files import files
 from irtool.dialects.paddle_files.dumps import decode
 from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling, whole_file
-from irtool.ir.core.program import Program
+from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.cli import common, printing
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     from irtool.tools.numerics.check_each import CheckEach
 
 _SEPARATOR = "// -----"
+
+
+_MANY_OBJECTS = 100_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,9 +78,10 @@ def execute(arguments: argparse.Namespace) -> int:
         _execute_test_file(arguments, stages, timing, check)
     else:
         read = partial(common.read_program, arguments)
-        program = _transform(arguments, read, stages, timing, check)
-        with timing.of("write"):
-            printing.write_program(program, arguments)
+        with nullcontext() if check else _without_collection():
+            program = _transform(arguments, read, stages, timing, check)
+            with timing.of("write"):
+                printing.write_program(program, arguments)
     if arguments.timing:
         print(timing, file=sys.stderr)
     if check is None:
@@ -83,6 +89,16 @@ def execute(arguments: argparse.Namespace) -> int:
     for finding in check.report.findings:
         print(finding, file=sys.stderr)
     return check.report.status
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """The command ends soon, so the cycle collector need never scan a large program."""
+    with collector_paused():
+        yield
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()  # with the next line, this ages all objects without looking at them
+            gc.unfreeze()
 
 
 def _checker(arguments: argparse.Namespace) -> "CheckEach":
