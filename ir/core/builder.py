@@ -165,8 +165,10 @@ def _constant(operand: Operand, item: Any, peers: Sequence[Any]) -> Value:
     if data is None or data.dtype.name not in DType.__members__:
         kinds = "a Value, a number, a list of numbers or an array"
         raise TypeError(f"the operand '{operand.name}' must be {kinds}, not {type(item).__name__}")
-    dtype = next((dtype for dtype in _dtypes(peers) if dtype is not DType.bool), None)
-    if dtype is None or (data.ndim and data.dtype == bool):
+    numeric: list[DType] = [dtype for dtype in _dtypes(peers) if dtype is not DType.bool]
+    if numeric and not (data.ndim and data.dtype == bool):
+        dtype = numeric[0]
+    else:
         own_floats = data.dtype == np.float64 and not isinstance(item, np.ndarray)
         dtype = DType.float32 if own_floats else DType[data.dtype.name]
     lossy = data.dtype.kind == "c" and dtype not in COMPLEX

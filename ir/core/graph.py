@@ -249,7 +249,8 @@ class Operation:
         for _ in range(count):
             index = operands.index(old, index + 1)
             operands[index] = new
-        if self.definition.mutated or self.definition.has(UsesStack) or self.definition.variadic:
+        in_written_vec = self.definition.variadic and self.combines and self.result.writers
+        if self.definition.mutated or self.definition.has(UsesStack) or in_written_vec:
             self.set_operands(operands)
             return
         self.operands = tuple(operands)

@@ -128,8 +128,8 @@ def children(value: Value) -> Sequence[Value | None]:
         return [value.element]
     if value.op is None:
         return []
-    attributes = (a for a in value.op.attributes.values() if isinstance(a, Placeholder))
-    return [*value.op.operands, *attributes]
+    attributes: list[object] = list(value.op.attributes.values())
+    return [*value.op.operands, *(item for item in attributes if isinstance(item, Placeholder))]
 
 
 def descendants(value: Value | None) -> Iterator[Value]:
