@@ -31,7 +31,7 @@ def _merge(
             op.set_operands([None if v is None else merged.get(v, v) for v in op.operands])
         for region in op.regions:
             duplicates += _merge(region, seen, merged)
-        if _is_pure(op) and (first := seen.setdefault(_key(op), op)) is not op:
+        if is_pure(op) and (first := seen.setdefault(computation_key(op), op)) is not op:
             merged.update(zip(op.results, first.results))
             duplicates.append(op)
     while len(seen) > outer:  # what a region computes is not visible after it
@@ -39,13 +39,15 @@ def _merge(
     return duplicates
 
 
-def _is_pure(op: Operation) -> bool:
+def is_pure(op: Operation) -> bool:
+    """May it be replaced by an earlier op that has the same `computation_key`?"""
     if op.regions or not op.results or op.definition.aliases or op.has_own_effects:
         return False
     return not [value for value in op.operands + op.results if value is not None and value.mutable]
 
 
-def _key(op: Operation) -> object:
+def computation_key(op: Operation) -> object:
+    """Equal for pure ops that compute the same."""
     definition = op.definition
     operands = frozenset(op.operands) if definition.has(Commutative) else _reads(op)
     cut = definition.has(Detaches) and op.attributes.get("stop_gradient")
