@@ -94,6 +94,18 @@ def _flows(op: Operation) -> Iterator[tuple[object, object]]:
         yield from ((op, result) for result in op.results if result.type.differentiable)
 
 
+def sources_of(result: Value) -> list[int]:
+    """The operands from which a derivative passes to a result, for an op without regions."""
+    op = result.op
+    assert op is not None
+    sources = {source for source, target in _flows(op) if target is op or target is result}
+    return [
+        index
+        for index, value in enumerate(op.operands)
+        if value in sources and op.definition.operand(index).role is not Role.SHAPE
+    ]
+
+
 def _reach(
     start: Iterable[object], edges: dict[object, list[object]], within: set[object] | None
 ) -> set[object]:

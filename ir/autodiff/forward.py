@@ -4,7 +4,8 @@ A linear op applies itself to the tangents, and a composite is differentiated th
 Any other op's reverse rule is linear in its cotangent, so reverse mode on that rule transposes it.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
@@ -16,6 +17,7 @@ from irtool.ir.autodiff.reverse import (
     restore,
     rules_for,
     stand_ins,
+    tracing,
     vjp,
 )
 from irtool.ir.autodiff.tables import FORWARD_HOOKS, JVP_RULES
@@ -107,43 +109,78 @@ def jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) 
     return found
 
 
-def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) -> Slots:
+def reapply(op: Operation, changed: Mapping[int, Value]) -> tuple[Value, ...]:
+    """Build the op again, with other values of the same types for some operands."""
     definition = op.definition
+    operands = [changed.get(index, value) for index, value in enumerate(op.operands)]
+    attributes = {
+        spec.name: op.attributes[spec.name]
+        for spec in definition.attributes
+        if spec.name in op.attributes
+    }
+    types = [result.type.plain for result in op.results]
+    return current_builder().create(definition, operands, attributes, types=types).results
 
-    def again(changed: Mapping[int, Value]) -> Slots:
-        operands = [changed.get(index, value) for index, value in enumerate(op.operands)]
-        attributes = {
-            spec.name: op.attributes[spec.name]
-            for spec in definition.attributes
-            if spec.name in op.attributes
-        }
-        types = [result.type.plain for result in op.results]
-        return current_builder().create(definition, operands, attributes, types=types).results
 
+class Method(Enum):
+    """Where the tangents of an op's results come from."""
+
+    RULE = auto()
+    LINEAR = auto()
+    BILINEAR = auto()
+    BODY = auto()
+    TRANSPOSED = auto()
+
+
+def choose_method(op: Operation, varied: Collection[int], wanted: Sequence[bool]) -> Method:
+    """The method for the results `wanted`, if the operands `varied` have tangents."""
+    definition = op.definition
     if definition in JVP_RULES and not any(rule.complex_only for rule in rules_for(op)):
-        return _apply_jvp_rule(op, tangents)
-    linear = (
-        range(len(op.operands)) if definition.variadic and definition.linear else definition.linear
-    )
-    if all(index in linear for index in tangents):
-        others = [
-            (i, value)
-            for i in linear
-            if i not in tangents and (value := op.operands[i]) is not None
-        ]
-        return again({**tangents, **{index: basis().zeros_like(value) for index, value in others}})
-    if all(index in definition.bilinear for index in tangents):
-        return [
-            reduce(
-                basis().add, [t for i in tangents if (t := again({i: tangents[i]})[0]) is not None]
-            )
-        ]
+        return Method.RULE
+    linear = _linear_operands(op)
+    if all(index in linear for index in varied):
+        return Method.LINEAR
+    if all(index in definition.bilinear for index in varied):
+        return Method.BILINEAR
     results = [index for index, want in enumerate(wanted) if want]
-    rules, _ = choose_rules(op, results, list(tangents))
+    rules, _ = choose_rules(op, results, list(varied))
     if definition in BODIES and all(rule.derived for rule in rules):
+        return Method.BODY
+    return Method.TRANSPOSED
+
+
+def _linear_operands(op: Operation) -> Sequence[int]:
+    definition = op.definition
+    if definition.variadic and definition.linear:
+        return range(len(op.operands))
+    return definition.linear
+
+
+def _jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) -> Slots:
+    method = choose_method(op, tangents, wanted)
+    if method is Method.RULE:
+        return _apply_jvp_rule(op, tangents)
+    if method is Method.LINEAR:
+        zeros = {
+            index: basis().zeros_like(value)
+            for index in _linear_operands(op)
+            if index not in tangents and (value := op.operands[index]) is not None
+        }
+        return reapply(op, {**tangents, **zeros})
+    if method is Method.BILINEAR:
+        terms = [reapply(op, {index: tangent})[0] for index, tangent in tangents.items()]
+        return [reduce(basis().add, terms)]
+    if method is Method.BODY:
         return pushforward(
-            lambda xs: expand(definition, xs, op.params, wanted), op.operands, tangents
+            lambda xs: expand(op.definition, xs, op.params, wanted), op.operands, tangents
         )
+    return _transpose_reverse_rule(op, tangents, wanted)
+
+
+def _transpose_reverse_rule(
+    op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]
+) -> Slots:
+    results = [index for index, want in enumerate(wanted) if want]
 
     def transposed(cotangents: Slots) -> Slots:
         found = vjp(
@@ -181,8 +218,8 @@ def pushforward(
         if (source := fresh[index]) is not None
     }
     with Builder.here() as scope:
-        results = function(fresh)
-        traced = [op for op in scope.created if op.block is not None]
+        with tracing() as traced:
+            results = function(fresh)
         state = Pushforward(Activity(traced, seeds, [y for y in results if y is not None]), seeds)
         state.through(traced)
         found = [None if result is None else state.tangents.get(result) for result in results]

@@ -1,6 +1,7 @@
 """Reverse mode. A cotangent of None is a zero that is never built."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -208,6 +209,22 @@ def restore(fresh: Slots, values: Slots, results: Slots) -> list[Value | None]:
     return [None if result is None else real.get(result, result) for result in results]
 
 
+@contextmanager
+def tracing() -> Iterator[list[Operation]]:
+    """A list that afterwards holds the ops built meanwhile where the builder stands.
+
+    They are in the order of the block. Forward mode does not create them in that order.
+    """
+    builder, traced = current_builder(), list[Operation]()
+    end = builder.position
+    before = end.previous if end else builder.block.last
+    yield traced
+    op = before.next if before else builder.block.first
+    while op is not None and op is not end:
+        traced.append(op)
+        op = op.next
+
+
 def pullback(
     function: Callable[[Slots], Slots], values: Slots, wrt: Sequence[int], cotangents: Slots
 ) -> dict[int, Value | None]:
@@ -215,10 +232,9 @@ def pullback(
     fresh = stand_ins(values, wrt)
     sources = [source for index in wrt if (source := fresh[index]) is not None]
     with Builder.here() as scope:
-        seeds = [
-            (y, g) for y, g in zip(function(fresh), cotangents) if y is not None and g is not None
-        ]
-        traced = [op for op in scope.created if op.block is not None]
+        with tracing() as traced:
+            results = function(fresh)
+        seeds = [(y, g) for y, g in zip(results, cotangents) if y is not None and g is not None]
         backprop = Backprop(Activity(traced, sources, [y for y, _ in seeds]), named=False)
         for result, cotangent in seeds:
             backprop.add(result, cotangent)

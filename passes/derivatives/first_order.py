@@ -1,7 +1,8 @@
 """The passes `vjp` and `jvp`, which add a program's derivatives to it."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from irtool.dialects.pd_op.support.formulas import expand_like, full_like
 from irtool.ir import Builder, IRError, TensorType, Value
@@ -30,7 +31,7 @@ def vjp(
     suffix: default: the first of @GRAD, @GRAD2, ... that no name ends in
     """
     suffix = suffix or free_suffix(program, "@GRAD")
-    results, sources, given = _prepare(program, of, wrt, () if seed == ("ones",) else seed)
+    results, sources, given = prepare(program, of, wrt, () if seed == ("ones",) else seed)
     if given and len(seed) != len(results):
         raise UsageError(f"there are {len(results)} values to differentiate, but {len(seed)} seeds")
     ops = list(program.block)
@@ -57,9 +58,21 @@ def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") 
     suffix: default: the first of @TANGENT, @TANGENT2, ... that no name ends in
     """
     suffix = suffix or free_suffix(program, "@TANGENT")
-    results, sources, _ = _prepare(program, of, wrt, ())
+    results, sources, _ = prepare(program, of, wrt, ())
     ops = list(program.block)
     activity = Activity(ops, sources.values(), results.values())
+    with tangent_inputs(program, sources, suffix) as tangents:
+        state = Pushforward(activity, tangents)
+        state.through(ops)
+        with Builder(program.block):
+            found = {name + suffix: state.dense(value) for name, value in results.items()}
+        program.add_outputs(found)
+
+
+@contextmanager
+def tangent_inputs(program: Program, sources: Named, suffix: str) -> Iterator[dict[Value, Value]]:
+    """Add an input for the tangent of each source, and afterwards fit those that need it."""
+    first = program.block.first
     tangents = {}
     for name, tangent in _add_inputs(program, sources, suffix).items():
         source = sources[name]
@@ -70,19 +83,14 @@ def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") 
             )
         assert tangent.op is not None
         program.block.insert(
-            tangent.op, source.op.next if source.op and source.op.definition.input_name else ops[0]
+            tangent.op, source.op.next if source.op and source.op.definition.input_name else first
         )
         tangents[source] = tangent
-    state = Pushforward(activity, tangents)
-    state.through(ops)
-    with Builder(program.block):
-        found = {name + suffix: state.dense(value) for name, value in results.items()}
-    program.add_outputs(found)
+    yield tangents
     for name, source in sources.items():
         tangent = tangents[source]
-        if not _checked_by_name(name, suffix) and (
-            last := tangent.op if name in program.inputs else source.op
-        ):
+        last = tangent.op if name in program.inputs else source.op
+        if last and not _checked_by_name(name, suffix):
             with Builder.after(last):
                 fitted = expand_like(tangent, source)
             if fitted is not tangent:
@@ -90,7 +98,10 @@ def jvp(program: Program, *, of: Names = (), wrt: Names = (), suffix: str = "") 
 
 
 def _checked_by_name(name: str, suffix: str) -> bool:
-    """A run holds `Y@GRAD` to the shape of `Y`. Any other seed is broadcast to its value, so as not to exceed it."""
+    """Does a run hold the seed to its value's shape, as it holds `Y@GRAD` to that of `Y`?
+
+    Any other seed is broadcast to its value, so that it cannot be the larger one.
+    """
     return not name.startswith("%") and companion(name + suffix) is not None
 
 
@@ -118,7 +129,7 @@ def default_wrt(program: Program) -> Names:
     )
 
 
-def _prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Named, Named, Named]:
+def prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Named, Named, Named]:
     """Functionalize, and find the values that the options name."""
     numbered = program.find(name for name in (*of, *wrt, *seed) if name.startswith("%"))
     replaced = remove_writes(program)

@@ -13,10 +13,11 @@ import numpy as np
 from irtool.ir import DType, IRError, OpDef
 from irtool.ir.autodiff.tables import VJP_RULES
 from irtool.ir.interpreter.run import run
+from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import BODIES, FORMULAS, KERNELS, LACKS, SAMPLES
 from irtool.passes.checks.sampling import forward_definition, sample_program, takes
 from irtool.passes.manager import apply
-from irtool.passes.transforms.decompose import body_of
+from irtool.passes.transforms.decompose import body_of, is_core
 from irtool.tools.numerics.differences import Point
 from irtool.tools.numerics.gradcheck import Settings, gradcheck
 from irtool.tools.numerics.inputs import InputSource
@@ -100,6 +101,29 @@ def _assert_modes_agree(definition: OpDef, case: Case) -> None:
         reverse = _inner(case.tangents, outputs, suffix["vjp"])
         agree = np.isclose(reverse, forward, _tolerance(case), 1e-11)
         assert agree, f"{pipeline} gives {reverse}, and jvp {forward}\n{case.program}"
+
+
+def taylor_mode(definition: OpDef) -> None:
+    """`taylor` gives what repeated `jvp` gives, up to order 3."""
+    is_plugin = definition.name not in registry.index
+    if definition.origin or not (is_core(definition) or is_plugin):
+        return
+    for case in islice(differentiable_cases(definition), 1):
+        assert_taylor_agrees(case, min(sample.order for sample in SAMPLES[definition]))
+
+
+def assert_taylor_agrees(case: Case, order: int) -> None:
+    program = apply(case.program, f"taylor{{order={order}}}")
+    found = run(program, case.jvp.inputs)
+    level, names = case, {name: name for name in case.seeds}
+    for k in range(1, order + 1):
+        suffix = level.derivatives.suffix["jvp"]
+        names = {name: lower + suffix for name, lower in names.items()}
+        inputs = level.inputs | {x + suffix: tangent for x, tangent in case.tangents.items()}
+        of, wrt = list(names.values()), list(case.tangents)
+        level = Case(level.derivatives.derived["jvp"], inputs, (of, wrt))
+        expected = {f"{name}@D{k}": level.outputs[derived] for name, derived in names.items()}
+        assert_close(found, expected, _tolerance(case), program)
 
 
 def complex_numbers(definition: OpDef) -> None:

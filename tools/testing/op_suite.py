@@ -29,6 +29,7 @@ from irtool.tools.testing.derivative_checks import (
     differences,
     half_derivatives,
     modes_agree,
+    taylor_mode,
     unknown_sizes,
 )
 
@@ -175,6 +176,7 @@ CHECKS: dict[str, Callable[[OpDef], None]] = {
         formula,
         differences,
         modes_agree,
+        taylor_mode,
         unknown_sizes,
         complex_numbers,
         half_derivatives,
