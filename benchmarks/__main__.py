@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import execution, growth, layers, toolkit
+from benchmarks import derivatives, execution, growth, layers, toolkit
 from benchmarks.measure import HEADER, Row, machine
 from benchmarks.models import MODELS
 
@@ -16,6 +16,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "vjp": toolkit.vjp,
     **{name: partial(execution.compare, model) for name, model in MODELS.items()},
     "layers": layers.compare,
+    "derivatives": derivatives.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,
     "growth": growth.growth,

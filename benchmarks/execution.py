@@ -1,7 +1,7 @@
 """Running a network: irtool's interpreter against Paddle's static executor and Paddle Inference."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +9,12 @@ import numpy as np
 import paddle
 
 import irtool
-from benchmarks.measure import Row, fastest, race
+from benchmarks.measure import Row, Runner, fastest, race, require_agreement, runner
 from benchmarks.models import Model, Traced, trace
 from irtool.ir import Array
 
 ROUNDS = 10
 EXECUTOR = "Paddle's executor"
-Runner = Callable[[], Sequence[Array]]
-
-
-def require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
-    """Compare by each array's norm; or, for one that is only noise, by a part of the largest."""
-    pairs = list(zip(ours(), theirs(), strict=True))
-    floor = 1e-4 * max(float(np.linalg.norm(expected)) for _, expected in pairs)
-    for index, (found, expected) in enumerate(pairs):
-        error = np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), floor)
-        if found.shape != expected.shape or not error <= tolerance:
-            raise SystemExit(f"result {index} differs from Paddle's, by {error:.2g} of its norm")
-
-
-def runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[str]) -> Runner:
-    return lambda: list(map(irtool.run(program, inputs).__getitem__, names))
 
 
 def _predictor(traced: Traced, executor: Any, x: Array) -> Runner:

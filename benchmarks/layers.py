@@ -7,8 +7,8 @@ import numpy as np
 import paddle
 
 import irtool
-from benchmarks.execution import EXECUTOR, ROUNDS, require_agreement, runner
-from benchmarks.measure import Row, fastest, race
+from benchmarks.execution import EXECUTOR, ROUNDS
+from benchmarks.measure import Row, fastest, race, require_agreement, runner
 from irtool.ir import Array
 
 LEAST = 0.33  # irtool may take three times as long

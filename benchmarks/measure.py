@@ -5,11 +5,17 @@ import os
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+import irtool
+from irtool import Array
+
+Runner = Callable[[], Sequence[Array]]
 HEADER = (
     "| work | irtool | peer | peer's figure | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
 )
@@ -39,15 +45,31 @@ def race(work: str, ours: float, peer: str, theirs: float, least: float | None) 
     return Row(work, seconds(ours), peer, seconds(theirs), theirs / ours, target, met)
 
 
-def fastest(rounds: int, *contenders: Callable[[], object]) -> list[float]:
-    """The least wall time of each. They take turns, so that a busy spell slows them all."""
+def fastest(
+    rounds: int, *contenders: Callable[[], object], clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
+    """The least time of each. They take turns, so that a busy spell slows them all."""
     best = [math.inf] * len(contenders)
     for _ in range(rounds):
         for index, contender in enumerate(contenders):
-            start = time.perf_counter()
+            start = clock()
             contender()
-            best[index] = min(best[index], time.perf_counter() - start)
+            best[index] = min(best[index], clock() - start)
     return best
+
+
+def require_agreement(ours: Runner, theirs: Runner, tolerance: float) -> None:
+    """Compare by each array's norm; or, for one that is only noise, by a part of the largest."""
+    pairs = list(zip(ours(), theirs(), strict=True))
+    floor = 1e-4 * max(float(np.linalg.norm(expected)) for _, expected in pairs)
+    for index, (found, expected) in enumerate(pairs):
+        error = np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), floor)
+        if found.shape != expected.shape or not error <= tolerance:
+            raise SystemExit(f"result {index} differs from the peer's, by {error:.2g} of its norm")
+
+
+def runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[str]) -> Runner:
+    return lambda: list(map(irtool.run(program, inputs).__getitem__, names))
 
 
 def machine() -> str:
