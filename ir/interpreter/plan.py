@@ -176,7 +176,7 @@ class Plan:
         def make(live: list[int], release: tuple[list[int], list[int]]) -> Action:
             kernel = kernels.bind(op, [slot != NOWHERE for slot in live])
             prepared = {
-                position: convert(self.slots[reads[index]])
+                position: _read_only(convert(self.slots[reads[index]]))
                 for position, (index, convert) in enumerate(zip(kernel.picks, kernel.converters))
                 if convert and reads[index] in self._constants
             }
@@ -244,6 +244,14 @@ class Plan:
                 live[slot] = max(later, level)
             actions.append(step.make(writes, (freed, shape_only)))
         return actions[::-1], live
+
+
+def _read_only(argument: Any) -> Any:
+    """A constant that was widened ahead serves every call, so no kernel may take it as donated."""
+    for part in argument if isinstance(argument, list) else [argument]:
+        if isinstance(part, np.ndarray):
+            part.setflags(write=False)
+    return argument
 
 
 def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:

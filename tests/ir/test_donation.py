@@ -59,3 +59,13 @@ def test_a_wrong_donation_shows_and_the_switch_stops_it(monkeypatch):
     monkeypatch.setattr(machine, "donate", always)
     with pytest.raises(AssertionError):
         _both_ways(monkeypatch, build(function, x=[2]), {"x": [0.1, 0.2]})
+
+
+def test_a_half_precision_constant_is_the_same_on_every_trip_and_run():
+    def function(x):
+        ones = pd.full(shape=[2], value=1, dtype=x.dtype)
+        return repeat(3, lambda y: [ones + y], x)[0]
+
+    program = build(function, irtool.DType.float16, x=[2])
+    for _ in range(2):
+        assert irtool.run(program, {"x": [1, 2]})["y"].tolist() == [4, 5]
