@@ -18,10 +18,11 @@ def index_text(definitions: Registry[Any]) -> str:
     prefix = definitions.package + "."
     package = importlib.import_module(definitions.package)
     modules = [info.name for info in pkgutil.walk_packages(package.__path__, prefix)]
-    # Some modules look up ops as they are imported. The old index serves them, as far as it holds.
+    # Some modules look up ops as they are imported, and the old index serves them where it holds.
+    # Other dialects look up Paddle's own ops, which may have moved, so those go first.
     old = definitions.index
     definitions.index = {name: home for name, home in old.items() if prefix + home in modules}
-    for module in modules:
+    for module in sorted(modules, key=lambda name: ".pd_op." not in name):
         importlib.import_module(module)
     homes = sorted(definitions.homes.items())
     return "".join(f"{name} {home.removeprefix(prefix)}\n" for name, home in homes)

@@ -5,9 +5,9 @@ between the first root and the last can be in the way, so only those are looked 
 """
 
 from collections.abc import Container, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from itertools import pairwise
 from irtool.ir.core.graph import Operation, Value
 
 

@@ -63,9 +63,11 @@ GROWING = """
 (%3) = "pd_op.while" (cond=%2, inputs=%0) {
 ^%arg_0 {}
     (%4) = "pd_op.square" (%arg_0) {} : (tensor<2xf64>) -> tensor<2xf64>
-    (%5) = "builtin.combine" (%4, %0) {} : (tensor<2xf64>, tensor<2xf64>) -> vec[tensor<2xf64>,tensor<2xf64>]
+    (%5) = "builtin.combine" (%4, %0) {}
+        : (tensor<2xf64>, tensor<2xf64>) -> vec[tensor<2xf64>,tensor<2xf64>]
     (%6) = "pd_op.full" () {dtype:int32,shape:[1],value:0} : () -> tensor<1xi32>
-    (%7) = "pd_op.concat" (%5, %6) {} : (vec[tensor<2xf64>,tensor<2xf64>], tensor<1xi32>) -> tensor<4xf64>
+    (%7) = "pd_op.concat" (%5, %6) {}
+        : (vec[tensor<2xf64>,tensor<2xf64>], tensor<1xi32>) -> tensor<4xf64>
     (%8) = "pd_op.shape64" (%7) {} : (tensor<4xf64>) -> tensor<1xi64>
     (%9) = "pd_op.less_than" (%8, %1) {} : (tensor<1xi64>, tensor<1xi64>) -> tensor<1xb>
     () = "cf.yield" (%9, %7) {} : (tensor<1xb>, tensor<4xf64>) ->

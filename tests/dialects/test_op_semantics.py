@@ -1,4 +1,4 @@
-"""Corners of single ops, against literal values: Paddle's, or the true ones where Paddle is wrong."""
+"""Corners of single ops, against literal values: Paddle's, or the true ones where it is wrong."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ INF, NAN = np.inf, np.nan
 
 
 def evaluate(name, operands, attributes, pipeline=None, dynamic=False):
-    """The op's first result; with a pipeline, the program's last output. Arrays among the operands are inputs."""
+    """The op's first result, or with a pipeline the last output. Array operands become inputs."""
     program, inputs = Program(), {}
 
     def operand(given):
@@ -191,7 +191,7 @@ def test_bounds_of_unknown_length_take_it_from_the_axes():
 
 def test_a_dtype_that_paddle_misprints_is_a_warning():
     text = """{
-    (%0) = "pd_op.data" () {dtype:int32,name:"x",place:Place(undefined:0),shape:[2]} : () -> tensor<2xi32>
+    (%0) = "pd_op.data" () {dtype:int32,name:"x",shape:[2]} : () -> tensor<2xi32>
     (%1) = "pd_op.all" (%0) {axis:[],keepdim:false} : (tensor<2xi32>) -> tensor<i32>
     (%2) = "pd_op.fetch" (%1) {col:0,name:"y"} : (tensor<i32>) -> tensor<i32>
 }"""
@@ -205,9 +205,12 @@ def test_a_dtype_that_paddle_misprints_is_a_warning():
 
 def test_a_split_may_leave_an_element_out():
     text = """{
-    (%0) = "pd_op.data" () {dtype:float64,name:"x",place:Place(undefined:0),shape:[4]} : () -> tensor<4xf64>
-    (%1) = "builtin.combine" (%0, %0) {} : (tensor<4xf64>, tensor<4xf64>) -> vec[tensor<4xf64>,tensor<4xf64>]
-    (%2, %3) = "builtin.split" (%1) {} : (vec[tensor<4xf64>,tensor<4xf64>]) -> <<NULL TYPE>>, tensor<4xf64>
+    (%0) = "pd_op.data" () {dtype:float64,name:"x",place:Place(undefined:0),shape:[4]}
+        : () -> tensor<4xf64>
+    (%1) = "builtin.combine" (%0, %0) {}
+        : (tensor<4xf64>, tensor<4xf64>) -> vec[tensor<4xf64>,tensor<4xf64>]
+    (%2, %3) = "builtin.split" (%1) {}
+        : (vec[tensor<4xf64>,tensor<4xf64>]) -> <<NULL TYPE>>, tensor<4xf64>
     (%4) = "pd_op.fetch" (%3) {col:0,name:"y"} : (tensor<4xf64>) -> tensor<4xf64>
 }"""
     program = irtool.apply(irtool.parse(text), "canonicalize,dce")

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resampling at their corners. The conventions are Paddle's unless a test says not."""
+"""Convolution, pooling and resampling at their corners, by Paddle's conventions unless stated."""
 
 import math
 

@@ -27,7 +27,7 @@ T = "tensor<2x3xf32>"
 def text(name: str = "x") -> str:
     quoted = name.replace('"', '\\"')
     return f"""
-    (%0) = "pd_op.data" () {{dtype:float32,name:"{quoted}",shape:[2,3],stop_gradient:[false]}} : () -> {T}
+    (%0) = "pd_op.data" () {{dtype:float32,name:"{quoted}",shape:[2,3]}} : () -> {T}
     (%1) = "pd_op.exp" (%0) {{}} : ({T}) -> {T}
     (%2) = "pd_op.relu_" (%1) {{}} : ({T}) -> {T}
     (%3) = "pd_op.full_int_array" () {{dtype:int64,value:[3,2]}} : () -> tensor<2xi64>

@@ -1,4 +1,4 @@
-"""Arithmetic on broadcast operands, scaling, clipping, selection and casts."""
+"""Arithmetic on broadcast operands, scaling and casts."""
 
 from functools import reduce
 from typing import Any
@@ -12,14 +12,11 @@ from irtool.dialects.pd_op.support.formulas import (
     as_number,
     as_scalar,
     negated,
-    rebroadcast,
     scalar,
-    unbroadcast,
 )
 from irtool.dialects.pd_op.support.formulas import cast as cast_to
 from irtool.dialects.pd_op.support.magnitudes import hypot
 from irtool.ir import (
-    ANY,
     BOOL,
     FLOAT,
     INDEX,
@@ -30,7 +27,6 @@ from irtool.ir import (
     DType,
     Float32,
     Number,
-    OpDef,
     Shape,
     Shapes,
     TensorType,
@@ -40,13 +36,10 @@ from irtool.ir import (
     broadcast,
     composite,
     derived_gradient,
-    double_gradient,
     formula,
     given,
-    gradient,
     in_place,
     index,
-    jvp_rule,
     mask,
     positive,
     primitive,
@@ -58,7 +51,6 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
-from irtool.ir.core import sizes as algebra
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
@@ -169,21 +161,6 @@ def _floor_divide_formula(x: Value, y: Value) -> Value:
     return pd.where(pd.equal(y, 0), quotient, pd.where(negative, negated(whole + inexact), whole))
 
 
-def _share_ties(g: Value, x: Value, y: Value, wins: Value, loses: Value) -> tuple[Value, Value]:
-    tied = pd.where(pd.equal(x, y), g * 0.5, 0)
-    return pd.where(wins, g, tied), pd.where(loses, g, tied)
-
-
-def _route(g: Value, to_first: Value) -> tuple[Value, Value]:
-    return pd.where(to_first, g, 0), pd.where(to_first, 0, g)
-
-
-binary("maximum", np.maximum, lambda g, x, y: _share_ties(g, x, y, x > y, x < y), commutative=True)
-binary("minimum", np.minimum, lambda g, x, y: _share_ties(g, x, y, x < y, x > y), commutative=True)
-binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)))
-binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)))
-
-
 def _atan2(x: Array, y: Array) -> Any:
     """The angle of the point (y, x). Integers give float64."""
     return np.arctan2(x, y)
@@ -197,17 +174,6 @@ def _atan2_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
 @shape_rule(binary("atan2", _atan2, _atan2_derivative, dtypes={"x y": FLOAT | INDEX}))
 def _atan2_type(x: TensorType, y: TensorType) -> Type:
     return TensorType(broadcast(x.dims, y.dims), DType.float64 if x.dtype in INDEX else x.dtype)
-
-
-@formula(pd.minimum)
-def _minimum_formula(x: Value, y: Value) -> Value:
-    if x.dtype in FLOAT:
-        return negated(pd.maximum(negated(x), negated(y)))
-    return pd.where(x < y, x, y)
-
-
-formula(pd.fmax)(lambda x, y: pd.where((x >= y) | pd.isnan(y), x, y))
-formula(pd.fmin)(lambda x, y: pd.where((x <= y) | pd.isnan(y), x, y))
 
 
 def _power(x: Array, y: Any) -> Any:
@@ -319,108 +285,6 @@ def increment(x: Value, *, value: Float32 = 1.0) -> Value:
     return pd.scale(x, 1.0, bias=value)
 
 
-@primitive(
-    like="x",
-    dtypes={"x": NUMERIC},
-    elementwise=True,
-    inplace=True,
-    samples=[
-        sample(real(2, 3), -1.0, 0.5),
-        sample(real(4), given([-0.7]), given([0.6])),
-        sample(index(4, below=9), 2, 3e38),
-    ],
-)
-def clip(x: Array, min: Number, max: Number) -> Any:
-    """x, held between two bounds."""
-    require(not min > max, f"the lower bound {min} is above the upper bound {max}")
-    if x.dtype.kind != "f":
-        limits = np.iinfo(x.dtype)
-        min, max = (int(sorted([limits.min, bound, limits.max])[1]) for bound in (min, max))
-    return np.clip(x, x.dtype.type(min), x.dtype.type(max), out=scratch(x))
-
-
-@formula(clip)
-def _clip_formula(x: Value, min: Value, max: Value) -> Value:
-    def held(x: Value, bound: Value, beyond: OpDef) -> Value:
-        """Integers are compared in a dtype that also holds a bound which is out of their range."""
-        wide = DType.float64 if bound.dtype in FLOAT else DType.int64
-        common = x.dtype if x.dtype in FLOAT else wide
-        outside = beyond(cast_to(x, common), as_scalar(bound, common))
-        return pd.where(outside, as_scalar(bound, x.dtype), x)
-
-    return held(held(x, min, pd.less_than), max, pd.greater_than)
-
-
-@vjp_rule(clip, "min max")
-def _clip_bounds_gradient(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
-    below, above = x < as_scalar(min, x.dtype), x > as_scalar(max, x.dtype)
-    return as_number(pd.where(below, out_grad, 0), min), as_number(
-        pd.where(above, out_grad, 0), max
-    )
-
-
-@gradient(clip, "x")
-def _clip_gradient(x: Value, out_grad: Value, min: Value, max: Value) -> Value:
-    return pd.where((x >= as_scalar(min, x.dtype)) & (x <= as_scalar(max, x.dtype)), out_grad, 0)
-
-
-double_gradient(pd.clip, "x grad_x_grad min max -> grad_out")
-
-
-@primitive(
-    like="x y condition",
-    elementwise=True,
-    linear="x y",
-    dtypes={"x y": ANY, "condition": BOOL},
-    samples=[sample(mask(2, 3), real(2, 3), real(2, 3)), sample(mask(2, 1), real(3), real())],
-)
-def where(condition: Array, x: Array, y: Array) -> Array:
-    """x where the condition holds, and y elsewhere."""
-    return np.where(condition, x, y)
-
-
-in_place(where, {"out": "x"})
-
-
-@gradient(where, "x y")
-def _where_gradient(condition: Value, x: Shape, y: Shape, out_grad: Value) -> tuple[Value, Value]:
-    dx, dy = pd.where(condition, out_grad, 0), pd.where(condition, 0, out_grad)
-    return unbroadcast(dx, x, y, condition), unbroadcast(dy, y, x, condition)
-
-
-@jvp_rule(where)
-def _where_tangent(
-    condition: Value,
-    x: Value,
-    y: Value,
-    out: Value,
-    x_tangent: Value | None,
-    y_tangent: Value | None,
-) -> Value:
-    chosen = pd.where(
-        condition, 0 if x_tangent is None else x_tangent, 0 if y_tangent is None else y_tangent
-    )
-    return rebroadcast(chosen, y if x_tangent is None else x, out, x, y)
-
-
-double_gradient(where, "condition grad_x_grad grad_y_grad -> grad_out")
-
-
-@composite(
-    like="x mask",
-    dtypes={"mask": BOOL},
-    inplace=True,
-    samples=[sample(real(2, 3), mask(3), real()), sample(real(3), mask(2, 3), real(1))],
-)
-def masked_fill(x: Value, mask: Value, value: Value) -> Value:
-    """x, with `value` where the mask holds."""
-    single = value.type.static and value.tensor.size == 1
-    return pd.where(mask, as_scalar(value, x.dtype) if single else cast_to(value, x.dtype), x)
-
-
-derived_gradient(masked_fill, "x mask value out_grad -> x value", shape_only="x value")
-
-
 @composite(
     like="x y weight",
     dtypes={"x y weight": FLOAT},
@@ -492,8 +356,6 @@ ELEMENT_RULES.define(pd.subtract)(lambda x, y: x - y)
 ELEMENT_RULES.define(pd.multiply)(lambda x, y: x * y)
 ELEMENT_RULES.define(pd.floor_divide)(lambda x, y: x // y)
 ELEMENT_RULES.define(pd.remainder)(lambda x, y: x % y)
-ELEMENT_RULES.define(pd.maximum)(lambda x, y: np.frompyfunc(algebra.maximum, 2, 1)(x, y))
-ELEMENT_RULES.define(pd.minimum)(lambda x, y: np.frompyfunc(algebra.minimum, 2, 1)(x, y))
 
 
 @ELEMENT_RULES.define(scale)

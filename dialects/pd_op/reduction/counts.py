@@ -2,7 +2,6 @@
 
 import math
 
-from irtool.ir.core.signature import default
 from irtool.dialects import pd
 from irtool.dialects.pd_op.indexing.selecting import unwrapped
 from irtool.dialects.pd_op.support.formulas import (
@@ -33,6 +32,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.core.signature import default
 from irtool.ir.core.traits import MisprintedDtype
 
 
