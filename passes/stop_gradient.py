@@ -16,7 +16,7 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
-from irtool.ir.core.regions import link_to
+from irtool.ir.core.regions import enclosing, link_to
 from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, Detaches, Loop, UsesStack
 
@@ -70,6 +70,8 @@ def cut_results(op: Operation) -> list[Value]:
     flags = op.attributes.get(STOP_GRADIENT)
     if not (isinstance(flags, tuple) and True in flags) or op.definition.output_name:
         return []
+    if any(outer.definition is pd.pylayer for outer in enclosing(op) if outer is not op):
+        return []  # Paddle never differentiates that region, so its flags are nobody's choice
     seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
     return [
         r

@@ -52,7 +52,7 @@ from irtool.tools.backends.interface import run
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
-    from irtool.tools.numerics.api import diff, gradcheck
+    from irtool.tools.numerics.api import audit, diff, gradcheck
 
 __all__ = [
     "Aliases",
@@ -75,6 +75,7 @@ __all__ = [
     "Value",
     "adjoint",
     "apply",
+    "audit",
     "binary",
     "branch",
     "composite",
@@ -114,6 +115,7 @@ __all__ = [
 
 
 _LAZY = {
+    "audit": "irtool.tools.numerics.api",
     "diff": "irtool.tools.numerics.api",
     "extract": "irtool.passes.subprograms",
     "from_paddle": "irtool.tools.backends.paddle.bridge",

@@ -30,6 +30,7 @@ _PURPOSE = "Read, transform, differentiate and run PaddlePaddle's PIR."
 COMMANDS = {
     "opt": "run passes on a program, and print it",
     "run": "execute a program",
+    "audit": "is the backward pass in a program that of its forward pass?",
     "gradcheck": "check derivatives against central differences",
     "diff": "do two programs compute the same?",
     "reduce": "shrink a failing program",

@@ -1,4 +1,4 @@
-"""`irtool.gradcheck` and `irtool.diff`."""
+"""`irtool.audit`, `irtool.gradcheck` and `irtool.diff`."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from irtool.ir.core.diagnostics import IRError, UsageError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program
-from irtool.tools.backends.interface import backend_named
+from irtool.tools.backends.interface import REFERENCE, backend_named
 from irtool.tools.numerics.against import diff_backend
 from irtool.tools.numerics.diff import diff_programs
 from irtool.tools.numerics.gradcheck import check_derivatives
@@ -18,6 +18,28 @@ if TYPE_CHECKING:
 
 PADDLE_INFERENCE = "paddle-inference"
 Shapes = Mapping[str, Sequence[int]]
+
+
+def audit(
+    program: Program,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    of: Sequence[str] = (),
+    gradients: Mapping[str, str] | None = None,
+    backend: str = REFERENCE,
+    shapes: Shapes | None = None,
+    seed: int = 0,
+    limits: Limits = DEFAULT_LIMITS,
+    device: str = "cpu",
+) -> Report:
+    """Is the backward pass in a program that of its forward pass? Inputs not given are drawn."""
+    from irtool.tools.numerics.audit.check import audit_program
+
+    source = _source(program, inputs, shapes, seed, limits)
+    of = [of] if isinstance(of, str) else of
+    return audit_program(
+        program, source, of=of, gradients=gradients, backend=backend, device=device
+    )
 
 
 def gradcheck(

@@ -32,6 +32,7 @@ from irtool.ir import (
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS
 from irtool.ir.core.basis import basis
+from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.regions import add_result, add_results, carry, inside, links, substitute
 from irtool.ir.core.traits import ControlFlow, Loop, RegionBranch
@@ -89,9 +90,7 @@ def _run_pylayer(
 pylayer = _region_op(
     "pylayer",
     RegionBranch(),
-    doc="Run the region. Its gradient is a Python function of the user's.",
-    lacks=cf.IN_REGIONS
-    | {"derivative": "its backward function is Python code, which is not in the file"},
+    doc="Run the region. Its derivative is that of the region, and not the user's `backward`.",
 )(_run_pylayer)
 groups = [
     _region_op(f"cinn_op.{name}", RegionBranch(), doc="Ops that the compiler has grouped.")(
@@ -230,6 +229,13 @@ def _branch_backward(op: Operation, backprop: Backprop) -> None:
                 for other in op.regions
             ]
             substitute(target, dict(zip(residuals, add_results(op, handed))))
+
+
+@BACKWARD_HOOKS.define(pylayer)
+def _pylayer_backward(op: Operation, backprop: Backprop) -> None:
+    message = "pd_op.pylayer is differentiated through its forward region, not by its `backward`"
+    remark(message, op.location)
+    _branch_backward(op, backprop)
 
 
 def _placeholders(region: Block, values: Sequence[Value]) -> list[Value]:

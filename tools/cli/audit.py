@@ -1,0 +1,63 @@
+"""Check that the backward pass in a program is that of its forward pass.
+
+Missing inputs are drawn. The status is 1 if a gradient is wrong or missing, and 3 if one could not
+be checked.
+
+example:
+  irtool audit examples/miswired.ir
+"""
+
+import argparse
+
+from irtool.ir.core.diagnostics import UsageError
+from irtool.tools.backends.interface import BACKENDS, REFERENCE
+from irtool.tools.cli import common
+from irtool.tools.numerics.audit.check import audit_program
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_reading_flags(parser)
+    common.add_pipeline_flag(parser)
+    parser.add_argument(
+        "--of",
+        action="append",
+        default=[],
+        metavar="NAME|%N",
+        help="the value that is differentiated (default: found from the seeds)",
+    )
+    parser.add_argument(
+        "--gradient",
+        action="append",
+        default=[],
+        metavar="x=NAME|%N",
+        help="the value that is the gradient of an input; only those named are checked",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=[REFERENCE, *BACKENDS],
+        default=REFERENCE,
+        help="also run the program there, to find wrong kernels",
+    )
+    common.add_device_flag(parser)
+    common.add_input_flags(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    gradients = {}
+    for word in arguments.gradient:
+        name, equals, reference = word.partition("=")
+        if not equals:
+            raise UsageError(f"'{word}' has no '='", hint="write --gradient x=%20")
+        gradients[name] = reference
+    program = common.read_and_transform(arguments)
+    with common.progress_bar() as progress:
+        report = audit_program(
+            program,
+            common.input_source(arguments, program),
+            of=[name for names in arguments.of for name in names.split(",") if name],
+            gradients=gradients,
+            backend=arguments.backend,
+            device=arguments.device,
+            progress=progress,
+        )
+    return common.conclude(report)

@@ -1,0 +1,85 @@
+"""Auditing the backward pass in a program.
+
+1. `seeds` finds each backward pass and what it differentiates, and `claims` finds the values that
+   it gives as gradients. `pairing` ties its ops to those of the forward pass.
+2. `truth` differentiates the forward pass, and the two are compared in float64. With drawn inputs
+   that is done several times, and a branch that none of them takes is forced.
+3. If they differ, `blame` finds the first op at fault.
+4. The truth comes from the rules that also give `X_grad` its meaning. So those rules are held
+   against central differences, op by op, on the operands that the ops had.
+5. With a back end, `kernels` compares each op there with the same op here.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from irtool.ir import Value
+from irtool.ir.core.diagnostics import handling, listing
+from irtool.ir.core.program import Program, location_of
+from irtool.ir.interpreter.run import convert_inputs
+from irtool.tools.backends.interface import REFERENCE, backend_named
+from irtool.tools.numerics.audit.claims import Claims
+from irtool.tools.numerics.audit.experiment import Experiment, Progress
+from irtool.tools.numerics.audit.kernels import check_kernels
+from irtool.tools.numerics.audit.seeds import BackwardPass, find_passes
+from irtool.tools.numerics.audit.subject import Subject, prepare
+from irtool.tools.numerics.audit.truth import TOLERANCE
+from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.numerics.report import Report
+
+
+def audit_program(
+    program: Program,
+    source: InputSource,
+    *,
+    of: Sequence[str] = (),
+    gradients: Mapping[str, str] | None = None,
+    backend: str = REFERENCE,
+    device: str = "cpu",
+    progress: Progress = lambda *_: None,
+) -> Report:
+    """`gradients` maps inputs to the outputs or `%N` that hold their gradients."""
+    other = None if backend == REFERENCE else backend_named(backend)
+    convert_inputs(program, program.inputs, source.given)  # bad inputs are errors, not findings
+    report = Report()
+    with handling(lambda _: None), np.errstate(all="ignore"):
+        subject = prepare(program, of, gradients or {})
+        passes = find_passes(subject)
+        if not passes:
+            hint = (
+                "name its parts with --of and --gradient; `irtool gradcheck` checks a forward pass"
+            )
+            report.add_unknown("no backward pass was found", program.location, hint)
+            return report
+        # Building the truth adds ops, so the program is read first.
+        claims = {each: Claims(subject, passes, each, report) for each in passes}
+        for each in passes:
+            if _has_targets(subject, each, report) and (claims[each].all or not gradients):
+                Experiment(subject, each, claims[each], source, report, progress).run()
+            if report.mismatches:  # a later pass may differentiate this one
+                break
+        if other is not None:
+            progress(f"running in {other.title}", 0, 1)
+            check_kernels(program, other, source, device, report)
+    targets = listing([_described(subject, y) for each in passes for y in each.targets], 4)
+    count = f"{report.compared} gradient{'s' * (report.compared != 1)}"
+    report.summary = f"ok: {count} of {targets} agree{'s' * (report.compared == 1)} with the truth"
+    report.summary += f" to {max(report.precision, TOLERANCE):.1g}"
+    if other is not None:
+        report.summary += f", and so does each op in {other.title}"
+    return report
+
+
+def _described(subject: Subject, target: Value) -> str:
+    """An unnamed loss is given with its op, so that it is easy to find, and to `--fetch`."""
+    name = subject.name_of(target)
+    return f"{name} ({target.op.name})" if name.startswith("%") and target.op else name
+
+
+def _has_targets(subject: Subject, backward: BackwardPass, report: Report) -> bool:
+    lost = [s.value for s in backward.seeds if s.target is None and s.value is not None]
+    for seed in lost:
+        message = f"it is not clear which value the seed {subject.name_of(seed)} belongs to"
+        report.add_unknown(message, location_of(seed), "name that value, as in --of %12")
+    return not lost

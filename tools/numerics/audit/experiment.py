@@ -1,0 +1,340 @@
+"""Holding the claims of one backward pass against the truth, on as many inputs as that takes."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.dialects import pd
+from irtool.dialects.pd_op.program.control import if_
+from irtool.dialects.pd_op.support.formulas import cast, shape_of
+from irtool.ir import FLOAT, Builder, DType, IRError, Operation, Value
+from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.core.basis import basis
+from irtool.ir.core.companions import companion
+from irtool.ir.core.diagnostics import Diagnostic, LimitError, Location, listing, note
+from irtool.ir.core.program import Program, input_name, location_of
+from irtool.tools.numerics.alignment import signature
+from irtool.tools.numerics.audit.blame import Blame
+from irtool.tools.numerics.audit.claims import Claim, Claims
+from irtool.tools.numerics.audit.seeds import BackwardPass
+from irtool.tools.numerics.audit.subject import Subject, operand, plain
+from irtool.tools.numerics.audit.truth import Run, Truth, computing, rounded_constants, total
+from irtool.tools.numerics.compare import Agreement
+from irtool.tools.numerics.diff import inputs_note
+from irtool.tools.numerics.differences import Derivatives
+from irtool.tools.numerics.inputs import Arrays, InputSource, Style
+from irtool.tools.numerics.report import Report, can_run
+from irtool.tools.numerics.rules import Rules
+
+Progress = Callable[[str, float, float], None]
+"""Takes a label, the work done, and all the work."""
+
+_STYLES: Sequence[Style] = ("plain", "positive", "negative", "wide", "small")
+_FEW_OPS = 100  # a forward pass up to this size is tried in each style, and all its ops alone
+
+
+class Experiment:
+    def __init__(
+        self,
+        subject: Subject,
+        backward: BackwardPass,
+        claims: Claims,
+        source: InputSource,
+        report: Report,
+        progress: Progress,
+    ) -> None:
+        self._subject, self._backward, self._claims = subject, backward, claims
+        self._source, self._report, self._progress = source, report, progress
+        self._folded = rounded_constants(backward)
+        self._precisions: dict[Claim, float] = {}
+        self._seen: set[Claim] = set()  # compared where the true gradient was not all zeros
+        self._not_found: set[Claim] = set()
+        self._reach = _Reach()
+
+    def run(self) -> None:
+        subject, report = self._subject, self._report
+        if not self._claims.all:
+            hint = "name one, as in --gradient x=%20"
+            report.add_unknown("no gradient of an input was found", subject.program.location, hint)
+            return
+        self._progress("differentiating the forward pass", 0, 1)
+        _vary_fed_seeds(subject, self._backward)
+        try:
+            wrt = [claim.primal for claim in self._claims.all]
+            self._truth = Truth(subject.program, self._backward, wrt)
+        except IRError as error:
+            for fault in error.diagnostics:
+                report.add_unknown(fault.message, fault.location, fault.hint)
+            return
+        self._targets = self._named_targets()
+        program = computing(subject.program, self._targets | self._gradients())
+        if not can_run(program, report):
+            return
+        inputs = self._compare_on_inputs(program)
+        if inputs is not None and not report.mismatches:
+            self._force_branches(program, inputs)
+        if inputs is not None and not report.mismatches:
+            self._check_rules(program, inputs)
+            self._finish(program)
+
+    def _named_targets(self) -> dict[str, Value]:
+        """The output Y gives its sizes to a drawn seed `Y@GRAD`."""
+        named = {}
+        for index, seed in enumerate(self._backward.seeds):
+            assert seed.target is not None
+            found = companion(input_name(seed.value) or "") if seed.value is not None else None
+            named[found[0] if found else f"\0target {index}"] = seed.target
+        return named
+
+    def _gradients(self) -> dict[str, Value]:
+        outputs = {}
+        with Builder(self._subject.program.block):
+            for index, claim in enumerate(self._claims.all):
+                outputs[f"\0true {index}"] = self._truth.dense(claim.primal)
+                for number, terms in enumerate(claim.candidates or [[]]):
+                    claimed = total(terms) if terms else basis().zeros_like(claim.primal)
+                    outputs[f"\0claim {index} {number}"] = claimed
+        return outputs
+
+    def _compare_on_inputs(self, program: Program) -> Arrays | None:
+        """Gives the inputs at which the most could be compared."""
+        self._progress("comparing the gradients", 0, 1)
+        has_regions = any(op.regions for op in program.block)
+        best: tuple[int, Arrays] | None = None
+        try:
+            for inputs, outputs in self._input_sets(program):
+                compared = self._compare(Run(program, inputs, outputs, self._source, self._folded))
+                if self._report.mismatches:
+                    return None
+                if has_regions:
+                    self._source.run(program, inputs, observer=self._reach)
+                if best is None or compared > best[0]:
+                    best = compared, inputs
+                is_done = len(self._seen) == len(self._claims.all) and not self._unreached(program)
+                if is_done and len(self._backward.forward) > _FEW_OPS:
+                    break
+        except LimitError:
+            raise
+        except IRError as error:
+            self._explain_failure(program, error)
+        return best and best[1]
+
+    def _input_sets(self, program: Program) -> Iterator[tuple[Arrays, Arrays]]:
+        return self._source.styled(program, _STYLES)
+
+    def _explain_failure(self, program: Program, error: IRError) -> None:
+        """It is the backward pass that is wrong, if all else runs."""
+        rest = [name for name in program.outputs if not name.startswith("\0claim")]
+        self._source.draw(only_outputs(program, rest))
+        fault = error.diagnostics[0]
+        message = f"the forward pass runs, and the backward pass fails: {fault.message}"
+        self._report.add_wrong(message, fault.location)
+
+    def _compare(self, run: Run, forced: Operation | None = None) -> int:
+        """Gives the number of gradients that could be compared."""
+        wrong: dict[Claim, str] = {}
+        right = []
+        for index, claim in enumerate(self._claims.all):
+            agreement = self._agreement(run, index, claim)
+            if agreement.problem and claim.certain:
+                wrong[claim] = agreement.problem
+            elif agreement.problem:
+                self._not_found.add(claim)
+            elif agreement.compared:
+                right.append(claim)
+                self._precisions[claim] = max(self._precisions.get(claim, 0), agreement.precision)
+                if np.any(run.outputs[f"\0true {index}"]):
+                    self._seen.add(claim)
+        if wrong:
+            self._report_wrong(run, wrong, right, forced)
+        return len(right)
+
+    def _agreement(self, run: Run, index: int, claim: Claim) -> Agreement:
+        found = []
+        for number in range(len(claim.candidates) or 1):
+            found.append(run.compare(f"\0true {index}", f"\0claim {index} {number}"))
+            if not found[-1].problem:
+                return found[-1]
+        return found[0]
+
+    def _report_wrong(
+        self, run: Run, wrong: dict[Claim, str], right: list[Claim], forced: Operation | None
+    ) -> None:
+        subject = self._subject
+        position = {op: index for index, op in enumerate(subject.program.block)}
+
+        def computed_at(claim: Claim) -> int:
+            ops = [value.op for terms in claim.candidates[:1] for value in terms]
+            return max((position.get(op, 0) for op in ops if op), default=len(position))
+
+        def evaluate(values: Mapping[str, Value]) -> Run:
+            program = computing(subject.program, values)
+            if forced is not None:
+                program = _with_other_branch(program, forced.location)
+            outputs = self._source.run(program, run.inputs)
+            return Run(program, run.inputs, outputs, self._source, self._folded)
+
+        first, *others = sorted(wrong, key=computed_at)
+        self._progress("looking for the op at fault", 0, 1)
+        try:
+            blame = Blame(subject, self._backward, self._claims, self._truth)
+            notes = blame.notes([first], right, evaluate)
+        except IRError:  # the shapes of a miswired op need not fit
+            notes = []
+        notes = notes or [note("no single backward op could be blamed", None)]
+        for target in self._backward.targets[:4]:
+            message = f"the backward pass differentiates {subject.name_of(target)}"
+            notes.append(note(message, location_of(target)))
+        if others:
+            names = listing([subject.name_of(claim.primal) for claim in others], 6)
+            notes.append(
+                note(f"also wrong: the gradient{'s' * (len(others) > 1)} of {names}", None)
+            )
+        if forced is not None:
+            notes.append(note("this was made to take its other branch", forced.location))
+        notes += inputs_note(subject.program, run.inputs)
+        name, hint = subject.name_of(first.primal), None
+        message = f"the gradient of {name} {wrong[first]}"
+        if not first.candidates:
+            message = f"the gradient of {name} is missing: it {wrong[first]}"
+            hint = "if it is not wanted, set stop_gradient, or name the others with --gradient"
+        location = location_of(first.primal)
+        self._report.mismatches.append(Diagnostic("error", message, location, hint, tuple(notes)))
+
+    def _unreached(self, program: Program) -> list[Operation]:
+        """The branches and loops that ran, and have a region that did not."""
+        reached = self._reach.locations
+        return [
+            op
+            for op in program.walk()
+            if op.regions and _key(op) in reached
+            if any(_has_unreached(list(region), reached) for region in op.regions)
+        ]
+
+    def _force_branches(self, program: Program, inputs: Arrays) -> None:
+        """Invert the conditions that no drawn input has changed, from the outside in."""
+        tried: set[Location | None] = set()
+        pending = [program] if self._source.draws(program) else []
+        while pending and not self._report.mismatches:
+            current = pending.pop()
+            for op in self._unreached(current):
+                if (
+                    op.definition is not if_
+                    or op.location in tried
+                    or op not in self._unreached(current)
+                ):
+                    continue
+                tried.add(op.location)
+                forced = _with_other_branch(current, op.location)
+                try:
+                    outputs = self._source.run(forced, inputs)
+                except IRError:  # the condition guards against these inputs
+                    continue
+                if self._compare(Run(forced, inputs, outputs, self._source, self._folded), op):
+                    self._source.run(forced, inputs, observer=self._reach)
+                    pending.append(forced)
+                if self._report.mismatches:
+                    return
+
+    def _check_rules(self, program: Program, inputs: Arrays) -> None:
+        forward = only_outputs(program, self._targets)
+        names = [input_name(claim.primal) for claim in self._claims.all]
+        wrt = [name for name in names if name is not None]
+        try:
+            derivatives = Derivatives(forward, list(self._targets), list(dict.fromkeys(wrt)))
+        except IRError as error:
+            message = f"the rules were not held against differences: {error.diagnostics[0].message}"
+            self._report.add_note(message, error.diagnostics[0].location)
+            return
+        rules = Rules(
+            derivatives, self._source, lambda *work: self._progress("checking the rules", *work)
+        )
+        if len(rules.ops) > _FEW_OPS:
+            rules.ops = dict.fromkeys({signature(op): op for op in rules.ops}.values())
+        rules.check_at(inputs)
+        if fault := rules.fault:
+            found = fault.mismatch
+            message = (
+                f"the gradient of {fault.op.name} for '{found.input}' is {found.actual:.9g}"
+                f" at {list(found.element)}, and central differences give {found.expected:.9g}"
+            )
+            notes = [note("the backward pass follows its rule, and that rule is wrong", None)]
+            self._report.add_wrong(message, fault.op.location, notes)
+
+    def _finish(self, program: Program) -> None:
+        report, draws = self._report, self._source.draws(program)
+        for claim in self._claims.all:
+            name, location = self._subject.name_of(claim.primal), location_of(claim.primal)
+            if claim in self._not_found:
+                hint = f"name it, as in --gradient {input_name(claim.primal)}=%20"
+                report.add_unknown(f"the gradient of {name} was not found", location, hint)
+            elif claim not in self._precisions:
+                message = f"the true gradient of {name} is nowhere finite, so it was not compared"
+                hint = (
+                    "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
+                )
+                report.add_unknown(message, location, hint)
+            else:
+                report.add_compared(self._precisions[claim])
+                if claim not in self._seen:
+                    report.add_note(f"the gradient of {name} was all zeros, and rightly", location)
+        for op in self._unreached(program):
+            if draws:
+                message = f"no inputs were found that reach all of {op.name}"
+                report.add_unknown(message, op.location, "give some, with --input")
+            else:
+                report.add_note(f"the inputs do not reach all of {op.name}", op.location)
+
+
+_Key = tuple[str, Location | None]
+
+
+def _key(op: Operation) -> _Key:
+    """What an op has in common with its copies."""
+    return op.name, op.location
+
+
+@attrs.frozen
+class _Reach:
+    """An observer that notes which ops have run."""
+
+    locations: set[_Key] = attrs.Factory(set)
+
+    def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        self.locations.add(_key(op))
+
+    def leave(self, op: Operation, results: Sequence[Any]) -> None:
+        pass
+
+
+def _has_unreached(ops: list[Operation], reached: set[_Key]) -> bool:
+    return any(_key(op) not in reached for op in ops if not op.definition.terminator)
+
+
+def _with_other_branch(program: Program, location: Location | None) -> Program:
+    """A copy in which the condition of the `if` at that place is inverted, for all its readers."""
+    copy = program.clone()
+    branches = [op for op in copy.walk() if op.definition is if_ and op.location == location]
+    for condition in [plain(operand(op, 0)) for op in branches[:1]]:
+        first = condition.op.next if condition.op else None
+        with Builder.before(first or branches[0]):
+            inverted = pd.logical_not(condition)
+        condition.replace_uses(inverted, but=inverted.op)
+    return copy
+
+
+def _vary_fed_seeds(subject: Subject, backward: BackwardPass) -> None:
+    """`to_static` builds its seeds as ones, and feeds others at run time. Ones would hide faults."""
+    fed = {value for name, value in subject.outputs.items() if name.startswith("grad_input_")}
+    for seed in backward.seeds:
+        ones = seed.value
+        if ones is not None and ones in fed and ones.op and ones.dtype in FLOAT:
+            with Builder.after(ones.op) as builder:
+                drawn = pd.uniform(shape_of(ones), 0.5, 1.5, dtype=DType.float32)
+                varied = cast(drawn, ones.dtype)
+            for user in ones.users:
+                if user not in builder.created:
+                    user.replace_operand(ones, varied)
+            seed.value = varied

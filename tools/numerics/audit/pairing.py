@@ -1,0 +1,315 @@
+"""Pairing each backward op with its forward op.
+
+The walk starts at the seeds, and gives each backward value a primal: the forward value of which it
+is the cotangent, or a term of the cotangent. A gradient op is paired by a vote among its operands,
+so one operand that is wrong does not mislead it. An op that fits no pattern leaves its results
+without a primal.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from irtool.dialects import builtin, pd
+from irtool.dialects.pd_op.program.control import pylayer
+from irtool.ir import OpDef, Operation, Value, constant
+from irtool.ir.core.program import input_name, stop_flag
+from irtool.ir.core.regions import captured, link_to
+from irtool.ir.core.traits import ControlFlow, Loop
+from irtool.ir.core.types import NULL
+from irtool.tools.numerics.audit.signatures import (
+    counterpart,
+    differentiated,
+    filled_like,
+    is_zero,
+    named_operands,
+    primal,
+)
+from irtool.tools.numerics.audit.subject import operand, plain, reads
+
+_ADJOINTS = {
+    "builtin.combine": "builtin.split",
+    "builtin.split": "builtin.combine",
+    "pd_op.add_n": "pd_op.scale",
+    "pd_op.as_complex": "pd_op.as_real",
+    "pd_op.as_real": "pd_op.as_complex",
+    "pd_op.assign": "pd_op.assign",
+    "pd_op.cast": "pd_op.cast",
+    "pd_op.conj": "pd_op.conj",
+    "pd_op.flip": "pd_op.flip",
+    "pd_op.reverse": "pd_op.reverse",
+    "pd_op.scale": "pd_op.scale",
+    "pd_op.sign": "pd_op.scale",
+    "pd_op.split": "pd_op.concat",
+    "pd_op.split_with_num": "pd_op.concat",
+    "pd_op.unbind": "pd_op.stack",
+}
+"""The ordinary op that Paddle builds as the gradient of each of these."""
+
+
+@attrs.frozen
+class Misread:
+    """An operand that is not what the forward op calls for."""
+
+    name: str
+    actual: Value
+    expected: Value
+    is_cotangent: bool = False  # then `actual` and `expected` are primals
+
+
+@attrs.define(eq=False)
+class Step:
+    op: Operation
+    forward: Operation | None  # None: it adds up the terms of one cotangent
+    cotangents: dict[Value, Value]  # those that it reads, by the primal that they should have
+    misreads: list[Misread] = attrs.Factory(list)
+    inner: list["Step"] = attrs.Factory(list)  # those in its regions
+
+
+class ForwardOps:
+    """Finds the forward op of a gradient op."""
+
+    def __init__(self, ops: Iterable[Operation]) -> None:
+        self.paired: Counter[Operation] = Counter()
+        self._order = {op: i for i, op in enumerate(inner for op in ops for inner in op.walk())}
+        self._by_kind: dict[OpDef, list[Operation]] = defaultdict(list)
+        self._by_value: dict[Value, list[Operation]] = defaultdict(list)
+        for op in self._order:
+            self._by_kind[op.definition].append(op)
+            for value in (*op.operands, *op.results):
+                if value is not None:
+                    self._by_value[plain(value)].append(op)
+
+    def __contains__(self, op: object) -> bool:
+        return op in self._order
+
+    def match(self, op: Operation, primals: Mapping[Value, Value]) -> Operation | None:
+        kind = differentiated(op)
+        values = [plain(value) for _, value in named_operands(op)]
+        sources = [p.op for value in values if (p := primals.get(value)) is not None and p.op]
+        near = [*sources, *(user for value in values for user in self._by_value.get(value, ()))]
+        candidates = [other for other in near if other.definition is kind and other in self]
+        if not candidates and kind is not None:
+            candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
+
+        def rank(forward: Operation) -> tuple[int, ...]:
+            votes = -len(misreads(op, forward, primals))
+            return votes, not self.paired[forward], self._order[forward]
+
+        return max(candidates, key=rank, default=None)
+
+    def last_unpaired(self, kind: OpDef) -> Operation | None:
+        return next((op for op in reversed(self._by_kind[kind]) if not self.paired[op]), None)
+
+
+def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) -> list[Misread]:
+    found = []
+    for name, value in named_operands(op):
+        if (expected := counterpart(forward, name)) is not None:
+            if not _same(value, expected):
+                found.append(Misread(name, plain(value), plain(expected)))
+        elif (expected := primal(forward, name)) is not None and not is_zero(value):
+            actual = primals.get(plain(value))
+            if actual is not None and actual is not expected:
+                found.append(Misread(name, actual, expected, is_cotangent=True))
+    return found
+
+
+def _same(first: Value, second: Value) -> bool:
+    first, second = plain(first), plain(second)
+    if first is second:
+        return True
+    if first.op and second.op and first.op.combines and second.op.combines:
+        ours, theirs = list(reads(first.op)), list(reads(second.op))
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+    data, other = constant(first), constant(second)
+    return data is not None and other is not None and data.tolist() == other.tolist()
+
+
+class Pairing:
+    """The steps of a backward pass. With `has_optimizer`, `add_n` may be weight decay."""
+
+    def __init__(
+        self,
+        forward: Sequence[Operation],
+        ops: Sequence[Operation],
+        seeds: Mapping[Value, Value],
+        has_optimizer: bool,
+    ) -> None:
+        self.primals = {plain(seed): target for seed, target in seeds.items()}
+        self.consumed: set[Value] = set()  # by a step
+        self.unexplained: set[Value] = set()  # the results of ops that are no steps
+        self.after: set[Value] = set()  # computed from finished gradients, as by clipping
+        self.forward = ForwardOps(forward)
+        self._has_optimizer = has_optimizer
+        self.steps = self._walk(ops)
+
+    @property
+    def ends(self) -> dict[Value, list[Value]]:
+        """For each forward value, the top-level terms of its cotangent that no step reads."""
+        found = defaultdict(list)
+        for value, forward in self.primals.items():
+            is_top_level = value.op is not None and not value.op.parent
+            if is_top_level and value not in self.consumed and not is_zero(value):
+                found[forward].append(value)
+        return dict(found)
+
+    def _walk(self, ops: Iterable[Operation]) -> list[Step]:
+        steps = []
+        for op in ops:
+            if op.definition is pd.share_data or not op.results or _only_carries(op):
+                continue
+            terms = _terms(op)
+            read = [plain(value) for value in terms or reads(op)]
+            if step := self._step(op, read, bool(terms)):
+                steps.append(step)
+                self.consumed.update(step.cotangents.values(), read if terms else ())
+                if step.forward:
+                    self.forward.paired[step.forward] += 1
+                continue
+            backward = [v for v in read if v in self.primals or v in self.unexplained]
+            if any(not self._is_finished(value) for value in backward) or differentiated(op):
+                self.unexplained.update(op.results)
+            elif backward or self.after.intersection(read):
+                self.after.update(op.results)
+        return steps
+
+    def _is_finished(self, value: Value) -> bool:
+        return value in self.primals and input_name(self.primals[value]) is not None
+
+    def _step(self, op: Operation, read: list[Value], is_sum: bool) -> Step | None:
+        if differentiated(op):
+            return self._gradient_op(op)
+        known = [value for value in read if value in self.primals]
+        if op.definition.has(ControlFlow):
+            return self._region_op(op, known)
+        if not known:
+            return None
+        return self._sum(op, read, known) if is_sum else self._adjoint(op, known)
+
+    def _gradient_op(self, op: Operation) -> Step | None:
+        forward = self.forward.match(op, self.primals)
+        if forward is None:
+            return None
+        cotangents = {
+            result: plain(value)
+            for name, value in named_operands(op)
+            if counterpart(forward, name) is None and (result := primal(forward, name)) is not None
+        }
+        step = Step(op, forward, cotangents, misreads(op, forward, self.primals))
+        names = op.definition.results or ()
+        self._assign(op.results, [primal(forward, name) for name in names])
+        return step
+
+    def _assign(self, results: Sequence[Value], primals: Sequence[Value | None]) -> None:
+        for result, forward in zip(results, primals):
+            if forward is not None and result.type is not NULL:
+                self.primals[result] = forward
+        self.unexplained.update(r for r in results if r not in self.primals and r.type is not NULL)
+
+    def _sum(self, op: Operation, terms: list[Value], known: list[Value]) -> Step | None:
+        primals = [self.primals[value] for value in known]
+        others = [value for value in terms if value not in self.primals and not is_zero(value)]
+        if op.definition is pd.add and (others or len(set(primals)) > 1):
+            return None
+        is_decay = self._has_optimizer and others and not self.unexplained.intersection(others)
+        if is_decay and all(map(self._is_finished, known)):
+            return None
+        fresh = [self.primals[value] for value in known if value not in self.consumed]
+        ((total, _),) = Counter(fresh or primals).most_common(1)
+        strays = [Misread("a term", other, total, True) for other in primals if other is not total]
+        self.primals[op.result] = total
+        return Step(op, None, {}, strays)
+
+    def _adjoint(self, op: Operation, known: list[Value]) -> Step | None:
+        forward = self.primals[known[0]].op
+        if forward is None or forward not in self.forward or _ADJOINTS.get(forward.name) != op.name:
+            return None
+        sources: list[Value | None] = list(forward.operands)
+        done = self.forward.paired[forward]
+        if terms := _terms(forward):  # each that wants a gradient gets a `scale` of its own
+            sources = [term for term in terms if not stop_flag(term)][done:]
+        elif done:
+            return None
+        if not sources:
+            return None
+        self._assign(op.results, sources)
+        return Step(op, forward, {self.primals[value]: value for value in known})
+
+    def _region_op(self, op: Operation, known: list[Value]) -> Step | None:
+        sources = [self.primals[value].op for value in known]
+        alike = [other for other in sources if other and other.definition is op.definition]
+        unpaired = [other for other in alike if not self.forward.paired[other]]
+        forward = next(iter(unpaired), None)
+        if forward is None and any(differentiated(inner) for inner in op.walk()):
+            forward = self.forward.last_unpaired(op.definition)
+        if forward is None or forward not in self.forward:
+            return None
+        cotangents = {self.primals[v]: v for v in known if self.primals[v].op is forward}
+        step = Step(op, forward, cotangents)
+        if op.definition is pylayer:
+            inputs = [v for v in forward.operands if v is not None and v.type.differentiable]
+            wanted = [value for value in inputs if not stop_flag(value)]
+            self._assign(op.results, inputs if len(inputs) == len(op.results) else wanted)
+        elif op.definition.has(Loop):
+            self._loop(step, forward)
+        else:
+            self._branch(step, forward)
+        return step
+
+    def _branch(self, step: Step, forward: Operation) -> None:
+        outer = set(captured(forward))
+        found: list[Value | None] = [None] * len(step.op.results)
+        for index, region in enumerate(step.op.regions):
+            for result, cotangent in step.cotangents.items():
+                self.primals[cotangent] = link_to(result).sources[index]
+            step.inner += self._walk(region)
+            for result in step.op.results:
+                yielded = self._primal_or_shape(link_to(result).sources[index])
+                if yielded in outer:
+                    found[result.index] = yielded
+        self.primals.update((cotangent, result) for result, cotangent in step.cotangents.items())
+        self._assign(step.op.results, found)
+
+    def _loop(self, step: Step, forward: Operation) -> None:
+        (region,) = step.op.regions
+        for index, argument in enumerate(region.arguments):
+            initial = operand(step.op, index + 1)
+            self.consumed.add(plain(initial))
+            if (source := self._primal_or_shape(initial)) is not None:
+                carried = source.op is forward
+                self.primals[argument] = link_to(source).sources[1] if carried else source
+        step.inner = self._walk(region)
+        entering = dict(zip(forward.regions[0].arguments, forward.operands[1:]))
+        found = []
+        for result in step.op.results:
+            initial, yielded = map(self._primal_or_shape, link_to(result).sources)
+            if initial is not None and initial.op is forward:
+                yielded = forward.regions[0].arguments[initial.index]
+            found.append(None if yielded is None else entering.get(yielded, yielded))
+        self._assign(step.op.results, found)
+
+    def _primal_or_shape(self, value: Value) -> Value | None:
+        """A zero cotangent has the primal whose shape it takes."""
+        filled = filled_like(value)
+        if filled is not None and filled[1] == 0:
+            return plain(filled[0])
+        return self.primals.get(plain(value))
+
+
+def _terms(op: Operation) -> list[Value]:
+    """What the op adds up, if it is a sum."""
+    if op.definition is pd.add:
+        return list(reads(op))
+    vec = plain(operand(op, 0)).op if op.definition is pd.add_n else None
+    return list(reads(vec)) if vec and vec.combines else []
+
+
+def _only_carries(op: Operation) -> bool:
+    """Is it a vec on its way into `add_n`, or one that `plain` sees through?"""
+    if op.definition is builtin.split:
+        return plain(op.result) is not op.result
+    if not op.combines or not op.result.uses:
+        return False
+    return all(user.definition in (pd.add_n, builtin.split) for user in op.result.uses)

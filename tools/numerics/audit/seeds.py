@@ -1,0 +1,262 @@
+"""Finding the backward passes of a program: their seeds, and what they differentiate.
+
+A seed is an input `Y@GRAD`, a `full_like(y, 1)` that the forward pass does not use, or any other
+cotangent that comes from no seed. A program may hold several passes, as when a loss is computed
+from a gradient. Paddle builds all the seeds of one pass before its first backward op.
+"""
+
+from collections.abc import Iterator
+
+import attrs
+
+from irtool.dialects import pd
+from irtool.ir import Operation, Value
+from irtool.ir.core.companions import companion
+from irtool.ir.core.diagnostics import UsageError
+from irtool.ir.core.program import input_name
+from irtool.ir.core.regions import enclosing
+from irtool.ir.core.types import compatible
+from irtool.passes.derivatives.first_order import is_float
+from irtool.tools.numerics.audit.pairing import ForwardOps
+from irtool.tools.numerics.audit.signatures import (
+    differentiated,
+    filled_like,
+    is_cotangent,
+    is_zero,
+    named_operands,
+    primal,
+)
+from irtool.tools.numerics.audit.subject import Subject, ancestors, descendants, plain, reads
+
+
+@attrs.define(eq=False)
+class Seed:
+    value: Value | None  # None: ones, which the program does not hold
+    target: Value | None  # the forward value whose cotangent it is; None if that was not found
+    suffix: str = ""  # of its name, as "@GRAD2"
+
+
+@attrs.define(eq=False)
+class BackwardPass:
+    seeds: list[Seed]
+    start: int  # the position of its first op
+    forward: list[Operation] = attrs.Factory(list)  # the top-level ops that are not its own
+    ops: list[Operation] = attrs.Factory(list)
+    reached: set[Value] = attrs.Factory(set)  # all that depends on the seeds
+
+    @property
+    def targets(self) -> list[Value]:
+        return [seed.target for seed in self.seeds if seed.target is not None]
+
+
+def find_passes(subject: Subject) -> list[BackwardPass]:
+    finder = _Finder(subject)
+    seeds = [*finder.named_seeds(), *finder.filled_seeds()]
+    seeds += finder.other_seeds(seeds)
+    finder.find_targets(seeds)
+    if subject.of:
+        seeds = _retargeted(subject, seeds)
+    return finder.group(seeds)
+
+
+def _retargeted(subject: Subject, seeds: list[Seed]) -> list[Seed]:
+    """Each value that the user named takes its own seed, or else the last that fits."""
+    if not seeds:
+        return [Seed(None, target) for target in subject.of]
+    free = [seed for seed in seeds if seed.target not in subject.of]
+    for target in reversed(subject.of):
+        if any(seed.target is target for seed in seeds):
+            continue
+        fitting = [s for s in free if s.value is not None and compatible(s.value.type, target.type)]
+        if not fitting:
+            raise UsageError(f"no seed has the type of {subject.name_of(target)}, {target.type}")
+        fitting[-1].target = target
+        free.remove(fitting[-1])
+    return seeds
+
+
+class _Finder:
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._ops = subject, list(subject.program.block)
+        self._position = {op: index for index, op in enumerate(self._ops)}
+        self._forward = ForwardOps(self._ops)
+        self._cotangent_uses: dict[Value, list[tuple[Operation, str]]] = {}
+        self._saved: list[Value] = []  # the forward values that gradient ops read
+        for op in filter(differentiated, subject.program.walk()):
+            for name, value in named_operands(op):
+                if is_cotangent(name):
+                    self._cotangent_uses.setdefault(plain(value), []).append((op, name))
+                else:
+                    self._saved.append(plain(value))
+
+    def named_seeds(self) -> Iterator[Seed]:
+        for name, value in self._subject.program.inputs.items():
+            found = companion(name)
+            if found and found[1] and is_float(value):
+                yield Seed(value, self._subject.outputs.get(found[0]), name[len(found[0]) :])
+
+    def filled_seeds(self) -> Iterator[Seed]:
+        candidates = {
+            op.result: found[0]
+            for op in self._ops
+            if op.definition is pd.full_like and (found := filled_like(op.result)) and found[1]
+        }
+        forward = _nearest_ancestors([*self._saved, *candidates.values()])
+        backward = _nearest_ancestors(list(self._cotangent_uses))
+        for value, target in candidates.items():
+            if value in self._cotangent_uses:
+                yield Seed(value, self._confirmed(value, target))
+            elif value.op not in forward and is_float(target) and input_name(target) is None:
+                if value.op in backward or not self._is_read_before(target, value):
+                    yield Seed(value, target)
+
+    def _confirmed(self, seed: Value, target: Value) -> Value | None:
+        """`full_like` takes only a shape, so the ops that read the seed have the last word."""
+        kinds = [differentiated(op) for op, _ in self._cotangent_uses[seed]]
+        return target if target.op and target.op.definition in kinds else self._by_use(seed)
+
+    def _is_read_before(self, target: Value, seed: Value) -> bool:
+        users = (_top(user) for user in target.uses)
+        return any(
+            self._position[user] < self._defined_at(seed) and target in reads(user)
+            for user in users
+            if user is not target.op
+        )
+
+    def other_seeds(self, seeds: list[Seed]) -> list[Seed]:
+        """Those of `paddle.static.gradients(y, x, target_gradients)`, say."""
+        reached = descendants([seed.value for seed in seeds if seed.value is not None], self._ops)
+        forward = ancestors([*self._saved, *(s.target for s in seeds if s.target is not None)])
+        read_forward = {value for op in forward if not differentiated(op) for value in reads(op)}
+        found = []
+        for value in self._cotangent_uses:
+            if value in reached or is_zero(value) or not is_float(value):
+                continue
+            sources = _sources(value, reached | read_forward, forward)
+            if seeds:  # a stray operand of a pass that has its seeds is a fault, and not a seed
+                sources = [v for v in sources if input_name(v) is not None or v.op not in forward]
+            for source in sources:
+                found.append(Seed(source, None))
+                reached |= descendants([source], self._ops)
+        return found
+
+    def find_targets(self, seeds: list[Seed]) -> None:
+        for seed in seeds:
+            if seed.target is None and seed.value is not None:
+                seed.target = self._by_use(seed.value)
+        lost = [seed for seed in seeds if seed.target is None]
+        sinks = self._forward_sinks(seeds) if lost else []
+        for seed in lost:
+            assert seed.value is not None
+            alike = [s for s in lost if s.value is not None and s.value.type is seed.value.type]
+            fitting = [sink for sink in sinks if compatible(sink.type, seed.value.type)]
+            if len(alike) == len(fitting) == 1:
+                seed.target = fitting[0]
+
+    def _by_use(self, seed: Value) -> Value | None:
+        """The value for which a gradient op takes the seed, perhaps as one term of a sum."""
+        sums = [
+            add.result
+            for vec in seed.uses
+            if vec.combines
+            for add in vec.result.uses
+            if add.definition is pd.add_n
+        ]
+        for value in (seed, *sums):
+            for op, name in self._cotangent_uses.get(value, ()):
+                forward = None if op.parent else self._forward.match(op, {})
+                if forward and (target := primal(forward, name)) is not None:
+                    return target
+        return None
+
+    def _forward_sinks(self, seeds: list[Seed]) -> list[Value]:
+        """The forward values that nothing but a backward pass reads, and that have no seed yet."""
+        reached = descendants([seed.value for seed in seeds if seed.value is not None], self._ops)
+        forward = [op for op in self._ops if not reached.intersection(op.results)]
+        read = {value for op in forward for value in reads(op)} | {s.target for s in seeds}
+        varied = descendants(filter(is_float, self._subject.program.inputs.values()), forward)
+        return [
+            result
+            for op in forward
+            if not op.definition.input_name
+            for index, result in enumerate(op.results)
+            if is_float(result) and result in varied and result not in read
+            if not op.definition.results
+            or op.definition.results[index] not in op.definition.internal
+        ]
+
+    def group(self, seeds: list[Seed]) -> list[BackwardPass]:
+        passes: list[BackwardPass] = []
+        for seed in sorted(seeds, key=lambda seed: (len(seed.suffix), seed.suffix, self._at(seed))):
+            if not passes or not self._belongs(seed, passes[-1]):
+                passes.append(BackwardPass([], self._at(seed)))
+            passes[-1].seeds.append(seed)
+            if seed.value is not None:
+                passes[-1].reached |= descendants([seed.value], self._ops)
+        passes.sort(key=lambda each: each.start)
+        starts = [0, *(each.start for each in passes[1:]), len(self._ops)]
+        for each, start, end in zip(passes, starts, starts[1:]):
+            forward = ancestors(each.targets)
+            own = {
+                op: None
+                for op in self._ops[start:end]
+                if op not in forward and not op.definition.input_name
+                if differentiated(op) or each.reached.intersection(op.results)
+            }
+            each.ops = list(own)
+            each.forward = [op for op in self._ops if op in forward]
+        return passes
+
+    def _belongs(self, seed: Seed, current: BackwardPass) -> bool:
+        if seed.target in current.reached:
+            return False
+        if seed.suffix and current.seeds[-1].suffix:
+            return seed.suffix == current.seeds[-1].suffix
+        if seed.value is None or input_name(seed.value) is not None:
+            return True
+        values = [each.value for each in current.seeds if each.value is not None]
+        users = (self._position[_top(user)] for value in values for user in _data_users(value))
+        return self._defined_at(seed.value) < min(users, default=len(self._ops))
+
+    def _at(self, seed: Seed) -> int:
+        """Where a seed is built or, if it is an input, first read."""
+        if seed.value is None:
+            return 0
+        if input_name(seed.value) is None:
+            return self._defined_at(seed.value)
+        users = (self._position[_top(user)] for user in seed.value.uses)
+        return min(users, default=len(self._ops))
+
+    def _defined_at(self, value: Value) -> int:
+        return self._position[_top(value.op)] if value.op else 0
+
+
+def _top(op: Operation) -> Operation:
+    return list(enclosing(op))[-1]
+
+
+def _data_users(value: Value) -> Iterator[Operation]:
+    for user in value.uses:
+        yield from _data_users(user.result) if user.definition is pd.share_data else [user]
+
+
+def _nearest_ancestors(values: list[Value]) -> set[Operation]:
+    """Their ancestors, back to the gradient ops among them."""
+    found: set[Operation] = set()
+    while values:
+        op = values.pop().op
+        if op is not None and op not in found and not differentiated(op):
+            found.add(op)
+            values += reads(op)
+    return found
+
+
+def _sources(cotangent: Value, known: set[Value], forward: set[Operation]) -> list[Value]:
+    """The inputs that a cotangent is made from and that have no other use, or else itself."""
+    ops = ancestors([cotangent])
+    inputs = [op.result for op in ops if op.definition.input_name and op not in forward]
+    inputs = [value for value in inputs if is_float(value) and value not in known]
+    if inputs:
+        return sorted(inputs, key=lambda value: input_name(value) or "")
+    is_computed = cotangent.op is not None and not cotangent.op.parent
+    return [cotangent] if is_computed and cotangent.op not in forward else []
