@@ -115,7 +115,7 @@ def vjp() -> Iterator[Row]:
     if len(found[0].outputs) != len(program.outputs) + len(expected):
         raise SystemExit("the numbers of gradients differ")
     yield race(
-        f"`vjp` on {len(list(program.block)):,} ops", ours, "`paddle.static.gradients`", theirs, 30
+        f"`vjp` on {len(list(program.block)):,} ops", ours, "`paddle.static.gradients`", theirs, 100
     )
 
 

@@ -38,8 +38,10 @@ class InvalidResultError(IRError):
 
 def apply(program: Program, pipeline: Pipeline) -> Program:
     """A new program: the result of running the pipeline. The argument is unchanged."""
-    stages, result = parse_pipeline(pipeline), program.clone()
-    run_stages(result, stages)
+    stages = parse_pipeline(pipeline)
+    with collector_paused():
+        result = program.clone()
+        run_stages(result, stages)
     return result
 
 

@@ -85,7 +85,8 @@ class Program:
         """The marked outputs or, if there are none, the tensors that nothing uses."""
         if marked := self._marked_outputs():
             return marked
-        return {f"out{index}": value for index, value in enumerate(self._unused_values())}
+        unused = self.analysis(Program._unused_values)
+        return {f"out{index}": value for index, value in enumerate(unused)}
 
     def _marked_outputs(self) -> dict[str, Value]:
         marks = [op for op in self.analysis(_interface_ops) if op.definition.output_name]
@@ -101,7 +102,7 @@ class Program:
         unused: dict[Value, Value] = {}  # by that name, since a read under any name is a use
         internal: set[Value | None] = set()
         for op in self.block:
-            for user in op.walk():
+            for user in op.walk() if op.regions else (op,):
                 for value in user.operands:
                     if value is not None:
                         unused.pop(roots.get(value, value), None)
@@ -224,6 +225,8 @@ def _internal_results(op: Operation, internal: Container[Value | None]) -> Seque
     source = op.operands[0] if len(op.operands) == 1 else None
     if source is not None and source in internal and isinstance(source.type, VecType):
         return op.results if op.definition.has(MovesElements) else ()
+    if not op.definition.internal:
+        return ()
     named = zip(op.definition.results or (), op.results)
     return [result for name, result in named if name in op.definition.internal]
 

@@ -28,7 +28,7 @@ class Unknown(Trait):
     """It stands in for an op that nobody has defined."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class GeneratedFrom(Trait):
     op: OpDef
 
@@ -44,35 +44,35 @@ class GradientOf(GeneratedFrom):
 # Types.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ShapedLike(Trait):
     """Result i has the broadcast shape of the operands `groups[i]`."""
 
     groups: tuple[tuple[int, ...], ...]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SharedDtypes(Trait):
     """The operands of each group have one dtype, out of the group's set."""
 
     groups: Mapping[tuple[int, ...], frozenset[DType]]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class MisprintedDtype(Trait):
     """Paddle may print a wrong dtype for a result: always, or if `when` holds."""
 
     when: Callable[[Operation], bool] | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class InternalResults(Trait):
     """These results exist for the backward pass only."""
 
     names: frozenset[str]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SavesByReference(Trait):
     """In Paddle, an internal result shares the memory of an operand. In irtool it is a copy."""
 
@@ -91,14 +91,14 @@ class Commutative(Trait):
     """Its two operands may be swapped."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Linear(Trait):
     """The result is linear in these operands taken together."""
 
     operands: tuple[int, ...]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Bilinear(Trait):
     """The result is linear in each of these two operands."""
 
@@ -124,14 +124,14 @@ class Detaches(Trait):
 # Effects.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Effects(Trait):
     """It does more than compute results and write operands: always, or if `when` holds."""
 
     when: Callable[[Operation], bool] | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Aliasing(Trait):
     """Some results are the same tensors as some operands."""
 
@@ -147,14 +147,14 @@ class UsesStack(Trait):
     """It makes a stack, or reads or changes the one that its first operand stands for."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Input(Trait):
     """It stands for the program's input whose name is in this attribute."""
 
     attribute: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Output(Trait):
     """It marks the program's output whose name is in this attribute."""
 
@@ -164,7 +164,7 @@ class Output(Trait):
 # Regions.
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ControlFlow(Trait):
     """Values pass into and out of its regions as `regions.links` describes."""
 

@@ -266,13 +266,16 @@ def _scale_formula(x: Value, scale: Value, *, bias: float, bias_after_scale: boo
     return cast_to(wide * factor + shift if bias_after_scale else (wide + shift) * factor, x.dtype)
 
 
-@vjp_rule(scale, "x scale")
-def _scale_gradient(
+@vjp_rule(scale, "x")
+def _scale_gradient(scale: Value, out_grad: Value) -> Value:
+    return pd.scale(out_grad, scale)
+
+
+@vjp_rule(scale, "scale")
+def _scale_factor_gradient(
     x: Value, scale: Value, out_grad: Value, *, bias: float, bias_after_scale: bool
-) -> tuple[Value, Value]:
-    return pd.scale(out_grad, scale), as_number(
-        out_grad * (x if bias_after_scale else x + bias), scale
-    )
+) -> Value:
+    return as_number(out_grad * (x if bias_after_scale else x + bias), scale)
 
 
 @composite(

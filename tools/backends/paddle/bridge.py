@@ -148,7 +148,7 @@ def require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
         raise IRError(
             "PaddlePaddle is not installed",
-            hint="install irtool[paddle], or pip install paddlepaddle==3.3.1 setuptools",
+            hint="pip install paddlepaddle==3.3.1 setuptools",
         )
 
 
