@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from irtool.dialects import pd
 from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME
 from irtool.dialects.paddle_files.lowering_rules import LOWERINGS, REPAIRS
+from irtool.dialects.paddle_files.lowering_stacks import stacks_to_arrays
 from irtool.dialects.paddle_files.weights import is_stored
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
@@ -13,7 +14,6 @@ from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, remark
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
-from irtool.ir.core.traits import UsesStack
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
@@ -27,12 +27,10 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     repairs: list[tuple[Operation, str]] = []
     program.mark_outputs()
     _declare_inputs(program)
+    stacks_to_arrays(program)
     pending = list(program.walk())[::-1]
     while pending:
         op = pending.pop()
-        if op.definition.has(UsesStack):
-            hint = "the derivative of a loop needs one; write text, and run that with NumPy"
-            raise op.error("Paddle's saved format has no stacks", hint)
         fault = REPAIRS.get(op.definition)
         if op.definition in LOWERINGS and (repair or fault is None):
             pending += reversed(_expand(op))

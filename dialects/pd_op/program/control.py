@@ -189,7 +189,9 @@ def _placeholder(type: Type) -> Value:
         return pd.create_array(dtype=type.dtype)
     if not isinstance(type, TensorType):
         raise IRError(f"a value of type {type} cannot be handed to the backward pass")
-    return pd.full(shape=[max(size, 0) for size in type.dims or ()], value=0, dtype=type.dtype)
+    # Paddle's branches cannot yield an empty tensor.
+    shape = [1 if size < 0 else size for size in type.dims or ()]
+    return pd.full(shape=shape, value=0, dtype=type.dtype)
 
 
 def _outer_cotangents(state: Backprop, region: Block) -> dict[Value, Value]:

@@ -15,7 +15,6 @@ from programs import ROOT
 import irtool
 from irtool import IRError, pd
 from irtool.dialects.paddle_files.weights import stored_inputs
-from irtool.dialects.pd_op.program.control import loop
 from irtool.ir import Builder, DType, TensorType
 from irtool.ir.core.types import Mesh, Placement
 from irtool.tools.cli import main
@@ -353,10 +352,7 @@ def test_a_lowered_op_cuts_the_gradient_only_if_it_did(tmp_path, cut):
 
 
 def test_what_the_format_cannot_hold_is_refused(tmp_path):
-    vector = TensorType([1], F64)
-    squares = build(lambda x: loop(lambda v: v < 9, lambda v: [v * v], [x])[0], vector)
     for program, message in [
-        (irtool.apply(squares, "vjp"), "cf.stack_create: Paddle's saved format has no stacks"),
         (
             build(pd.exp, TensorType([2], F64, Placement.on(Mesh((2,), (0, 1)), (0,)))),
             "lies on a mesh",
