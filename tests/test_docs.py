@@ -22,7 +22,7 @@ from irtool.tools.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_PADDLE = re.compile(r"paddle\.static|(?:--backend=|--against )paddle")
+NEEDS_PADDLE = re.compile(r"import paddle|paddle\.static|(?:--backend=|--against )paddle")
 
 
 def blocks(page):

@@ -52,6 +52,7 @@ from irtool.tools.backends.interface import run
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
+    from irtool.tools.dygraph.api import capture, to_layer
     from irtool.tools.numerics.api import audit, diff, gradcheck
 
 __all__ = [
@@ -78,6 +79,7 @@ __all__ = [
     "audit",
     "binary",
     "branch",
+    "capture",
     "composite",
     "constant",
     "define_pass",
@@ -107,6 +109,7 @@ __all__ = [
     "split",
     "symbolic_elements",
     "symbolic_shape",
+    "to_layer",
     "to_paddle",
     "unary",
     "verify",
@@ -116,11 +119,13 @@ __all__ = [
 
 _LAZY = {
     "audit": "irtool.tools.numerics.api",
+    "capture": "irtool.tools.dygraph.api",
     "diff": "irtool.tools.numerics.api",
     "extract": "irtool.passes.subprograms",
     "from_paddle": "irtool.tools.backends.paddle.bridge",
     "gradcheck": "irtool.tools.numerics.api",
     "split": "irtool.passes.subprograms",
+    "to_layer": "irtool.tools.dygraph.api",
     "to_paddle": "irtool.tools.backends.paddle.bridge",
 }
 

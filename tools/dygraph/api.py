@@ -1,0 +1,34 @@
+"""`irtool.capture` and `irtool.to_layer`. Paddle is imported only when they are called."""
+
+from collections.abc import Callable
+from typing import Any
+
+from irtool.ir.core.program import Program
+from irtool.tools.backends.paddle.bridge import require_paddle
+
+
+def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
+    """The program of a Layer or a function, in its present mode and with its weights.
+
+    The arguments are examples or InputSpecs. Each tensor among them becomes an input.
+    """
+    require_paddle()
+    from irtool.tools.dygraph.calls import Call
+    from irtool.tools.dygraph.tracing import trace, warn_of_lost_writes
+
+    program = trace(Call.of(target, args, kwargs))
+    warn_of_lost_writes(program)
+    return program
+
+
+def to_layer(program: Program) -> Any:
+    """A `paddle.nn.Layer` that takes the inputs in order, and gives a dict of the outputs.
+
+    It shares the parameters of the layer that the program was captured from.
+    """
+    if not isinstance(program, Program):
+        raise TypeError(f"expected an irtool.Program, not {type(program).__name__}")
+    require_paddle()
+    from irtool.tools.dygraph.layer import ProgramLayer
+
+    return ProgramLayer(program)

@@ -1,0 +1,180 @@
+"""A call of the user's Layer or function, as a function from named tensors to named tensors."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import attrs
+import numpy as np
+import paddle
+from paddle.jit.dy2static.program_translator import StaticFunction, unwrap_decorators
+
+from irtool.ir.core.diagnostics import UsageError
+
+Tensor = Any
+
+
+@attrs.frozen
+class _Slot:
+    """The place of a tensor among the arguments."""
+
+    name: str
+
+
+@attrs.frozen
+class Call:
+    target: Callable[..., Any]
+    args: Sequence[Any]  # with a slot for each tensor
+    kwargs: Mapping[str, Any]
+    inputs: dict[str, Any]  # tensors or InputSpecs
+
+    @classmethod
+    def of(cls, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Call":
+        if not callable(target) or isinstance(target, type):
+            raise TypeError(f"expected a paddle.nn.Layer or a function, not {target!r:.80}")
+        if not paddle.in_dynamic_mode():
+            hint = "call paddle.disable_static(), or use irtool.from_paddle for a static program"
+            raise UsageError("Paddle is in static mode", hint=hint)
+        function = target.forward if isinstance(target, paddle.nn.Layer) else target
+        if isinstance(function, StaticFunction) and not args and not kwargs:
+            args = function._input_spec or ()
+        inputs: dict[str, Any] = {}
+
+        def take(path: str, leaf: Any) -> Any:
+            if isinstance(leaf, np.ndarray):
+                leaf = paddle.to_tensor(leaf)
+            if not isinstance(leaf, paddle.Tensor | paddle.static.InputSpec):
+                return leaf
+            given = leaf.name if isinstance(leaf, paddle.static.InputSpec) else None
+            name = _unused(given or path, inputs)
+            inputs[name] = leaf
+            return _Slot(name)
+
+        names = _argument_names(unwrap_decorators(function)[1], args, kwargs)
+        slots = [_map_leaves(take, name, value) for name, value in zip(names, args)]
+        keyword_slots = {name: _map_leaves(take, name, value) for name, value in kwargs.items()}
+        return cls(target, slots, keyword_slots, inputs)
+
+    @property
+    def title(self) -> str:
+        return str(getattr(self.target, "__name__", type(self.target).__name__))
+
+    def invoke(self, function: Callable[..., Any], tensors: Sequence[Any]) -> dict[str, Any]:
+        """Call the target, or a stand-in, with `tensors` as its inputs. Gives its tensors."""
+        by_name = dict(zip(self.inputs, tensors, strict=True))
+
+        def fill(_: str, leaf: Any) -> Any:
+            return by_name[leaf.name] if isinstance(leaf, _Slot) else leaf
+
+        args, kwargs = _map_leaves(fill, "", [self.args, self.kwargs])
+        return _named_outputs(function(*args, **kwargs), by_name)
+
+    def layers(self) -> dict[str, Any]:
+        """The layers that the call may use, by their paths."""
+        roots = list(_reachable_layers("", self.target, set()))
+        _map_leaves(
+            lambda path, leaf: roots.extend(_reachable_layers(path, leaf, set())),
+            "argument",
+            [*self.args, *self.kwargs.values()],
+        )
+        paths: dict[Any, str] = {}
+        for prefix, root in roots:
+            for path, layer in root.named_sublayers(prefix, include_self=True):
+                paths.setdefault(layer, path)
+        named: dict[str, Any] = {}
+        for layer, path in paths.items():
+            named[_unused(path, named)] = layer
+        return named
+
+
+def _argument_names(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # it is written in C
+        return [f"input{index}" for index in range(len(args))]
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        hint = "give an example or an InputSpec for each argument"
+        raise UsageError(f"the arguments do not fit {signature}: {error}", hint=hint) from None
+    names = []
+    for name, value in bound.arguments.items():
+        if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            names += [f"{name}.{index}" for index in range(len(value))]
+        else:
+            names.append(name)
+    return names
+
+
+def _map_leaves(function: Callable[[str, Any], Any], path: str, tree: Any) -> Any:
+    """A copy of nested lists, tuples, dicts and dataclasses. Each leaf is mapped with its path."""
+
+    def child(key: object, value: Any) -> Any:
+        return _map_leaves(function, f"{path}.{key}" if path else str(key), value)
+
+    if isinstance(tree, dict):
+        mapped = tree.copy()
+        mapped.update({key: child(key, value) for key, value in tree.items()})
+        return mapped
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return type(tree)(*map(child, tree._fields, tree))
+    if isinstance(tree, list | tuple):
+        items = [child(index, value) for index, value in enumerate(tree)]
+        return items if isinstance(tree, list) else tuple(items)
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        names = [field.name for field in dataclasses.fields(tree) if field.init]
+        fields = {name: child(name, getattr(tree, name)) for name in names}
+        return dataclasses.replace(tree, **fields)
+    return function(path, tree)
+
+
+def _named_outputs(result: Any, inputs: Container[str]) -> dict[str, Any]:
+    """Tensors in a dict or in fields are named by their keys, and others out0, out1 and so on."""
+    outputs: dict[str, Any] = {}
+
+    def take(path: str, leaf: Any) -> Any:
+        if isinstance(leaf, paddle.Tensor | paddle.pir.Value):
+            is_positional = not path or path.partition(".")[0].isdigit()
+            name = f"out{len(outputs)}" if is_positional else path
+            outputs[_unused(name, {*outputs, name} if name in inputs else outputs)] = leaf
+        return leaf
+
+    _map_leaves(take, "", result)
+    return outputs
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    candidate, number = name, 0
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def _reachable_layers(name: str, found: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """A layer itself, or those that a function refers to, each with the name that it has there."""
+    if id(found) in seen:
+        return
+    seen.add(id(found))
+    referred: Mapping[str, Any] = {}
+    if isinstance(found, paddle.nn.Layer):
+        yield name, found
+    elif isinstance(found, StaticFunction):
+        referred = {name: found.class_instance or found.dygraph_function}
+    elif inspect.ismethod(found):
+        referred = {name: found.__self__}
+    elif isinstance(found, partial):
+        arguments = {f"argument.{index}": value for index, value in enumerate(found.args)}
+        referred = {name: found.func, **arguments, **found.keywords}
+    elif isinstance(found, list | tuple):
+        layers = ((i, item) for i, item in enumerate(found) if isinstance(item, paddle.nn.Layer))
+        referred = {f"{name}.{index}": layer for index, layer in layers}
+    elif inspect.isfunction(found) and not (found.__module__ or "").startswith("paddle."):
+        with suppress(ValueError):  # a variable of its closure is not yet assigned
+            variables = inspect.getclosurevars(found)
+            referred = {**variables.globals, **variables.nonlocals}
+    for key, value in referred.items():
+        yield from _reachable_layers(key, value, seen)

@@ -1,0 +1,179 @@
+"""Tracing a call into a program, with the translator of `paddle.jit.to_static`.
+
+The user's layer is never decorated. A function of ours is, which takes a flat list of tensors,
+and calls a translated form of the user's code.
+"""
+
+import inspect
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import paddle
+from paddle.jit.dy2static import convert_call_func, error, program_translator, py_layer
+
+from irtool.ir import IRError
+from irtool.ir.core.diagnostics import warn
+from irtool.ir.core.program import Program
+from irtool.passes.views.check import check_views
+from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
+from irtool.tools.dygraph.calls import Call
+from irtool.tools.dygraph.locations import Lines, relocate
+from irtool.tools.dygraph.sharing import add_weight
+from irtool.tools.dygraph.state import (
+    attributes_kept,
+    decorators_ignored,
+    generators_kept,
+    replaced,
+)
+from irtool.tools.dygraph.writes import writes_traced
+
+_ALLOW_WRITES_TO_VIEWS = {"stride_in_no_check_dy2st_diff": "1"}
+"""Paddle refuses some of these writes and loses others. `check-views` finds both kinds."""
+
+_HINT = (
+    "a traced tensor has no data, so NumPy and Python cannot compute with it;"
+    " `if` and `while` on a tensor must be in a `def` whose source is in a file"
+)
+
+
+class StaticCall:
+    """The call as a `to_static` function of a list of tensors, which gives a list of tensors."""
+
+    def __init__(self, call: Call) -> None:
+        self.output_names: list[str] = []  # known once it has been traced
+
+        @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+        def entry(tensors: list[Any]) -> list[Any]:
+            with decorators_ignored(), _py_layers_traced():
+                outputs = call.invoke(_translated(call.target), tensors)
+            self.output_names = list(outputs)
+            return [paddle.pir.core._convert_into_value(value) for value in outputs.values()]
+
+        self.function = paddle.jit.to_static(entry, full_graph=True)
+
+
+def _translated(target: Any) -> Any:
+    """The target with its `if` and `while` on tensors turned into ops, if it has source code."""
+    function = program_translator.unwrap_decorators(target)[1]
+    if isinstance(function, partial):
+        return partial(_translated(function.func), *function.args, **function.keywords)
+    if not inspect.isfunction(function) or function.__name__ == "<lambda>":
+        return convert_call_func.convert_call(function)
+    try:
+        return program_translator.convert_to_static(function)
+    except OSError:
+        return function
+
+
+@contextmanager
+def _py_layers_traced() -> Iterator[None]:
+    """Paddle's translator finds the PyLayers in code that it translates. This finds the rest."""
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        with replaced(py_layer, "convert_to_static", _translated):
+            return py_layer.StaticPyLayer(cls).apply(*args, **kwargs)
+
+    with replaced(paddle.autograd.PyLayer, "apply", classmethod(apply)):
+        yield
+
+
+def trace(call: Call) -> Program:
+    static = StaticCall(call)
+    specs = [_spec(name, example) for name, example in call.inputs.items()]
+    with (
+        attributes_kept(call.layers().values()),
+        generators_kept(),
+        paddle.enable_grad(),
+        writes_traced(),
+        mock.patch.dict(os.environ, _ALLOW_WRITES_TO_VIEWS),
+        explained(f"Paddle cannot trace {call.title}", _HINT),
+    ):
+        traced, _ = static.function.get_concrete_program(specs)
+    if not static.output_names:
+        raise IRError(f"{call.title} returns no tensor")
+    block = traced.main_program.global_block()
+    _drop_saved_tensors(block)
+    places = [_place(value) for value in paddle.utils.flatten(traced.outputs)]
+    program = from_paddle(traced.main_program, paddle.static.Scope())
+    ops = {op.location.path: op for op in program.block if op.location}
+    outputs = [ops[path].results[index] for path, index in places]
+    relocate(program, block)
+    program.add_outputs(dict(zip(static.output_names, outputs, strict=True)))
+    _add_weights(program, traced.parameters[0], call)
+    return program
+
+
+def _spec(name: str, example: Any) -> Any:
+    return paddle.static.InputSpec(example.shape, example.dtype, name, example.stop_gradient)
+
+
+def _place(value: Any) -> tuple[str, int]:
+    """Where the reader of saved programs has the op of this value, and which result it is."""
+    op = value.get_defining_op()
+    position = [other.id() for other in op.get_parent_block().ops].index(op.id())
+    return f"ops[{position}]", value.index()
+
+
+def _drop_saved_tensors(block: Any) -> None:
+    """A PyLayer pushes what it saves on a stack, which only its backward function would pop."""
+    for op in block.ops:
+        for region in op.blocks():
+            _drop_saved_tensors(region)
+    for op in block.ops:
+        if op.name() == "cf.stack_create" and op.result(2).use_empty():
+            for push in op.result(1).all_used_ops():
+                push.get_parent_block().remove_op(push)
+            block.remove_op(op)
+
+
+def _add_weights(program: Program, tensors: list[Any], call: Call) -> None:
+    """Also drop the parameters that nothing reads."""
+    declared = program.inputs
+    for tensor in tensors:
+        value = declared[tensor.name]
+        if tensor.name in call.inputs:
+            raise IRError(f"'{tensor.name}' is the name of both an argument and a weight")
+        if not value.uses and value.op:
+            value.op.erase()
+        elif tensor._is_initialized():
+            add_weight(program, tensor.name, tensor)
+        else:  # the dropout state of a recurrent layer
+            shape = [max(size, 0) for size in value.shape]
+            program.weights[tensor.name] = np.zeros(shape, value.dtype.numpy)
+
+
+@contextmanager
+def explained(message: str, hint: str | None = None) -> Iterator[None]:
+    """Turn any failure into an IRError of one line, at the innermost line of the user's code."""
+    try:
+        with replaced(error.ErrorData, "raise_new_exception", _raise_original):
+            yield
+    except Exception as failure:
+        frames = [(f.filename, f.lineno or 0) for f in traceback.extract_tb(failure.__traceback__)]
+        location = Lines().innermost(list(map(_before_translation, frames)))
+        reason = reason_in(f"{type(failure).__name__}: {str(failure).strip()}")
+        raise IRError(f"{message}: {reason}", location, hint) from failure
+
+
+def _raise_original(data: Any) -> None:
+    """Paddle would raise a new exception, with a page of text and no traceback."""
+    raise data.error_value
+
+
+def _before_translation(frame: tuple[str, int]) -> tuple[str, int]:
+    origin = paddle.jit.dy2static.origin_info.global_origin_info_map.get(frame)
+    return frame if origin is None else (origin.location.filepath, origin.location.lineno)
+
+
+def warn_of_lost_writes(program: Program) -> None:
+    try:
+        check_views(program)
+    except IRError as faults:
+        for fault in faults.diagnostics:
+            warn(fault.message, fault.location, fault.hint)
