@@ -158,7 +158,7 @@ class _Jitter:
         pass
 
     def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any] | None:
-        if _is_exact(op):
+        if is_exact(op):
             return None
         return [self._moved(op, data) if is_inexact(data) else data for data in results]
 
@@ -191,7 +191,7 @@ class _Jitter:
         return moved
 
 
-def _is_exact(op: Operation) -> bool:
+def is_exact(op: Operation) -> bool:
     definition = op.definition.functional or op.definition
     if op.regions or definition.output_name or definition.has(UsesStack):
         return True
