@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import derivatives, execution, growth, layers, toolkit
+from benchmarks import batching, derivatives, execution, growth, layers, toolkit
 from benchmarks.measure import HEADER, Row, machine
 from benchmarks.models import MODELS
 
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     **{name: partial(execution.compare, model) for name, model in MODELS.items()},
     "layers": layers.compare,
     "derivatives": derivatives.compare,
+    "batching": batching.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,
     "growth": growth.growth,

@@ -98,10 +98,7 @@ def _elementwise_axes(op: Operation) -> AxisMap:
         for spec, value in zip(op.definition.operands, op.operands)
         if value is not None and spec.form is Form.TENSOR
     }
-    # The result of `X_grad` is shaped like one operand, which therefore cannot stretch.
-    like = op.definition.like
-    broadcasts = not like or len(like[0]) == len(operands)
-    return AxisMap(operands, [own_labels(op.result)], broadcasts=broadcasts)
+    return AxisMap(operands, [own_labels(op.result)], broadcasts=True)
 
 
 def own_labels(x: Value, whole: Sequence[int] = ()) -> Labels:

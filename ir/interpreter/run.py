@@ -209,6 +209,11 @@ def _convert(name: str, data: Any, value: Value) -> Array:
     return view
 
 
+def _agree_but_for_batch(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """After `vmap`, one of the two may have leading axes that the other lacks."""
+    return all(m == n for m, n in zip(reversed(a), reversed(b)))
+
+
 def check_companions(
     declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> None:
@@ -216,6 +221,6 @@ def check_companions(
     for name, array in inputs.items():
         if not declared[name].type.static and (found := companion(name)):
             twin = (outputs if found[1] else inputs).get(found[0])
-            if twin is not None and twin.shape != array.shape:
+            if twin is not None and not _agree_but_for_batch(twin.shape, array.shape):
                 message = f"the input '{name}' has shape {list(array.shape)}, but '{found[0]}' has {list(twin.shape)}"
                 raise IRError(message, location_of(declared[name]))

@@ -7,6 +7,7 @@ from irtool.dialects.builtin import combine, unpack
 from irtool.dialects.pd_op.support.formulas import Size, sizes
 from irtool.ir import IRError, OpDef, TensorType, Type, Value, VecType
 from irtool.ir.core.basis import basis
+from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.opdef import current_builder
 
 
@@ -43,6 +44,16 @@ class Batch:
             shape = pd.concat([basis().integers([self.size]), pd.shape64(x)])
             return self.add(_declared(pd.expand, [x, shape], type))
         return self.add(pd.expand(x, [self.size, *x.shape]))
+
+    def checked(self, x: Value) -> Value:
+        """A batched value from outside. The run fails if it has another number of members."""
+        if x.tensor.dims is not None:
+            fitted = pd.reshape(x, [self.size, *sizes(x)[1:]])
+            # The analysis of sizes cannot follow a reshape to a size that may be 0.
+            return self.add(pd.expand(fitted, [self.size, *x.shape[1:]]))
+        member_shape = pd.slice(pd.shape64(x), [1], [MAX_RANK], axes=[0])
+        shape = pd.concat([basis().integers([self.size]), member_shape])
+        return self.add(_declared(pd.reshape, [x, shape], x.type))
 
     def member(self, x: Value, index: Value, type: Type) -> Value:
         """What one member sees of `x`, which is of this type."""

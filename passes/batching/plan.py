@@ -31,7 +31,9 @@ _OBSERVERS = ("pd_op.print", "pd_op.assert", "pd_op.check_numerics")
 
 def may_draw(op: Operation) -> bool:
     """Might its results differ between two runs on the same operands?"""
-    if not op.has_own_effects or op.definition.has(UsesStack) or op.name in _OBSERVERS:
+    if not op.has_own_effects or op.definition.has(UsesStack):
+        return False
+    if _is_boundary(op) or op.name in _OBSERVERS:
         return False
     has_fixed_seed = op.definition in (pd.uniform, pd.gaussian) and op.params["seed"]
     return not has_fixed_seed

@@ -23,7 +23,7 @@ from irtool.ir import NULL, Operation, Value, constant
 from irtool.ir.analysis.axes import WHOLE, AxisMap, Label
 from irtool.ir.core.opdef import Wanted, current_builder
 from irtool.ir.core.signature import Form
-from irtool.ir.core.traits import Detaches, GradientOf
+from irtool.ir.core.traits import Detaches, Elementwise, GradientOf
 from irtool.ir.core.types import tensors
 from irtool.ir.ops.expansion import Slots
 from irtool.ir.ops.tables import RuleTable
@@ -83,12 +83,10 @@ def _lifted(op: Operation, batch: Batch, operands: Slots, rule: AxisMap) -> Slot
     # As in Paddle, a tensor of rank 0 has an axis 0.
     of_scalars = rank == 0 and bool(rule.axis_arguments)
     for name in rule.operands:
-        if rule.broadcasts:
-            arguments[name] = batch.aligned(arguments[name], rank)
-        elif of_scalars:
-            arguments[name] = batch.aligned(arguments[name], 1)
-        else:
+        if not _stretches(op, rule):
             arguments[name] = batch.spread(arguments[name])
+        if rule.broadcasts or of_scalars:
+            arguments[name] = batch.aligned(arguments[name], 1 if of_scalars else rank)
     for name, axes in rule.axis_arguments.items():
         arguments[name] = axes + 1 if isinstance(axes, int) else [axis + 1 for axis in axes]
     if rule.shape_argument:
@@ -97,6 +95,13 @@ def _lifted(op: Operation, batch: Batch, operands: Slots, rule: AxisMap) -> Slot
     if of_scalars:
         return [batch.reshaped(result, []) for result in results]
     return [None if result.type is NULL else batch.add(result) for result in results]
+
+
+def _stretches(op: Operation, rule: AxisMap) -> bool:
+    """May an operand lack the batch axis? Not in `tanh_grad`, which is shaped like just one."""
+    if not op.definition.has(Elementwise):
+        return rule.broadcasts
+    return any(len(group) == len(rule.operands) for group in op.definition.like)
 
 
 def _wished_shape(op: Operation, arguments: Mapping[str, Any]) -> Sequence[Size]:

@@ -19,7 +19,7 @@ from irtool.passes.batching.rules import batch_op
 from irtool.passes.distributed.placement import on_mesh
 
 
-def prepare(program: Program) -> None:
+def normalize(program: Program) -> None:
     """Put the inputs of a program without writes first, and let no op read an output's mark."""
     if on_mesh(program):
         message = "a program on a mesh cannot be batched"
@@ -49,7 +49,7 @@ class Vectorizer:
                 copy = builder.insert(op.clone(self.new))
                 if op.result in self.plan.batched:
                     copy.result.type, copy.result.printed = self._type(op.result), None
-                    if "shape" in op.attributes:
+                    if "shape" in op.attributes and copy.result.tensor.dims is not None:
                         copy.set_attribute("shape", copy.result.shape)
                     self.batch.add(copy.result)
 
@@ -76,7 +76,7 @@ class Vectorizer:
             first = step if isinstance(step, Operation) else step[-1]
             with Builder.here(first.location):
                 if isinstance(step, Operation):
-                    self._define(step.results, self._build_op(step))
+                    self._define(step.results, self.build_op(step))
                 else:
                     self._build_span(step)
 
@@ -95,7 +95,7 @@ class Vectorizer:
         pairs = zip(old, new)
         return [self.batch.add(b) if a in self.plan.batched else b for a, b in pairs]
 
-    def _build_op(self, op: Operation) -> Slots:
+    def build_op(self, op: Operation) -> Slots:
         builder = current_builder()
         if op.definition.has(ControlFlow):
             return self._build_regions(op)

@@ -1,14 +1,13 @@
 """The pass `vmap`, which makes a program take a batch of inputs."""
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.support import formulas
 from irtool.ir import Block, Builder, IRError, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.diagnostics import UsageError, nearest
 from irtool.ir.core.program import Program, location_of
 from irtool.passes.batching.batch import Batch
 from irtool.passes.batching.plan import Plan
-from irtool.passes.batching.vectorize import Vectorizer, prepare
+from irtool.passes.batching.vectorize import Vectorizer, normalize
 from irtool.passes.pipeline import Names, define_pass
 from irtool.passes.transforms.functionalize import remove_writes
 
@@ -25,7 +24,7 @@ def vmap(program: Program, *, over: Names = (), size: int = -1, loop: bool = Fal
         raise UsageError(f"size is {size}, but must be a length, or -1")
     varying = _inputs_named(program, over)
     remove_writes(program)
-    prepare(program)
+    normalize(program)
     remove_dead(program)
     plan = Plan(program.block, varying.values(), redraw=True, loop=loop)
     source, batch = program.block, Batch(size)
@@ -54,8 +53,8 @@ def _inputs_named(program: Program, names: Names) -> dict[str, Value]:
         if name not in inputs:
             raise IRError(f"no input is named '{name}'", program.location, nearest(name, inputs))
         value = inputs[name]
-        if not isinstance(value.type, TensorType) or value.type.dims is None:
-            message = f"'{name}' is {value.type}, but only a tensor of known rank can be batched"
+        if not isinstance(value.type, TensorType):
+            message = f"'{name}' is {value.type}, but only a tensor can be batched"
             raise IRError(message, location_of(value))
     return {name: inputs[name] for name in names}
 
@@ -63,9 +62,9 @@ def _inputs_named(program: Program, names: Names) -> dict[str, Value]:
 def _share_batch_size(vectorizer: Vectorizer, inputs: list[Value]) -> None:
     """The first input tells the size. A batch of 1 in another must fail, and not broadcast."""
     batch = vectorizer.batch
-    batch.size = formulas.size(vectorizer.new[inputs[0]], 0)
-    for old in inputs[1:]:
-        value = vectorizer.new[old]
+    first, *others = sorted(inputs, key=lambda value: value.tensor.dims is None)
+    shape = pd.shape64(vectorizer.new[first])
+    batch.size = pd.slice(shape, [0], [1], axes=[0], decrease_axis=[0])
+    for old in others:
         with Builder.here(location_of(old)):
-            checked = pd.reshape(value, [batch.size, *formulas.sizes(value)[1:]])
-        vectorizer.new[old] = batch.add(checked)
+            vectorizer.new[old] = batch.checked(vectorizer.new[old])

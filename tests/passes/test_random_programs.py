@@ -160,3 +160,15 @@ def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
         found = run(program, pipeline, **inputs)
         for name in ("x@GRAD", "w@GRAD"):
             assert_close(found[name], plain[name], 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_programs_and_their_gradients_can_be_batched(seed):
+    program, inputs, _, _ = case(seed)
+    gradient = irtool.apply(program, "vjp{seed=ones}")
+    name = "xw"[seed // 2 % 2]
+    members = np.stack([inputs[name], -inputs[name], inputs[name].T / 2])
+    found = run(gradient, f"vmap{{over={name}}}", **inputs | {name: members})
+    for index, member in enumerate(members):
+        for output, expected in irtool.run(gradient, inputs | {name: member}).items():
+            assert_close(found[output][index], expected, 1e-10)

@@ -23,6 +23,7 @@ from irtool.passes.derivatives.first_order import default_of
 from irtool.passes.manager import apply
 from irtool.passes.transforms.decompose import body_of
 from irtool.tools.catalogue import generated
+from irtool.tools.testing.batching_checks import batching
 from irtool.tools.testing.cases import Case, assert_close, cases, representative, shared_cases
 from irtool.tools.testing.derivative_checks import (
     complex_numbers,
@@ -177,6 +178,7 @@ CHECKS: dict[str, Callable[[OpDef], None]] = {
         differences,
         modes_agree,
         taylor_mode,
+        batching,
         unknown_sizes,
         complex_numbers,
         half_derivatives,

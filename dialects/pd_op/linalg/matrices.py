@@ -64,7 +64,8 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     """
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
-    if x.ndim == y.ndim == 2 and len(y) == 1:  # NumPy does not give an outer product to BLAS
+    if min(x.ndim, y.ndim) > 1 and x.shape[-1] == y.shape[-2] == 1:
+        # NumPy does not give outer products to BLAS.
         outer = x * y
         return np.add(outer, outer.dtype.type(0), out=outer)  # a sum starts from +0
     if x.ndim > 2 >= y.ndim:  # one large product is faster than a batch of small ones
