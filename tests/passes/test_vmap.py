@@ -9,6 +9,8 @@ import irtool
 from irtool import Builder, DType, IRError, Program, TensorType, pd
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.ops.tables import rules_restored
+from irtool.passes.batching.rules import BATCH_RULES
+from irtool.tools.testing.batching_checks import batching
 
 
 def batched(program, pipeline):
@@ -131,3 +133,12 @@ def test_a_batched_parameter_loses_its_weight():
 def test_an_unknown_name_is_refused():
     with pytest.raises(IRError, match="no input is named 'xx'"):
         irtool.apply(build(pd.sin, x=[3]), "vmap{over=xx}")
+
+
+def test_the_op_suite_sees_a_wrong_batching_rule():
+    def along_the_batch(op, batch, x, axis):
+        return [batch.add(pd.cumsum(x, 0))]
+
+    with rules_restored(), pytest.raises(AssertionError, match="Not equal"):
+        BATCH_RULES.add(pd.cumsum, along_the_batch)
+        batching(pd.cumsum)
