@@ -23,6 +23,7 @@ class Backprop:
     """Walks ops backwards, and builds their cotangents where the current builder stands.
 
     With `named`, rules that are Paddle ops appear as those (`multiply_grad`), not as their bodies.
+    The ops in `inlined` get the bodies all the same.
     """
 
     def __init__(
@@ -31,6 +32,7 @@ class Backprop:
         self.activity = activity
         self.named = named
         self.shared = {} if shared is None else shared  # for rules that must agree across regions
+        self.inlined: set[Operation] = set()
         self.cotangents: dict[Value, Value] = {}
 
     def nested(self) -> "Backprop":
@@ -58,7 +60,8 @@ class Backprop:
                 hook(op, self)
                 continue
             cotangents = [self.cotangents.get(result) for result in op.results]
-            found = vjp(op, cotangents, self.activity.operands(op), self.named)
+            named = self.named and op not in self.inlined
+            found = vjp(op, cotangents, self.activity.operands(op), named)
             for index, cotangent in found.items():
                 self.add(op.operands[index], cotangent)
         builder.location = outer

@@ -8,11 +8,13 @@ from irtool.dialects.pd_op.support.formulas import expand_like, full_like
 from irtool.ir import Builder, IRError, TensorType, Value
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.forward import Pushforward
-from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.autodiff.reverse import Backprop, tracing
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import UPDATED, Program, location_of, stop_flag
 from irtool.ir.core.types import compatible
 from irtool.ir.interpreter.run import companion
+from irtool.passes.derivatives.like_terms import collect_like_terms, is_arithmetic
+from irtool.passes.derivatives.sharing import SharedValues, is_gradient_formula
 from irtool.passes.pipeline import Names, define_pass
 from irtool.passes.transforms.functionalize import remove_writes
 
@@ -35,19 +37,30 @@ def vjp(
     if given and len(seed) != len(results):
         raise UsageError(f"there are {len(results)} values to differentiate, but {len(seed)} seeds")
     ops = list(program.block)
-    backprop = Backprop(Activity(ops, sources.values(), results.values()), named=True)
+    activity = Activity(ops, sources.values(), results.values())
+    shared, ends = None, results
+    if any(is_gradient_formula(op) for op in ops if op in activity.ops):
+        shared = SharedValues(ops, activity, set(sources.values()))
+        ops, ends = list(program.block), {name: shared[y] for name, y in results.items()}
+        activity = Activity(ops, sources.values(), ends.values())
+    backprop = Backprop(activity, named=True)
+    if shared is not None:
+        backprop.inlined = {*shared.bodies, *filter(is_arithmetic, ops)}
     seeds = {} if seed else _add_inputs(program, results, suffix)
-    with Builder(program.block) as builder:
+    with Builder(program.block) as builder, tracing() as new:
         for index, (name, result) in enumerate(results.items()):
             builder.location = location_of(result)
             start = _fitted(seed[index], given[seed[index]], result) if given else seeds.get(name)
             if start is not None and seeds and not _checked_by_name(name, suffix):
                 start = expand_like(start, result)
-            backprop.add(result, full_like(result, 1) if start is None else start)
+            backprop.add(ends[name], full_like(result, 1) if start is None else start)
         backprop.through(ops)
-        gradients = {name + suffix: backprop.dense(value) for name, value in sources.items()}
-        builder.prune(gradients.values())
-    program.add_outputs(gradients)
+        gradients = [backprop.dense(value) for value in sources.values()]
+        builder.prune(gradients)
+    if shared is not None:
+        shared.restore(new, gradients)
+        gradients = collect_like_terms(new, gradients)
+    program.add_outputs({name + suffix: value for name, value in zip(sources, gradients)})
 
 
 @define_pass("jvp", "derivative")

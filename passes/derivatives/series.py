@@ -37,7 +37,7 @@ from irtool.ir.core.regions import add_result, carry, links
 from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import Commutative, ControlFlow, Loop
 from irtool.ir.ops.expansion import Slots, expand
-from irtool.passes.transforms.cleanup import computation_key, is_pure
+from irtool.passes.derivatives.sharing import Computations
 
 
 class Rates(dict[Value, Value | None]):
@@ -200,7 +200,8 @@ class _Series:
         self.wanted = wanted
         self.rates = rates
         self.own = {root}  # the rates of all other ops' results are settled
-        self.computed = {computation_key(root): root} if is_pure(root) else {}
+        self.computations = Computations()
+        self.computations.first(root)
         self.recurrences: dict[Value, _Recurrence] = {}
 
     def derivative(self, value: Value | None, order: int) -> Value | None:
@@ -273,20 +274,10 @@ class _Series:
             step = partial(self._through_new_rule, op, list(tangents), wanted)
             self._reach(_Recurrence(step, operands, results, order=1), found)
             return
-        for result, rate in zip(results, self._adopt(built, found)):
+        self.own.update(built)
+        for result, rate in zip(results, self.computations.merge(built, found)):
             if result is not None:
                 self._settle(result, rate)
-
-    def _adopt(self, built: Sequence[Operation], results: Slots) -> Slots:
-        """Merge new ops with earlier ones that compute the same, and return the merged results."""
-        merged: dict[Value | None, Value] = {}
-        for op in built:
-            first = self.computed.setdefault(computation_key(op), op) if is_pure(op) else op
-            self.own.add(first)
-            if first is not op:
-                merged.update(zip(op.results, first.results))
-                op.replace(first.results)
-        return [merged.get(result, result) for result in results]
 
     def _closed_form(
         self, op: Operation, varied: Sequence[int], wanted: tuple[bool, ...]

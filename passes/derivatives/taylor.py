@@ -5,6 +5,7 @@ from irtool.ir.autodiff.activity import Activity
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import free_suffix, prepare, tangent_inputs
+from irtool.passes.derivatives.like_terms import collect_like_terms
 from irtool.passes.derivatives.series import Rates, Taylor
 from irtool.passes.pipeline import Names, define_pass
 
@@ -39,7 +40,9 @@ def taylor(
     ops, rates = list(program.block), Rates()
     activity = Activity(ops, sources.values(), results.values())
     with tangent_inputs(program, sources, tangent_suffix) as tangents:
+        old = set(program.block)
         Taylor(activity, order, rates, tangents).through(ops)
         with Builder(program.block):
-            found = {name: rates.dense(value, k) for name, (value, k) in wanted.items()}
-        program.add_outputs(found)
+            found = [rates.dense(value, k) for value, k in wanted.values()]
+        new = [op for op in program.block if op not in old]
+        program.add_outputs(dict(zip(wanted, collect_like_terms(new, found))))
