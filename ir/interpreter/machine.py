@@ -68,9 +68,12 @@ class Machine:
 
 
 Action = Callable[[Machine], None]
+Release = tuple[list[int], list[int]]
+"""The slots that die at a step, and those of which only the shape lives on."""
 
-# glibc keeps freed memory up to twice the largest block that it has mapped and freed, if that is below 32 MiB. So this
-# untouched array lets tensors reuse the pages of dead ones, where each would otherwise fault in fresh ones.
+# glibc keeps freed memory up to twice the largest block that it has mapped and freed, if that is
+# below 32 MiB. So this untouched array lets tensors reuse the pages of dead ones, where each would
+# otherwise fault in fresh ones.
 np.empty(31 << 20, np.uint8)
 
 
@@ -79,13 +82,12 @@ def _references(holder: list[Any], index: int) -> tuple[int, int]:
     return sys.getrefcount(array), sys.getrefcount(array.base)
 
 
-_ALONE = _references(
-    [np.empty(2)[:1]], 0
-)  # measured, since the counts depend on the version of Python
+# Measured, since the counts depend on the version of Python.
+_ALONE = _references([np.empty(2)[:1]], 0)
 
 
 def donate(holder: list[Any], index: int) -> bool:
-    """Make `holder[index]` writeable if nothing else can see its memory: no view, stack, vec or caller holds it."""
+    """Make `holder[index]` writeable if nothing else sees it: no view, stack, vec or caller."""
     array_count, base_count = _references(holder, index)
     if array_count != _ALONE[0]:
         return False
@@ -102,7 +104,7 @@ def donate(holder: list[Any], index: int) -> bool:
 
 
 class _Sizer:
-    """Applies an op's shape rule to the sizes of one run, so that sizes declared as -1 get the same checks."""
+    """Applies an op's shape rule to the sizes of one run, so that sizes of -1 are checked too."""
 
     def __init__(self, op: Operation) -> None:
         self.op = op
@@ -158,12 +160,13 @@ def _sized(type: Type, sizes: Any) -> Type:
 def _require_room(types: Sequence[Type], machine: Machine) -> None:
     for type in types:
         if (size := byte_size(type)) > machine.limits.max_bytes:
-            message = f"the result {type} takes {size:,} bytes, and the limit is {machine.limits.max_bytes:,}"
+            limit = machine.limits.max_bytes
+            message = f"the result {type} takes {size:,} bytes, and the limit is {limit:,}"
             raise LimitError(message, hint="if that is meant, raise the limit with --max-bytes")
 
 
 def size_check(op: Operation, reads: list[int]) -> Action:
-    """The step that holds the operands of a composite to its own rules, on the sizes of one run."""
+    """The step that checks a composite's operands by its own rules, on the sizes of one run."""
     sizer = _Sizer(op)
 
     def step(machine: Machine) -> None:
@@ -182,13 +185,12 @@ def kernel_step(
     reads: list[int],
     writes: list[int],
     prepared: dict[int, Any],
-    release: tuple[list[int], list[int]],
+    release: Release,
     regions: Sequence[Callable[..., Any]],
 ) -> Action:
     """The step that runs `op`, which is the program's op `origin` or part of its body.
 
-    `prepared` holds the kernel's constant arguments by position. `release` is the slots that die here, and those of
-    which only the shape lives on.
+    `prepared` holds the kernel's constant arguments by position.
     """
     definition = op.definition.functional or op.definition
     function, picks, single = kernel.function, kernel.picks, kernel.single

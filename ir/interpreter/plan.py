@@ -1,7 +1,8 @@
 """Turning a program into a flat list of kernel calls on numbered slots.
 
-All names of one tensor share a slot, so an in-place op simply stores into the slot of its operand. Composites are
-inlined, constants are computed ahead, unneeded steps are dropped, and each slot is released after its last use.
+All names of one tensor share a slot, so an in-place op simply stores into the slot of its operand.
+Composites are inlined, constants are computed ahead, unneeded steps are dropped, and each slot is
+released after its last use. Runs of elementwise steps are joined (see `chains`).
 """
 
 from collections.abc import Callable, Sequence
@@ -15,9 +16,11 @@ from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
-from irtool.ir.core.signature import Role
+from irtool.ir.core.signature import Form, Role
 from irtool.ir.core.types import TensorType
-from irtool.ir.interpreter.machine import Action, Machine, kernel_step, size_check
+from irtool.ir.interpreter.chains import Link, Scheduled, with_chains
+from irtool.ir.interpreter.machine import Action, Machine, Release, kernel_step, size_check
+from irtool.ir.interpreter.ufuncs import stages_of
 from irtool.ir.ops import kernels
 from irtool.ir.ops.constants import constant
 from irtool.ir.ops.expansion import expansion
@@ -35,9 +38,8 @@ class _Step:
     needs: dict[int, int]  # slot -> how much of it is read
     writes: list[int]
     keep: bool
-    make: Callable[
-        [list[int], tuple[list[int], list[int]]], Action
-    ]  # from the live writes, and what to release
+    make: Callable[[list[int], Release], Action]  # from the writes that are live
+    link: Link | None = None
 
 
 class Plan:
@@ -121,7 +123,7 @@ class Plan:
         }
         for part in body.block:
             self._op(part, origin, inner, steps)
-        # Through fresh slots: a result may be an operand that another result is about to overwrite.
+        # Through fresh slots: a result may be an operand that another result will overwrite.
         moves = [
             (inner[v], self._new_slot(), slot)
             for v, slot in zip(body.results, writes)
@@ -132,19 +134,24 @@ class Plan:
         for computed, between, slot in moves:
             steps.append(_move(between if op.definition.aliases else computed, slot))
             steps[-1].needs |= checked
+            if not op.definition.aliases:
+                steps[-1].link = Link(origin, [computed])
         for result in op.results if op.write_count else ():
             for position, tensor in enumerate(combined_tensors(result)):
                 steps.append(_move(scope[result], scope[tensor], position))
 
     def _check_sizes(self, op: Operation, reads: list[int], steps: list[_Step]) -> dict[int, int]:
-        """A body may broadcast what its op forbids, so check sizes of -1. Gives what its results then need."""
+        """Check sizes of -1, since a body may broadcast what its op forbids.
+
+        Returns what the results must need for the check to run.
+        """
         if all(value is None or value.type.static for value in op.operands):
             return {}
         needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in informative(op.definition)}
         needs.pop(NOWHERE, None)
         check, done = size_check(op, reads), self._new_slot()
 
-        def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+        def make(_: list[int], release: Release) -> Action:
             def action(machine: Machine) -> None:
                 check(machine)
                 _release(machine.slots, release)
@@ -173,7 +180,7 @@ class Plan:
                 needs[slot] = max(needs.get(slot, 0), level)
         regions = [self._region(region, scope, needs) for region in op.regions]
 
-        def make(live: list[int], release: tuple[list[int], list[int]]) -> Action:
+        def make(live: list[int], release: Release) -> Action:
             kernel = kernels.bind(op, [slot != NOWHERE for slot in live])
             prepared = {
                 position: _read_only(convert(self.slots[reads[index]]))
@@ -182,12 +189,13 @@ class Plan:
             }
             return kernel_step(op, origin, kernel, reads, live, prepared, release, regions)
 
-        return _Step(needs, writes, op.has_own_effects or (bool(regions) and op.has_effects), make)
+        keep = op.has_own_effects or (bool(regions) and op.has_effects)
+        return _Step(needs, writes, keep, make, _link(op, origin, reads))
 
     def _region(
         self, block: Block, scope: Scope, needs: dict[int, int]
     ) -> Callable[..., list[Any]]:
-        """A function of the machine and the block's arguments. What it reads of outer slots is added to `needs`."""
+        """A function of the machine and the block's arguments. `needs` gains its outer slots."""
         first_local = len(self.slots)
         arguments = [scope.setdefault(argument, self._new_slot()) for argument in block.arguments]
         steps = self._block(block, scope)
@@ -220,8 +228,11 @@ class Plan:
     def _schedule(
         self, steps: Sequence[_Step], live: dict[int, int], first_local: int
     ) -> tuple[list[Action], Any]:
-        """Walk backwards with what is still needed of each slot. Slots below `first_local` outlive the block."""
-        actions = []
+        """Walk backwards with what is still needed of each slot.
+
+        Slots below `first_local` outlive the block.
+        """
+        scheduled = []
         for step in reversed(steps):
             writes = [
                 slot if slot in live or slot < first_local else NOWHERE for slot in step.writes
@@ -242,8 +253,19 @@ class Plan:
                     elif later < level:
                         shape_only.append(slot)
                 live[slot] = max(later, level)
-            actions.append(step.make(writes, (freed, shape_only)))
-        return actions[::-1], live
+            release = freed, shape_only
+            scheduled.append(Scheduled(step.make(writes, release), step.link, writes, release))
+        return with_chains(reversed(scheduled)), live
+
+
+def _link(op: Operation, origin: Operation, reads: list[int]) -> Link | None:
+    stages = stages_of(op)
+    if not stages:
+        return None
+    tensors = [
+        slot for slot, spec in zip(reads, op.definition.operands) if spec.form is Form.TENSOR
+    ]
+    return Link(origin, tensors, op.result.tensor, stages)
 
 
 def _read_only(argument: Any) -> Any:
@@ -254,7 +276,7 @@ def _read_only(argument: Any) -> Any:
     return argument
 
 
-def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:
+def _release(slots: list[Any], release: Release) -> None:
     for slot in release[0]:
         slots[slot] = None
     for slot in release[1]:
@@ -264,7 +286,7 @@ def _release(slots: list[Any], release: tuple[list[int], list[int]]) -> None:
 def _move(source: int, target: int, position: int | None = None) -> _Step:
     """Copy a slot, or one tensor of the vec that it holds."""
 
-    def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+    def make(_: list[int], release: Release) -> Action:
         def action(machine: Machine) -> None:
             value = machine.slots[source]
             _release(machine.slots, release)
@@ -276,7 +298,7 @@ def _move(source: int, target: int, position: int | None = None) -> _Step:
 
 
 def _observe(event: str, op: Operation, slots: list[int]) -> _Step:
-    def make(_: list[int], release: tuple[list[int], list[int]]) -> Action:
+    def make(_: list[int], release: Release) -> Action:
         def action(machine: Machine) -> None:
             others = getattr(machine.observer, event)(op, [machine.slots[slot] for slot in slots])
             for slot, data in zip(slots, others or ()):

@@ -9,10 +9,10 @@ from irtool.ir import Builder, IRError, TensorType, Value
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.forward import Pushforward
 from irtool.ir.autodiff.reverse import Backprop, tracing
+from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import UPDATED, Program, location_of, stop_flag
 from irtool.ir.core.types import compatible
-from irtool.ir.interpreter.run import companion
 from irtool.passes.derivatives.like_terms import collect_like_terms, is_arithmetic
 from irtool.passes.derivatives.sharing import SharedValues, is_gradient_formula
 from irtool.passes.pipeline import Names, define_pass
@@ -39,7 +39,7 @@ def vjp(
     ops = list(program.block)
     activity = Activity(ops, sources.values(), results.values())
     shared, ends = None, results
-    if any(is_gradient_formula(op) for op in ops if op in activity.ops):
+    if _is_higher_order(program, results, activity):
         shared = SharedValues(ops, activity, set(sources.values()))
         ops, ends = list(program.block), {name: shared[y] for name, y in results.items()}
         activity = Activity(ops, sources.values(), ends.values())
@@ -61,6 +61,14 @@ def vjp(
         shared.restore(new, gradients)
         gradients = collect_like_terms(new, gradients)
     program.add_outputs({name + suffix: value for name, value in zip(sources, gradients)})
+
+
+def _is_higher_order(program: Program, results: Named, activity: Activity) -> bool:
+    """Are the results derivatives, to judge by their ops, their names, or the seeds they read?"""
+    if any(map(is_gradient_formula, activity.ops)) or any(map(companion, results)):
+        return True
+    seeds = [value for name, value in program.inputs.items() if companion(name)]
+    return bool(seeds and Activity(program.block, seeds, results.values(), need_rules=False).ops)
 
 
 @define_pass("jvp", "derivative")

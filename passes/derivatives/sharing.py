@@ -88,16 +88,19 @@ class SharedValues:
                 self._stand_ins[result] = value
         self.bodies += [inner for inner in body if inner.block is not None]
 
-    def restore(self, new: Collection[Operation], outputs: Collection[Value]) -> None:
-        """Undo the rewiring. The `new` ops at the end of the block keep what they need."""
+    def restore(self, new: Sequence[Operation], outputs: Collection[Value]) -> None:
+        """Undo the rewiring. What the `new` ops at the end need of the bodies joins them there."""
         for op, operands in self._operands.items():
             op.set_operands(operands)
         in_bodies = set(self.bodies)
         originals = {value: old for old, value in self._stand_ins.items() if value.op in in_bodies}
-        for op in new:
-            if op.block is not None and not originals.keys().isdisjoint(op.operands):
+        for op in (*self.bodies, *new):
+            if not originals.keys().isdisjoint(op.operands):
                 op.set_operands([None if x is None else originals.get(x, x) for x in op.operands])
         erase_unused(self.bodies, outputs)
+        for op in self.bodies:
+            if op.block is not None:
+                op.block.insert(op, new[0] if new else None)
 
 
 def erase_unused(ops: Sequence[Operation], keep: Collection[Value | None]) -> None:

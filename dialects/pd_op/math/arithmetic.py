@@ -52,6 +52,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.interpreter.ufuncs import Stage, is_ufunc, ufunc_stages
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 
@@ -135,6 +136,7 @@ binary(
     dtypes=_WITH_BOOL,
     inplace=True,
 )
+is_ufunc(pd.divide, np.divide)
 zero_derivative(binary("floor_divide", _floor_divide, domain=_POSITIVE, inplace=True))
 binary(
     "remainder",
@@ -216,6 +218,11 @@ unary(
 )
 
 
+@ufunc_stages(pd.pow)
+def _pow_stages(*, y: float) -> list[Stage]:
+    return [Stage(np.square) if y == 2 else Stage(np.power, (y,))]
+
+
 @formula(pd.pow)
 def _pow_formula(x: Value, *, y: float) -> Value:
     if y == 2:
@@ -253,6 +260,12 @@ def scale(
         return np.add(scaled, number(bias), out=scratch(scaled))
     shifted = np.asarray(np.add(x, number(bias), out=scratch(x)))
     return np.multiply(shifted, number(scale), out=shifted)
+
+
+@ufunc_stages(scale)
+def _scale_stages(scale: float, *, bias: float, bias_after_scale: bool) -> list[Stage]:
+    stages = [Stage(np.multiply, (scale,)), Stage(np.add, (bias,))]
+    return stages if bias_after_scale else stages[::-1]
 
 
 @formula(scale)

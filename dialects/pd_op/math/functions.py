@@ -33,6 +33,7 @@ from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.interpreter.ufuncs import is_ufunc
 from irtool.ir.ops.size_rules import size_rule
 
 _POSITIVE = (0.5, 2.5)
@@ -57,6 +58,7 @@ def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any)
         name, compute, derivative, dtypes={"x": INEXACT | INDEX}, traits=[misprinted], **options
     )
     size_rule(op)(lambda x: x.astype(DType.float32) if x.dtype in INDEX else x)
+    is_ufunc(op, ufunc)
 
 
 _promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)

@@ -34,6 +34,7 @@ from irtool.ir.core.attributes import one_of
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
 from irtool.ir.core.traits import SharedDtypes
+from irtool.ir.interpreter.ufuncs import is_ufunc
 from irtool.ir.ops.define import Options
 from irtool.ir.ops.tables import SHAPE_RULES
 
@@ -70,6 +71,8 @@ def unary(
     }
     defaults.update(options)
     definition = primitive(kernel, **defaults)
+    if isinstance(ufunc, np.ufunc):
+        is_ufunc(definition, ufunc)
     if derivative:
         pointwise(definition, derivative, second=second)
     return definition
@@ -103,6 +106,8 @@ def binary(
     }
     defaults.update(options)
     definition = primitive(kernel, **defaults)
+    if isinstance(ufunc, np.ufunc):
+        is_ufunc(definition, ufunc)
     if derivative:
         pointwise(definition, derivative, second=second, legacy_axis=legacy_axis)
     return definition
