@@ -15,8 +15,8 @@ from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import Program
-from irtool.ir.core.traits import UsesStack
 from irtool.tools.backends.interface import Backend, Options
+from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.diff import Outputs
 from irtool.tools.numerics.inputs import Arrays, InputSource
@@ -115,12 +115,6 @@ def _is_observable(value: Value) -> bool:
     if definition.results and definition.results[value.index] in definition.internal:
         return is_random(value.op)  # the mask of dropout
     return True
-
-
-def is_random(op: Operation) -> bool:
-    definition = op.definition
-    is_boundary = definition.input_name or definition.output_name or definition.has(UsesStack)
-    return op.has_own_effects and bool(op.results) and not is_boundary and not op.regions
 
 
 class OpCheck:

@@ -17,8 +17,8 @@ from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import captured, links
 from irtool.ir.core.signature import Role
-from irtool.ir.core.traits import ControlFlow
-from irtool.tools.numerics.compare import distance, is_inexact, widened
+from irtool.ir.core.traits import ControlFlow, UsesStack
+from irtool.tools.numerics.compare import distance, is_inexact, magnitude, widened
 
 _SAMPLE = 48
 
@@ -37,6 +37,12 @@ def data_operands(op: Operation) -> list[Value]:
         if value is not None and op.definition.operand(index).role is not Role.SHAPE
     ]
     return read + captured(op) if op.regions else read
+
+
+def is_random(op: Operation) -> bool:
+    definition = op.definition
+    is_boundary = definition.input_name or definition.output_name or definition.has(UsesStack)
+    return op.has_own_effects and bool(op.results) and not is_boundary and not op.regions
 
 
 def changed_weights(first: Program, second: Program) -> frozenset[str]:
@@ -216,7 +222,7 @@ class Alignment:
                     self.join(first, second)
 
     def _is_close(self, ours: Array, theirs: Array) -> bool:
-        size = np.where(np.isfinite(ours), np.abs(ours), 0)
+        size = magnitude(ours)
         typical = np.sort(size)[len(size) // 4]
         return bool((distance(ours, theirs) <= self._closeness * (size + typical)).all())
 

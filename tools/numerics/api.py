@@ -8,6 +8,7 @@ from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import REFERENCE, backend_named
 from irtool.tools.numerics.against import diff_backend
+from irtool.tools.numerics.cuts import diff_cuts
 from irtool.tools.numerics.diff import diff_programs
 from irtool.tools.numerics.gradcheck import check_derivatives
 from irtool.tools.numerics.inputs import InputSource
@@ -95,6 +96,8 @@ def diff_with(
             program = program.clone()
             program.weights = other.weights | program.weights
         found, subject = diff_programs(program, other, source, tolerance), f"{name} differs: "
+        if found.verdict == "ok":
+            found.include(diff_cuts(program, other, source, tolerance))
     elif other is None and against == PADDLE_INFERENCE:
         from irtool.tools.numerics.inference import diff_inference
 

@@ -11,6 +11,7 @@ from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import default_wrt
 from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.specialize import narrow_input
+from irtool.tools.numerics.cuts import diff_cuts
 from irtool.tools.numerics.diff import diff_programs
 from irtool.tools.numerics.gradcheck import Settings, check_derivatives
 from irtool.tools.numerics.inputs import InputSource
@@ -39,6 +40,8 @@ class CheckEach:
             _narrow_like(before, program)
         source = self.source.for_inputs(before.inputs)
         found = diff_programs(before, program, source, self.tolerance, extra_outputs=True)
+        if found.verdict == "ok" and stage.pass_.kind != "derivative":
+            found.include(diff_cuts(before, program, source, self.tolerance))
         outcome = " changes the results" if found.mismatches else ""
         self._add(found, f"the pass '{stage.text}'{outcome}: ")
         if stage.pass_.kind == "derivative":

@@ -42,6 +42,15 @@ def widened(array: Array) -> Array:
     return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
 
 
+def magnitude(array: Array) -> Array:
+    """The absolute values, with 0 for those that are not finite."""
+    return np.where(np.isfinite(array), np.abs(array), 0)
+
+
+def first_true(mask: Array) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
+
+
 def distance(first: Array, second: Array) -> Array:
     """Zero between two NaNs or two equal infinities; infinite between those and anything else."""
     first, second = widened(first), widened(second)
@@ -68,7 +77,7 @@ def compare(
     if not expected.size:
         return Agreement(compared=True)
     values = widened(expected)
-    size = np.where(np.isfinite(values), np.abs(values), 0)
+    size = magnitude(values)
     counted = (
         np.isfinite(values) if finite_only else ~(np.isnan(values) & np.isnan(widened(actual)))
     )
@@ -90,7 +99,7 @@ def compare(
         if not wrong.any():
             break
     if wrong.any():
-        at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+        at = first_true(wrong)
         count = f"{np.count_nonzero(wrong)} of {expected.size} differ"
         with np.errstate(all="ignore"):
             largest = float(np.max(error[wrong] / size[wrong]))

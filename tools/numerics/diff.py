@@ -7,7 +7,7 @@ There are three looks, each of which sees what the one before may miss:
 3. Each change by itself: see `changes`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -22,11 +22,15 @@ from irtool.passes.manager import apply
 from irtool.tools.numerics.alignment import Alignment, Trace
 from irtool.tools.numerics.changes import Changes
 from irtool.tools.numerics.compare import Agreement, is_inexact, widened
-from irtool.tools.numerics.inputs import Arrays, InputSource
+from irtool.tools.numerics.inputs import Arrays, InputSource, Run
+from irtool.tools.numerics.landmarks import landmarks
 from irtool.tools.numerics.pair import Pair
 from irtool.tools.numerics.precision import in_float64
 from irtool.tools.numerics.report import Report, can_run
 from irtool.tools.numerics.rounding import EPSILONS
+from irtool.tools.numerics.styles import Style
+
+_FEW_OPS = 100
 
 
 def diff_programs(
@@ -117,14 +121,15 @@ def _diff(pair: Pair, extra_outputs: bool, report: Report) -> None:
         pairs.append(attrs.evolve(pair, first=first, second=second))
     ours, theirs = pairs[-1].first.outputs, pairs[-1].second.outputs
     lone = [name for name in ours if name not in theirs]
-    lone += [name for name in theirs if name not in ours and not extra_outputs]
+    added = [name for name in theirs if name not in ours]
+    lone += [name for name in added if not extra_outputs or name.endswith(UPDATED)]
     if lone:
         message = f"only one of them has the output {listing(map(repr, lone))}"
         report.add_wrong(message, pair.first.location)
         return
-    outputs, sets = Outputs(pairs[-1].first, report), 0
+    outputs, sets, identical = Outputs(pairs[-1].first, report), 0, _identical(pair)
     same_sizes: list[tuple[Arrays, int]] = []  # with the number of outputs that are not finite
-    for inputs, expected in pair.source.variations(pair.first):
+    for inputs, expected in _runs(pair, identical):
         sets += 1
         for each in pairs:
             _compare(each, inputs, expected if each is pair else None, outputs, report)
@@ -132,9 +137,39 @@ def _diff(pair: Pair, extra_outputs: bool, report: Report) -> None:
                 return
         if not same_sizes or _shapes(inputs) == _shapes(same_sizes[0][0]):
             same_sizes.append((inputs, sum(not np.isfinite(y).all() for y in expected.values())))
-    if not _identical(pair):
-        _look_closer(pair, same_sizes, outputs, report)
+    if not identical:
+        _compare_other_seeds(pair, same_sizes[0][0], outputs, report)
+        _compare_empty(pair, report)
+        if not report.mismatches:
+            _look_closer(pair, same_sizes, outputs, report)
     outputs.finish(sets)
+
+
+def _runs(pair: Pair, identical: bool) -> Iterator[Run]:
+    """A small program is cheap to run, so it also gets inputs that are aimed at the change."""
+    yield from pair.source.variations(pair.first)
+    is_small = sum(1 for _ in pair.first.walk()) <= _FEW_OPS
+    if is_small and not identical and pair.source.draws(pair.first):
+        styles: list[Style] = ["wide", "integers", "awkward", *landmarks(pair.first, pair.second)]
+        yield from pair.source.styled(pair.first, styles, repeat=True)
+
+
+def _compare_other_seeds(pair: Pair, inputs: Arrays, outputs: Outputs, report: Report) -> None:
+    for other in pair.reseeded(inputs):
+        if not report.mismatches:
+            _compare(other, inputs, None, outputs, report, f"with the seed {other.source.seed}, ")
+
+
+def _compare_empty(pair: Pair, report: Report) -> None:
+    """Empty outputs agree trivially, so they do not count as compared. Many ops refuse them."""
+    for inputs, expected in pair.source.emptied(pair.first) if not report.mismatches else ():
+        try:
+            _compare(
+                pair, inputs, expected, Outputs(pair.first, report), report, "with sizes of 0, "
+            )
+        except IRError as error:
+            fault = error.diagnostics[0]
+            report.add_note(f"only the first runs with sizes of 0: {fault.message}", fault.location)
 
 
 def _look_closer(
@@ -186,7 +221,7 @@ def _compare(
     try:
         actual = pair.run_second(inputs)
     except IRError as error:
-        if prefix:  # it has run in its own dtypes
+        if prefix:  # it has run on the usual inputs, in its own dtypes
             raise
         message = f"only the first runs; the other fails: {error.diagnostics[0].message}"
         report.add_wrong(message, pair.first.location, inputs_note(pair.first, inputs))

@@ -5,7 +5,7 @@ rules are put together, and op by op (`rules`), which is far more sensitive. The
 first order of the vjp and of the jvp.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,18 +15,24 @@ import numpy as np
 
 from irtool.ir import IRError
 from irtool.ir.analysis.liveness import only_outputs, without_unneeded_unknown_ops
-from irtool.ir.core.diagnostics import Diagnostic, listing, note
+from irtool.ir.core.diagnostics import Diagnostic, LimitError, listing, note
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.derivatives.first_order import default_of, default_wrt
-from irtool.tools.numerics.differences import TOLERANCE, Derivatives, Findings, Mismatch, Point
-from irtool.tools.numerics.inputs import Arrays, InputSource, Style
+from irtool.tools.numerics.derivatives import Derivatives
+from irtool.tools.numerics.diff import inputs_note
+from irtool.tools.numerics.differences import Findings, Point
+from irtool.tools.numerics.inputs import Arrays, InputSource
+from irtool.tools.numerics.mismatch import Mismatch
 from irtool.tools.numerics.precision import in_float64
+from irtool.tools.numerics.probes import TOLERANCE
 from irtool.tools.numerics.report import Report, can_run
 from irtool.tools.numerics.rules import Fault, Rules
+from irtool.tools.numerics.styles import Style
 
 _MOST_GROUPS = 8  # more inputs than this move in groups, where each op is checked alone too
+_FEW_OPS = 100  # a larger program gets other inputs only if those may reach more
 _OTHER_STYLES: Sequence[Style] = ("positive", "negative", "small", "wide")
 
 
@@ -66,8 +72,8 @@ def check_derivatives(
         settings = attrs.evolve(
             settings or Settings(), seed=source.seed, limits=source.limits, each_op=True
         )
-        others = partial(source.styled, program, _OTHER_STYLES) if source.draws(program) else None
-        _Check(program, settings, report, others).run(source.draw(program), order, of, wrt)
+        drawing = source if source.draws(program) else None
+        _Check(program, settings, report, drawing).run(source.draw(program), order, of, wrt)
     return report
 
 
@@ -120,7 +126,7 @@ class _Check:
     program: Program
     settings: Settings
     report: Report
-    others: Callable[[], Iterator[tuple[Arrays, Arrays]]] | None = None  # more inputs to try
+    drawing: InputSource | None = None  # where to get more inputs, unless all were given
 
     @property
     def source(self) -> InputSource:
@@ -167,16 +173,11 @@ class _Check:
             label = f"order {len(level.passes) + 1}"
             rules = Rules(level.derivatives, self.source, progress and partial(progress, label))
             self._check_rules(level, point, found, rules)
-            wanting = self.others and (unseen or rules.unreached or len(rules.ops) <= 100)
-            for inputs, _ in self.others() if self.others and wanting else ():
-                if self.report.mismatches:
-                    return
-                with suppress(IRError):  # a loop that these inputs keep from ending, say
-                    other = level.point(self._widened(wide, inputs), self.source)
-                    new = unseen - _not_finite(other) or rules.unreached
-                    more = self._check_whole(level, other) if new else Findings()
-                    self._check_rules(level, other, more, rules)
-                    unseen &= _not_finite(other)
+            is_small = len(rules.ops) <= _FEW_OPS
+            if unseen or rules.unreached or is_small:
+                unseen = self._check_other_styles(level, rules, wide, unseen)
+            if is_small:
+                self._check_other_sizes(level, rules, wide)
             if not self.report.mismatches:
                 self._finish_rules(level, rules)
         outputs = level.derivatives.program.outputs
@@ -186,6 +187,37 @@ class _Check:
                 message = "nothing could be checked, since no output is finite"
             hint = "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
             self.report.add_unknown(message, location_of(outputs[name]), hint)
+
+    def _check_other_styles(
+        self, level: _Level, rules: Rules, wide: Program, unseen: set[str]
+    ) -> set[str]:
+        """Gives those of the `unseen` outputs that are still never finite."""
+        for inputs, _ in self.drawing.styled(self.program, _OTHER_STYLES) if self.drawing else ():
+            if self.report.mismatches:
+                break
+            with suppress(IRError):  # a loop that these inputs keep from ending, say
+                other = level.point(self._widened(wide, inputs), self.source)
+                new = unseen - _not_finite(other) or rules.unreached
+                more = self._check_whole(level, other) if new else Findings()
+                self._check_rules(level, other, more, rules)
+                unseen = unseen & _not_finite(other)
+        return unseen
+
+    def _check_other_sizes(self, level: _Level, rules: Rules, wide: Program) -> None:
+        """A rule may be wrong only where a -1 turns out to be 1, and broadcasts."""
+        for inputs, _ in self.drawing.resized(self.program) if self.drawing else ():
+            if self.report.mismatches:
+                break
+            try:
+                other = level.point(self._widened(wide, inputs), self.source)
+                found = other.check([level.derivatives.wrt], elementwise=1, directions=1)
+                self._check_rules(level, other, found, rules)
+            except LimitError:
+                continue
+            except IRError as error:
+                fault = error.diagnostics[0]
+                message = f"the program runs, but its derivative fails: {fault.message}"
+                self.report.add_wrong(message, fault.location, inputs_note(self.program, inputs))
 
     def _check_whole(self, level: _Level, point: Point) -> Findings:
         wrt, settings = level.derivatives.wrt, self.settings
@@ -236,12 +268,12 @@ class _Check:
         return bool(again.compared) and not again.mismatches
 
     def _finish_rules(self, level: _Level, rules: Rules) -> None:
-        for op in rules.unreached if not self.others else ():
+        for op in rules.unreached if not self.drawing else ():
             self.report.add_note(f"the inputs do not reach {op.name}", op.location)
-        for op in dict.fromkeys(rules.kinked) if not self.others else ():
+        for op in dict.fromkeys(rules.kinked) if not self.drawing else ():
             message = f"the inputs meet a kink of {op.name}, where any one-sided slope passes"
             self.report.add_note(message, op.location)
-        for op in rules.check_on_drawn_operands(everything=self.others is not None):
+        for op in rules.check_on_drawn_operands(everything=self.drawing is not None):
             message = f"the rule of {op.name} was not checked: no operands were found that show it"
             self.report.add_unknown(message, op.location, "give inputs that reach it, with --input")
         if rules.fault:

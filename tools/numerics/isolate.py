@@ -10,6 +10,7 @@ from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import captured
 from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import UsesStack
+from irtool.ir.core.types import sizes_fit
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 from irtool.passes.checks.sampling import expose, type_of
 
@@ -32,15 +33,16 @@ def can_isolate(op: Operation) -> bool:
 
 
 def isolate(
-    op: Operation, operands: Sequence[Any], varied: Container[int] = ()
+    op: Operation, operands: Sequence[Any], varied: Container[int] = (), as_declared: bool = False
 ) -> tuple[Program, dict[str, Array]]:
     """A program that applies `op` to inputs, and `operands` as those inputs.
 
     Axes, sizes and lone numbers become constants, unless their positions are in `varied`.
+    With `as_declared`, a size of -1 stays one, since a rule may treat it differently.
     """
     program, inputs = Program(location=op.location), {}
 
-    def operand(name: str, data: Any, fixed: bool) -> Value | None:
+    def operand(name: str, data: Any, fixed: bool, declared: Value | None = None) -> Value | None:
         if isinstance(data, list):
             return basis().pack(
                 [
@@ -54,13 +56,24 @@ def isolate(
         if fixed:
             return pd.assign_value(shape=data.shape, dtype=type_of(data).dtype, values=data.ravel())
         inputs[name] = data
-        return program.add_input(name, type_of(data))
+        type = type_of(data)
+        dims = declared.tensor.dims if as_declared and declared is not None else None
+        if dims is not None and sizes_fit(data.shape, dims):
+            type = type.like(dims)
+        return program.add_input(name, type)
 
     with Builder(program.block, location=op.location) as builder:
         values = []
         for index, data in enumerate(operands):
             fixed = op.definition.operand(index).form in (Form.INTS, Form.INT, Form.NUMBER)
-            values.append(operand(_operand_name(op, index), data, fixed and index not in varied))
+            values.append(
+                operand(
+                    _operand_name(op, index),
+                    data,
+                    fixed and index not in varied,
+                    op.operands[index],
+                )
+            )
         attributes = {
             spec.name: op.attributes[spec.name]
             for spec in op.definition.attributes

@@ -12,7 +12,11 @@ from irtool.ir.interpreter.machine import Observer
 from irtool.tools.numerics.alignment import changed_weights
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
+from irtool.tools.numerics.landmarks import draws_differ
 from irtool.tools.numerics.rounding import Folded, Noise, decomposed, numbers_in
+
+_ENOUGH_DRAWS = 4096
+_MOST_SEEDS = 128
 
 
 @attrs.frozen(slots=False)
@@ -34,6 +38,14 @@ class Pair:
     def run_both(self, inputs: Arrays, observer: Observer | None = None) -> tuple[Arrays, Arrays]:
         expected = self.source.run(self.first, inputs, observer=observer)
         return expected, self.run_second(inputs, observer)
+
+    def reseeded(self, inputs: Arrays) -> Iterator["Pair"]:
+        """The pair with other seeds, if a random op has changed: few draws may agree by chance."""
+        if draws_differ(self.first, self.second):
+            size = max([1, *(array.size for array in inputs.values())])
+            for seed in range(1, min(_ENOUGH_DRAWS // size, _MOST_SEEDS)):
+                source = attrs.evolve(self.source, seed=self.source.seed + seed)
+                yield attrs.evolve(self, source=source)
 
     def compare(
         self, inputs: Arrays, expected: Arrays, actual: Arrays, finite_only: bool = False

@@ -7,6 +7,7 @@ import attrs
 
 from irtool.ir import Operation, TensorType, Value
 from irtool.ir.core.program import Program, input_name
+from irtool.ir.core.regions import enclosing
 from irtool.ir.core.traits import UsesStack
 from irtool.tools.numerics.alignment import Alignment, data_operands, signature
 from irtool.tools.numerics.inputs import InputSource
@@ -29,6 +30,10 @@ class Cutter:
     def __init__(self, pair: Pair, alignment: Alignment) -> None:
         self._pair, self._alignment, self._trace = pair, alignment, alignment.trace
         self._varying = {value for program in alignment.programs for value in _varying(program)}
+        self._false_starts: set[Value] = set()
+
+    def never_start_at(self, match: Match) -> None:
+        self._false_starts.update(match)
 
     def cut(self, piece: Piece, suspect: Match | None) -> tuple[Pair, dict[str, Value]]:
         """The pieces as programs, and a value of the whole for each of their inputs."""
@@ -41,7 +46,7 @@ class Cutter:
         programs = []
         for side, whole in enumerate(self._alignment.programs):
             outputs = {"result": piece.roots[side]} | ({"inner": suspect[side]} if suspect else {})
-            ops = sorted(piece.ops[side], key=lambda op: self._alignment.position[op.results[0]])
+            ops = sorted(piece.ops[side], key=whole.analysis(_positions).__getitem__)
             program, inputs = extract(whole, ops, outputs, name_of)
             programs.append(program)
             leaves = inputs | leaves
@@ -113,9 +118,9 @@ class Cutter:
     def _take(self, piece: Piece, side: int, values: list[Value]) -> None:
         """Add the ops of `values`, and those of constants and unshared values behind them."""
         ops, edge = piece.ops[side], piece.edges[side]
-        pending = [value for value in values if self.can_grow(value)]
+        pending = [value.op for value in values if self.can_grow(value)]
         while pending:
-            op = pending.pop().op
+            op = pending.pop()
             assert op is not None
             if op in ops:
                 continue
@@ -123,17 +128,38 @@ class Cutter:
             for result in op.results:
                 edge.pop(result, None)
             for value in data_operands(op):
-                is_start = value in self._varying and self._alignment.is_shared(value)
-                if self.can_grow(value) and not (is_start and isinstance(value.type, TensorType)):
-                    pending.append(value)
+                if sharers := _stack_sharers(value, op):
+                    pending += sharers
+                elif self.can_grow(value) and not self._is_start(value):
+                    pending.append(value.op)
                 elif value.op not in ops and value in self._varying:
                     edge[value] = None
+
+    def _is_start(self, value: Value) -> bool:
+        if value in self._false_starts or not isinstance(value.type, TensorType):
+            return False
+        return value in self._varying and self._alignment.is_shared(value)
 
     def matched_edges(self, piece: Piece) -> list[Match]:
         group = self._alignment.group
         ours, theirs = ({group(value): value for value in edge} for edge in piece.edges)
         matches = [(v, theirs[group(v)]) for v in piece.edges[0] if group(v) in theirs]
         return matches + [(ours[group(v)], v) for v in piece.edges[1] if group(v) in ours]
+
+
+def _positions(program: Program) -> dict[Operation, int]:
+    return {op: position for position, op in enumerate(program.walk())}
+
+
+def _stack_sharers(value: Value, reader: Operation) -> list[Operation]:
+    """A stack cannot be an input. A piece takes the op that makes it, and all that use it."""
+    maker = value.op
+    if maker is None or maker.operands or maker.block is not reader.block:
+        return []
+    if not maker.definition.has(UsesStack):
+        return []
+    users = (user for result in maker.results for user in result.uses)
+    return [maker, *(op for user in users for op in enclosing(user) if op.block is maker.block)]
 
 
 def _varying(program: Program) -> set[Value]:

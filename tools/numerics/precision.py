@@ -27,7 +27,7 @@ def in_float64(program: Program) -> Program:
         expand_all(program, _body_without_bytes)
         bit_readers = {op: dtype for op in program.walk() if (dtype := _dtype_read_as_bits(op))}
         for op in program.walk():
-            if op.definition is pd.share_data and detaches(op):
+            if is_cut(op):
                 cuts.append(op)
                 op.replace(op.operands)
                 continue
@@ -54,6 +54,10 @@ def in_float64(program: Program) -> Program:
             cuts[0].location,
         )
     return wide
+
+
+def is_cut(op: Operation) -> bool:
+    return op.definition is pd.share_data and detaches(op)
 
 
 def _body_without_bytes(op: Operation) -> Function | None:

@@ -67,6 +67,11 @@ class Folded:
     numbers: frozenset[float] = frozenset()
     weights: frozenset[str] = frozenset()
 
+    @property
+    def unit(self) -> float:
+        """How far to move a number. In 16 bits, a margin of several roundings would hide 1%."""
+        return self.epsilon / _MARGIN if self.epsilon > EPSILONS["float32"] else self.epsilon
+
 
 class Noise:
     """The rounding error of a program's outputs at given inputs. Nothing runs until it is read.
@@ -104,7 +109,10 @@ class Noise:
         """Trial 0 is not disturbed."""
         while len(self._runs) <= trial:
             number = len(self._runs)
-            jitter = _Jitter(number, self._tolerance, self._folded, self._keep_ties, self._floor)
+            quantizes = self._tolerance is None and self._program.analysis(_has_round_trips)
+            jitter = _Jitter(
+                number, self._tolerance, self._folded, self._keep_ties, self._floor, quantizes
+            )
             self._runs.append({})
             with suppress(IRError):  # a size or an index was computed from floats, say
                 program = self._program.analysis(decomposed)
@@ -153,12 +161,13 @@ class _Jitter:
     _folded: Folded
     _keep_ties: bool
     _floor: float  # of the error of an exponential
+    _quantizes: bool  # whether round trips are the program's own, and not from decomposing it
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
         pass
 
     def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any] | None:
-        if is_exact(op):
+        if is_exact(op) or (self._quantizes and _is_round_trip(op)):
             return None
         return [self._moved(op, data) if is_inexact(data) else data for data in results]
 
@@ -175,12 +184,15 @@ class _Jitter:
             numbers = numbers_in(op) & self._folded.numbers
             bias = abs(op.params["bias"]) if op.name == "pd_op.scale" else 0
             if bias in numbers:  # it is a term of the result, and other numbers are factors
-                reach = reach + self._folded.epsilon * bias
-            if numbers - {bias} or input_name(op.result) in self._folded.weights:
-                reach = reach + self._folded.epsilon * (size + bias)
+                reach = reach + self._folded.unit * bias
+            if numbers - {bias}:
+                reach = reach + self._folded.unit * (size + bias)
+            if not op.operands and input_name(op.result) in self._folded.weights:
+                reach = reach + self._folded.epsilon * size
         if stored or op.name == "pd_op.cast":
             reach = np.where(_is_short(values), 0, reach)
-        salt = zlib.crc32(f"{self._trial} {op.name}".encode())
+        # An input that equals a constant must stay equal to it.
+        salt = zlib.crc32(f"{self._trial} {'' if stored else op.name}".encode())
         shift = _scrambled(values.real, salt)
         if not self._keep_ties:
             shift = np.asarray(np.random.default_rng(salt).uniform(-1, 1, values.shape))
@@ -200,6 +212,15 @@ def is_exact(op: Operation) -> bool:
     if definition.name in ("pd_op.pool2d", "pd_op.pool3d"):
         return bool(op.params["pooling_type"] == "max")
     return definition.has(MovesElements) or definition.name in _EXACT
+
+
+def _is_round_trip(op: Operation) -> bool:
+    """A cast whose result is only cast again is meant to round, so its rounding is no error."""
+    return op.name == "pd_op.cast" and all(user.name == op.name for user in op.result.uses)
+
+
+def _has_round_trips(program: Program) -> bool:
+    return any(map(_is_round_trip, program.walk()))
 
 
 def _scrambled(values: Array, salt: int) -> Array:

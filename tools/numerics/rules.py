@@ -19,12 +19,17 @@ from irtool.ir.core.traits import Elementwise, GradientOf
 from irtool.passes.derivatives.first_order import default_of, default_wrt
 from irtool.tools.debug.observers import arrays_in
 from irtool.tools.numerics.alignment import data_operands, signature
-from irtool.tools.numerics.differences import Derivatives, Findings, Mismatch, Point
-from irtool.tools.numerics.inputs import Arrays, InputSource, Style
+from irtool.tools.numerics.derivatives import Derivatives
+from irtool.tools.numerics.differences import Findings, Point
+from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.isolate import Recorder, can_isolate, extract, isolate, operand_inputs
+from irtool.tools.numerics.mismatch import Mismatch
+from irtool.tools.numerics.styles import Style
 
 _EVERY_TRIP = 1000  # after this many trips, one in so many is checked
-_STYLES: Sequence[Style] = ("plain", "wide", "positive")
+_FEW_ELEMENTS = 1024
+_SEED_SIZES: dict[Style, float] = {"plain": 1, "wide": 2.0**20, "positive": 2.0**-40, "scales": 1}
+"""The styles of drawn operands. A rule must also be linear in its cotangent, large or small."""
 
 
 @attrs.frozen
@@ -60,7 +65,7 @@ class Rules:
         self._unvaried: dict[Operation, set[str]] = {}  # operands with no confirmed slope yet
         self._unclear: set[Operation] = set()
         self._linear: set[object] = set()  # ops that are right at one point, and so at all
-        self._last: dict[Operation, Sequence[Any]] = {}
+        self._kept: dict[Operation, Sequence[Any]] = {}
         self._built: dict[object, Derivatives | None] = {}
         self._drawn: dict[object, bool] = {}
 
@@ -96,8 +101,9 @@ class Rules:
         is_linear = len(op.definition.linear) == len(op.operands)
         if is_linear and found.varied.issuperset(derivatives.wrt):
             self._linear.add(sizes)
-        if self._unvaried[op] or op.definition.has(Elementwise):
-            self._last[op] = _few(op, operands)
+        is_small = all(array.size <= _FEW_ELEMENTS for array in arrays_in(operands))
+        if self._unvaried[op] or op.definition.has(Elementwise) or is_small:
+            self._kept.setdefault(op, _few(op, operands))
 
     def leave(self, op: Operation, results: Sequence[Any]) -> None:
         pass
@@ -105,15 +111,15 @@ class Rules:
     def check_on_drawn_operands(self, everything: bool) -> list[Operation]:
         """Check the ops whose operands showed nothing. Gives those that still cannot be checked.
 
-        With `everything`, also unreached ops, flat ones, and elementwise ones over a wide range.
+        With `everything`, also unreached ops, flat ones, and small ones over a wide range.
         """
         failed = []
         for op in self.ops:
             if self.fault:
                 break
             unclear = op in self._unclear and bool(self._unvaried[op])
-            if op in self._last and (everything or unclear):
-                if not self._redraw(op, self._last[op]) and unclear:
+            if op in self._kept and (everything or unclear):
+                if not self._redraw(op, self._kept[op]) and unclear:
                     failed.append(op)
             elif op not in self._trips and everything and not self._check_unreached(op):
                 failed.append(op)
@@ -125,16 +131,18 @@ class Rules:
             return True
         if derivatives not in self._drawn:
             kept = {name: x for name, x in inputs.items() if x.dtype.kind not in "fc"}
-            source = attrs.evolve(self._source, given=kept)
+            shapes = {name: x.shape for name, x in inputs.items()}
+            source = attrs.evolve(self._source, given=kept, shapes=shapes)
             self._drawn[derivatives] = self._check_drawn(op, derivatives, source)
         return self._drawn[derivatives]
 
     def _check_drawn(self, op: Operation, derivatives: Derivatives, source: InputSource) -> bool:
         """Whether each operand's derivative was compared."""
         unclear = set(derivatives.wrt)
-        with suppress(IRError):
-            for inputs, _ in source.styled(derivatives.program, _STYLES):
-                unclear &= self._check(op, derivatives, inputs, drawn=True).unclear
+        for style, seed_size in _SEED_SIZES.items():
+            with suppress(IRError):
+                for inputs, _ in source.styled(derivatives.program, [style]):
+                    unclear &= self._check(op, derivatives, inputs, True, seed_size).unclear
         return not unclear
 
     def _check_unreached(self, op: Operation) -> bool:
@@ -151,17 +159,19 @@ class Rules:
             with suppress(IRError):
                 program, _ = extract(self._program, ops, outputs, name_of)
                 copy = [inner for inner in program.block if inner.definition is op.definition][-1]
-                recorder = Recorder()
-                self._source.run(program, self._source.draw(program), observer=recorder)
-                operands = [None if v is None else recorder.data[v] for v in copy.operands]
-                self._visit(op, operands, drawn=True)
-                return op not in self._last or self._redraw(op, self._last[op])
+                resized = [inputs for inputs, _ in self._source.resized(program)]
+                for inputs in (self._source.draw(program), *resized):
+                    recorder = Recorder()
+                    self._source.run(program, inputs, observer=recorder)
+                    operands = [None if v is None else recorder.data[v] for v in copy.operands]
+                    self._visit(op, operands, drawn=True)
+                return op not in self._kept or self._redraw(op, self._kept[op])
         return False
 
     def _alone(self, op: Operation, operands: Sequence[Any]) -> tuple[Derivatives | None, Arrays]:
         """The op as a program, which is shared with like ops, and its inputs."""
         active = self._activity.operands(op)
-        program, inputs = isolate(op, operands, varied=active)
+        program, inputs = isolate(op, operands, varied=active, as_declared=True)
         key = (signature(op), str(program), *active)
         if key not in self._built:
             names = {name for index in active for name in operand_inputs(op, index, inputs)}
@@ -170,9 +180,14 @@ class Rules:
         return self._built[key], inputs
 
     def _check(
-        self, op: Operation, derivatives: Derivatives, inputs: Arrays, drawn: bool
+        self,
+        op: Operation,
+        derivatives: Derivatives,
+        inputs: Arrays,
+        drawn: bool,
+        seed_size: float = 1,
     ) -> Findings:
-        point = Point(derivatives, inputs, self._source, self._trips[op])
+        point = Point(derivatives, inputs, self._source, self._trips[op], seed_size)
         found = point.check([[name] for name in derivatives.wrt], elementwise=1, directions=1)
         if drawn and op.definition.has(GradientOf):
             # It takes its forward op's result, and may divide by 0 if that is drawn at random.
@@ -185,7 +200,7 @@ class Rules:
 
 
 def _few(op: Operation, operands: Sequence[Any]) -> Sequence[Any]:
-    """Operands of the same kinds. An elementwise op does as well with 64 elements."""
+    """Operands of the same kinds. An elementwise op does as well with 256 elements."""
     largest = max(arrays_in(operands), key=np.size)
     if not op.definition.has(Elementwise):
         return operands
@@ -194,7 +209,7 @@ def _few(op: Operation, operands: Sequence[Any]) -> Sequence[Any]:
     if largest.size == 1 and len(list(arrays_in(operands))) > 1:
         return operands
     return [
-        np.resize(data, 64)
+        np.resize(data, 256)
         if isinstance(data, np.ndarray) and data.shape == largest.shape
         else data
         for data in operands

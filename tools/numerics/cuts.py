@@ -1,0 +1,60 @@
+"""Do two programs cut their gradients alike?
+
+A `stop_gradient` cut leaves the results as they are, so only the derivatives show that a pass has
+dropped, added or moved one.
+"""
+
+import attrs
+
+from irtool.ir import IRError
+from irtool.ir.core.program import Program
+from irtool.passes.derivatives import first_order
+from irtool.passes.manager import apply
+from irtool.passes.pipeline import Stage
+from irtool.tools.numerics.alignment import changed_weights
+from irtool.tools.numerics.diff import diff_programs
+from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.numerics.precision import is_cut
+from irtool.tools.numerics.report import Report
+
+
+def diff_cuts(
+    first: Program, second: Program, source: InputSource, tolerance: float | None = None
+) -> Report:
+    """Compare the tangents of two programs that have the same results, if either has a cut."""
+    report = Report()
+    counts = [sum(map(is_cut, program.walk())) for program in (first, second)]
+    of, wrt = first_order.default_of(first), _shared_floats(first, second)
+    if not (any(counts) and of and wrt):
+        return report
+    # Formulas bring cuts of their own, and may choose other slopes at kinks. So unless a cut is
+    # gone, the tangents are compared at one plain draw.
+    is_dropped = counts[1] < counts[0]
+    try:
+        ours, theirs = (_tangents(program, of, wrt) for program in (first, second))
+        if not is_dropped:
+            source = attrs.evolve(source, given=source.draw(ours))
+        found = diff_programs(ours, theirs, source, tolerance)
+    except IRError as error:
+        if is_dropped:
+            message = f"the stop_gradient cuts were not compared: {error.diagnostics[0].message}"
+            report.add_unknown(message, error.diagnostics[0].location)
+        return report
+    if found.mismatches or is_dropped:
+        report.include(found, "in the derivatives, which stop_gradient cuts: ")
+    return report
+
+
+def _shared_floats(first: Program, second: Program) -> tuple[str, ...]:
+    """A weight is left out if any was changed, since it may have been folded into that one."""
+    left_out = first.weights if changed_weights(first, second) else ()
+    theirs = second.inputs
+    return tuple(
+        name
+        for name, value in first.inputs.items()
+        if first_order.is_float(value) and name in theirs and name not in left_out
+    )
+
+
+def _tangents(program: Program, of: tuple[str, ...], wrt: tuple[str, ...]) -> Program:
+    return apply(program, [Stage(first_order.jvp, {"of": of, "wrt": wrt}, "jvp")])
