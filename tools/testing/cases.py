@@ -14,7 +14,7 @@ from irtool.ir.interpreter.run import run
 from irtool.ir.ops.tables import BODIES, LACKS, SAMPLES, rule_cache
 from irtool.passes.checks.sampling import forward_definition, random_array, sample_program, takes
 from irtool.passes.derivatives.first_order import default_of, default_wrt
-from irtool.tools.numerics.differences import Derivatives
+from irtool.tools.numerics.derivatives import Derivatives
 
 Arrays = dict[str, Array]
 
