@@ -10,6 +10,9 @@ from irtool import Builder, DType, IRError, Program, TensorType, pd
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.ops.tables import rules_restored
 from irtool.passes.batching.rules import BATCH_RULES
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import parse_pipeline
+from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
 from irtool.tools.testing.batching_checks import batching
 
 
@@ -60,6 +63,8 @@ def test_a_seed_may_be_batched_without_its_output_or_shared(over):
     program = irtool.apply(build(recur, x=[-1], w=[-1, -1]), "vjp")
     inputs = {name: X if name in over else X[0] for name in ("x", "y@GRAD")}
     check(program, over, w=W, **inputs)
+    result = irtool.apply(program, f"vmap{{over={','.join(over)}}}")
+    assert irtool.diff(result, irtool.apply(result, "cse")).verdict == "ok"
 
 
 def test_it_applies_to_its_own_output_and_can_be_differentiated():
@@ -133,6 +138,20 @@ def test_a_batched_parameter_loses_its_weight():
 def test_an_unknown_name_is_refused():
     with pytest.raises(IRError, match="no input is named 'xx'"):
         irtool.apply(build(pd.sin, x=[3]), "vmap{over=xx}")
+
+
+@pytest.mark.parametrize("pipeline", ["vmap{over=x}", "jacobian{wrt=x}", "hessian{wrt=x}"])
+def test_check_each_sees_a_wrong_batching_rule(pipeline):
+    def checked():
+        instrument = CheckEach()
+        program = build(lambda x, w: pd.sin(pd.transpose(x * w, perm=[1, 0])), x=[2, 2], w=[2, 2])
+        run_stages(program, parse_pipeline(pipeline), [instrument])
+        return instrument.report.verdict
+
+    assert checked() == "ok"
+    with rules_restored(), pytest.raises(ChangedMeaningError):
+        BATCH_RULES.add(pd.transpose, lambda op, batch, x: [x])
+        checked()
 
 
 def test_the_op_suite_sees_a_wrong_batching_rule():

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import attrs
 
 from irtool.ir import IRError
-from irtool.ir.core.diagnostics import remark
+from irtool.ir.core.diagnostics import handling, remark
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import default_wrt
+from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.specialize import narrow_input
 from irtool.tools.numerics.cuts import diff_cuts
@@ -36,6 +37,10 @@ class CheckEach:
         yield
         if stage.pass_.kind == "check":
             return
+        if stage.pass_.built_in and "loop" in stage.pass_.options:
+            self._add(self._against_loop(stage, before, program), f"the pass '{stage.text}': ")
+            if stage.pass_.kind != "derivative":
+                return
         if stage.pass_.name == "specialize":
             _narrow_like(before, program)
         source = self.source.for_inputs(before.inputs)
@@ -46,6 +51,22 @@ class CheckEach:
         self._add(found, f"the pass '{stage.text}'{outcome}: ")
         if stage.pass_.kind == "derivative":
             self._add(_check_derivative(stage, before, source), f"the pass '{stage.text}': ")
+
+    def _against_loop(self, stage: Stage, before: Program, program: Program) -> Report:
+        """Hold a pass that batches against its form that runs once for each member."""
+        from irtool.passes.batching.plan import may_draw  # it loads many ops
+
+        draws = [op for op in before.walk() if op.definition.known and may_draw(op)]
+        if draws and stage.pass_.kind != "derivative":
+            report = Report()
+            message = f"{draws[0].name} draws other numbers in a batch, so nothing was compared"
+            report.add_unknown(message, draws[0].location)
+            return report
+        reference = before.clone()
+        with handling(lambda _: None):
+            run_stages(reference, [attrs.evolve(stage, options={**stage.options, "loop": True})])
+        source = self.source.for_inputs(reference.inputs)
+        return diff_programs(reference, program, source, self.tolerance)
 
     def _add(self, found: Report, prefix: str) -> None:
         target = Report() if found.mismatches else self.report

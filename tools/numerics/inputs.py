@@ -11,6 +11,7 @@ import numpy as np
 
 from irtool.ir import FLOAT, Array, Dims, IRError, TensorType, Value
 from irtool.ir.analysis.fitting import fitting_sizes
+from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
@@ -220,7 +221,23 @@ def _twin(program: Program, name: str) -> tuple[str, bool] | None:
     if not found or inputs[name].type.static:
         return None
     other, is_output = found
-    return found if other in (outputs if is_output else inputs) else None
+    twin = (outputs if is_output else inputs).get(other)
+    if twin is None:
+        return None
+    # After `vmap`, just one of the two may be batched, or the seed may tell the size of the batch.
+    shapes = [value.tensor.dims for value in (inputs[name], twin)]
+    if len({len(shape) for shape in shapes if shape is not None}) > 1:
+        return None
+    if is_output and name in program.analysis(_inputs_of_outputs)[other]:
+        return None
+    return found
+
+
+def _inputs_of_outputs(program: Program) -> Mapping[str, set[str]]:
+    """For each output that has a seed, the inputs that it is computed from."""
+    seeded = {found[0] for found in map(companion, program.inputs) if found and found[1]}
+    parts = {name: only_outputs(program, {name}) for name in seeded}
+    return {y: {x for x, value in part.inputs.items() if value.uses} for y, part in parts.items()}
 
 
 def _interface(program: Program) -> tuple[dict[str, Value], dict[str, Value]]:

@@ -113,7 +113,8 @@ class PieceCheck:
         """Does either piece have a kind of op that the other lacks, in a region that never ran?"""
         kinds = [{signature(inner) for op in ops for inner in op.walk()} for ops in piece.ops]
         inner = (inner for ops in piece.ops for op in ops for inner in op.walk())
-        idle = {signature(op) for op in inner if op not in self._trace.reached and op.operands}
+        computing = (op for op in inner if op.operands and not op.definition.terminator)
+        idle = {signature(op) for op in computing if op not in self._trace.reached}
         return bool(idle & (kinds[0] ^ kinds[1]))
 
     def _compare_in_context(
