@@ -8,6 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.program.control import branch
+from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_part, times_i
 from irtool.dialects.pd_op.support.formulas import cast, size
 from irtool.dialects.pd_op.support.indices import counting
@@ -52,7 +53,9 @@ def _cofactors_by_svd(x: Value) -> Value:
     """For each singular value the product of the others stands in, so nothing is divided by 0."""
     u, s, vh = pd.svd.all(x)
     others = cast(pd.prod(pd.where(on_diagonal(x), 1, as_row(s)), [-1]), x.dtype)
-    return per_matrix(det(u @ vh)) * conjugate((u * as_row(others)) @ vh)
+    # For real numbers it is 1 or -1, and its derivative would bring in this rule again.
+    phase = det(u @ vh) if x.dtype in COMPLEX else detach(det(u @ vh))
+    return per_matrix(phase) * conjugate((u * as_row(others)) @ vh)
 
 
 @gradient(det, "x")
