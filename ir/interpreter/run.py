@@ -115,7 +115,7 @@ def with_outputs(
 
 @contextmanager
 def _short_buffers() -> Iterator[None]:
-    """NumPy copies a broadcast operand to lengthen rows that are shorter than its buffer, which costs more here."""
+    """NumPy copies a broadcast operand whose rows are shorter than its buffer, which is slow."""
     size = np.setbufsize(1024)
     try:
         yield
@@ -222,5 +222,6 @@ def check_companions(
         if not declared[name].type.static and (found := companion(name)):
             twin = (outputs if found[1] else inputs).get(found[0])
             if twin is not None and not _agree_but_for_batch(twin.shape, array.shape):
-                message = f"the input '{name}' has shape {list(array.shape)}, but '{found[0]}' has {list(twin.shape)}"
+                given, expected = list(array.shape), list(twin.shape)
+                message = f"the input '{name}' has shape {given}, but '{found[0]}' has {expected}"
                 raise IRError(message, location_of(declared[name]))
