@@ -71,7 +71,7 @@ def by_nested_vjp(parameters: dict[str, Array]) -> Program:
 
 
 def _jax(x: Array, parameters: dict[str, Array]) -> Runner:
-    os.environ["NPROC"] = "1"  # the size of XLA's thread pool
+    os.environ.update(JAX_PLATFORMS="cpu", NPROC="1")  # NPROC sizes XLA's thread pool
     import jax
 
     def derivative(x: Any, parameters: dict[str, Any], order: int) -> Any:

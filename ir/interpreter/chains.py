@@ -150,10 +150,10 @@ def _layout(flow: _Dataflow, arrays: dict[int, Any], type: TensorType) -> _Layou
     if prod(shape) < MIN_BLOCKS * elements or not in_order:
         return None
     whole = [value for value, x in tensors.items() if x.shape == shape and x.flags.c_contiguous]
-    if len(whole) == len(tensors):
-        rows, cut = (prod(shape),), whole
-    else:
-        rows = shape
+    is_flat = len(whole) == len(tensors)
+    rows: Dims = (prod(shape),) if is_flat else shape
+    cut = whole
+    if not is_flat:
         cut = [value for value, x in tensors.items() if x.ndim == len(shape) and len(x) == shape[0]]
     if prod(rows[1:]) > elements:
         return None

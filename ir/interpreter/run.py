@@ -115,7 +115,7 @@ def with_outputs(
 
 @contextmanager
 def _short_buffers() -> Iterator[None]:
-    """NumPy copies a broadcast operand whose rows are shorter than its buffer, which is slow."""
+    """NumPy slowly copies a broadcast operand whose rows are shorter than its buffer."""
     size = np.setbufsize(1024)
     try:
         yield

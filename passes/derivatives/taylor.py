@@ -6,7 +6,8 @@ from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import free_suffix, prepare, tangent_inputs
 from irtool.passes.derivatives.like_terms import collect_like_terms
-from irtool.passes.derivatives.series import Rates, Taylor
+from irtool.passes.derivatives.rates import Rates
+from irtool.passes.derivatives.series import Taylor
 from irtool.passes.pipeline import Names, define_pass
 
 MAX_ORDER = 32

@@ -9,7 +9,7 @@ from programs import assert_close, build, op_names, repeat, run
 import irtool
 from irtool import DType, IRError, pd, primitive
 from irtool.ir import vjp_rule
-from irtool.passes.derivatives import series
+from irtool.passes.derivatives import rates
 from irtool.tools.testing.cases import Case, differentiable_cases
 from irtool.tools.testing.derivative_checks import assert_taylor_agrees, taylor_mode
 
@@ -155,6 +155,6 @@ def test_a_rule_that_cannot_be_differentiated_is_an_error_and_not_a_zero():
 
 def test_the_op_suite_catches_a_wrong_coefficient(monkeypatch):
     taylor_mode(pd.matmul)
-    monkeypatch.setattr(series, "comb", lambda n, k: 1)
+    monkeypatch.setattr(rates, "comb", lambda n, k: 1)
     with pytest.raises(AssertionError, match="@D2"):
         taylor_mode(pd.matmul)
