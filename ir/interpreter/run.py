@@ -95,7 +95,7 @@ def run(
 def with_outputs(
     program: Program, wanted: Collection[str | Value]
 ) -> tuple[Program, dict[str | Value, str]]:
-    """A copy in which each of the values is an output as soon as it is computed, and their names."""
+    """A copy in which each value is an output as soon as it is computed, and their names."""
     mapping: dict[Value, Value] = {}
     copy = Program(program.block.clone(mapping), program.weights, program.location)
     copy.mark_outputs()
