@@ -26,19 +26,28 @@ __all__ = ["main"]
 # Or Python would walk every op of the program once more, just to free it.
 atexit.register(gc.freeze)
 
-_PURPOSE = "Read, transform, differentiate and run PaddlePaddle's PIR."
-COMMANDS = {
-    "opt": "run passes on a program, and print it",
-    "run": "execute a program",
-    "audit": "is the backward pass in a program that of its forward pass?",
-    "gradcheck": "check derivatives against central differences",
-    "diff": "do two programs compute the same?",
-    "reduce": "shrink a failing program",
-    "cost": "count FLOPs, bytes and peak memory",
-    "view": "draw a program",
-    "ops": "list the ops, or describe one",
-    "passes": "list the passes and their options",
+_PURPOSE = "Check, transform, differentiate and run PaddlePaddle's PIR."
+_TASKS = {
+    "find a wrong gradient": {
+        "audit": "is the backward pass in a program that of its forward pass?",
+        "gradcheck": "check irtool's and plugins' derivatives against central differences",
+    },
+    "write and validate passes": {
+        "opt": "run passes on a program, and print, save or export it",
+        "diff": "do two programs, or two back ends, compute the same?",
+        "reduce": "shrink a failing program",
+    },
+    "run and inspect a program": {
+        "run": "execute it: with NumPy, Paddle or ONNX Runtime, or on several ranks",
+        "cost": "count FLOPs, bytes and peak memory",
+        "view": "draw it",
+    },
+    "look things up": {
+        "ops": "list the ops, or describe one",
+        "passes": "list the passes and their options",
+    },
 }
+COMMANDS = {name: summary for commands in _TASKS.values() for name, summary in commands.items()}
 
 
 def main() -> int:
@@ -113,11 +122,13 @@ def _without_command(words: list[str]) -> int:
 
     if words and not words[0].startswith("-"):
         raise UsageError(f"there is no command '{words[0]}'", hint=nearest(words[0], COMMANDS))
-    listing = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
+    lines = [_PURPOSE]
+    for task, commands in _TASKS.items():
+        lines += ["", f"{task}:", *(f"  {name:<11}{summary}" for name, summary in commands.items())]
     parser = argparse.ArgumentParser(
         prog="irtool",
         usage="irtool COMMAND ...",
-        description=f"{_PURPOSE}\n\ncommands:\n{listing}",
+        description="\n".join(lines),
         epilog="example:\n  irtool opt --pass=vjp model.ir\n\n`irtool COMMAND --help` tells more.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
