@@ -15,7 +15,11 @@ from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import input_name, location_of
 from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.numerics.audit.claims import Claim, Claims
-from irtool.tools.numerics.audit.known_faults import OVERWRITTEN, wiring_faults
+from irtool.tools.numerics.audit.known_faults import (
+    OVERWRITTEN,
+    lacks_gradient_in_paddle,
+    wiring_faults,
+)
 from irtool.tools.numerics.audit.pairing import Misread, Step
 from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.signatures import differentiated
@@ -56,12 +60,17 @@ class Blame:
         border |= {value.op for value in values}
         steps = [step for step in self._pairing.steps if step.op in suspects]
         likely = [step for step in steps if step.op not in cleared or step.op in border]
-        for group in (likely, steps) if len(likely) < len(steps) else (steps,):
-            if found := self._first_faulty(group, claim.primal, evaluate):
-                return found
+        found = self._first_faulty(likely, claim.primal, evaluate, len(likely) == len(steps))
+        if not found and len(likely) < len(steps):
+            found = self._first_faulty(steps, claim.primal, evaluate, is_whole=True)
+        if found:
+            return found
         return self._wrong_cotangent(claim.primal, values, claim.primal)
 
-    def _first_faulty(self, steps: list[Step], wrt: Value, evaluate: Evaluate) -> list[Diagnostic]:
+    def _first_faulty(
+        self, steps: list[Step], wrt: Value, evaluate: Evaluate, is_whole: bool
+    ) -> list[Diagnostic]:
+        """Unless the steps are the whole way, a wrong cotangent may come from one left out."""
         outputs: dict[str, Value] = {}
         pairs: dict[tuple[Step, bool], list[tuple[str, Value, Value]]] = defaultdict(list)
         with Builder(self._subject.program.block):
@@ -84,6 +93,8 @@ class Blame:
         for step in steps:
             for primal, _, problem in differing(step, True):
                 for result, cotangent, _ in differing(step, False):
+                    if not is_whole:
+                        return []
                     if found := self._wrong_cotangent(result, [cotangent], wrt, step):
                         return found
                 return self._describe(step, f"its gradient of {self._name(primal)} {problem}")
@@ -109,9 +120,9 @@ class Blame:
             actual = self._pairing.primals.get(value)
             if actual is primal or value in self._pairing.unexplained:
                 continue
-            found = f"the gradient of {self._name(actual)}" if actual is not None else "no gradient"
             message = f"{self._name(value)} is taken for the gradient of {self._name(primal)}"
-            message += f", but is {found}"
+            if actual is not None:
+                message += f", but is that of {self._name(actual)}"
             if reader is None:
                 return [note(message, location_of(value))]
             return self._describe(reader, message, with_misreads=False)
@@ -140,6 +151,14 @@ class Blame:
                 continue
             if forward not in steps:
                 lost = forward_note(forward, "the backward pass has no op for")
+                absent = [
+                    op
+                    for op in backward.forward
+                    if op in on_way.ops and lacks_gradient_in_paddle(op)
+                ]
+                if absent and absent[0] is not forward:
+                    cause = forward_note(absent[0], "it stops because of")
+                    return [lost, cause, *wiring_faults(absent[0])]
                 return [lost, *wiring_faults(forward)]
             found = self._describe(steps[forward], f"it gives no gradient of {self._name(primal)}")
             if primal.op and input_name(primal) is None:
@@ -160,19 +179,20 @@ class Blame:
             notes.append(
                 note("the PyLayer's `backward` is not the derivative of its `forward`", None)
             )
-        for inner in _inner_steps(step):
-            if found := [self._misread_note(inner, misread) for misread in inner.misreads]:
-                notes += found + ([forward_note(inner.forward)] if inner.forward else [])
-                break
+        for inner in [each for each in _inner_steps(step) if each.misreads][:1]:
+            notes += [self._misread_note(inner, misread) for misread in inner.misreads]
+            notes += [forward_note(inner.forward)] if inner.forward else []
         overwritten = [m.actual for m in step.misreads if self._is_overwrite(m)]
         for value in overwritten[:1]:
             notes += [note("this op has overwritten it", location_of(value)), OVERWRITTEN.note()]
-        return notes + wiring_faults(step.forward)
+        return notes if step.misreads else notes + wiring_faults(step.forward)
 
     def _misread_note(self, step: Step, misread: Misread) -> Diagnostic:
         actual, expected = self._name(misread.actual), self._name(misread.expected)
+        if (primal := self._pairing.primals.get(misread.actual)) is not None:
+            actual += f", the gradient of {self._name(primal)},"
         if misread.is_cotangent:
-            actual, expected = f"the gradient of {actual}", f"that of {expected}"
+            expected = f"the gradient of {expected}"
         message = f"{step.op.name} reads {actual} as {misread.name}, and should read {expected}"
         return note(message, step.op.location if step.op.parent else None)
 

@@ -20,10 +20,11 @@ from irtool.ir.core.companions import companion
 from irtool.ir.core.program import input_name, location_of, stop_flag
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
+from irtool.tools.numerics.audit.known_faults import lacks_gradient_in_paddle
 from irtool.tools.numerics.audit.pairing import Pairing
 from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.signatures import differentiated
-from irtool.tools.numerics.audit.subject import Subject, plain, reads
+from irtool.tools.numerics.audit.subject import Subject, ancestors, plain, reads
 from irtool.tools.numerics.report import Report
 
 _ADJUSTING = frozenset(
@@ -106,12 +107,7 @@ class Claims:
         backward = self._backward
         wanting = [v for v in self._inputs.values() if is_float(v) and not stop_flag(v)]
         active = Activity(backward.forward, wanting, backward.targets, need_rules=False)
-        stops = [
-            value
-            for value in self._ends
-            if value in active and value.op and input_name(value) is None
-            if not self.pairing.forward.paired[value.op]
-        ]
+        stops = [value for value in self._ends if value in active and self._is_stop(value, active)]
         beyond = [source for stop in stops if stop.op for source in reads(stop.op)]
         behind = Activity(backward.forward, wanting, beyond, need_rules=False)
         for value in wanting:
@@ -123,8 +119,18 @@ class Claims:
             if stop not in behind and is_float(stop) and stop not in backward.targets:
                 yield Claim(stop, [self._ends[stop]])
 
+    def _is_stop(self, value: Value, active: Activity) -> bool:
+        """Might the pass end at this forward value because nothing behind it is wanted?"""
+        paired = self.pairing.forward.paired
+        if value.op is None or input_name(value) is not None or paired[value.op]:
+            return False
+        behind = (op for op in ancestors([value]) if op in active.ops)
+        if not self.is_explained:
+            return True
+        return not any(paired[op] or lacks_gradient_in_paddle(op) for op in behind)
+
     def _unnamed(self, primal: Value, is_behind: bool) -> Claim | None:
-        ends = self._ends.get(primal, [])
+        ends = [end for end in self._ends.get(primal, []) if compatible(end.type, primal.type)]
         outputs = set(map(plain, self._subject.outputs.values()))
         marked = [end for end in ends if end in outputs]
         trained = {name for name, _ in self._subject.updates}

@@ -15,6 +15,7 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import Diagnostic, LimitError, Location, listing, note
 from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.ops.tables import LACKS
 from irtool.tools.numerics.alignment import signature
 from irtool.tools.numerics.audit.blame import Blame
 from irtool.tools.numerics.audit.claims import Claim, Claims
@@ -251,6 +252,11 @@ class Experiment:
         rules = Rules(
             derivatives, self._source, lambda *work: self._progress("checking the rules", *work)
         )
+        surrogates = [op for op in rules.ops if "derivative" in LACKS.get(op.definition, {})]
+        for op in surrogates:
+            del rules.ops[op]
+            message = f"{op.name} has no true derivative: {LACKS[op.definition]['derivative']}"
+            self._report.add_note(message, op.location)
         if len(rules.ops) > _FEW_OPS:
             rules.ops = dict.fromkeys({signature(op): op for op in rules.ops}.values())
         rules.check_at(inputs)
@@ -326,7 +332,7 @@ def _with_other_branch(program: Program, location: Location | None) -> Program:
 
 
 def _vary_fed_seeds(subject: Subject, backward: BackwardPass) -> None:
-    """`to_static` builds its seeds as ones, and feeds others at run time. Ones would hide faults."""
+    """`to_static` builds its seeds as ones, and feeds others at run time. Ones hide faults."""
     fed = {value for name, value in subject.outputs.items() if name.startswith("grad_input_")}
     for seed in backward.seeds:
         ones = seed.value

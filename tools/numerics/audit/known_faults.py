@@ -13,7 +13,7 @@ from irtool.ir.autodiff.conjugation import is_complex
 from irtool.ir.core.diagnostics import Diagnostic
 from irtool.ir.core.program import stop_flag
 from irtool.ir.core.regions import links
-from irtool.ir.core.traits import ControlFlow
+from irtool.ir.core.traits import Loop
 
 Kind = Literal["wiring", "kernel", "absent"]
 """The backward program is wrong; its kernel is; or Paddle has no gradient, and cuts it silently."""
@@ -72,7 +72,8 @@ def _passes_carried_on(loop: Operation) -> bool:
 
 
 def _nests(op: Operation) -> bool:
-    return any(inner.definition.has(ControlFlow) for inner in op.walk() if inner is not op)
+    nest = [inner for inner in op.walk() if inner.regions]
+    return len(nest) > 1 and any(inner.definition.has(Loop) for inner in nest)
 
 
 _OWN = "let irtool build the backward pass, with `irtool opt --pass=vjp`"
@@ -103,7 +104,7 @@ FAULTS = [
     KnownFault(
         "while if",
         "wiring",
-        "the gradient of nested loops and branches is wrong, or fails",
+        "the gradient is wrong, or fails, if a loop is nested with a loop or a branch",
         f"unroll the inner one, or {_OWN}",
         _nests,
     ),

@@ -55,7 +55,7 @@ class Misread:
     name: str
     actual: Value
     expected: Value
-    is_cotangent: bool = False  # then `actual` and `expected` are primals
+    is_cotangent: bool = False  # then `expected` is the primal that `actual` should have
 
 
 @attrs.define(eq=False)
@@ -94,13 +94,23 @@ class ForwardOps:
             candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
 
         def rank(forward: Operation) -> tuple[int, ...]:
-            votes = -len(misreads(op, forward, primals))
+            votes = -len(misreads(op, forward, primals)) - bool(self.paired[forward])
             return votes, not self.paired[forward], self._order[forward]
 
-        return max(candidates, key=rank, default=None)
+        best = max(candidates, key=rank, default=None)
+        if best and self.paired[best]:  # an op that reads only a cotangent may read the wrong one
+            waiting = [p.op for p in primals.values() if p.op and p.op.definition is kind]
+            best = max([best, *filter(self.__contains__, waiting)], key=rank)
+        return best
 
     def last_unpaired(self, kind: OpDef) -> Operation | None:
         return next((op for op in reversed(self._by_kind[kind]) if not self.paired[op]), None)
+
+
+def is_adjoint(op: Operation, forward: Operation) -> bool:
+    if op.combines and len(op.operands) != len(forward.results):
+        return False
+    return _ADJOINTS.get(forward.name) == op.name
 
 
 def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) -> list[Misread]:
@@ -110,9 +120,8 @@ def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) 
             if not _same(value, expected):
                 found.append(Misread(name, plain(value), plain(expected)))
         elif (expected := primal(forward, name)) is not None and not is_zero(value):
-            actual = primals.get(plain(value))
-            if actual is not None and actual is not expected:
-                found.append(Misread(name, actual, expected, is_cotangent=True))
+            if primals.get(plain(value)) is not expected:
+                found.append(Misread(name, plain(value), expected, is_cotangent=True))
     return found
 
 
@@ -197,7 +206,8 @@ class Pairing:
             for name, value in named_operands(op)
             if counterpart(forward, name) is None and (result := primal(forward, name)) is not None
         }
-        step = Step(op, forward, cotangents, misreads(op, forward, self.primals))
+        found = [m for m in misreads(op, forward, self.primals) if m.actual not in self.unexplained]
+        step = Step(op, forward, cotangents, found)
         names = op.definition.results or ()
         self._assign(op.results, [primal(forward, name) for name in names])
         return step
@@ -218,13 +228,17 @@ class Pairing:
             return None
         fresh = [self.primals[value] for value in known if value not in self.consumed]
         ((total, _),) = Counter(fresh or primals).most_common(1)
-        strays = [Misread("a term", other, total, True) for other in primals if other is not total]
+        strays = [
+            Misread("a term", value, total, is_cotangent=True)
+            for value in [*known, *others]
+            if self.primals.get(value) is not total and value not in self.unexplained
+        ]
         self.primals[op.result] = total
         return Step(op, None, {}, strays)
 
     def _adjoint(self, op: Operation, known: list[Value]) -> Step | None:
         forward = self.primals[known[0]].op
-        if forward is None or forward not in self.forward or _ADJOINTS.get(forward.name) != op.name:
+        if forward is None or forward not in self.forward or not is_adjoint(op, forward):
             return None
         sources: list[Value | None] = list(forward.operands)
         done = self.forward.paired[forward]

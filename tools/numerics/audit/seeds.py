@@ -5,7 +5,7 @@ cotangent that comes from no seed. A program may hold several passes, as when a 
 from a gradient. Paddle builds all the seeds of one pass before its first backward op.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import attrs
 
@@ -14,10 +14,11 @@ from irtool.ir import Operation, Value
 from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import input_name
-from irtool.ir.core.regions import enclosing
+from irtool.ir.core.regions import enclosing, links
+from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
-from irtool.tools.numerics.audit.pairing import ForwardOps
+from irtool.tools.numerics.audit.pairing import ForwardOps, is_adjoint
 from irtool.tools.numerics.audit.signatures import (
     differentiated,
     filled_like,
@@ -113,7 +114,10 @@ class _Finder:
     def _confirmed(self, seed: Value, target: Value) -> Value | None:
         """`full_like` takes only a shape, so the ops that read the seed have the last word."""
         kinds = [differentiated(op) for op, _ in self._cotangent_uses[seed]]
-        return target if target.op and target.op.definition in kinds else self._by_use(seed)
+        if target.op and target.op.definition in kinds:
+            return target
+        is_inner = input_name(target) is not None or self._is_read_before(target, seed)
+        return None if is_inner else target
 
     def _is_read_before(self, target: Value, seed: Value) -> bool:
         users = (_top(user) for user in target.uses)
@@ -141,20 +145,28 @@ class _Finder:
         return found
 
     def find_targets(self, seeds: list[Seed]) -> None:
-        for seed in seeds:
-            if seed.target is None and seed.value is not None:
-                seed.target = self._by_use(seed.value)
-        lost = [seed for seed in seeds if seed.target is None]
+        """A seed that does not name its value most likely belongs to one that nothing else reads."""
+        lost = {
+            seed.value: seed for seed in seeds if seed.target is None and seed.value is not None
+        }
         sinks = self._forward_sinks(seeds) if lost else []
-        for seed in lost:
-            assert seed.value is not None
-            alike = [s for s in lost if s.value is not None and s.value.type is seed.value.type]
-            fitting = [sink for sink in sinks if compatible(sink.type, seed.value.type)]
-            if len(alike) == len(fitting) == 1:
-                seed.target = fitting[0]
+        guesses: list[Callable[[Value], list[Value]]] = [
+            lambda value: [target for target in self._by_use(value) if target in sinks],
+            lambda value: [sink for sink in sinks if _is_differentiated_by(sink, value)],
+            self._by_use,
+            lambda value: [sink for sink in sinks if compatible(sink.type, value.type)],
+        ]
+        if len(seeds) == 1:
+            guesses.append(lambda value: self._most_differentiated(guesses[3](value)))
+        for guess in guesses:
+            for value, seed in lost.items():
+                taken = {each.target for each in seeds}
+                found = set() if seed.target is not None else set(guess(value)) - taken
+                if len(found) == 1:
+                    (seed.target,) = found
 
-    def _by_use(self, seed: Value) -> Value | None:
-        """The value for which a gradient op takes the seed, perhaps as one term of a sum."""
+    def _by_use(self, seed: Value) -> list[Value]:
+        """The values for which gradient ops take the seed, perhaps as one term of a sum."""
         sums = [
             add.result
             for vec in seed.uses
@@ -162,28 +174,33 @@ class _Finder:
             for add in vec.result.uses
             if add.definition is pd.add_n
         ]
+        found = []
         for value in (seed, *sums):
             for op, name in self._cotangent_uses.get(value, ()):
-                forward = None if op.parent else self._forward.match(op, {})
+                forward = self._forward.match(op, {})
                 if forward and (target := primal(forward, name)) is not None:
-                    return target
-        return None
+                    found += _top_level(target)
+        return found
+
+    def _most_differentiated(self, sinks: list[Value]) -> list[Value]:
+        """Those of the sinks that lead back to the most values that gradient ops read."""
+        saved = {value.op for value in self._saved}
+        counts = [len(saved & ancestors([sink])) for sink in sinks]
+        return [sink for sink, count in zip(sinks, counts) if count == max(counts)]
 
     def _forward_sinks(self, seeds: list[Seed]) -> list[Value]:
-        """The forward values that nothing but a backward pass reads, and that have no seed yet."""
-        reached = descendants([seed.value for seed in seeds if seed.value is not None], self._ops)
-        forward = [op for op in self._ops if not reached.intersection(op.results)]
-        read = {value for op in forward for value in reads(op)} | {s.target for s in seeds}
-        varied = descendants(filter(is_float, self._subject.program.inputs.values()), forward)
-        return [
-            result
-            for op in forward
-            if not op.definition.input_name
-            for index, result in enumerate(op.results)
-            if is_float(result) and result in varied and result not in read
-            if not op.definition.results
-            or op.definition.results[index] not in op.definition.internal
+        """The forward values that nothing but a backward pass reads."""
+        sources = [seed.value for seed in seeds if seed.value is not None]
+        sources += [
+            r for op in self._ops if any(map(differentiated, op.walk())) for r in op.results
         ]
+        reached = descendants(sources, self._ops)
+        forward = [op for op in self._ops if not reached.intersection(op.results)]
+        read = {value for op in forward for value in reads(op)}
+        varied = descendants(filter(is_float, self._subject.program.inputs.values()), forward)
+        results = (r for op in forward if not op.definition.input_name for r in op.results)
+        unread = (result for result in results if result in varied and result not in read)
+        return [result for result in unread if is_float(result) and not _is_internal(result)]
 
     def group(self, seeds: list[Seed]) -> list[BackwardPass]:
         passes: list[BackwardPass] = []
@@ -231,6 +248,38 @@ class _Finder:
         return self._position[_top(value.op)] if value.op else 0
 
 
+def _is_internal(result: Value) -> bool:
+    assert result.op is not None
+    definition = result.op.definition
+    return bool(definition.results and definition.results[result.index] in definition.internal)
+
+
+def _is_differentiated_by(value: Value, seed: Value) -> bool:
+    """Does an op read the seed that could be the backward op of the value's op?"""
+    forward = value.op
+    if forward is None or not compatible(value.type, seed.type):
+        return False
+    for user in map(_top, seed.uses):
+        if user.definition.has(Loop) and user.definition is forward.definition:
+            # The backward loop carries the cotangents first, in the order of the results.
+            carried = [result for result in forward.results if is_float(result)]
+            return (value, seed) in set(zip(carried, user.operands[1:]))
+        if user.regions and user.definition is forward.definition:
+            return True
+        if is_adjoint(user, forward) and (not user.combines or user.operands[value.index] is seed):
+            return True
+    return False
+
+
+def _top_level(value: Value) -> list[Value]:
+    """The value or, if it lives in a branch, the results as which it is yielded."""
+    branch = value.op.parent if value.op else None
+    if branch is None:
+        return [value]
+    results = [link.targets[0] for link in links(branch) if value in set(link.sources)]
+    return [top for result in results for top in _top_level(result)]
+
+
 def _top(op: Operation) -> Operation:
     return list(enclosing(op))[-1]
 
@@ -254,6 +303,8 @@ def _nearest_ancestors(values: list[Value]) -> set[Operation]:
 def _sources(cotangent: Value, known: set[Value], forward: set[Operation]) -> list[Value]:
     """The inputs that a cotangent is made from and that have no other use, or else itself."""
     ops = ancestors([cotangent])
+    if any(map(differentiated, ops - forward)):
+        return []
     inputs = [op.result for op in ops if op.definition.input_name and op not in forward]
     inputs = [value for value in inputs if is_float(value) and value not in known]
     if inputs:

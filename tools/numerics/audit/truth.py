@@ -19,6 +19,7 @@ from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.core.program import Program
 from irtool.tools.numerics.audit.seeds import BackwardPass
+from irtool.tools.numerics.audit.subject import ancestors
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.precision import in_float64
@@ -96,9 +97,10 @@ class Run:
 
 def rounded_constants(backward: BackwardPass) -> Folded:
     """The numbers that only the backward pass holds. One such as 1/3 has lost digits in a file."""
+    own = ancestors(result for op in backward.ops for result in op.results) - {*backward.forward}
     ours, theirs = (
         {number for op in ops for inner in op.walk() for number in _numbers(inner)}
-        for ops in (backward.forward, backward.ops)
+        for ops in (backward.forward, own)
     )
     return Folded(_PRINTED, frozenset(theirs - ours))
 
