@@ -22,6 +22,7 @@ from irtool.tools.backends.interface import REFERENCE, backend_named
 from irtool.tools.numerics.audit.claims import Claims
 from irtool.tools.numerics.audit.experiment import Experiment, Progress
 from irtool.tools.numerics.audit.kernels import check_kernels
+from irtool.tools.numerics.audit.known_faults import unseen_faults
 from irtool.tools.numerics.audit.seeds import BackwardPass, find_passes
 from irtool.tools.numerics.audit.subject import Subject, prepare
 from irtool.tools.numerics.audit.truth import TOLERANCE
@@ -62,6 +63,9 @@ def audit_program(
         if other is not None:
             progress(f"running in {other.title}", 0, 1)
             check_kernels(program, other, source, device, report)
+        else:
+            paired = (op for each in claims.values() for op in each.pairing.forward.differentiated)
+            report.notes += [found for op in paired for found in unseen_faults(op)]
     targets = listing([_described(subject, y) for each in passes for y in each.targets], 4)
     count = f"{report.compared} gradient{'s' * (report.compared != 1)}"
     report.summary = f"ok: {count} of {targets} agree{'s' * (report.compared == 1)} with the truth"

@@ -1,9 +1,8 @@
 """Holding the claims of one backward pass against the truth, on as many inputs as that takes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
-import attrs
 import numpy as np
 
 from irtool.dialects import pd
@@ -18,9 +17,10 @@ from irtool.ir.core.program import Program, input_name, location_of
 from irtool.ir.ops.tables import LACKS
 from irtool.tools.numerics.alignment import signature
 from irtool.tools.numerics.audit.blame import Blame
+from irtool.tools.numerics.audit.branches import Reach, with_other_branch
 from irtool.tools.numerics.audit.claims import Claim, Claims
 from irtool.tools.numerics.audit.seeds import BackwardPass
-from irtool.tools.numerics.audit.subject import Subject, operand, plain
+from irtool.tools.numerics.audit.subject import Subject
 from irtool.tools.numerics.audit.truth import Run, Truth, computing, rounded_constants, total
 from irtool.tools.numerics.compare import Agreement
 from irtool.tools.numerics.diff import inputs_note
@@ -52,7 +52,7 @@ class Experiment:
         self._precisions: dict[Claim, float] = {}
         self._seen: set[Claim] = set()  # compared where the true gradient was not all zeros
         self._not_found: set[Claim] = set()
-        self._reach = _Reach()
+        self._reach = Reach()
 
     def run(self) -> None:
         subject, report = self._subject, self._report
@@ -74,7 +74,7 @@ class Experiment:
         if not can_run(program, report):
             return
         inputs = self._compare_on_inputs(program)
-        if inputs is not None and not report.mismatches:
+        if inputs is not None and not report.mismatches and self._source.draws(program):
             self._force_branches(program, inputs)
         if inputs is not None and not report.mismatches:
             self._check_rules(program, inputs)
@@ -105,7 +105,7 @@ class Experiment:
         has_regions = any(op.regions for op in program.block)
         best: tuple[int, Arrays] | None = None
         try:
-            for inputs, outputs in self._input_sets(program):
+            for inputs, outputs in self._source.styled(program, _STYLES):
                 compared = self._compare(Run(program, inputs, outputs, self._source, self._folded))
                 if self._report.mismatches:
                     return None
@@ -113,7 +113,9 @@ class Experiment:
                     self._source.run(program, inputs, observer=self._reach)
                 if best is None or compared > best[0]:
                     best = compared, inputs
-                is_done = len(self._seen) == len(self._claims.all) and not self._unreached(program)
+                is_done = len(self._seen) == len(self._claims.all) and not self._reach.incomplete(
+                    program
+                )
                 if is_done and len(self._backward.forward) > _FEW_OPS:
                     break
         except LimitError:
@@ -121,9 +123,6 @@ class Experiment:
         except IRError as error:
             self._explain_failure(program, error)
         return best and best[1]
-
-    def _input_sets(self, program: Program) -> Iterator[tuple[Arrays, Arrays]]:
-        return self._source.styled(program, _STYLES)
 
     def _explain_failure(self, program: Program, error: IRError) -> None:
         """It is the backward pass that is wrong, if all else runs."""
@@ -133,7 +132,7 @@ class Experiment:
         message = f"the forward pass runs, and the backward pass fails: {fault.message}"
         self._report.add_wrong(message, fault.location)
 
-    def _compare(self, run: Run, forced: Operation | None = None) -> int:
+    def _compare(self, run: Run, forced: Sequence[Operation] = ()) -> int:
         """Gives the number of gradients that could be compared."""
         wrong: dict[Claim, str] = {}
         right = []
@@ -161,7 +160,7 @@ class Experiment:
         return found[0]
 
     def _report_wrong(
-        self, run: Run, wrong: dict[Claim, str], right: list[Claim], forced: Operation | None
+        self, run: Run, wrong: dict[Claim, str], right: list[Claim], forced: Sequence[Operation]
     ) -> None:
         subject = self._subject
         position = {op: index for index, op in enumerate(subject.program.block)}
@@ -172,8 +171,7 @@ class Experiment:
 
         def evaluate(values: Mapping[str, Value]) -> Run:
             program = computing(subject.program, values)
-            if forced is not None:
-                program = _with_other_branch(program, forced.location)
+            program = reduce(with_other_branch, forced, program)
             outputs = self._source.run(program, run.inputs)
             return Run(program, run.inputs, outputs, self._source, self._folded)
 
@@ -193,9 +191,10 @@ class Experiment:
             notes.append(
                 note(f"also wrong: the gradient{'s' * (len(others) > 1)} of {names}", None)
             )
-        if forced is not None:
-            notes.append(note("this was made to take its other branch", forced.location))
-        notes += inputs_note(subject.program, run.inputs)
+        notes += [note("this was made to take its other branch", op.location) for op in forced]
+        declared = subject.program.inputs
+        data = {name: x for name, x in run.inputs.items() if not _is_state(declared[name])}
+        notes += inputs_note(subject.program, data)
         name, hint = subject.name_of(first.primal), None
         message = f"the gradient of {name} {wrong[first]}"
         if not first.candidates:
@@ -204,40 +203,27 @@ class Experiment:
         location = location_of(first.primal)
         self._report.mismatches.append(Diagnostic("error", message, location, hint, tuple(notes)))
 
-    def _unreached(self, program: Program) -> list[Operation]:
-        """The branches and loops that ran, and have a region that did not."""
-        reached = self._reach.locations
-        return [
-            op
-            for op in program.walk()
-            if op.regions and _key(op) in reached
-            if any(_has_unreached(list(region), reached) for region in op.regions)
-        ]
-
     def _force_branches(self, program: Program, inputs: Arrays) -> None:
         """Invert the conditions that no drawn input has changed, from the outside in."""
         tried: set[Location | None] = set()
-        pending = [program] if self._source.draws(program) else []
+        pending: list[tuple[Program, tuple[Operation, ...]]] = [(program, ())]
         while pending and not self._report.mismatches:
-            current = pending.pop()
-            for op in self._unreached(current):
-                if (
-                    op.definition is not if_
-                    or op.location in tried
-                    or op not in self._unreached(current)
-                ):
-                    continue
-                tried.add(op.location)
-                forced = _with_other_branch(current, op.location)
-                try:
-                    outputs = self._source.run(forced, inputs)
-                except IRError:  # the condition guards against these inputs
-                    continue
-                if self._compare(Run(forced, inputs, outputs, self._source, self._folded), op):
-                    self._source.run(forced, inputs, observer=self._reach)
-                    pending.append(forced)
-                if self._report.mismatches:
-                    return
+            current, forced = pending.pop()
+            branches = [op for op in self._reach.incomplete(current) if op.definition is if_]
+            op = next((op for op in branches if op.location not in tried), None)
+            if op is None:
+                continue
+            tried.add(op.location)
+            pending.append((current, forced))
+            other = with_other_branch(current, op)
+            try:
+                outputs = self._source.run(other, inputs)
+            except IRError:  # the condition guards against these inputs
+                continue
+            run = Run(other, inputs, outputs, self._source, self._folded)
+            if self._compare(run, (*forced, op)):
+                self._source.run(other, inputs, observer=self._reach)
+                pending.append((other, (*forced, op)))
 
     def _check_rules(self, program: Program, inputs: Arrays) -> None:
         forward = only_outputs(program, self._targets)
@@ -286,49 +272,12 @@ class Experiment:
                 report.add_compared(self._precisions[claim])
                 if claim not in self._seen:
                     report.add_note(f"the gradient of {name} was all zeros, and rightly", location)
-        for op in self._unreached(program):
+        for op in self._reach.incomplete(program):
             if draws:
                 message = f"no inputs were found that reach all of {op.name}"
                 report.add_unknown(message, op.location, "give some, with --input")
             else:
                 report.add_note(f"the inputs do not reach all of {op.name}", op.location)
-
-
-_Key = tuple[str, Location | None]
-
-
-def _key(op: Operation) -> _Key:
-    """What an op has in common with its copies."""
-    return op.name, op.location
-
-
-@attrs.frozen
-class _Reach:
-    """An observer that notes which ops have run."""
-
-    locations: set[_Key] = attrs.Factory(set)
-
-    def enter(self, op: Operation, operands: Sequence[Any]) -> None:
-        self.locations.add(_key(op))
-
-    def leave(self, op: Operation, results: Sequence[Any]) -> None:
-        pass
-
-
-def _has_unreached(ops: list[Operation], reached: set[_Key]) -> bool:
-    return any(_key(op) not in reached for op in ops if not op.definition.terminator)
-
-
-def _with_other_branch(program: Program, location: Location | None) -> Program:
-    """A copy in which the condition of the `if` at that place is inverted, for all its readers."""
-    copy = program.clone()
-    branches = [op for op in copy.walk() if op.definition is if_ and op.location == location]
-    for condition in [plain(operand(op, 0)) for op in branches[:1]]:
-        first = condition.op.next if condition.op else None
-        with Builder.before(first or branches[0]):
-            inverted = pd.logical_not(condition)
-        condition.replace_uses(inverted, but=inverted.op)
-    return copy
 
 
 def _vary_fed_seeds(subject: Subject, backward: BackwardPass) -> None:
@@ -343,4 +292,9 @@ def _vary_fed_seeds(subject: Subject, backward: BackwardPass) -> None:
             for user in ones.users:
                 if user not in builder.created:
                     user.replace_operand(ones, varied)
-            seed.value = varied
+            seed.value, seed.is_ones = varied, False
+
+
+def _is_state(value: Value) -> bool:
+    """Parameters and the optimizer's state would crowd the data out of a note."""
+    return value.op is not None and value.op.attributes.get("persistable") == (True,)

@@ -18,7 +18,7 @@ from irtool.tools.numerics.audit.blame import forward_note, in_layer
 from irtool.tools.numerics.audit.known_faults import kernel_faults
 from irtool.tools.numerics.audit.pairing import ForwardOps
 from irtool.tools.numerics.audit.signatures import differentiated
-from irtool.tools.numerics.audit.subject import operand
+from irtool.tools.numerics.audit.subject import operand, read_in_place_gradients
 from irtool.tools.numerics.compare import compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.report import Report, can_run
@@ -33,12 +33,12 @@ def check_kernels(
         return
     inputs = source.draw(program)
     options = Options(device, repair=False)
-    backend.open(program, options)  # it raises if the back end is not there
     try:
         theirs = values_in(backend, program, inputs, options, source.seed)
     except IRError as error:
-        message = f"{backend.title} could not run it: {error.diagnostics[0].message}"
-        report.add_unknown(message, error.diagnostics[0].location or program.location)
+        fault = error.diagnostics[0]
+        message = f"{backend.title} could not run it: {fault.message}"
+        report.add_unknown(message, fault.location or program.location, fault.hint)
         return
     check = OpCheck(theirs, source)
     source.run(program, inputs, observer=check)
@@ -67,6 +67,7 @@ def check_kernels(
 def _with_ends_as_outputs(original: Program) -> Program:
     """A back end may skip what leads to no output, and a training step marks few or none."""
     program = original.clone()
+    read_in_place_gradients(program)
     program.mark_outputs()
     for op in program.block:
         if op.definition.output_name and not isinstance(operand(op, 0).type, TensorType):

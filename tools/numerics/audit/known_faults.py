@@ -1,6 +1,6 @@
 """The gradients that Paddle 3.3.1 is known to get wrong, and the way round each.
 
-A fault is named only after a difference has been seen at an op that it fits.
+A fault is named when a difference is seen at an op that it fits. None of them decides a verdict.
 """
 
 from collections.abc import Callable
@@ -26,6 +26,7 @@ class KnownFault:
     fault: str
     way_round: str
     when: Callable[[Operation], bool] = lambda _: True
+    always: bool = False  # whatever the inputs are
 
     def fits(self, op: Operation) -> bool:
         return op.name.removeprefix("pd_op.").removesuffix("_") in self.ops.split() and self.when(
@@ -113,6 +114,7 @@ FAULTS = [
         "kernel",
         "assigning a number to a slice lets the whole gradient pass",
         "assign a tensor, as in x[i] = paddle.full([], c), or use paddle.where",
+        always=True,
     ),
     KnownFault(
         "set_value_with_tensor",
@@ -120,6 +122,7 @@ FAULTS = [
         "the gradient of an assignment whose index holds None is wrong",
         "leave None out of the index, and reshape the value",
         _set("none_axes"),
+        always=True,
     ),
     KnownFault(
         "layer_norm batch_norm",
@@ -127,6 +130,7 @@ FAULTS = [
         "with a frozen scale or bias, the gradient of x is wrong or missing",
         "leave stop_gradient off on both, and keep them out of the optimizer's parameters",
         _frozen("scale", "bias"),
+        always=True,
     ),
     KnownFault(
         "batch_norm",
@@ -134,6 +138,7 @@ FAULTS = [
         "the gradient is wrong with both is_test and trainable_statistics",
         "set use_global_stats to say which statistics you mean",
         _set("is_test", "trainable_statistics"),
+        always=True,
     ),
     KnownFault(
         "group_norm",
@@ -141,6 +146,7 @@ FAULTS = [
         "the gradient is wrong without a scale",
         "give it a scale of ones",
         _lacks("scale"),
+        always=True,
     ),
     KnownFault(
         "prod",
@@ -230,6 +236,7 @@ FAULTS = [
         "kernel",
         "the gradient leaves out the temperature",
         "add the noise and divide by the temperature yourself, and call softmax",
+        always=True,
     ),
     KnownFault(
         "segment_pool send_u_recv send_ue_recv",
@@ -274,14 +281,16 @@ FAULTS = [
         "the gradient of a bidirectional LSTM is wrong with sequence_length",
         "run the cells with paddle.nn.BiRNN",
         lambda op: _set("is_bidirec")(op) and _has("sequence_length")(op),
+        always=True,
     ),
-    KnownFault("spectral_norm", "kernel", "the gradient is wrong", _DECOMPOSE),
+    KnownFault("spectral_norm", "kernel", "the gradient is wrong", _DECOMPOSE, always=True),
     KnownFault(
         "roi_align",
         "kernel",
         "the gradient is wrong with aligned=True",
         "shift the boxes by half a pixel, and set aligned=False",
         _set("aligned"),
+        always=True,
     ),
     KnownFault(
         "warpctc warprnnt",
@@ -337,6 +346,15 @@ def wiring_faults(forward: Operation) -> list[Diagnostic]:
 def kernel_faults(forward: Operation) -> list[Diagnostic]:
     """Notes on the known faults of Paddle's kernels for an op and its gradient."""
     return [fault.note() for fault in FAULTS if fault.kind == "kernel" and fault.fits(forward)]
+
+
+def unseen_faults(forward: Operation) -> list[Diagnostic]:
+    """Notes on the kernels that Paddle would get wrong, for a check that does not run them."""
+    found = (fault for fault in FAULTS if fault.always and fault.fits(forward))
+    start, hint = f"Paddle's kernel for {forward.name} is suspect", "check it with --backend=paddle"
+    return [
+        Diagnostic("note", f"{start}: {fault.fault}", forward.location, hint) for fault in found
+    ]
 
 
 def lacks_gradient_in_paddle(op: Operation) -> bool:

@@ -28,7 +28,7 @@ from irtool.tools.numerics.audit.signatures import (
 )
 from irtool.tools.numerics.audit.subject import operand, plain, reads
 
-_ADJOINTS = {
+ADJOINTS = {
     "builtin.combine": "builtin.split",
     "builtin.split": "builtin.combine",
     "pd_op.add_n": "pd_op.scale",
@@ -84,6 +84,10 @@ class ForwardOps:
     def __contains__(self, op: object) -> bool:
         return op in self._order
 
+    @property
+    def differentiated(self) -> list[Operation]:
+        return [op for op in self._order if self.paired[op]]
+
     def match(self, op: Operation, primals: Mapping[Value, Value]) -> Operation | None:
         kind = differentiated(op)
         values = [plain(value) for _, value in named_operands(op)]
@@ -110,7 +114,7 @@ class ForwardOps:
 def is_adjoint(op: Operation, forward: Operation) -> bool:
     if op.combines and len(op.operands) != len(forward.results):
         return False
-    return _ADJOINTS.get(forward.name) == op.name
+    return ADJOINTS.get(forward.name) == op.name
 
 
 def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) -> list[Misread]:
@@ -209,7 +213,8 @@ class Pairing:
         found = [m for m in misreads(op, forward, self.primals) if m.actual not in self.unexplained]
         step = Step(op, forward, cotangents, found)
         names = op.definition.results or ()
-        self._assign(op.results, [primal(forward, name) for name in names])
+        primals = [primal(forward, name) for name in names]
+        self._assign(op.results, forward.operands[:1] if names == ("out",) else primals)
         return step
 
     def _assign(self, results: Sequence[Value], primals: Sequence[Value | None]) -> None:

@@ -18,16 +18,22 @@ from irtool.ir.core.regions import enclosing, links
 from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
-from irtool.tools.numerics.audit.pairing import ForwardOps, is_adjoint
+from irtool.tools.numerics.audit.pairing import ADJOINTS, ForwardOps, is_adjoint
 from irtool.tools.numerics.audit.signatures import (
     differentiated,
-    filled_like,
     is_cotangent,
     is_zero,
     named_operands,
     primal,
 )
-from irtool.tools.numerics.audit.subject import Subject, ancestors, descendants, plain, reads
+from irtool.tools.numerics.audit.subject import (
+    Subject,
+    ancestors,
+    descendants,
+    operand,
+    plain,
+    reads,
+)
 
 
 @attrs.define(eq=False)
@@ -35,6 +41,7 @@ class Seed:
     value: Value | None  # None: ones, which the program does not hold
     target: Value | None  # the forward value whose cotangent it is; None if that was not found
     suffix: str = ""  # of its name, as "@GRAD2"
+    is_ones: bool = False  # it should be, whatever `value` holds
 
 
 @attrs.define(eq=False)
@@ -98,18 +105,18 @@ class _Finder:
 
     def filled_seeds(self) -> Iterator[Seed]:
         candidates = {
-            op.result: found[0]
+            op.result: operand(op, 0)
             for op in self._ops
-            if op.definition is pd.full_like and (found := filled_like(op.result)) and found[1]
+            if op.definition is pd.full_like and is_float(op.result) and not is_zero(op.result)
         }
         forward = _nearest_ancestors([*self._saved, *candidates.values()])
         backward = _nearest_ancestors(list(self._cotangent_uses))
         for value, target in candidates.items():
             if value in self._cotangent_uses:
-                yield Seed(value, self._confirmed(value, target))
+                yield Seed(value, self._confirmed(value, target), is_ones=_borrows_fill(value))
             elif value.op not in forward and is_float(target) and input_name(target) is None:
                 if value.op in backward or not self._is_read_before(target, value):
-                    yield Seed(value, target)
+                    yield Seed(value, target, is_ones=_borrows_fill(value))
 
     def _confirmed(self, seed: Value, target: Value) -> Value | None:
         """`full_like` takes only a shape, so the ops that read the seed have the last word."""
@@ -129,7 +136,10 @@ class _Finder:
 
     def other_seeds(self, seeds: list[Seed]) -> list[Seed]:
         """Those of `paddle.static.gradients(y, x, target_gradients)`, say."""
-        reached = descendants([seed.value for seed in seeds if seed.value is not None], self._ops)
+        values = [seed.value for seed in seeds if seed.value is not None]
+        if any(seed.suffix for seed in seeds) or not all(any(_data_users(v)) for v in values):
+            return []  # what stands in the place of these seeds is a fault
+        reached = descendants(values, self._ops)
         forward = ancestors([*self._saved, *(s.target for s in seeds if s.target is not None)])
         read_forward = {value for op in forward if not differentiated(op) for value in reads(op)}
         found = []
@@ -138,7 +148,7 @@ class _Finder:
                 continue
             sources = _sources(value, reached | read_forward, forward)
             if seeds:  # a stray operand of a pass that has its seeds is a fault, and not a seed
-                sources = [v for v in sources if input_name(v) is not None or v.op not in forward]
+                sources = [v for v in sources if not v.op or v.op.name not in ADJOINTS.values()]
             for source in sources:
                 found.append(Seed(source, None))
                 reached |= descendants([source], self._ops)
@@ -156,14 +166,16 @@ class _Finder:
             self._by_use,
             lambda value: [sink for sink in sinks if compatible(sink.type, value.type)],
         ]
-        if len(seeds) == 1:
-            guesses.append(lambda value: self._most_differentiated(guesses[3](value)))
         for guess in guesses:
             for value, seed in lost.items():
                 taken = {each.target for each in seeds}
                 found = set() if seed.target is not None else set(guess(value)) - taken
                 if len(found) == 1:
                     (seed.target,) = found
+        left = [value for value, seed in lost.items() if seed.target is None]
+        if len(left) == 1:
+            fitting = [sink for sink in sinks if compatible(sink.type, left[0].type)]
+            lost[left[0]].target = self._most_differentiated(fitting, seeds)
 
     def _by_use(self, seed: Value) -> list[Value]:
         """The values for which gradient ops take the seed, perhaps as one term of a sum."""
@@ -182,11 +194,13 @@ class _Finder:
                     found += _top_level(target)
         return found
 
-    def _most_differentiated(self, sinks: list[Value]) -> list[Value]:
-        """Those of the sinks that lead back to the most values that gradient ops read."""
-        saved = {value.op for value in self._saved}
+    def _most_differentiated(self, sinks: list[Value], seeds: list[Seed]) -> Value | None:
+        """The sink that explains the most gradient ops, of those that no seed explains."""
+        explained = ancestors(seed.target for seed in seeds if seed.target is not None)
+        saved = {value.op for value in self._saved} - explained
         counts = [len(saved & ancestors([sink])) for sink in sinks]
-        return [sink for sink, count in zip(sinks, counts) if count == max(counts)]
+        best = [sink for sink, count in zip(sinks, counts) if count and count == max(counts)]
+        return best[0] if len(best) == 1 else None
 
     def _forward_sinks(self, seeds: list[Seed]) -> list[Value]:
         """The forward values that nothing but a backward pass reads."""
@@ -246,6 +260,13 @@ class _Finder:
 
     def _defined_at(self, value: Value) -> int:
         return self._position[_top(value.op)] if value.op else 0
+
+
+def _borrows_fill(seed: Value) -> bool:
+    """Paddle fills a seed with a 1. A user's `full_like` would have a number of its own."""
+    assert seed.op is not None
+    fill = operand(seed.op, 1)
+    return fill.use_count > 1 or input_name(fill) is not None
 
 
 def _is_internal(result: Value) -> bool:

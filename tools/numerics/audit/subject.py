@@ -10,11 +10,13 @@ from irtool.dialects.pd_op.program.interface import detaches
 from irtool.ir import Builder, IRError, Operation, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import Location, nearest
+from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program, input_name, location_of, output_name
 from irtool.ir.core.regions import captured
 from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import UsesStack
+from irtool.ir.ops.registry import lookup
 from irtool.passes.derivatives.first_order import is_float
 from irtool.passes.stop_gradient import make_cuts_explicit
 from irtool.passes.transforms.functionalize import remove_writes
@@ -49,6 +51,7 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
     program.renumber()
     declare_seed_types(program)
     program.merge_repeated_inputs()
+    read_in_place_gradients(program)
     for name in gradients:
         if name not in program.inputs:
             hint = nearest(name, program.inputs)
@@ -79,6 +82,22 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
         {name: named[reference] for name, reference in gradients.items()},
         writes,
     )
+
+
+def read_in_place_gradients(program: Program) -> None:
+    """`X_grad_` writes over its cotangent. If nothing reads that later, it is just `X_grad`."""
+    order = {op: index for index, op in enumerate(program.walk())}
+    for op in order:
+        if op.definition.known or not op.name.endswith("_grad_"):
+            continue
+        definition = lookup(op.name.removesuffix("_"))
+        if not definition.known or len(definition.operands) != len(op.operands):
+            continue
+        named = zip(definition.operands, op.operands)
+        written = [value for spec, value in named if value is not None and "_grad" in spec.name]
+        is_local = all(defining_block(value) is op.block for value in written)
+        if is_local and all(order[user] <= order[op] for value in written for user in value.uses):
+            op.redefine(definition)
 
 
 def _mark_updates(program: Program) -> dict[str, str]:

@@ -41,7 +41,8 @@ class Truth(Backprop):
         with Builder(program.block):
             for seed in backward.seeds:
                 assert seed.target is not None
-                start = full_like(seed.target, 1) if seed.value is None else seed.value
+                given = None if seed.is_ones else seed.value
+                start = full_like(seed.target, 1) if given is None else given
                 self.add(seed.target, expand_like(cast(start, seed.target.dtype), seed.target))
             for op in reversed(backward.forward):
                 self._current = op
