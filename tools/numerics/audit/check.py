@@ -24,6 +24,7 @@ from irtool.tools.numerics.audit.experiment import Experiment, Progress
 from irtool.tools.numerics.audit.kernels import check_kernels
 from irtool.tools.numerics.audit.known_faults import unseen_faults
 from irtool.tools.numerics.audit.seeds import BackwardPass, find_passes
+from irtool.tools.numerics.audit.signatures import differentiated, kind_of
 from irtool.tools.numerics.audit.subject import Subject, prepare
 from irtool.tools.numerics.audit.truth import TOLERANCE
 from irtool.tools.numerics.inputs import InputSource
@@ -46,6 +47,11 @@ def audit_program(
     report = Report()
     with handling(lambda _: None), np.errstate(all="ignore"):
         subject = prepare(program, of, gradients or {})
+        if _lacks_forward_pass(subject.program):
+            hint = "audit a dump that holds both, such as the first that `to_static` prints"
+            message = "this is a backward pass without its forward pass"
+            report.add_unknown(message, program.location, hint)
+            return report
         passes = find_passes(subject)
         if not passes:
             hint = (
@@ -73,6 +79,11 @@ def audit_program(
     if other is not None:
         report.summary += f", and so does each op in {other.title}"
     return report
+
+
+def _lacks_forward_pass(program: Program) -> bool:
+    needed = {differentiated(op) for op in program.walk()} - {None}
+    return bool(needed) and not any(kind_of(op) in needed for op in program.walk())
 
 
 def _described(subject: Subject, target: Value) -> str:

@@ -23,6 +23,7 @@ from irtool.tools.numerics.audit.signatures import (
     differentiated,
     filled_like,
     is_zero,
+    kind_of,
     named_operands,
     primal,
 )
@@ -76,7 +77,7 @@ class ForwardOps:
         self._by_kind: dict[OpDef, list[Operation]] = defaultdict(list)
         self._by_value: dict[Value, list[Operation]] = defaultdict(list)
         for op in self._order:
-            self._by_kind[op.definition].append(op)
+            self._by_kind[kind_of(op)].append(op)
             for value in (*op.operands, *op.results):
                 if value is not None:
                     self._by_value[plain(value)].append(op)
@@ -93,7 +94,7 @@ class ForwardOps:
         values = [plain(value) for _, value in named_operands(op)]
         sources = [p.op for value in values if (p := primals.get(value)) is not None and p.op]
         near = [*sources, *(user for value in values for user in self._by_value.get(value, ()))]
-        candidates = [other for other in near if other.definition is kind and other in self]
+        candidates = [other for other in near if kind_of(other) is kind and other in self]
         if not candidates and kind is not None:
             candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
 
@@ -103,7 +104,7 @@ class ForwardOps:
 
         best = max(candidates, key=rank, default=None)
         if best and self.paired[best]:  # an op that reads only a cotangent may read the wrong one
-            waiting = [p.op for p in primals.values() if p.op and p.op.definition is kind]
+            waiting = [p.op for p in primals.values() if p.op and kind_of(p.op) is kind]
             best = max([best, *filter(self.__contains__, waiting)], key=rank)
         return best
 

@@ -9,11 +9,16 @@ from irtool.ir.core.traits import GradientOf
 from irtool.tools.numerics.audit.subject import operand, plain
 
 
+def kind_of(op: Operation) -> OpDef:
+    """Its definition, whether or not it is in place."""
+    return op.definition.functional or op.definition
+
+
 def differentiated(op: Operation) -> OpDef | None:
     """The kind of op of which this is the gradient op."""
     if op.name == "pd_op.set_value_window_grad":  # what the readers make of `set_value_grad`
         return pd.set_value
-    trait = (op.definition.functional or op.definition).trait(GradientOf)
+    trait = kind_of(op).trait(GradientOf)
     return None if trait is None else trait.op.functional or trait.op
 
 
