@@ -13,11 +13,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.ir import IRError
+from irtool.ir import IRError, Operation
 from irtool.ir.analysis.liveness import only_outputs, without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, LimitError, listing, note
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
-from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.core.traits import GradientOf
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.derivatives.first_order import default_of, default_wrt
 from irtool.tools.numerics.derivatives import Derivatives
@@ -57,6 +58,19 @@ def _needed_part(program: Program, of: Sequence[str]) -> Program:
     return without_unneeded_unknown_ops(program)
 
 
+def _point_to_audit(program: Program, report: Report) -> None:
+    backward = (op for op in program.walk() if _is_backward(op))
+    if first := next(backward, None):
+        message = "the program has a backward pass, and gradcheck does not check that it is right"
+        hint = "`irtool audit` holds it against the forward pass"
+        report.notes.append(Diagnostic("note", message, first.location, hint))
+
+
+def _is_backward(op: Operation) -> bool:
+    is_seed = op.definition.input_name and (input_name(op.result) or "").endswith("@GRAD")
+    return bool(is_seed) or op.definition.has(GradientOf) or op.name == "cf.tuple_pop"
+
+
 def check_derivatives(
     program: Program,
     source: InputSource,
@@ -67,7 +81,9 @@ def check_derivatives(
     settings: Settings | None = None,
 ) -> Report:
     """The whole check. Inputs that `source` lacks are drawn, several times if that reaches more."""
-    report, program = Report(), _needed_part(program, of)
+    report = Report()
+    _point_to_audit(program, report)
+    program = _needed_part(program, of)
     if can_run(program, report):
         settings = attrs.evolve(
             settings or Settings(), seed=source.seed, limits=source.limits, each_op=True

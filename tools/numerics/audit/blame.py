@@ -20,7 +20,8 @@ from irtool.tools.numerics.audit.known_faults import (
     lacks_gradient_in_paddle,
     wiring_faults,
 )
-from irtool.tools.numerics.audit.pairing import Misread, Step
+from irtool.tools.numerics.audit.matching import Misread
+from irtool.tools.numerics.audit.pairing import Step
 from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.signatures import differentiated
 from irtool.tools.numerics.audit.subject import Subject, ancestors, parts, plain

@@ -23,11 +23,12 @@ from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.subject import Subject
 from irtool.tools.numerics.audit.truth import Run, Truth, computing, rounded_constants, total
 from irtool.tools.numerics.compare import Agreement
+from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.diff import inputs_note
-from irtool.tools.numerics.differences import Derivatives
-from irtool.tools.numerics.inputs import Arrays, InputSource, Style
+from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.report import Report, can_run
 from irtool.tools.numerics.rules import Rules
+from irtool.tools.numerics.styles import Style
 
 Progress = Callable[[str, float, float], None]
 """Takes a label, the work done, and all the work."""

@@ -13,10 +13,11 @@ from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter.run import with_outputs
 from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.backends.interface import Backend, Options
-from irtool.tools.numerics.against import BACKEND_MARGIN, OpCheck, is_random, values_in
+from irtool.tools.numerics.against import BACKEND_MARGIN, OpCheck, values_in
+from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.audit.blame import forward_note, in_layer
 from irtool.tools.numerics.audit.known_faults import kernel_faults
-from irtool.tools.numerics.audit.pairing import ForwardOps
+from irtool.tools.numerics.audit.matching import ForwardOps
 from irtool.tools.numerics.audit.signatures import differentiated
 from irtool.tools.numerics.audit.subject import operand, read_in_place_gradients
 from irtool.tools.numerics.compare import compare

@@ -1,8 +1,7 @@
 """Pairing each backward op with its forward op.
 
 The walk starts at the seeds, and gives each backward value a primal: the forward value of which it
-is the cotangent, or a term of the cotangent. A gradient op is paired by a vote among its operands,
-so one operand that is wrong does not mislead it. An op that fits no pattern leaves its results
+is the cotangent, or a term of the cotangent. An op that fits no pattern leaves its results
 without a primal.
 """
 
@@ -13,50 +12,21 @@ import attrs
 
 from irtool.dialects import builtin, pd
 from irtool.dialects.pd_op.program.control import pylayer
-from irtool.ir import OpDef, Operation, Value, constant
+from irtool.ir import Operation, Value
 from irtool.ir.core.program import input_name, stop_flag
 from irtool.ir.core.regions import captured, link_to
 from irtool.ir.core.traits import ControlFlow, Loop
 from irtool.ir.core.types import NULL
+from irtool.tools.numerics.audit.matching import ForwardOps, Misread, is_adjoint, misreads
 from irtool.tools.numerics.audit.signatures import (
     counterpart,
     differentiated,
     filled_like,
     is_zero,
-    kind_of,
     named_operands,
     primal,
 )
 from irtool.tools.numerics.audit.subject import operand, plain, reads
-
-ADJOINTS = {
-    "builtin.combine": "builtin.split",
-    "builtin.split": "builtin.combine",
-    "pd_op.add_n": "pd_op.scale",
-    "pd_op.as_complex": "pd_op.as_real",
-    "pd_op.as_real": "pd_op.as_complex",
-    "pd_op.assign": "pd_op.assign",
-    "pd_op.cast": "pd_op.cast",
-    "pd_op.conj": "pd_op.conj",
-    "pd_op.flip": "pd_op.flip",
-    "pd_op.reverse": "pd_op.reverse",
-    "pd_op.scale": "pd_op.scale",
-    "pd_op.sign": "pd_op.scale",
-    "pd_op.split": "pd_op.concat",
-    "pd_op.split_with_num": "pd_op.concat",
-    "pd_op.unbind": "pd_op.stack",
-}
-"""The ordinary op that Paddle builds as the gradient of each of these."""
-
-
-@attrs.frozen
-class Misread:
-    """An operand that is not what the forward op calls for."""
-
-    name: str
-    actual: Value
-    expected: Value
-    is_cotangent: bool = False  # then `expected` is the primal that `actual` should have
 
 
 @attrs.define(eq=False)
@@ -66,79 +36,6 @@ class Step:
     cotangents: dict[Value, Value]  # those that it reads, by the primal that they should have
     misreads: list[Misread] = attrs.Factory(list)
     inner: list["Step"] = attrs.Factory(list)  # those in its regions
-
-
-class ForwardOps:
-    """Finds the forward op of a gradient op."""
-
-    def __init__(self, ops: Iterable[Operation]) -> None:
-        self.paired: Counter[Operation] = Counter()
-        self._order = {op: i for i, op in enumerate(inner for op in ops for inner in op.walk())}
-        self._by_kind: dict[OpDef, list[Operation]] = defaultdict(list)
-        self._by_value: dict[Value, list[Operation]] = defaultdict(list)
-        for op in self._order:
-            self._by_kind[kind_of(op)].append(op)
-            for value in (*op.operands, *op.results):
-                if value is not None:
-                    self._by_value[plain(value)].append(op)
-
-    def __contains__(self, op: object) -> bool:
-        return op in self._order
-
-    @property
-    def differentiated(self) -> list[Operation]:
-        return [op for op in self._order if self.paired[op]]
-
-    def match(self, op: Operation, primals: Mapping[Value, Value]) -> Operation | None:
-        kind = differentiated(op)
-        values = [plain(value) for _, value in named_operands(op)]
-        sources = [p.op for value in values if (p := primals.get(value)) is not None and p.op]
-        near = [*sources, *(user for value in values for user in self._by_value.get(value, ()))]
-        candidates = [other for other in near if kind_of(other) is kind and other in self]
-        if not candidates and kind is not None:
-            candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
-
-        def rank(forward: Operation) -> tuple[int, ...]:
-            votes = -len(misreads(op, forward, primals)) - bool(self.paired[forward])
-            return votes, not self.paired[forward], self._order[forward]
-
-        best = max(candidates, key=rank, default=None)
-        if best and self.paired[best]:  # an op that reads only a cotangent may read the wrong one
-            waiting = [p.op for p in primals.values() if p.op and kind_of(p.op) is kind]
-            best = max([best, *filter(self.__contains__, waiting)], key=rank)
-        return best
-
-    def last_unpaired(self, kind: OpDef) -> Operation | None:
-        return next((op for op in reversed(self._by_kind[kind]) if not self.paired[op]), None)
-
-
-def is_adjoint(op: Operation, forward: Operation) -> bool:
-    if op.combines and len(op.operands) != len(forward.results):
-        return False
-    return ADJOINTS.get(forward.name) == op.name
-
-
-def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) -> list[Misread]:
-    found = []
-    for name, value in named_operands(op):
-        if (expected := counterpart(forward, name)) is not None:
-            if not _same(value, expected):
-                found.append(Misread(name, plain(value), plain(expected)))
-        elif (expected := primal(forward, name)) is not None and not is_zero(value):
-            if primals.get(plain(value)) is not expected:
-                found.append(Misread(name, plain(value), expected, is_cotangent=True))
-    return found
-
-
-def _same(first: Value, second: Value) -> bool:
-    first, second = plain(first), plain(second)
-    if first is second:
-        return True
-    if first.op and second.op and first.op.combines and second.op.combines:
-        ours, theirs = list(reads(first.op)), list(reads(second.op))
-        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
-    data, other = constant(first), constant(second)
-    return data is not None and other is not None and data.tolist() == other.tolist()
 
 
 class Pairing:
@@ -246,7 +143,7 @@ class Pairing:
         forward = self.primals[known[0]].op
         if forward is None or forward not in self.forward or not is_adjoint(op, forward):
             return None
-        sources: list[Value | None] = list(forward.operands)
+        sources: Sequence[Value | None] = forward.operands
         done = self.forward.paired[forward]
         if terms := _terms(forward):  # each that wants a gradient gets a `scale` of its own
             sources = [term for term in terms if not stop_flag(term)][done:]
@@ -301,13 +198,16 @@ class Pairing:
                 carried = source.op is forward
                 self.primals[argument] = link_to(source).sources[1] if carried else source
         step.inner = self._walk(region)
-        entering = dict(zip(forward.regions[0].arguments, forward.operands[1:]))
-        found = []
+        entering: dict[Value, Value | None] = dict(
+            zip(forward.regions[0].arguments, forward.operands[1:])
+        )
+        found: list[Value | None] = []
         for result in step.op.results:
-            initial, yielded = map(self._primal_or_shape, link_to(result).sources)
-            if initial is not None and initial.op is forward:
-                yielded = forward.regions[0].arguments[initial.index]
-            found.append(None if yielded is None else entering.get(yielded, yielded))
+            first, last = map(self._primal_or_shape, link_to(result).sources)
+            if first is not None and first.op is forward:
+                found.append(forward.operands[first.index + 1])
+            else:
+                found.append(None if last is None else entering.get(last, last))
         self._assign(step.op.results, found)
 
     def _primal_or_shape(self, value: Value) -> Value | None:

@@ -18,7 +18,7 @@ from irtool.ir.core.regions import enclosing, links
 from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
-from irtool.tools.numerics.audit.pairing import ADJOINTS, ForwardOps, is_adjoint
+from irtool.tools.numerics.audit.matching import ADJOINTS, ForwardOps, is_adjoint
 from irtool.tools.numerics.audit.signatures import (
     differentiated,
     is_cotangent,
@@ -155,7 +155,7 @@ class _Finder:
         return found
 
     def find_targets(self, seeds: list[Seed]) -> None:
-        """A seed that does not name its value most likely belongs to one that nothing else reads."""
+        """A seed that does not name its value likely belongs to one that nothing else reads."""
         lost = {
             seed.value: seed for seed in seeds if seed.target is None and seed.value is not None
         }

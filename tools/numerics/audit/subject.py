@@ -1,5 +1,6 @@
 """The working copy of a program that is audited, and what its interface says about gradients."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
@@ -62,6 +63,7 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
             message = f"'{name}' is {value.type}, and only floats have gradients"
             raise IRError(message, location_of(value))
     marked = list(program.outputs) if program.marks_outputs else []
+    _distinguish_locations(program)
     writes = {op.location for op in program.walk() if op.write_count}
     updates = _mark_updates(program)
     for value, cuts in make_cuts_explicit(program).items():
@@ -82,6 +84,17 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
         {name: named[reference] for name, reference in gradients.items()},
         writes,
     )
+
+
+def _distinguish_locations(program: Program) -> None:
+    """Give the ops of branches and loops locations that print as before, and that are not equal.
+
+    An op is then known by its location in any copy, even if a pass or a builder made it.
+    """
+    for op in program.walk():
+        if op.regions or op.parent:
+            location = op.location or program.location
+            op.location = location._replace(source=copy.copy(location.source))
 
 
 def read_in_place_gradients(program: Program) -> None:
