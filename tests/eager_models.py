@@ -28,7 +28,7 @@ class NearlyTanh(paddle.autograd.PyLayer):
     @staticmethod
     def backward(ctx, cotangent):
         (y,) = ctx.saved_tensor()
-        return cotangent * (1.002 - y * y)
+        return cotangent * (1.01 - y * y)
 
 
 class Activated(nn.Layer):
@@ -52,7 +52,7 @@ class Stateful(nn.Layer):
 
     def forward(self, x):
         self.calls += 1
-        self.steps.add_(paddle.ones([1]))
+        paddle.assign(self.steps + 1, self.steps)
         hidden = self.norm(self.linear(x))
         self.history.append(hidden)
         return self.dropout(nn.functional.relu(hidden))
@@ -85,6 +85,35 @@ def write_to_row(x):
     h = x * 2
     h[0][1] = 10.0
     return h * h
+
+
+def add_in_place(x):
+    h = x * 2
+    h.add_(x * x)
+    return h * x
+
+
+def noisy(x):
+    dropped = nn.functional.dropout(x, 0.3) * paddle.rand(x.shape)
+    return dropped + paddle.randn(x.shape) * x + nn.functional.rrelu(x)
+
+
+class Deep(nn.Layer):
+    """Enough ReLUs behind batch norm that two float32 runs put some on other sides of the kink."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.blocks = nn.LayerList(
+            nn.Sequential(nn.Conv2D(16, 16, 3, padding=1, bias_attr=False), nn.BatchNorm2D(16))
+            for _ in range(8)
+        )
+        self.function = function
+
+    def forward(self, x):
+        x = self.function.apply(x)
+        for block in self.blocks:
+            x = nn.functional.relu(block(x) + x)
+        return x.mean([2, 3])
 
 
 def snapshot(layer):

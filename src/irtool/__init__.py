@@ -52,8 +52,8 @@ from irtool.tools.backends.interface import run
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
-    from irtool.tools.dygraph.api import capture, to_layer
-    from irtool.tools.numerics.api import audit, diff, gradcheck
+    from irtool.tools.dygraph.api import audit, capture, to_layer
+    from irtool.tools.numerics.api import diff, gradcheck
 
 __all__ = [
     "Aliases",
@@ -118,7 +118,7 @@ __all__ = [
 
 
 _LAZY = {
-    "audit": "irtool.tools.numerics.api",
+    "audit": "irtool.tools.dygraph.api",
     "capture": "irtool.tools.dygraph.api",
     "diff": "irtool.tools.numerics.api",
     "extract": "irtool.passes.subprograms",

@@ -1,10 +1,30 @@
-"""`irtool.capture` and `irtool.to_layer`. Paddle is imported only when they are called."""
+"""`irtool.audit`, `irtool.capture` and `irtool.to_layer`. They import Paddle when they need it."""
 
 from collections.abc import Callable
 from typing import Any
 
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.bridge import require_paddle
+from irtool.tools.numerics import api as numerics
+from irtool.tools.numerics.report import Report
+
+
+def audit(target: Program | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Is Paddle's gradient right?
+
+    For a Layer or a function, the other arguments are its own. Its outputs and gradients, in eager
+    mode and under `to_static`, are compared with the truth.
+
+    For a program that holds a backward pass, they are `inputs=None, *, of=(), gradients=None,
+    backend="numpy", shapes=None, seed=0, limits=Limits(), device="cpu"`.
+    """
+    if isinstance(target, Program):
+        return numerics.audit(target, *args, **kwargs)
+    require_paddle()
+    from irtool.tools.dygraph.audit import audit_call
+    from irtool.tools.dygraph.calls import Call
+
+    return audit_call(Call.of(target, args, kwargs))
 
 
 def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

@@ -1,6 +1,7 @@
 """Running a program on eager tensors, in Paddle's executor and in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import paddle
 from paddle.base.dygraph.base import switch_to_static_graph
@@ -12,6 +13,8 @@ from irtool.ir.core.diagnostics import Diagnostic, handling
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, output_name, stop_flag
 from irtool.tools.backends.paddle.bridge import reason_in, to_paddle
 from irtool.tools.dygraph.calls import Tensor
+
+_IN_ORDER = "FLAGS_new_executor_sequential_run"
 
 
 def inline_py_layers(program: Program) -> None:
@@ -30,6 +33,17 @@ def inline_py_layers(program: Program) -> None:
         for inner in body:
             op.block.insert(inner, op)
         op.replace(end.operands)
+
+
+@contextmanager
+def ops_in_order() -> Iterator[None]:
+    """Paddle's executor reorders ops, and with them the numbers that random ops draw."""
+    flags = paddle.get_flags(_IN_ORDER)
+    paddle.set_flags({_IN_ORDER: True})
+    try:
+        yield
+    finally:
+        paddle.set_flags(flags)
 
 
 class Executable:
@@ -84,7 +98,8 @@ class Executable:
         }
         run = switch_to_static_graph(self._executor.run)
         try:
-            results = run(self._program, feed, scope=self._scope, return_numpy=False)
+            with ops_in_order():
+                results = run(self._program, feed, scope=self._scope, return_numpy=False)
         except Exception as error:
             reason = reason_in(f"{type(error).__name__}: {error}")
             raise IRError(f"Paddle failed: {reason}", self._location) from error

@@ -12,6 +12,7 @@ import paddle
 
 from irtool.ir.core.diagnostics import Location, Source
 from irtool.ir.core.program import Program
+from irtool.tools.dygraph import calls
 
 Frame = tuple[str, int]
 
@@ -31,15 +32,13 @@ class Lines:
     def __init__(self) -> None:
         self._sources: dict[str, Source] = {}
 
-    def innermost(self, frames: list[Frame]) -> Location | None:
-        """The last frame in the user's code, or else in one of Paddle's layers."""
-        ours = [
-            index for index, (file, _) in enumerate(frames) if file.endswith("dygraph/calls.py")
-        ]
-        frames = frames[ours[-1] :] if ours else frames  # those before it led to the capture
+    def innermost(self, frames: list[Frame], in_paddle: bool = True) -> Location | None:
+        """The last frame in the user's code. With `in_paddle`, else the last in Paddle's layers."""
+        entries = [index for index, (file, _) in enumerate(frames) if file == calls.__file__]
+        frames = frames[entries[-1] :] if entries else []  # the others led to irtool
         users = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
         layers = [frame for frame in frames if frame[0].startswith(str(_PADDLE / "nn" / "layer"))]
-        if not users and not layers:
+        if not users and not (layers and in_paddle):
             return None
         file, line = (users or layers)[-1]
         if file not in self._sources:

@@ -60,18 +60,20 @@ def attributes_kept(layers: Iterable[Any]) -> Iterator[None]:
 @contextmanager
 def tensors_kept(tensors: Sequence[tuple[Tensor, Array]]) -> Iterator[None]:
     """Each tensor comes with its present data. Inside the block it starts with no gradient."""
-    gradients = [None if tensor.grad is None else _copy(tensor.grad) for tensor, _ in tensors]
-    for tensor, _ in tensors:
+    leaves = [tensor for tensor, _ in tensors if tensor.is_leaf]
+    gradients = [None if tensor.grad is None else _copy(tensor.grad) for tensor in leaves]
+    for tensor in leaves:
         tensor.clear_gradient(False)
     try:
         yield
     finally:
-        for (tensor, data), gradient in zip(tensors, gradients):
+        for tensor, gradient in zip(leaves, gradients):
             tensor.clear_gradient(False)
             if gradient is not None:
                 tensor.grad = gradient
+        for tensor, data in tensors:
             if not np.array_equal(to_array(tensor), data):
-                tensor.get_tensor().set(to_bits(data), tensor.place)
+                tensor.set_value(to_tensor(data))
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from unittest import mock
 
 import numpy as np
 import paddle
+from paddle.autograd import ir_backward
+from paddle.base.dygraph.base import switch_to_static_graph
 from paddle.jit.dy2static import convert_call_func, error, program_translator, py_layer
 
 from irtool.ir import IRError
@@ -83,7 +85,8 @@ def _py_layers_traced() -> Iterator[None]:
         yield
 
 
-def trace(call: Call) -> Program:
+def _trace_in_paddle(call: Call) -> tuple[Any, dict[str, Any]]:
+    """Paddle's record of the trace, and the values of the outputs."""
     static = StaticCall(call)
     specs = [_spec(name, example) for name, example in call.inputs.items()]
     with (
@@ -97,27 +100,57 @@ def trace(call: Call) -> Program:
         traced, _ = static.function.get_concrete_program(specs)
     if not static.output_names:
         raise IRError(f"{call.title} returns no tensor")
+    return traced, dict(zip(static.output_names, paddle.utils.flatten(traced.outputs), strict=True))
+
+
+def trace(call: Call) -> Program:
+    traced, outputs = _trace_in_paddle(call)
+    _drop_saved_tensors(traced.main_program.global_block())
+    return _read(traced, outputs, call)
+
+
+@switch_to_static_graph  # type: ignore[untyped-decorator]
+def _append_backward(main: Any, outputs: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
+    with paddle.static.program_guard(main, paddle.static.Program()):
+        seeds = [
+            paddle.static.data(f"{name}@GRAD", y.shape, y.dtype) for name, y in outputs.items()
+        ]
+        found = ir_backward.grad([*outputs.values()], [*sources.values()], seeds, allow_unused=True)
+    return {f"{name}@GRAD": value for name, value in zip(sources, found) if value is not None}
+
+
+def trace_with_backward(call: Call) -> Program:
+    """The program with Paddle's own backward pass, from inputs Y@GRAD to outputs X@GRAD."""
+    traced, outputs = _trace_in_paddle(call)
+    sources = dict(zip(call.inputs, paddle.utils.flatten(traced.inputs)))
+    sources |= {tensor.name: value for tensor, value in zip(*traced.parameters)}
+    of, wrt = (
+        {name: value for name, value in values.items() if not value.stop_gradient}
+        for values in (outputs, sources)
+    )
+    with explained("Paddle cannot build the backward pass"):
+        gradients = _append_backward(traced.main_program, of, wrt)
+    return _read(traced, outputs | gradients, call)
+
+
+def _read(traced: Any, outputs: dict[str, Any], call: Call) -> Program:
     block = traced.main_program.global_block()
-    _drop_saved_tensors(block)
-    places = [_place(value) for value in paddle.utils.flatten(traced.outputs)]
+    positions = {op.id(): position for position, op in enumerate(block.ops)}
     program = from_paddle(traced.main_program, paddle.static.Scope())
     ops = {op.location.path: op for op in program.block if op.location}
-    outputs = [ops[path].results[index] for path, index in places]
     relocate(program, block)
-    program.add_outputs(dict(zip(static.output_names, outputs, strict=True)))
+    program.add_outputs(
+        {
+            name: ops[f"ops[{positions[value.get_defining_op().id()]}]"].results[value.index()]
+            for name, value in outputs.items()
+        }
+    )
     _add_weights(program, traced.parameters[0], call)
     return program
 
 
 def _spec(name: str, example: Any) -> Any:
     return paddle.static.InputSpec(example.shape, example.dtype, name, example.stop_gradient)
-
-
-def _place(value: Any) -> tuple[str, int]:
-    """Where the reader of saved programs has the op of this value, and which result it is."""
-    op = value.get_defining_op()
-    position = [other.id() for other in op.get_parent_block().ops].index(op.id())
-    return f"ops[{position}]", value.index()
 
 
 def _drop_saved_tensors(block: Any) -> None:
