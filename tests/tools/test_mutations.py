@@ -6,9 +6,11 @@ from programs import build, repeat
 
 import irtool
 from irtool import DType, pd
+from irtool.tools.numerics.diff import diff_programs
+from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.plugins import definitions_restored
 
-F32, F64 = DType.float32, DType.float64
+F16, F32, F64, I64 = DType.float16, DType.float32, DType.float64, DType.int64
 
 
 def mask(x, size):
@@ -133,3 +135,111 @@ def test_a_change_of_epsilon_that_float32_hides_is_seen(scale):
 def test_a_rewrite_may_rely_on_its_context_and_may_round_otherwise(before, after):
     report = irtool.diff(*(build(f, F32, x=[3, 4]) for f in (before, after)))
     assert report.verdict == "ok", str(report)
+
+
+def detach(x):
+    y = pd.share_data(x)
+    y.op.set_attribute("stop_gradient", (True,))
+    return y
+
+
+def through(x, dtype):
+    return pd.cast(pd.cast(x, dtype=dtype), dtype=x.dtype)
+
+
+def copy(x):
+    return x * 1
+
+
+def ones(*shape):
+    return pd.full(shape=shape, value=1, dtype=F32)
+
+
+def rows(padding):
+    return lambda x: pd.embedding(x, ones(10, 2), padding_idx=padding)
+
+
+RARELY_SEEN = {
+    "far bound": (F32, [4], lambda x: pd.clip(x, -1e4, 1e4), copy),
+    "tie": (F32, [8], lambda x: x > 0.3, lambda x: x >= 0.3),
+    "threshold": (F32, [8], lambda x: x > 0.3, lambda x: x > 0.301),
+    "NaN guard": (F32, [4], lambda x: pd.where(pd.isnan(x), pd.full_like(x, 0), x), copy),
+    "round trip": (F32, [4], lambda x: through(x, F16), copy),
+    "dropped cut": (F32, [4], lambda x: x * detach(x), lambda x: x * x),
+    "added cut": (F32, [4], lambda x: x * x, lambda x: x * detach(x)),
+    "moved cut": (F32, [4], lambda x: detach(x) * pd.sin(x), lambda x: x * detach(pd.sin(x))),
+    "rate": (F32, [4], lambda x: pd.dropout(x, None, 0.5), lambda x: pd.dropout(x, None, 0.48)),
+    "float16 factor": (F16, [4], lambda x: x * 3, lambda x: x * 3.01),
+    "scalar": (F32, [], lambda x: abs(x + 3), lambda x: x + 3),
+    "size 0": (F32, [-1], lambda x: pd.any(pd.equal(x, x)), lambda x: pd.all(pd.equal(x, x))),
+    "large integers": (I64, [4], copy, lambda x: through(x, DType.int32)),
+    "padding index": (I64, [4], rows(5), rows(-1)),
+}
+
+
+@pytest.mark.parametrize("name", RARELY_SEEN)
+def test_a_change_that_random_inputs_rarely_show_is_seen(name):
+    dtype, shape, *functions = RARELY_SEEN[name]
+    before, after = (build(f, dtype, x=shape) for f in functions)
+    assert irtool.diff(before, after).verdict == "wrong"
+
+
+def test_integers_are_drawn_with_unlike_signs():
+    def truncated(x, y):
+        return pd.cast(pd.cast(x, dtype=F64) / pd.cast(y, dtype=F64), dtype=I64)
+
+    before, after = (build(f, I64, x=[6], y=[6]) for f in (pd.floor_divide, truncated))
+    assert irtool.diff(before, after).verdict == "wrong"
+
+
+def test_a_pass_may_add_outputs_but_not_writes_into_inputs():
+    before, after = (build(f, x=[4]) for f in (lambda x: pd.relu(x) * 2, lambda x: pd.relu_(x) * 2))
+    assert diff_programs(before, after, InputSource(), extra_outputs=True).verdict == "wrong"
+
+
+RARELY_WRONG_RULES = {
+    "large": lambda g, x: pd.where(abs(x) > 1e3, g * 0, g * pd.cos(x)),
+    "tiny": lambda g, x: pd.where(abs(x) < 1e-5, g * 0, g * pd.cos(x)),
+    "clipped cotangent": lambda g, x: pd.clip(g, -5, 5) * pd.cos(x),
+    "unknown sizes": lambda g, x: g * pd.cos(x) * (1 if x.type.static else 2),
+}
+
+
+@pytest.mark.parametrize("name", RARELY_WRONG_RULES)
+def test_a_rule_that_is_rarely_wrong_is_blamed(name):
+    with definitions_restored():
+        sine = irtool.unary("my.rare", np.sin, RARELY_WRONG_RULES[name])
+        report = irtool.gradcheck(build(lambda x: sine(x) + 1e20, x=[-1, 4]))
+    assert report.verdict == "wrong"
+    assert "the rule of my.rare is at fault" in str(report)
+
+
+def test_a_rule_that_forgets_that_unknown_sizes_may_broadcast_is_wrong():
+    with definitions_restored():
+
+        @irtool.primitive(name="my.times", like="x y")
+        def times(x, y):
+            return x * y
+
+        irtool.gradient(times, "x y")(lambda x, y, out_grad: (out_grad * y, out_grad * x))
+        assert irtool.gradcheck(build(times, x=[-1], y=[-1])).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [
+        (pd.acosh, "", "decompose{to=core}"),  # its formula has a value that nearly always is x
+        (lambda x: pd.logcumsumexp(x, axis=1), "vjp", "decompose"),  # this one has a stack
+        (lambda x: untaken(lambda x: x * x * x, x), "vjp", "decompose"),
+        (lambda x: untaken(pd.softmax, x), "vjp,decompose", "canonicalize,cse"),
+    ],
+)
+def test_right_passes_raise_no_alarm(function, first, second):
+    before = irtool.apply(build(function, F32, x=[-1, -1]), first)
+    report = irtool.diff(before, irtool.apply(before, second))
+    assert report.verdict == "ok", str(report)
+
+
+def test_integers_that_cannot_be_guessed_give_unknown():
+    program = build(lambda x: pd.reshape(ones(7, 11), x), I64, x=[1])
+    assert irtool.diff(program, program).verdict == "unknown"

@@ -26,7 +26,7 @@ from irtool.tools.numerics.inputs import Arrays, InputSource, Run
 from irtool.tools.numerics.landmarks import landmarks
 from irtool.tools.numerics.pair import Pair
 from irtool.tools.numerics.precision import in_float64
-from irtool.tools.numerics.report import Report, can_run
+from irtool.tools.numerics.report import Report, can_run, needing_inputs
 from irtool.tools.numerics.rounding import EPSILONS
 from irtool.tools.numerics.styles import Style
 
@@ -45,7 +45,7 @@ def diff_programs(
     if extra_outputs:
         second = _without_extras(second, first)
     if all([can_run(first, report), can_run(second, report)]):
-        with handling(lambda _: None), np.errstate(all="ignore"):
+        with handling(lambda _: None), np.errstate(all="ignore"), needing_inputs(report):
             _diff(Pair(first, second, source, tolerance), extra_outputs, report)
     return report
 

@@ -28,7 +28,7 @@ from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.mismatch import Mismatch
 from irtool.tools.numerics.precision import in_float64
 from irtool.tools.numerics.probes import TOLERANCE
-from irtool.tools.numerics.report import Report, can_run
+from irtool.tools.numerics.report import Report, can_run, needing_inputs
 from irtool.tools.numerics.rules import Fault, Rules
 from irtool.tools.numerics.styles import Style
 
@@ -89,7 +89,8 @@ def check_derivatives(
             settings or Settings(), seed=source.seed, limits=source.limits, each_op=True
         )
         drawing = source if source.draws(program) else None
-        _Check(program, settings, report, drawing).run(source.draw(program), order, of, wrt)
+        with needing_inputs(report):
+            _Check(program, settings, report, drawing).run(source.draw(program), order, of, wrt)
     return report
 
 
@@ -227,6 +228,8 @@ class _Check:
             try:
                 other = level.point(self._widened(wide, inputs), self.source)
                 found = other.check([level.derivatives.wrt], elementwise=1, directions=1)
+                # Right rules give 0 times infinity there, as for the deviation of one element.
+                found.mismatches = [m for m in found.mismatches if np.isfinite(m.actual)]
                 self._check_rules(level, other, found, rules)
             except LimitError:
                 continue

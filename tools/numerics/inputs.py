@@ -28,6 +28,10 @@ _STYLES: Sequence[Style] = ("positive", "negative", "small", "integers", "awkwar
 _ENOUGH_ELEMENTS = 16  # a smaller input is drawn several times in a style
 
 
+class NoInputsError(IRError):
+    """The program fails on all that was drawn, perhaps because its integers must fit together."""
+
+
 @attrs.frozen
 class InputSource:
     """What the user gave, and how to draw the rest."""
@@ -141,7 +145,7 @@ class InputSource:
             example = f"--shape {free[0][0]}=2x3"
             hint = f"no sizes that were tried for -1 suit the program: give them, as in {example}"
             first.diagnostics = [attrs.evolve(d, hint=d.hint or hint) for d in first.diagnostics]
-        raise first
+        raise NoInputsError.of(first.diagnostics) if has_integers else first
 
     def _check_shapes(self, program: Program) -> None:
         declared = program.inputs

@@ -47,10 +47,11 @@ class PieceCheck:
 
     def check(self, roots: Match, report: Report) -> list[Match]:
         """Compare the pieces that compute `roots`. Gives the values at which they start."""
-        piece = Piece(roots, edges=({roots[0]: None}, {roots[1]: None}))
+        is_reached = all(value in self._trace.shapes or self._ran(value) for value in roots)
+        piece = Piece(roots, edges=({roots[0]: None}, {roots[1]: None}), is_reached=is_reached)
         self._cutter.grow(piece)
         starts = self._cutter.matched_edges(piece)
-        if all(value in self._trace.shapes or self._ran(value) for value in roots):
+        if is_reached:
             if self._check_reached(piece, report):
                 return self._cutter.matched_edges(piece)  # it may have grown
         elif self._drawn:
@@ -147,9 +148,13 @@ class PieceCheck:
         report = Report()
         try:
             pair, leaves = self._cutter.cut(piece, None)
-            # A branch that is not taken hands over empty tensors in the place of its values.
-            real = {n: v for n, v in leaves.items() if 0 not in self._trace.shapes.get(v, ())}
-            return self._diff(attrs.evolve(pair, source=self._cutter.source(real)))
+            # The result of a branch may be a placeholder, whose shape means nothing.
+            real = {name: v for name, v in leaves.items() if not (v.op and v.op.regions)}
+            source = self._cutter.source(real)
+            # The whole may tie their sizes together, so these are not varied one by one.
+            drawn = source.draw(pair.first)
+            source = attrs.evolve(source, shapes={name: drawn[name].shape for name in leaves})
+            return self._diff(attrs.evolve(pair, source=source))
         except IRError as error:
             report.add_unknown(error.diagnostics[0].message, location_of(piece.roots[0]))
         return report

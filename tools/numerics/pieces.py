@@ -7,8 +7,8 @@ import attrs
 
 from irtool.ir import Operation, TensorType, Value
 from irtool.ir.core.program import Program, input_name
-from irtool.ir.core.regions import enclosing
-from irtool.ir.core.traits import UsesStack
+from irtool.ir.core.regions import enclosing, links
+from irtool.ir.core.traits import Loop, UsesStack
 from irtool.tools.numerics.alignment import Alignment, data_operands, signature
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.isolate import extract
@@ -24,6 +24,7 @@ class Piece:
     roots: Match
     ops: tuple[set[Operation], set[Operation]] = attrs.Factory(lambda: (set(), set()))
     edges: tuple[dict[Value, None], dict[Value, None]] = attrs.Factory(lambda: ({}, {}))
+    is_reached: bool = True
 
 
 class Cutter:
@@ -72,7 +73,7 @@ class Cutter:
             assert ours.op is not None and theirs.op is not None
             if signature(ours.op) != signature(theirs.op):
                 break
-            operands = zip(data_operands(ours.op), data_operands(theirs.op))
+            operands = zip(_inputs_of(ours), _inputs_of(theirs))
             apart = [match for match in operands if not self._alignment.correspond(*match)]
             if not apart:
                 break
@@ -95,6 +96,13 @@ class Cutter:
         op = value.op
         return op is not None and not op.definition.input_name and not op.definition.has(UsesStack)
 
+    def _can_take(self, piece: Piece, value: Value) -> bool:
+        """A branch that ran hands over placeholders for the values of the one that did not."""
+        op = value.op
+        if not piece.is_reached and op is not None and op.regions and op in self._trace.reached:
+            return False
+        return self.can_grow(value)
+
     def grow(self, piece: Piece) -> bool:
         """Take in the op behind each start, and then go on until the starts correspond."""
         before = len(piece.ops[0]) + len(piece.ops[1])
@@ -107,7 +115,7 @@ class Cutter:
                 (group(value), side, value)
                 for side, edge in enumerate(piece.edges)
                 for value in edge
-                if group(value) not in groups[1 - side] and self.can_grow(value)
+                if group(value) not in groups[1 - side] and self._can_take(piece, value)
                 if any(other < group(value) for other in groups[1 - side])
             ]
             if not lone:
@@ -118,7 +126,7 @@ class Cutter:
     def _take(self, piece: Piece, side: int, values: list[Value]) -> None:
         """Add the ops of `values`, and those of constants and unshared values behind them."""
         ops, edge = piece.ops[side], piece.edges[side]
-        pending = [value.op for value in values if self.can_grow(value)]
+        pending = [value.op for value in values if self._can_take(piece, value)]
         while pending:
             op = pending.pop()
             assert op is not None
@@ -130,7 +138,7 @@ class Cutter:
             for value in data_operands(op):
                 if sharers := _stack_sharers(value, op):
                     pending += sharers
-                elif self.can_grow(value) and not self._is_start(value):
+                elif self._can_take(piece, value) and not self._is_start(value):
                     pending.append(value.op)
                 elif value.op not in ops and value in self._varying:
                     edge[value] = None
@@ -145,6 +153,15 @@ class Cutter:
         ours, theirs = ({group(value): value for value in edge} for edge in piece.edges)
         matches = [(v, theirs[group(v)]) for v in piece.edges[0] if group(v) in theirs]
         return matches + [(ours[group(v)], v) for v in piece.edges[1] if group(v) in ours]
+
+
+def _inputs_of(value: Value) -> list[Value]:
+    """The operands that the value is computed from: of a loop, only its own initial value."""
+    op = value.op
+    assert op is not None
+    if op.definition.has(Loop):
+        return [v for v in links(op)[value.index].sources if v in op.operands][:1]
+    return data_operands(op)[: len(op.operands)]
 
 
 def _positions(program: Program) -> dict[Operation, int]:

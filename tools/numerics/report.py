@@ -1,6 +1,7 @@
 """What a check found, and the verdict that follows from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import attrs
@@ -8,6 +9,7 @@ import attrs
 from irtool.ir.core.diagnostics import Diagnostic, IRError, Location, note
 from irtool.ir.core.program import Program
 from irtool.ir.interpreter.plan import Plan
+from irtool.tools.numerics.inputs import NoInputsError
 
 Verdict = Literal["ok", "wrong", "unknown"]
 _STATUS = {"ok": 0, "wrong": 1, "unknown": 3}
@@ -90,6 +92,17 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}>"
+
+
+@contextmanager
+def needing_inputs(report: Report) -> Iterator[None]:
+    """A check for which no inputs can be drawn ends as unknown."""
+    try:
+        yield
+    except NoInputsError as error:
+        fault = error.diagnostics[0]
+        message = f"the program fails on all inputs that were drawn: {fault.message}"
+        report.add_unknown(message, fault.location, fault.hint or "give its integers with --input")
 
 
 def can_run(program: Program, report: Report) -> bool:
