@@ -243,3 +243,13 @@ def test_right_passes_raise_no_alarm(function, first, second):
 def test_integers_that_cannot_be_guessed_give_unknown():
     program = build(lambda x: pd.reshape(ones(7, 11), x), I64, x=[1])
     assert irtool.diff(program, program).verdict == "unknown"
+
+
+def test_a_tolerance_admits_narrower_floats_but_not_another_function():
+    def halved(function):
+        return build(lambda x: pd.cast(function(pd.cast(x, dtype=F16)), dtype=F32), F32, x=[8])
+
+    before = build(lambda x: x * x, F32, x=[8])
+    assert irtool.diff(before, halved(lambda x: x * x)).verdict == "wrong"
+    assert irtool.diff(before, halved(lambda x: x * x), tolerance=1e-2).verdict == "ok"
+    assert irtool.diff(before, halved(lambda x: x * x * 1.1), tolerance=1e-2).verdict == "wrong"

@@ -30,7 +30,7 @@ from irtool.tools.dygraph.calls import Tensor
 from irtool.tools.dygraph.executor import Executable, inline_py_layers
 from irtool.tools.dygraph.sharing import had_links, origins
 from irtool.tools.dygraph.state import generators_kept, to_tensor
-from irtool.tools.numerics.against import is_random
+from irtool.tools.numerics.alignment import is_random
 
 Names = tuple[str, ...]
 

@@ -31,6 +31,7 @@ from irtool.tools.numerics.rounding import EPSILONS
 from irtool.tools.numerics.styles import Style
 
 _FEW_OPS = 100
+_MODERATE = (0.01, 8)  # the largest element of an input that suits float16
 
 
 def diff_programs(
@@ -128,8 +129,15 @@ def _diff(pair: Pair, extra_outputs: bool, report: Report) -> None:
         report.add_wrong(message, pair.first.location)
         return
     outputs, sets, identical = Outputs(pairs[-1].first, report), 0, _identical(pair)
+    # With a tolerance, a pass may choose narrower floats, which have a narrower range too.
+    narrows = bool(pair.tolerance) and _narrow_epsilon(pair.second) > _narrow_epsilon(pair.first)
+    if narrows:
+        message = "the other has narrower floats, so very large and small inputs were not drawn"
+        report.add_note(message, None)
     same_sizes: list[tuple[Arrays, int]] = []  # with the number of outputs that are not finite
     for inputs, expected in _runs(pair, identical):
+        if sets and narrows and not _is_moderate(inputs, pair.source):
+            continue
         sets += 1
         for each in pairs:
             _compare(each, inputs, expected if each is pair else None, outputs, report)
@@ -268,6 +276,12 @@ def _narrow_epsilon(program: Program) -> float:
 
 def _widened(inputs: Arrays) -> Arrays:
     return {name: widened(x) if is_inexact(x) else x for name, x in inputs.items()}
+
+
+def _is_moderate(inputs: Arrays, source: InputSource) -> bool:
+    drawn = [x for name, x in inputs.items() if name not in source.given and is_inexact(x)]
+    low, high = _MODERATE
+    return all(low <= np.abs(x).max() <= high for x in drawn if x.size)
 
 
 def _shapes(inputs: Arrays) -> list[tuple[int, ...]]:

@@ -214,7 +214,7 @@ class InputSource:
         if twin := _twin(program, name):
             other, is_output = twin
             arrays = self.run(program, inputs, outputs=[other]) if is_output else inputs
-            return arrays[other].shape
+            return tuple(arrays[other].shape)
         return tuple(sizes[name, axis] if n == -1 else n for axis, n in enumerate(value.shape))
 
 
