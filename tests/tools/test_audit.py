@@ -181,6 +181,19 @@ def test_irtools_own_backward_passes_are_ok(pipeline):
     assert report.verdict == "ok", str(report)
 
 
+def test_a_cut_is_obeyed_and_noted():
+    program = build(lambda x: pd.sin(x) * x, x=[2])
+    find(program, "sin").set_attribute("stop_gradient", (True,))
+    report = irtool.audit(irtool.apply(program, "vjp"))
+    assert report.verdict == "ok" and "stop_gradient cuts the gradient at" in str(report)
+
+
+def test_a_seed_finds_its_value_by_the_attributes_of_its_gradient_op():
+    program = differentiated(lambda x: {"y": pd.pow(x, y=2), "z": pd.pow(x, y=3)}, x=[2])
+    text = re.sub(r'.*name:"[yz]".*\n', "", str(program))
+    assert irtool.audit(irtool.parse(text)).verdict == "ok"
+
+
 def test_a_missing_gradient_is_wrong_unless_the_user_names_the_others():
     program = differentiated(lambda x, w: x * w, "vjp{wrt=x}", x=[2], w=[2])
     assert "the gradient of 'w' is missing" in str(irtool.audit(program))

@@ -14,18 +14,18 @@ from irtool.ir.autodiff.activity import Activity
 from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import input_name, location_of
 from irtool.passes.derivatives.first_order import is_float
+from irtool.tools.numerics.audit.backward_passes import BackwardPass
 from irtool.tools.numerics.audit.claims import Claim, Claims
 from irtool.tools.numerics.audit.known_faults import (
     OVERWRITTEN,
     lacks_gradient_in_paddle,
     wiring_faults,
 )
-from irtool.tools.numerics.audit.matching import Misread
+from irtool.tools.numerics.audit.matching import Misread, changed_attributes
 from irtool.tools.numerics.audit.pairing import Step
-from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.signatures import differentiated
 from irtool.tools.numerics.audit.subject import Subject, ancestors, parts, plain
-from irtool.tools.numerics.audit.truth import Run, Truth, total
+from irtool.tools.numerics.audit.truth import Run, Truth, claim_name, total, true_name
 
 Evaluate = Callable[[Mapping[str, Value]], Run]
 """Computes some values, at the inputs at which the gradient was wrong."""
@@ -79,8 +79,8 @@ class Blame:
                 for is_result, primal, ours, theirs in self._comparisons(step):
                     for expected, actual in zip(parts(total(ours)), parts(total(theirs))):
                         if is_float(expected) and is_float(actual):
-                            key = f"\0{len(outputs)}"
-                            outputs |= {f"{key} true": expected, key: actual}
+                            key = claim_name(len(outputs))
+                            outputs |= {true_name(key): expected, key: actual}
                             pairs[step, is_result].append((key, primal, theirs[0]))
         if not outputs:
             return []
@@ -88,7 +88,7 @@ class Blame:
 
         def differing(step: Step, is_result: bool) -> Iterator[tuple[Value, Value, str]]:
             for key, primal, value in pairs[step, is_result]:
-                if problem := run.compare(f"{key} true", key).problem:
+                if problem := run.compare(key).problem:
                     yield primal, value, problem
 
         for step in steps:
@@ -199,10 +199,9 @@ class Blame:
 
     def _changed_attributes(self, step: Step) -> Iterator[Diagnostic]:
         assert step.forward is not None
-        theirs = step.forward.params
-        for name, value in step.op.params.items() if differentiated(step.op) else ():
-            if name in theirs and theirs[name] != value:
-                yield note(f"its {name} is {value}, and the forward op's is {theirs[name]}", None)
+        ours, theirs = step.op.params, step.forward.params
+        for name in changed_attributes(step.op, step.forward) if differentiated(step.op) else ():
+            yield note(f"its {name} is {ours[name]}, and the forward op's is {theirs[name]}", None)
 
     def _is_overwrite(self, misread: Misread) -> bool:
         if misread.is_cotangent or location_of(misread.actual) not in self._subject.writes:

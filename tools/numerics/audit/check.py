@@ -1,7 +1,7 @@
 """Auditing the backward pass in a program.
 
-1. `seeds` finds each backward pass and what it differentiates, and `claims` finds the values that
-   it gives as gradients. `pairing` ties its ops to those of the forward pass.
+1. `seeds` and `backward_passes` find what is differentiated, and `claims` finds the values that are
+   given as gradients. `pairing` ties the backward ops to the forward ones.
 2. `truth` differentiates the forward pass, and the two are compared in float64. With drawn inputs
    that is done several times, and a branch that none of them takes is forced.
 3. If they differ, `blame` finds the first op at fault.
@@ -14,16 +14,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from irtool.dialects import pd
 from irtool.ir import Value
 from irtool.ir.core.diagnostics import handling, listing
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.tools.backends.interface import REFERENCE, backend_named
+from irtool.tools.numerics.audit.backward_passes import BackwardPass, find_passes
 from irtool.tools.numerics.audit.claims import Claims
 from irtool.tools.numerics.audit.experiment import Experiment, Progress
 from irtool.tools.numerics.audit.kernels import check_kernels
 from irtool.tools.numerics.audit.known_faults import unseen_faults
-from irtool.tools.numerics.audit.seeds import BackwardPass, find_passes
 from irtool.tools.numerics.audit.signatures import differentiated, kind_of
 from irtool.tools.numerics.audit.subject import Subject, prepare
 from irtool.tools.numerics.audit.truth import TOLERANCE
@@ -64,6 +65,7 @@ def audit_program(
         for each in passes:
             if _has_targets(subject, each, report) and (claims[each].all or not gradients):
                 Experiment(subject, each, claims[each], source, report, progress).run()
+            _note_cuts(subject, each, report)
             if report.mismatches:  # a later pass may differentiate this one
                 break
         if other is not None:
@@ -84,6 +86,14 @@ def audit_program(
 def _lacks_forward_pass(program: Program) -> bool:
     needed = {differentiated(op) for op in program.walk()} - {None}
     return bool(needed) and not any(kind_of(op) in needed for op in program.walk())
+
+
+def _note_cuts(subject: Subject, backward: BackwardPass, report: Report) -> None:
+    """The truth obeys a cut, so one that was not meant would go unnoticed."""
+    for op in (inner for top in backward.forward for inner in top.walk()):
+        if op.definition is pd.share_data and op.result.type.differentiable:
+            message = f"stop_gradient cuts the gradient at {subject.name_of(op.result)}"
+            report.add_note(f"{message}, and that is taken to be meant", op.location)
 
 
 def _described(subject: Subject, target: Value) -> str:

@@ -20,9 +20,9 @@ from irtool.ir.core.companions import companion
 from irtool.ir.core.program import input_name, location_of, stop_flag
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
+from irtool.tools.numerics.audit.backward_passes import BackwardPass
 from irtool.tools.numerics.audit.known_faults import lacks_gradient_in_paddle
 from irtool.tools.numerics.audit.pairing import Pairing
-from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.signatures import differentiated
 from irtool.tools.numerics.audit.subject import Subject, ancestors, plain, reads
 from irtool.tools.numerics.report import Report
@@ -110,14 +110,29 @@ class Claims:
         stops = [value for value in self._ends if value in active and self._is_stop(value, active)]
         beyond = [source for stop in stops if stop.op for source in reads(stop.op)]
         behind = Activity(backward.forward, wanting, beyond, need_rules=False)
-        for value in wanting:
-            if value in claimed or value not in active:
-                continue
-            if claim := self._unnamed(value, value in behind):
-                yield claim
-        for stop in stops if self.is_explained else ():
-            if stop not in behind and is_float(stop) and stop not in backward.targets:
-                yield Claim(stop, [self._ends[stop]])
+        unclaimed = [value for value in wanting if value in active and value not in claimed]
+        unasked = [value for value in unclaimed if value in behind and self._may_be_unasked(value)]
+        inner = [stop for stop in stops if stop not in behind and stop not in backward.targets]
+        if not claimed and not inner and len(unasked) == len(unclaimed):  # then what was asked for?
+            ended = [value for value in unasked if value in self._ends]
+            yield from (Claim(value, [self._ends[value]], certain=False) for value in ended)
+            unclaimed = unasked = [value for value in unasked if value not in self._ends]
+        left_out = set(unasked)
+        for value in unclaimed:
+            if value in left_out:
+                name = self._subject.name_of(value)
+                message = f"the backward pass stops short of {name}, as if it were not asked for"
+                self._report.add_note(message, location_of(value))
+            else:
+                yield self._unnamed(value, value in behind)
+        if self.is_explained:
+            yield from (Claim(stop, [self._ends[stop]]) for stop in inner if is_float(stop))
+
+    def _may_be_unasked(self, primal: Value) -> bool:
+        if not self._updates:
+            return self.is_explained
+        trained = {name for name, _ in self._subject.updates}
+        return input_name(primal) in trained or not _is_trainable(primal)
 
     def _is_stop(self, value: Value, active: Activity) -> bool:
         """Might the pass end at this forward value because nothing behind it is wanted?"""
@@ -129,17 +144,10 @@ class Claims:
             return True
         return not any(paired[op] or lacks_gradient_in_paddle(op) for op in behind)
 
-    def _unnamed(self, primal: Value, is_behind: bool) -> Claim | None:
+    def _unnamed(self, primal: Value, is_behind: bool) -> Claim:
         ends = [end for end in self._ends.get(primal, []) if compatible(end.type, primal.type)]
         outputs = set(map(plain, self._subject.outputs.values()))
         marked = [end for end in ends if end in outputs]
-        trained = {name for name, _ in self._subject.updates}
-        must_have = self._updates and _is_trainable(primal) and input_name(primal) not in trained
-        if is_behind and not must_have and (self.is_explained or self._updates):
-            name = self._subject.name_of(primal)
-            message = f"the backward pass stops short of {name}, as if its gradient were not wanted"
-            self._report.add_note(message, location_of(primal))
-            return None
         candidates = [marked or ends] if ends else []
         if self.is_explained:
             return Claim(primal, candidates)

@@ -15,13 +15,23 @@ from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import Diagnostic, LimitError, Location, listing, note
 from irtool.ir.core.program import Program, input_name, location_of
 from irtool.ir.ops.tables import LACKS
+from irtool.passes.derivatives.first_order import default_wrt
 from irtool.tools.numerics.alignment import signature
+from irtool.tools.numerics.audit.backward_passes import BackwardPass
 from irtool.tools.numerics.audit.blame import Blame
 from irtool.tools.numerics.audit.branches import Reach, with_other_branch
 from irtool.tools.numerics.audit.claims import Claim, Claims
-from irtool.tools.numerics.audit.seeds import BackwardPass
 from irtool.tools.numerics.audit.subject import Subject
-from irtool.tools.numerics.audit.truth import Run, Truth, computing, rounded_constants, total
+from irtool.tools.numerics.audit.truth import (
+    Run,
+    Truth,
+    claim_name,
+    computing,
+    is_claim,
+    rounded_constants,
+    total,
+    true_name,
+)
 from irtool.tools.numerics.compare import Agreement
 from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.diff import inputs_note
@@ -94,10 +104,10 @@ class Experiment:
         outputs = {}
         with Builder(self._subject.program.block):
             for index, claim in enumerate(self._claims.all):
-                outputs[f"\0true {index}"] = self._truth.dense(claim.primal)
+                outputs[true_name(claim_name(index))] = self._truth.dense(claim.primal)
                 for number, terms in enumerate(claim.candidates or [[]]):
                     claimed = total(terms) if terms else basis().zeros_like(claim.primal)
-                    outputs[f"\0claim {index} {number}"] = claimed
+                    outputs[claim_name(index, number)] = claimed
         return outputs
 
     def _compare_on_inputs(self, program: Program) -> Arrays | None:
@@ -127,7 +137,7 @@ class Experiment:
 
     def _explain_failure(self, program: Program, error: IRError) -> None:
         """It is the backward pass that is wrong, if all else runs."""
-        rest = [name for name in program.outputs if not name.startswith("\0claim")]
+        rest = [name for name in program.outputs if not is_claim(name)]
         self._source.draw(only_outputs(program, rest))
         fault = error.diagnostics[0]
         message = f"the forward pass runs, and the backward pass fails: {fault.message}"
@@ -146,7 +156,7 @@ class Experiment:
             elif agreement.compared:
                 right.append(claim)
                 self._precisions[claim] = max(self._precisions.get(claim, 0), agreement.precision)
-                if np.any(run.outputs[f"\0true {index}"]):
+                if np.any(run.outputs[true_name(claim_name(index))]):
                     self._seen.add(claim)
         if wrong:
             self._report_wrong(run, wrong, right, forced)
@@ -155,7 +165,7 @@ class Experiment:
     def _agreement(self, run: Run, index: int, claim: Claim) -> Agreement:
         found = []
         for number in range(len(claim.candidates) or 1):
-            found.append(run.compare(f"\0true {index}", f"\0claim {index} {number}"))
+            found.append(run.compare(claim_name(index, number)))
             if not found[-1].problem:
                 return found[-1]
         return found[0]
@@ -228,13 +238,13 @@ class Experiment:
 
     def _check_rules(self, program: Program, inputs: Arrays) -> None:
         forward = only_outputs(program, self._targets)
-        names = [input_name(claim.primal) for claim in self._claims.all]
-        wrt = [name for name in names if name is not None]
+        claimed = {input_name(claim.primal) for claim in self._claims.all}
+        wrt = [name for name in forward.inputs if name in claimed] or default_wrt(forward)
         try:
-            derivatives = Derivatives(forward, list(self._targets), list(dict.fromkeys(wrt)))
+            derivatives = Derivatives(forward, list(self._targets), wrt)
         except IRError as error:
             message = f"the rules were not held against differences: {error.diagnostics[0].message}"
-            self._report.add_note(message, error.diagnostics[0].location)
+            self._report.add_unknown(message, error.diagnostics[0].location)
             return
         rules = Rules(
             derivatives, self._source, lambda *work: self._progress("checking the rules", *work)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from irtool.ir import OpDef, Operation, Value, constant
+from irtool.ir.core.types import compatible
 from irtool.tools.numerics.audit.signatures import (
     counterpart,
     differentiated,
@@ -81,6 +82,7 @@ class ForwardOps:
 
         def rank(forward: Operation) -> tuple[int, ...]:
             votes = -len(misreads(op, forward, primals)) - bool(self.paired[forward])
+            votes -= _misfits(op, forward)
             return votes, not self.paired[forward], self._order[forward]
 
         best = max(candidates, key=rank, default=None)
@@ -109,6 +111,18 @@ def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) 
             if primals.get(plain(value)) is not expected:
                 found.append(Misread(name, plain(value), expected, is_cotangent=True))
     return found
+
+
+def changed_attributes(op: Operation, forward: Operation) -> list[str]:
+    theirs = forward.params
+    return [name for name, value in op.params.items() if theirs.get(name, value) != value]
+
+
+def _misfits(op: Operation, forward: Operation) -> int:
+    """How many attributes, and types of cotangents, speak against the match."""
+    pairs = ((value, primal(forward, name)) for name, value in named_operands(op))
+    types = sum(not compatible(ours.type, y.type) for ours, y in pairs if y is not None)
+    return types + len(changed_attributes(op, forward))
 
 
 def _same(first: Value, second: Value) -> bool:

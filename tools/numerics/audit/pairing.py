@@ -13,6 +13,7 @@ import attrs
 from irtool.dialects import builtin, pd
 from irtool.dialects.pd_op.program.control import pylayer
 from irtool.ir import Operation, Value
+from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import input_name, stop_flag
 from irtool.ir.core.regions import captured, link_to
 from irtool.ir.core.traits import ControlFlow, Loop
@@ -198,16 +199,14 @@ class Pairing:
                 carried = source.op is forward
                 self.primals[argument] = link_to(source).sources[1] if carried else source
         step.inner = self._walk(region)
-        entering: dict[Value, Value | None] = dict(
-            zip(forward.regions[0].arguments, forward.operands[1:])
-        )
+        entering = dict(zip(forward.regions[0].arguments, forward.operands[1:]))
         found: list[Value | None] = []
         for result in step.op.results:
             first, last = map(self._primal_or_shape, link_to(result).sources)
             if first is not None and first.op is forward:
                 found.append(forward.operands[first.index + 1])
             else:
-                found.append(None if last is None else entering.get(last, last))
+                found.append(entering.get(last, last) if isinstance(last, Argument) else last)
         self._assign(step.op.results, found)
 
     def _primal_or_shape(self, value: Value) -> Value | None:

@@ -1,8 +1,7 @@
-"""Finding the backward passes of a program: their seeds, and what they differentiate.
+"""Finding the seeds of a program's backward passes, and the values that they belong to.
 
 A seed is an input `Y@GRAD`, a `full_like(y, 1)` that the forward pass does not use, or any other
-cotangent that comes from no seed. A program may hold several passes, as when a loss is computed
-from a gradient. Paddle builds all the seeds of one pass before its first backward op.
+cotangent that comes from no seed.
 """
 
 from collections.abc import Callable, Iterator
@@ -44,27 +43,12 @@ class Seed:
     is_ones: bool = False  # it should be, whatever `value` holds
 
 
-@attrs.define(eq=False)
-class BackwardPass:
-    seeds: list[Seed]
-    start: int  # the position of its first op
-    forward: list[Operation] = attrs.Factory(list)  # the top-level ops that are not its own
-    ops: list[Operation] = attrs.Factory(list)
-    reached: set[Value] = attrs.Factory(set)  # all that depends on the seeds
-
-    @property
-    def targets(self) -> list[Value]:
-        return [seed.target for seed in self.seeds if seed.target is not None]
-
-
-def find_passes(subject: Subject) -> list[BackwardPass]:
+def find_seeds(subject: Subject) -> list[Seed]:
     finder = _Finder(subject)
     seeds = [*finder.named_seeds(), *finder.filled_seeds()]
     seeds += finder.other_seeds(seeds)
     finder.find_targets(seeds)
-    if subject.of:
-        seeds = _retargeted(subject, seeds)
-    return finder.group(seeds)
+    return _retargeted(subject, seeds) if subject.of else seeds
 
 
 def _retargeted(subject: Subject, seeds: list[Seed]) -> list[Seed]:
@@ -127,7 +111,7 @@ class _Finder:
         return None if is_inner else target
 
     def _is_read_before(self, target: Value, seed: Value) -> bool:
-        users = (_top(user) for user in target.uses)
+        users = (top_level_op(user) for user in target.uses)
         return any(
             self._position[user] < self._defined_at(seed) and target in reads(user)
             for user in users
@@ -137,7 +121,7 @@ class _Finder:
     def other_seeds(self, seeds: list[Seed]) -> list[Seed]:
         """Those of `paddle.static.gradients(y, x, target_gradients)`, say."""
         values = [seed.value for seed in seeds if seed.value is not None]
-        if any(seed.suffix for seed in seeds) or not all(any(_data_users(v)) for v in values):
+        if any(seed.suffix for seed in seeds) or not all(any(data_users(v)) for v in values):
             return []  # what stands in the place of these seeds is a fault
         reached = descendants(values, self._ops)
         forward = ancestors([*self._saved, *(s.target for s in seeds if s.target is not None)])
@@ -216,50 +200,8 @@ class _Finder:
         unread = (result for result in results if result in varied and result not in read)
         return [result for result in unread if is_float(result) and not _is_internal(result)]
 
-    def group(self, seeds: list[Seed]) -> list[BackwardPass]:
-        passes: list[BackwardPass] = []
-        for seed in sorted(seeds, key=lambda seed: (len(seed.suffix), seed.suffix, self._at(seed))):
-            if not passes or not self._belongs(seed, passes[-1]):
-                passes.append(BackwardPass([], self._at(seed)))
-            passes[-1].seeds.append(seed)
-            if seed.value is not None:
-                passes[-1].reached |= descendants([seed.value], self._ops)
-        passes.sort(key=lambda each: each.start)
-        starts = [0, *(each.start for each in passes[1:]), len(self._ops)]
-        for each, start, end in zip(passes, starts, starts[1:]):
-            forward = ancestors(each.targets)
-            own = {
-                op: None
-                for op in self._ops[start:end]
-                if op not in forward and not op.definition.input_name
-                if differentiated(op) or each.reached.intersection(op.results)
-            }
-            each.ops = list(own)
-            each.forward = [op for op in self._ops if op in forward]
-        return passes
-
-    def _belongs(self, seed: Seed, current: BackwardPass) -> bool:
-        if seed.target in current.reached:
-            return False
-        if seed.suffix and current.seeds[-1].suffix:
-            return seed.suffix == current.seeds[-1].suffix
-        if seed.value is None or input_name(seed.value) is not None:
-            return True
-        values = [each.value for each in current.seeds if each.value is not None]
-        users = (self._position[_top(user)] for value in values for user in _data_users(value))
-        return self._defined_at(seed.value) < min(users, default=len(self._ops))
-
-    def _at(self, seed: Seed) -> int:
-        """Where a seed is built or, if it is an input, first read."""
-        if seed.value is None:
-            return 0
-        if input_name(seed.value) is None:
-            return self._defined_at(seed.value)
-        users = (self._position[_top(user)] for user in seed.value.uses)
-        return min(users, default=len(self._ops))
-
     def _defined_at(self, value: Value) -> int:
-        return self._position[_top(value.op)] if value.op else 0
+        return self._position[top_level_op(value.op)] if value.op else 0
 
 
 def _borrows_fill(seed: Value) -> bool:
@@ -280,7 +222,7 @@ def _is_differentiated_by(value: Value, seed: Value) -> bool:
     forward = value.op
     if forward is None or not compatible(value.type, seed.type):
         return False
-    for user in map(_top, seed.uses):
+    for user in map(top_level_op, seed.uses):
         if user.definition.has(Loop) and user.definition is forward.definition:
             # The backward loop carries the cotangents first, in the order of the results.
             carried = [result for result in forward.results if is_float(result)]
@@ -301,13 +243,13 @@ def _top_level(value: Value) -> list[Value]:
     return [top for result in results for top in _top_level(result)]
 
 
-def _top(op: Operation) -> Operation:
+def top_level_op(op: Operation) -> Operation:
     return list(enclosing(op))[-1]
 
 
-def _data_users(value: Value) -> Iterator[Operation]:
+def data_users(value: Value) -> Iterator[Operation]:
     for user in value.uses:
-        yield from _data_users(user.result) if user.definition is pd.share_data else [user]
+        yield from data_users(user.result) if user.definition is pd.share_data else [user]
 
 
 def _nearest_ancestors(values: list[Value]) -> set[Operation]:

@@ -6,7 +6,7 @@ and take the same side of each kink.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import islice
 
 import numpy as np
@@ -14,11 +14,11 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import cast, expand_like, full_like
 from irtool.ir import Array, Builder, Operation, Value
-from irtool.ir.analysis.liveness import remove_dead
+from irtool.ir.analysis.liveness import only_outputs, remove_dead
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.core.program import Program
-from irtool.tools.numerics.audit.seeds import BackwardPass
+from irtool.tools.numerics.audit.backward_passes import BackwardPass
 from irtool.tools.numerics.audit.subject import ancestors
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
@@ -79,21 +79,53 @@ class Run:
         folded: Folded,
     ) -> None:
         self.inputs, self.outputs = inputs, outputs
-        self._noise = Noise(program, inputs, source, folded=folded)
+        self._program, self._source, self._folded = program, source, folded
 
-    def compare(self, expected: str, actual: str) -> Agreement:
+    def compare(self, name: str) -> Agreement:
         """Elements whose true value is not finite are left out."""
-        arrays = self.outputs[expected], self.outputs[actual]
-        first = (_FAR * estimate for estimate in islice(self._estimates(expected, actual), 2))
+        if not self._plainly[name].problem:
+            return self._plainly[name]
+        arrays = self.outputs[true_name(name)], self.outputs[name]
+        first = (_FAR * estimate for estimate in islice(self._estimates(name), 2))
         roughly = compare(*arrays, TOLERANCE, first, finite_only=True)
         if roughly.problem:
             return roughly
-        return compare(*arrays, TOLERANCE, self._estimates(expected, actual), finite_only=True)
+        return compare(*arrays, TOLERANCE, self._estimates(name), finite_only=True)
 
-    def _estimates(self, expected: str, actual: str) -> Iterator[Array]:
-        for ours, theirs in zip(self._noise.of(expected), self._noise.of(actual)):
+    @cached_property
+    def _plainly(self) -> dict[str, Agreement]:
+        """With no allowance for rounding."""
+        outputs = self.outputs
+        return {
+            name: compare(outputs[true_name(name)], outputs[name], TOLERANCE, finite_only=True)
+            for name in outputs
+            if is_claim(name)
+        }
+
+    @cached_property
+    def _noise(self) -> Noise:
+        """It keeps the outputs of each of its runs, so it gets only those that need it."""
+        names = {name for name, agreement in self._plainly.items() if agreement.problem}
+        program = only_outputs(self._program, names | set(map(true_name, names)))
+        return Noise(program, self.inputs, self._source, folded=self._folded)
+
+    def _estimates(self, name: str) -> Iterator[Array]:
+        for ours, theirs in zip(self._noise.of(true_name(name)), self._noise.of(name)):
             if ours.shape == theirs.shape:
                 yield np.maximum(ours, np.where(np.isfinite(theirs), theirs, 0))
+
+
+def claim_name(index: int, candidate: int = 0) -> str:
+    """The name of an output that holds a claimed gradient. No output of a file is so named."""
+    return f"\0claim {index} {candidate}"
+
+
+def true_name(claim: str) -> str:
+    return f"\0true {claim.split()[1]}"
+
+
+def is_claim(name: str) -> bool:
+    return name.startswith("\0claim")
 
 
 def rounded_constants(backward: BackwardPass) -> Folded:
