@@ -194,6 +194,20 @@ def test_a_seed_finds_its_value_by_the_attributes_of_its_gradient_op():
     assert irtool.audit(irtool.parse(text)).verdict == "ok"
 
 
+def test_a_tie_that_rounding_could_break_hides_no_fault():
+    def pooled(x):
+        return pd.segment_pool(x, [0, 0, 1], pooltype="MAX")
+
+    program = differentiated(pooled, x=[3, 2])
+    find(program, "segment_pool_grad").set_operand(4, find(program, "segment_pool").result)
+    assert irtool.audit(program).verdict == "wrong"
+
+
+def test_a_gradient_that_is_only_rounding_error_raises_no_alarm():
+    program = differentiated(lambda x: pd.sum(pd.softmax(x)), "vjp,decompose", x=[2, 5])
+    assert irtool.audit(program).verdict == "ok"
+
+
 def test_a_missing_gradient_is_wrong_unless_the_user_names_the_others():
     program = differentiated(lambda x, w: x * w, "vjp{wrt=x}", x=[2], w=[2])
     assert "the gradient of 'w' is missing" in str(irtool.audit(program))

@@ -27,6 +27,7 @@ from irtool.tools.numerics.rounding import Folded, Noise, numbers_in
 
 TOLERANCE = 1e-6
 _PRINTED = 5e-6  # the rounding error of a constant that was printed with six digits
+_JUMP = 1e-3  # a larger part of the largest gradient is not rounding
 _FAR = 1e4  # a difference of this many times the first estimates of rounding needs no more of them
 
 
@@ -112,7 +113,15 @@ class Run:
     def _estimates(self, name: str) -> Iterator[Array]:
         for ours, theirs in zip(self._noise.of(true_name(name)), self._noise.of(name)):
             if ours.shape == theirs.shape:
-                yield np.maximum(ours, np.where(np.isfinite(theirs), theirs, 0))
+                larger = np.maximum(ours, np.where(np.isfinite(theirs), theirs, 0))
+                yield np.minimum(larger, self._most_noise)
+
+    @cached_property
+    def _most_noise(self) -> float:
+        """A disturbed run may break a tie and jump. That is no excuse: both sides share the tie."""
+        truths = (self.outputs[true_name(name)] for name in self._plainly)
+        largest = max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in truths)
+        return _JUMP * max(float(largest), _JUMP)
 
 
 def claim_name(index: int, candidate: int = 0) -> str:
