@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
-from irtool.dialects.paddle_files.files import load, parse, save
+from irtool.dialects.paddle_files.files import load, parse
 from irtool.dialects.pd_op.program.control import branch, loop
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
@@ -48,6 +48,8 @@ from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass
 from irtool.tools.backends.interface import run
+from irtool.tools.backends.onnx.plugins import onnx_rule
+from irtool.tools.saving import save
 
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
@@ -91,6 +93,7 @@ __all__ = [
     "gradient",
     "load",
     "loop",
+    "onnx_rule",
     "op_named",
     "parse",
     "pd",
