@@ -103,7 +103,8 @@ def compare(
         count = f"{np.count_nonzero(wrong)} of {expected.size} differ"
         with np.errstate(all="ignore"):
             largest = float(np.max(error[wrong] / size[wrong]))
-        return Agreement(f"is {actual[at]} at {list(at)}, not {expected[at]} ({count})", largest)
+        problem = f"is {actual[at]!s} at {list(at)}, not {expected[at]!s} ({count})"
+        return Agreement(problem, largest)
     counted = counted & np.isfinite(allowed)
     return Agreement(compared=bool(counted.any()), precision=_median(allowed, size, counted))
 
