@@ -22,12 +22,10 @@ from irtool.tools.dygraph.sharing import origins
 from irtool.tools.dygraph.sides import EAGER, STATIC, Results, fresh, run_eagerly, run_statically
 from irtool.tools.dygraph.state import to_array
 from irtool.tools.dygraph.tracing import trace
-from irtool.tools.dygraph.truth import Progress, Truth
+from irtool.tools.dygraph.truth import COARSE, Progress, Truth
 from irtool.tools.numerics.compare import Agreement, compare, is_inexact
 from irtool.tools.numerics.report import Report
 
-_COARSE = 0.02
-"""A value that could be compared only to a larger fraction of itself is lost in rounding."""
 _QUIET_SECONDS = 3
 
 
@@ -163,7 +161,7 @@ class _Audit:
         ]
         for subject, expected, actual in pairs:
             actual = np.zeros_like(expected) if actual is None else actual
-            noise = [np.broadcast_to(_COARSE * float(max(sizes, default=0)), expected.shape)]
+            noise = [np.broadcast_to(COARSE * float(max(sizes, default=0)), expected.shape)]
             if problem := compare(
                 expected, actual, noise=noise if is_inexact(expected) else ()
             ).problem:
@@ -227,13 +225,13 @@ class _Audit:
                 report.add_unknown(f"{subject} is truly NaN or infinite at these inputs", None)
             elif name.endswith(UPDATED):  # a running mean may well be 0 but for rounding
                 report.add_compared(0)
-            elif is_inexact(expected) and expected.any() and not 0 < agreement.precision < _COARSE:
+            elif agreement.precision >= COARSE:
                 lost.append(subject)
             else:
                 report.add_compared(agreement.precision)
         if lost:
             add = report.add_unknown if 2 * len(lost) > gradients else report.add_note
-            add(f"too near 0 to tell from its rounding error: {listing(lost, 4)}", None)
+            add(f"lost in rounding error: {listing(lost, 4)}", None)
         if not gradients and not report.gaps:
             hint = "give a float input, or a layer with a parameter that is not frozen"
             report.add_unknown("there is no gradient to compare", None, hint)

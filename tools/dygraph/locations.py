@@ -42,7 +42,8 @@ class Lines:
             return None
         file, line = (users or layers)[-1]
         if file not in self._sources:
-            self._sources[file] = Source(file, "".join(linecache.getlines(file)))
+            name = file if users else os.path.relpath(file, _PADDLE.parent)
+            self._sources[file] = Source(name, "".join(linecache.getlines(file)))
         text = linecache.getline(file, line)
         return Location(self._sources[file], line, len(text) - len(text.lstrip()) + 1)
 

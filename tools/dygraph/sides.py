@@ -24,7 +24,7 @@ from irtool.tools.dygraph.state import (
     to_tensor,
 )
 from irtool.tools.dygraph.tracing import StaticCall, explained
-from irtool.tools.numerics.against import is_random
+from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import is_inexact
 
 EAGER, STATIC = "eager mode", "to_static"

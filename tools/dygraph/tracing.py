@@ -7,8 +7,9 @@ and calls a translated form of the user's code.
 import inspect
 import os
 import traceback
+import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -65,12 +66,29 @@ def _translated(target: Any) -> Any:
     function = program_translator.unwrap_decorators(target)[1]
     if isinstance(function, partial):
         return partial(_translated(function.func), *function.args, **function.keywords)
-    if not inspect.isfunction(function) or function.__name__ == "<lambda>":
+    if not inspect.isfunction(function):
         return convert_call_func.convert_call(function)
-    try:
-        return program_translator.convert_to_static(function)
-    except OSError:
-        return function
+    if function.__name__ != "<lambda>":
+        with suppress(OSError):
+            return program_translator.convert_to_static(function)
+    return _rebound(function)
+
+
+def _rebound(function: Any) -> Any:
+    """A copy of a function that cannot be translated, in which the variables that it reads are."""
+
+    def traced(value: Any) -> Any:
+        if inspect.isfunction(value) and value.__globals__ is function.__globals__:
+            return lambda *args, **kwargs: _translated(value)(*args, **kwargs)
+        return paddle.pir.core._convert_into_value(value)
+
+    variables = inspect.getclosurevars(function)
+    scope = function.__globals__ | {name: traced(v) for name, v in variables.globals.items()}
+    cells = [types.CellType(traced(cell.cell_contents)) for cell in function.__closure__ or ()]
+    defaults = tuple(map(traced, function.__defaults__ or ()))
+    copy = types.FunctionType(function.__code__, scope, function.__name__, defaults, tuple(cells))
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
 
 
 @contextmanager

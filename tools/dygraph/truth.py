@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import attrs
 import numpy as np
 
 from irtool.dialects import pd
@@ -30,13 +31,16 @@ from irtool.tools.dygraph.executor import Executable, inline_py_layers
 from irtool.tools.dygraph.following import Follower, Jitter, is_ranking, tolerance_of, typical
 from irtool.tools.dygraph.sides import cotangent, next_draw
 from irtool.tools.dygraph.state import generators_kept, to_array, to_tensor
-from irtool.tools.numerics.against import BACKEND_MARGIN, is_random
-from irtool.tools.numerics.compare import Agreement, compare
+from irtool.tools.numerics.against import BACKEND_MARGIN
+from irtool.tools.numerics.alignment import is_random
+from irtool.tools.numerics.compare import Agreement, compare, distance, widened
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.rounding import Noise
 
 Progress = Callable[[str], None]
 
+COARSE = 0.02
+"""A value that could be compared only to a larger fraction of itself is lost in rounding."""
 _LARGE = 1 << 20
 """A program whose forward values have more elements gets few trials."""
 _FEW_TRIALS, _TRIALS = 4, 12
@@ -147,7 +151,12 @@ class Truth:
         elif not followed:
             noise = itertools.chain(noise, itertools.islice(self._free.of(name), _FEW_TRIALS))
         is_gradient = name.endswith(self.suffix)
-        return compare(expected, actual, tolerance_of(expected), noise, finite_only=is_gradient)
+        tolerance = tolerance_of(expected)
+        found = compare(expected, actual, tolerance, noise, finite_only=is_gradient)
+        if found.problem or tolerance is None or 0 < found.precision < COARSE:
+            return found
+        # The measured error is a generous bound, and the two may well agree more closely.
+        return attrs.evolve(found, precision=max(_relative_error(expected, actual), tolerance))
 
     def _noise(self, name: str) -> Iterator[Array]:
         expected = self.values[name]
@@ -178,6 +187,13 @@ class Truth:
             with suppress(IRError):  # a size or an index was computed from floats, say
                 self._trials[-1] = run(program, self._inputs, observer=jitter)
         return self._trials[trial]
+
+
+def _relative_error(expected: Array, actual: Array) -> float:
+    """One that nine in ten of the elements other than 0 stay within."""
+    counted = np.isfinite(expected) & (expected != 0)
+    errors = distance(expected[counted], actual[counted]) / np.abs(widened(expected[counted]))
+    return float(np.quantile(errors, 0.9, method="higher")) if errors.size else 0
 
 
 def _gradient_body(op: Operation) -> Function | None:

@@ -25,6 +25,15 @@ def test_a_right_layer_is_ok_and_is_not_changed(paddle, models):
     assert x.grad is None
 
 
+def test_tensors_in_a_closure_are_weights_and_keep_their_history(paddle):
+    leaf = paddle.to_tensor(X, stop_gradient=False)
+    computed = leaf * leaf
+    explains(irtool.audit(lambda x: x * computed + x * leaf, X), "ok", "2 gradients")
+    assert leaf.grad is None
+    computed.sum().backward()
+    np.testing.assert_allclose(leaf.grad.numpy(), 2 * X)
+
+
 def test_random_ops_raise_no_alarm(models):
     explains(irtool.audit(models.noisy, X), "ok")
 
@@ -94,6 +103,8 @@ def test_a_label_needs_a_gradient_only_if_one_is_asked_for(paddle):
 def test_what_cannot_be_compared_is_unknown(paddle, models):
     explains(irtool.audit(models.through_numpy, X), "unknown", "cannot trace")
     explains(irtool.audit(paddle.sqrt, -abs(X) - 1), "unknown", "NaN")
+    cancelled = irtool.audit(lambda x: paddle.nn.functional.layer_norm(x, [3]).sum(), X)
+    explains(cancelled, "unknown", "lost in rounding")
     explains(irtool.audit(lambda x: x * 2, np.arange(3)), "unknown", "no gradient")
     explains(irtool.audit(paddle.nn.GRU(3, 4, 2, dropout=0.5), X[None]), "unknown", "random")
     with pytest.raises(IRError, match="needs data"):

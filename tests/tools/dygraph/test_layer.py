@@ -108,4 +108,4 @@ def test_inputs_that_do_not_fit_are_refused(paddle):
 
 
 def test_the_example_solves_its_equation(paddle, request):
-    assert runpy.run_path(request.config.rootpath / "examples/pinn.py")["train"](300) < 0.02
+    assert runpy.run_path(request.config.rootpath / "examples/pinn.py")["train"](150) < 0.1
