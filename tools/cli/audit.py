@@ -4,7 +4,7 @@ Missing inputs are drawn. The status is 1 if a gradient is wrong or missing, and
 be checked.
 
 example:
-  irtool audit examples/miswired.ir
+  irtool audit examples/backward.ir
 """
 
 import argparse
