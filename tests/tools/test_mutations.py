@@ -253,3 +253,9 @@ def test_a_tolerance_admits_narrower_floats_but_not_another_function():
     assert irtool.diff(before, halved(lambda x: x * x)).verdict == "wrong"
     assert irtool.diff(before, halved(lambda x: x * x), tolerance=1e-2).verdict == "ok"
     assert irtool.diff(before, halved(lambda x: x * x * 1.1), tolerance=1e-2).verdict == "wrong"
+
+
+def test_a_hidden_cast_to_float16_does_not_pass():
+    functions = (copy, lambda x: through(x, F16))
+    before, after = (program_of("untaken branch", f, F32) for f in functions)
+    assert irtool.diff(before, after).verdict == "unknown"

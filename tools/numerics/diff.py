@@ -183,7 +183,11 @@ def _compare_empty(pair: Pair, report: Report) -> None:
 def _look_closer(
     pair: Pair, input_sets: list[tuple[Arrays, int]], outputs: Outputs, report: Report
 ) -> None:
-    epsilon = max(pair.narrow_epsilon, _narrow_epsilon(pair.first), _narrow_epsilon(pair.second))
+    ours, theirs = _narrow_epsilon(pair.first), _narrow_epsilon(pair.second)
+    epsilon = max(pair.narrow_epsilon, ours, theirs)
+    if pair.tolerance is None and theirs > max(ours, EPSILONS["float32"]):
+        message = "the other rounds to fewer digits, which neither the outputs nor float64 show"
+        report.add_unknown(message, pair.second.location, "if that is meant, give --tolerance")
     try:
         first, second = (in_float64(p) for p in (pair.first, pair.second))
         wide = attrs.evolve(pair, first=first, second=second, narrow_epsilon=epsilon)

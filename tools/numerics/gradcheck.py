@@ -25,6 +25,7 @@ from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.diff import inputs_note
 from irtool.tools.numerics.differences import Findings, Point
 from irtool.tools.numerics.inputs import Arrays, InputSource
+from irtool.tools.numerics.levels import Level
 from irtool.tools.numerics.mismatch import Mismatch
 from irtool.tools.numerics.precision import in_float64
 from irtool.tools.numerics.probes import TOLERANCE
@@ -110,34 +111,6 @@ def gradcheck(
     return report
 
 
-@attrs.frozen
-class _Level:
-    """The program, or one of its derivatives, and how to get its inputs from the program's."""
-
-    derivatives: Derivatives
-    passes: tuple[str, ...] = ()
-    parent: "_Level | None" = None
-
-    def point(self, inputs: Arrays, source: InputSource) -> Point:
-        if self.parent:
-            inputs = self.parent.extended(self.parent.point(inputs, source), self.passes[-1])
-        return Point(self.derivatives, inputs, source, len(self.passes))
-
-    def extended(self, point: Point, mode: str) -> Arrays:
-        """The inputs of a derivative: those of `point`, and random seeds or tangents."""
-        tangents = {name: point.inputs[name] for name in self.derivatives.wrt}
-        drawn = point.draw(point.outputs if mode == "vjp" else tangents)
-        suffix = self.derivatives.suffix[mode]
-        return point.inputs | {name + suffix: array for name, array in drawn.items()}
-
-    def higher(self, mode: str) -> "_Level":
-        own = self.derivatives
-        added, results = (own.of, own.wrt) if mode == "vjp" else (own.wrt, own.of)
-        of = [name + own.suffix[mode] for name in results]
-        wrt = [*own.wrt, *(name + own.suffix[mode] for name in added)]
-        return _Level(Derivatives(own.derived[mode], of, wrt), (*self.passes, mode), self)
-
-
 @attrs.define
 class _Check:
     program: Program
@@ -157,7 +130,7 @@ class _Check:
                 message = f"'{name}' is not an input, and only inputs can be varied"
                 raise IRError(message, program.location)
         wide = in_float64(program)
-        first = _Level(Derivatives(wide, of, wrt))
+        first = Level(Derivatives(wide, of, wrt))
         with np.errstate(all="ignore"):
             self._check_orders(first, self._widened(wide, inputs), order)
         if self.settings.each_op and not report.compared and report.verdict == "ok":
@@ -165,7 +138,7 @@ class _Check:
         reached = f"to {max(report.precision, TOLERANCE):.1g} in both modes"
         report.summary = f"ok: {report.compared} derivatives up to order {order} agree {reached}"
 
-    def _check_orders(self, first: _Level, inputs: Arrays, order: int) -> None:
+    def _check_orders(self, first: Level, inputs: Arrays, order: int) -> None:
         points = [(first, Point(first.derivatives, inputs, self.source))]
         for number in range(1, order + 1):
             for level, point in points:
@@ -175,7 +148,7 @@ class _Check:
             if number < order:
                 points = [self._higher(*both, mode) for both in points for mode in ("vjp", "jvp")]
 
-    def _higher(self, level: _Level, point: Point, mode: str) -> tuple[_Level, Point]:
+    def _higher(self, level: Level, point: Point, mode: str) -> tuple[Level, Point]:
         higher = level.higher(mode)
         inputs = level.extended(point, mode)
         return higher, Point(higher.derivatives, inputs, self.source, len(higher.passes))
@@ -183,7 +156,7 @@ class _Check:
     def _widened(self, wide: Program, inputs: Arrays) -> Arrays:
         return convert_inputs(wide, wide.inputs, inputs)
 
-    def _check_level(self, level: _Level, point: Point, wide: Program) -> None:
+    def _check_level(self, level: Level, point: Point, wide: Program) -> None:
         found, unseen = self._check_whole(level, point), _not_finite(point)
         if self.settings.each_op or found.mismatches:
             progress = self.settings.progress
@@ -206,7 +179,7 @@ class _Check:
             self.report.add_unknown(message, location_of(outputs[name]), hint)
 
     def _check_other_styles(
-        self, level: _Level, rules: Rules, wide: Program, unseen: set[str]
+        self, level: Level, rules: Rules, wide: Program, unseen: set[str]
     ) -> set[str]:
         """Gives those of the `unseen` outputs that are still never finite."""
         for inputs, _ in self.drawing.styled(self.program, _OTHER_STYLES) if self.drawing else ():
@@ -220,7 +193,7 @@ class _Check:
                 unseen = unseen & _not_finite(other)
         return unseen
 
-    def _check_other_sizes(self, level: _Level, rules: Rules, wide: Program) -> None:
+    def _check_other_sizes(self, level: Level, rules: Rules, wide: Program) -> None:
         """A rule may be wrong only where a -1 turns out to be 1, and broadcasts."""
         for inputs, _ in self.drawing.resized(self.program) if self.drawing else ():
             if self.report.mismatches:
@@ -238,7 +211,7 @@ class _Check:
                 message = f"the program runs, but its derivative fails: {fault.message}"
                 self.report.add_wrong(message, fault.location, inputs_note(self.program, inputs))
 
-    def _check_whole(self, level: _Level, point: Point) -> Findings:
+    def _check_whole(self, level: Level, point: Point) -> Findings:
         wrt, settings = level.derivatives.wrt, self.settings
         count = min(len(wrt), _MOST_GROUPS) if settings.each_op else len(wrt)
         groups = [wrt[start::count] for start in range(count)]
@@ -256,7 +229,7 @@ class _Check:
                 self.report.add_unknown(message, self.program.location)
         return found
 
-    def _check_rules(self, level: _Level, point: Point, found: Findings, rules: Rules) -> None:
+    def _check_rules(self, level: Level, point: Point, found: Findings, rules: Rules) -> None:
         """Check each op at the point, and report that and what the whole has shown."""
         rules.check_at(point.inputs)
         if found.mismatches and not rules.fault and self._is_kink(level, point, found, rules):
@@ -273,7 +246,7 @@ class _Check:
         if rules.fault and not found.mismatches:
             self._report_fault(level, rules.fault)
 
-    def _is_kink(self, level: _Level, point: Point, found: Findings, rules: Rules) -> bool:
+    def _is_kink(self, level: Level, point: Point, found: Findings, rules: Rules) -> bool:
         """Ops that are each right at their kinks may add up to a slope that the whole lacks.
 
         relu(x) - relu(-x) at 0 is an example. Then the mismatch is gone right beside the point.
@@ -286,7 +259,7 @@ class _Check:
         again = self._check_whole(level, beside)
         return bool(again.compared) and not again.mismatches
 
-    def _finish_rules(self, level: _Level, rules: Rules) -> None:
+    def _finish_rules(self, level: Level, rules: Rules) -> None:
         for op in rules.unreached if not self.drawing else ():
             self.report.add_note(f"the inputs do not reach {op.name}", op.location)
         for op in dict.fromkeys(rules.kinked) if not self.drawing else ():
@@ -299,7 +272,7 @@ class _Check:
             self._report_fault(level, rules.fault)
         self.report.add_compared(rules.precision, rules.compared)
 
-    def _report_fault(self, level: _Level, fault: Fault) -> None:
+    def _report_fault(self, level: Level, fault: Fault) -> None:
         subject = f"the operand '{fault.mismatch.input}' of {fault.op.name}"
         operands = "drawn operands" if fault.drawn else "the operands that it had"
         notes = [
