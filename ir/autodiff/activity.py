@@ -12,6 +12,9 @@ from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, UsesStack
 from irtool.ir.ops.tables import BODIES, LACKS
 
+OUTSIDE = object()
+"""In a flow rule, other programs: what they send may vary, and what they receive may matter."""
+
 
 class Activity:
     """`value in activity` if it is on such a path. `ops` are the ops on one, and their parents."""
@@ -30,8 +33,9 @@ class Activity:
             for source, target in _flows(op):
                 after[source].append(target)
                 before[target].append(source)
-        varied = _reach(sources, after, None)
-        self._nodes = _reach([sink for sink in sinks if sink in varied], before, varied)
+        varied = _reach([*sources, OUTSIDE], after, None)
+        ends = [sink for sink in (*sinks, OUTSIDE) if sink in varied]
+        self._nodes = _reach(ends, before, varied)
         self.ops: set[Operation] = set()
         for op in order:
             if op in self._nodes or self._passes_on(op):
