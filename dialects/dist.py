@@ -1,4 +1,4 @@
-"""The dist_op dialect. A tensor on a mesh means its global value, so these ops change only types."""
+"""The dist_op dialect. A tensor on a mesh means its global value, so these change only types."""
 
 from irtool.ir import (
     Array,
@@ -37,7 +37,7 @@ def _global_type(op: Operation) -> list[Type]:
 
 
 def place(x: Value, placement: Placement | None) -> Value:
-    """`x` with a placement. With none it stays as it is, since no op takes a global value off its mesh."""
+    """`x` with a placement. With none it stays as it is, since no op takes a value off its mesh."""
     if placement is None:
         return x
     definition = reshard if x.tensor.placement else shard_tensor

@@ -118,7 +118,7 @@ class _Printer:
         kept = {
             name: value
             for name, value in op.attributes.items()
-            if name not in BOOKKEEPING or (name == "place" and name not in implied)
+            if name not in BOOKKEEPING or (name in ("place", "shard") and name not in implied)
         }
         for spec in definition.attributes:
             value = op.params[spec.parameter]

@@ -9,7 +9,7 @@ from irtool.passes.transforms.functionalize import remove_writes
 
 @define_pass("check-dist", "check")
 def check_dist(program: Program) -> None:
-    """Fail for each op that mixes operands on a mesh with plain ones, or with those on another mesh."""
+    """Fail for each op that mixes operands on a mesh with plain ones, or with another mesh's."""
     faults = []
     for op in program.walk():
         if found := operands_off_mesh(op):
@@ -29,10 +29,9 @@ def check_dist(program: Program) -> None:
 
 @define_pass("convert-to-dist")
 def convert_to_dist(program: Program) -> None:
-    """Replicate on an op's mesh those of its operands that are not on it. Their other users see no change."""
+    """Replicate on an op's mesh the operands that are not on it. Other users see no change."""
     place_ops(program.block, lambda op: bool(operands_off_mesh(op)))
-    if any(
-        map(operands_off_mesh, program.walk())
-    ):  # a write cannot go to a lifted copy of its target
+    # What is left are writes, which cannot go to a lifted copy of their target.
+    if any(map(operands_off_mesh, program.walk())):
         remove_writes(program)
         place_ops(program.block, lambda op: bool(operands_off_mesh(op)))

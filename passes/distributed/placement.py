@@ -1,4 +1,4 @@
-"""Putting ops on a mesh: lifting their plain operands, and choosing placements for their results."""
+"""Putting ops on a mesh: lifting their plain operands, and giving their results placements."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ def meshes(value: Value | None) -> list[Mesh | None]:
 
 
 def computes_on_operands(op: Operation) -> bool:
-    """Not an op that only hands values on, each by itself, and may therefore hold some of each kind."""
+    """False for an op that only hands values on, which may therefore lie on different meshes."""
     definition = op.definition
     return not (
         op.regions
@@ -61,16 +61,20 @@ def on_mesh(program: Program) -> bool:
 
 @contextmanager
 def new_ops_placed(program: Program) -> Iterator[None]:
-    """Rules build plain ops. Afterwards, put those that touch a mesh on it; an op that was mixed before stays so."""
+    """Rules build plain ops. Afterwards, put those that touch a mesh on it.
+
+    An op that mixed plain operands with others before stays so.
+    """
     before = {op: (op.operands, bool(operands_off_mesh(op))) for op in program.walk()}
     yield
-    place_ops(
-        program.block,
-        lambda op: (
-            op not in before
-            or (not before[op][1] and (before[op][0] != op.operands or bool(operands_off_mesh(op))))
-        ),
-    )
+
+    def has_changed(op: Operation) -> bool:
+        if op not in before:
+            return True
+        operands, was_mixed = before[op]
+        return not was_mixed and (operands != op.operands or bool(operands_off_mesh(op)))
+
+    place_ops(program.block, has_changed)
 
 
 def place_ops(block: Block, chosen: Callable[[Operation], bool]) -> None:
@@ -93,15 +97,13 @@ def place_ops(block: Block, chosen: Callable[[Operation], bool]) -> None:
             op.set_operands(
                 [None if value is None else lifted.get(value, value) for value in op.operands]
             )
-            for result in op.results:
-                if not all(meshes(result)):
-                    _retype(result, _placed(result.type, op, result.index, mesh))
+            _place_results(op, mesh)
             if lifted or _ATTRIBUTE not in op.attributes:
                 _describe(op)
 
 
 def _place_regions(op: Operation, chosen: Callable[[Operation], bool]) -> None:
-    """What flows into one result is all on a mesh if any of it is; in a loop that can spread from trip to trip."""
+    """If one source of a result is on a mesh, all are. In a loop that can spread with each trip."""
     changed = True
     while changed:
         changed = False
@@ -154,41 +156,20 @@ def _lift(value: Value, mesh: Mesh, user: Operation) -> Value:
     return lifted
 
 
-def _placed(type: Type, op: Operation, index: int, mesh: Mesh) -> Type:
-    """An axis stays sharded if it plainly is an operand's: by broadcasting, or as the only one of its size."""
-    if isinstance(type, VecType):
-        if op.definition.variadic:
-            return VecType(value.type for value in op.operands if value is not None)
-        return VecType(_placed(element, op, index, mesh) for element in type.elements)
-    if not isinstance(type, TensorType):
-        return type
-    dims, like = (
-        type.dims or (),
-        op.definition.like[index] if index < len(op.definition.like) else (),
-    )
-    mapping = [-1] * len(dims)
-    for value in [op.operands[position] for position in like] or op.operands:
-        for source in tensors(value.type) if value is not None else ():
-            sizes = source.dims or ()
-            for axis, sharded in enumerate(
-                source.placement.mapping[: len(sizes)] if source.placement else ()
-            ):
-                if like:
-                    target = axis + len(dims) - len(sizes)
-                else:
-                    target = (
-                        dims.index(sizes[axis])
-                        if sizes.count(sizes[axis]) == dims.count(sizes[axis]) == 1
-                        else -1
-                    )
-                if (
-                    target >= 0
-                    and sharded not in mapping
-                    and mapping[target] == -1
-                    and dims[target] == sizes[axis]
-                ):
-                    mapping[target] = sharded
-    return TensorType(type.dims, type.dtype, Placement.on(mesh, tuple(mapping)))
+def _place_results(op: Operation, mesh: Mesh) -> None:
+    from irtool.passes.distributed.inference import result_layouts  # it loads many ops
+
+    unplaced = [result for result in op.results if not all(meshes(result))]
+    layouts = result_layouts(op, mesh) if unplaced else []
+    for result in unplaced:
+        parts = [
+            TensorType(part.dims, part.dtype, layout.placement(len(part.dims or ())))
+            for part, layout in zip(tensors(result.type), layouts[result.index])
+        ]
+        if isinstance(result.type, TensorType):
+            _retype(result, parts[0])
+        elif isinstance(result.type, VecType) and len(parts) == len(result.type.elements):
+            _retype(result, VecType(parts))
 
 
 def _describe(op: Operation) -> None:
