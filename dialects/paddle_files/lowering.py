@@ -14,6 +14,8 @@ from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, remark
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
+from irtool.ir.core.traits import Loop
+from irtool.ir.core.types import TensorType
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
@@ -40,8 +42,26 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
         late = _drop_second_names(program, keep_cuts)
         late += _read_newest_names(program.block, {}, ChainMap(), keep_cuts)
         repairs += [(op, "Paddle may not order a read and a write under two names") for op in late]
+    if repair and not keep_cuts:
+        fault = "Paddle frees its initial values, though later ops read them"
+        repairs += [(op, fault) for op in _copy_initial_values(program)]
     for op, fault in {(op.name, fault): (op, fault) for op, fault in reversed(repairs)}.values():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
+
+
+def _copy_initial_values(program: Program) -> list[Operation]:
+    """Give each loop its own copy of what is read after it starts. Gives the loops that got one."""
+    order = {op: index for index, op in enumerate(program.walk())}
+    changed = []
+    for op in [op for op in order if op.definition.has(Loop)]:
+        for index, value in enumerate(op.operands[1:], 1):
+            if value is None or value.mutable or not isinstance(value.type, TensorType):
+                continue
+            if any(order.get(user, -1) > order[op] for user in value.uses):
+                with Builder.before(op):
+                    op.set_operand(index, pd.assign(value))
+                changed.append(op)
+    return changed
 
 
 def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:

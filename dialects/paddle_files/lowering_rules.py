@@ -209,6 +209,8 @@ def _two_sided_stft(definition: OpDef, **given: Any) -> Results:
 # Paddle's kernel gives complex numbers, though the result is typed as real.
 _lowering("eig_grad")(_by_body)
 
+_lowering("c_embedding_grad", repairs="its CPU kernel may leave rows uninitialized")(_by_body)
+
 # These have no kernel in Paddle, which builds other ops in their place.
 _lowering("abs_triple_grad as_complex_grad as_real_grad conj_grad")(_by_body)
 
