@@ -15,13 +15,18 @@ from irtool.ir.core.diagnostics import IRError, Location, Source, note, whole_fi
 from irtool.ir.core.program import Program
 
 _MAX_LISTED = 1000
+Reader = Callable[[Dump], Program]
 
 
 def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
     """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
+    return _parse(text, name, dump, read_dump)
+
+
+def _parse(text: str, name: str, dump: int | None, read_text: Reader) -> Program:
     if formats.is_saved(text):
         return _parse_saved(text, name, dump)
-    dumps, read = _dumps_in(text, name)
+    dumps, read = _dumps_in(text, name, read_text)
     candidates = [found for found in dumps if not found.empty] or dumps
     if dump is None and len(candidates) == 1:
         return read(candidates[0])
@@ -40,12 +45,12 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
     raise IRError(message, whole_file(name), "pick one with --dump N", entries)
 
 
-def _dumps_in(text: str, name: str) -> tuple[list[Dump], Callable[[Dump], Program]]:
+def _dumps_in(text: str, name: str, read_text: Reader = read_dump) -> tuple[list[Dump], Reader]:
     if is_compact(text):
         from irtool.dialects.paddle_files.compact_reader import read_compact
 
         return find_compact_dumps(text, name), read_compact
-    return find_dumps(text, name), read_dump
+    return find_dumps(text, name), read_text
 
 
 def _parse_saved(text: str, name: str, dump: int | None) -> Program:
@@ -61,6 +66,13 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
 
     The weights come from `params` or, for a saved model, from any `.pdiparams` beside it.
     """
+    return load_with(read_dump, path, dump, params)
+
+
+def load_with(
+    read_text: Reader, path: PathLike, dump: int | None = None, params: PathLike | None = None
+) -> Program:
+    """As `load`, with another reader for Paddle's text."""
     piped = str(path) == "-"
     with _reading(path):
         if not piped and Path(path).is_dir():
@@ -70,7 +82,7 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
         if params is None and saved and not piped and os.path.lexists(_weights_path(path)):
             params = _weights_path(path)
     program = (
-        _parse_saved(text, str(path), dump) if saved else parse(text, name=str(path), dump=dump)
+        _parse_saved(text, str(path), dump) if saved else _parse(text, str(path), dump, read_text)
     )
     if params is not None:
         load_weights(program, params)

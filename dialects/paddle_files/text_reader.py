@@ -1,7 +1,7 @@
 """From a dump's syntax to a verified program: names become values, and types are checked."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lark import Token
@@ -25,12 +25,15 @@ UNDEFINED_HINT = (
 _LOOP_WORDS = re.compile(r"\b(?:cond|inputs)\s*=")
 
 
-def read_dump(dump: Dump) -> Program:
+def read_dump(dump: Dump, before_typing: Callable[[Program], None] | None = None) -> Program:
+    """`before_typing` may change the program while it still has the types that the text gives."""
     with collector_paused():
         reader = _Reader(Parser(dump.location))
         block = reader.block(reader.parser.program(dump.text), depth=0)
         reader.upgrader.finish(block)
         program = Program(block, location=dump.location._replace(line=0))
+        if before_typing:
+            before_typing(program)
         infer_types(program)
         check_unknown_ops(block, outdated=any(old in dump.text for old in _OLD_SPELLINGS))
     return program

@@ -129,6 +129,22 @@ def add_tolerance_flag(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--tolerance", type=tolerance, metavar="T", help=text)
 
 
+def add_partitioned_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("ranks", nargs="*", metavar="RANK", help="the programs of further ranks")
+    parser.add_argument(
+        "--partitioned",
+        action="store_true",
+        help="run one program for each rank of the mesh, on global inputs and outputs",
+    )
+
+
+def is_partitioned(arguments: argparse.Namespace) -> bool:
+    if arguments.ranks and not arguments.partitioned:
+        hint = "if these are the programs of several ranks, add --partitioned"
+        raise UsageError(f"'{arguments.ranks[0]}' is one file too many", hint=hint)
+    return bool(arguments.partitioned)
+
+
 def add_device_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="for a back end: cpu, gpu or gpu:N")
 

@@ -1,6 +1,7 @@
 """Count a program's arithmetic, the bytes that its ops read and write, and its peak memory.
 
-x[0] stands for size 0 of the input x, and %7[0] for one that data decides.
+x[0] stands for size 0 of the input x, and %7[0] for one that data decides. On a mesh, a row for
+each rank shows the bytes of its inputs, its peak, and those that it hands to collective ops.
 
 examples:
   irtool cost examples/dynamic_multiply.ir
@@ -11,10 +12,16 @@ import argparse
 from collections.abc import Sequence
 
 from irtool.ir.core.diagnostics import listing, printable
+from irtool.ir.core.program import Program
 from irtool.ir.core.sizes import Symbol, format_size, is_symbolic
+from irtool.passes.distributed.partition import Partition, is_collective
+from irtool.passes.distributed.placement import on_mesh
+from irtool.passes.distributed.propagation import world_of
+from irtool.passes.distributed.shards import marked_rank
 from irtool.passes.transforms.specialize import fix_sizes, parse_shape
 from irtool.tools.cli import common
 from irtool.tools.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
+from irtool.tools.ranks.reading import with_local_types
 
 _WIDEST_ALIGNED = 40
 
@@ -35,6 +42,34 @@ def execute(arguments: argparse.Namespace) -> None:
         fix_sizes(program, shapes)
     program.renumber()
     print(_report(estimate(program), arguments.each))
+    if lines := _report_by_rank(program):
+        print("", *lines, sep="\n")
+
+
+def _report_by_rank(program: Program) -> list[str]:
+    """For a program on a mesh, or that of one rank."""
+    is_local = any(map(is_collective, program.walk())) or marked_rank(program, -1) >= 0
+    if is_local and on_mesh(program):
+        rank = min(world_of(program).processes)
+        programs = {f"rank {rank}": with_local_types(program, rank)}
+    elif is_local:
+        programs = {"this rank": program}
+    elif on_mesh(program):
+        partition = Partition(program)
+        programs = {f"rank {rank}": partition.of_rank(rank) for rank in partition.ranks}
+    else:
+        return []
+    rows = [["bytes", "holds", "peak", "sends"]]
+    for label, local in programs.items():
+        cost = estimate(local)
+        rows.append([label, _amount(cost.held), _peak(cost), _sum(cost.sent)])
+    return _aligned(rows)
+
+
+def _peak(cost: Cost) -> str:
+    peaks = sorted(map(_amount, cost.peaks))
+    peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
+    return peak if cost.exact_peak else f"at most {peak}"
 
 
 def _report(cost: Cost, each: bool) -> str:
@@ -47,13 +82,7 @@ def _report(cost: Cost, each: bool) -> str:
         prefix = f"{op.result} = " if each and op.results else ""
         rows.append(_row(prefix + op.name, entries))
     rows.append(_row("in all", cost.ops))
-    peaks = sorted(map(_amount, cost.peaks))
-    peak = peaks[0] if len(peaks) == 1 else f"max({', '.join(peaks)})"
-    lines = [
-        *_aligned(rows),
-        "",
-        f"peak memory: {'' if cost.exact_peak else 'at most '}{peak} bytes",
-    ]
+    lines = [*_aligned(rows), "", f"peak memory: {_peak(cost)} bytes"]
     lines += [f"{_amount(name)} = {_amount(size)}" for size, name in cost.legend.items()]
     uncounted = [entry.op.name for entry in cost.ops if None in (entry.flops, entry.bytes)]
     if uncounted:

@@ -9,6 +9,7 @@ examples:
   irtool diff model.json --against paddle
   irtool diff model.json --against paddle-inference
   irtool diff examples/passes.log --each-dump
+  irtool diff single.ir rank0.ir rank1.ir --partitioned
 """
 
 import argparse
@@ -25,6 +26,7 @@ from irtool.tools.numerics.report import Report
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
+    common.add_partitioned_flag(parser)
     common.add_pipeline_flag(parser)
     parser.add_argument(
         "--against",
@@ -42,6 +44,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     pipeline = paddle_inference.pipeline(arguments)
+    if common.is_partitioned(arguments):
+        from irtool.tools.cli import partitioned
+
+        return common.conclude(partitioned.diff(arguments))
     if arguments.each_dump:
         return common.conclude(_check_log(arguments))
     if (arguments.other is None) == (arguments.against is None):

@@ -13,11 +13,12 @@ from irtool.ir import Block, Dims, NotStaticError, Operation, Value
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
-from irtool.ir.core.regions import captured
+from irtool.ir.core.regions import captured, enclosing
 from irtool.ir.core.sizes import Call, Symbol, SymbolicSize, size_of, termwise_maximum, value_range
 from irtool.ir.core.traits import Loop, UsesStack
 from irtool.ir.core.types import DType, tensors
 from irtool.ir.ops.tables import BODIES, FORMULAS
+from irtool.passes.distributed.partition import is_collective
 from irtool.tools.cost.flops import data_operands, primitive_flops, touches_floats
 
 _MAX_PEAKS = 6  # candidates of which the sizes decide which is the highest
@@ -34,6 +35,8 @@ class Cost(NamedTuple):
     peaks: list[int]  # the peak memory is the highest of these
     exact_peak: bool  # or else at most that
     legend: dict[int, int]  # for each long size, the symbol that stands for it
+    held: int  # the bytes of the inputs
+    sent: list[int | None]  # the bytes that each collective op is given for other ranks
 
 
 class Abbreviation(NamedTuple):
@@ -54,7 +57,8 @@ def estimate(program: Program) -> Cost:
     inputs = sum(estimator.held(value) for value in program.inputs.values())
     peaks = estimator.peaks(program.block, inputs, kept)
     ops = list(estimator.costs(program.block, 1))
-    return Cost(ops, peaks, estimator.exact_peak, estimator.legend)
+    sent = [estimator.sent(op) for op in program.walk()]
+    return Cost(ops, peaks, estimator.exact_peak, estimator.legend, inputs, sent)
 
 
 def _trips(op: Operation) -> int:
@@ -90,9 +94,11 @@ class _Estimator:
             return size
         return self.legend.setdefault(size, size_of(Symbol(Abbreviation(len(self.legend) + 1), 0)))
 
-    def bytes(self, value: Value) -> int | None:
+    def bytes(self, value: Value, sizes: SizeAnalysis | None = None) -> int | None:
         amounts: list[int | None] = []
-        for part, shape in zip(tensors(value.type), self.shapes(value, self.sizes)):
+        for part, shape in zip(
+            tensors(value.type), self.shapes(value, self.sizes if sizes is None else sizes)
+        ):
             if shape is not None and part.dtype is not DType.Undefined:
                 amounts.append(prod(shape) * part.dtype.numpy.itemsize)
             else:
@@ -102,6 +108,18 @@ class _Estimator:
     def held(self, value: Value) -> int:
         amount = self.bytes(value)
         return 0 if amount is None else amount
+
+    def sent(self, op: Operation) -> int | None:
+        amount = self._payload(op, self.sizes)
+        return amount and amount * prod(map(_trips, enclosing(op)))
+
+    def _payload(self, op: Operation, sizes: SizeAnalysis) -> int | None:
+        if not (is_collective(op) and op.has_own_effects):
+            return 0
+        if (op.definition.functional or op.definition) in BODIES:
+            traced = sizes.inside(op)
+            return traced and _total([self._payload(part, traced[1]) for part in traced[0].block])
+        return _total([self.bytes(value, sizes) for value in data_operands(op)])
 
     def costs(self, block: Block, times: int) -> Iterator[OpCost]:
         for op in block:

@@ -37,6 +37,9 @@ class CheckEach:
         yield
         if stage.pass_.kind == "check":
             return
+        if stage.pass_.name == "partition":
+            self._add(self._against_ranks(before), f"the pass '{stage.text}': ")
+            return
         if stage.pass_.built_in and "loop" in stage.pass_.options:
             self._add(self._against_loop(stage, before, program), f"the pass '{stage.text}': ")
             if stage.pass_.kind != "derivative":
@@ -67,6 +70,14 @@ class CheckEach:
             run_stages(reference, [attrs.evolve(stage, options={**stage.options, "loop": True})])
         source = self.source.for_inputs(reference.inputs)
         return diff_programs(reference, program, source, self.tolerance)
+
+    def _against_ranks(self, before: Program) -> Report:
+        """One rank's program cannot run alone, so hold all of them against the global one."""
+        from irtool.tools.ranks.diff import diff_ranks  # they load many ops
+        from irtool.tools.ranks.ranks import Ranks
+
+        source = self.source.for_inputs(before.inputs)
+        return diff_ranks(before, Ranks.of_mesh_program(before), source, self.tolerance)
 
     def _add(self, found: Report, prefix: str) -> None:
         target = Report() if found.mismatches else self.report

@@ -111,19 +111,23 @@ def _run_child(command: Sequence[str], timeout: float | None) -> str:
         )
     except subprocess.TimeoutExpired:
         return f"it did not finish in {timeout} s"
-    ending = (
-        signal.strsignal(-child.returncode)
-        if child.returncode < 0
-        else f"exit status {child.returncode}"
-    )
-    reasons = _REASON.findall(child.stderr.decode("utf-8", "replace"))
+    return describe_ending(child.returncode, child.stderr.decode("utf-8", "replace"))
+
+
+def describe_ending(status: int, log: str) -> str:
+    ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    reasons = _REASON.findall(log)
     return f"its process ended ({ending})" + (f": {reasons[-1]}" if reasons else "")
 
 
 def _result(job: Job, folder: Path) -> dict[str, Array] | IRError:
     if (folder / child.ERROR).exists():
         return _failure((folder / child.ERROR).read_text("utf-8"), job.program)
-    with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
+    return read_outputs(job, folder / child.OUTPUTS)
+
+
+def read_outputs(job: Job, path: Path) -> dict[str, Array]:
+    with np.load(path, allow_pickle=False) as arrays:
         return {
             name: from_bits(arrays[str(i)])
             for i, name in enumerate(job.outputs)

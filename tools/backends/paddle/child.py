@@ -20,17 +20,26 @@ def is_done(job: Path) -> bool:
 def _run(job: Path, device: str, seed: int) -> None:
     import paddle
 
-    place = paddle.set_device(device)
+    paddle.set_device(device)
     paddle.seed(seed)
-    program = paddle.static.Program()
-    paddle.base.core.deserialize_pir_program(str(job / PROGRAM), program)
     with np.load(job / INPUTS, allow_pickle=False) as inputs:
-        feed = dict(inputs)
+        save_outputs(job, execute(job / PROGRAM, dict(inputs), device))
+
+
+def execute(path: Path, feed: dict[str, Any], device: str) -> dict[str, Any]:
+    """The outputs that were computed, by their positions."""
+    import paddle
+
+    program = paddle.static.Program()
+    paddle.base.core.deserialize_pir_program(str(path), program)
     # With no list of its own, the executor gives what the program's fetch ops hold, in their order.
-    tensors = paddle.static.Executor(place).run(
+    tensors = paddle.static.Executor(paddle.set_device(device)).run(
         program, feed, scope=paddle.static.Scope(), return_numpy=False
     )
-    arrays: dict[str, Any] = {str(i): np.array(t) for i, t in enumerate(tensors) if _is_computed(t)}
+    return {str(i): np.array(t) for i, t in enumerate(tensors) if _is_computed(t)}
+
+
+def save_outputs(job: Path, arrays: dict[str, Any]) -> None:
     np.savez(job / "draft.npz", **arrays)
     (job / "draft.npz").replace(job / OUTPUTS)
 

@@ -1,0 +1,1 @@
+"""Running the programs of several ranks together."""
