@@ -31,6 +31,7 @@ from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli.archives import under_names
 from irtool.tools.debug.crashes import CrashGuard
+from irtool.tools.saving import save
 
 if TYPE_CHECKING:
     from irtool.tools.numerics.inputs import InputSource
@@ -198,7 +199,7 @@ def write_program(program: Program, path: str | None) -> None:
     if path is None or path == "-":
         sys.stdout.write(str(program))
     else:
-        files.save(program, path)
+        save(program, path)
 
 
 def write_text(text: str, path: str | None) -> None:

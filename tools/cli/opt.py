@@ -143,7 +143,7 @@ def _execute_test_file(
     check: Instrument | None,
 ) -> None:
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
-    if str(arguments.output).endswith(".json"):
+    if str(arguments.output).lower().endswith((".json", ".onnx")):
         raise UsageError("a test file's results can only be written as text")
     text = decode(files.read_bytes(arguments.file), whole_file(arguments.file))
     source = Source("<stdin>" if arguments.file == "-" else arguments.file, text)
