@@ -34,3 +34,15 @@ def test_saved_gradients_of_loops_give_the_same_results(tmp_path, order, backend
     found = irtool.run(saved, inputs, backend=backend)
     for name, expected in irtool.run(gradient, inputs).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-9)
+
+
+@pytest.mark.paddle
+def test_two_loops_and_a_later_op_may_read_one_initial_value():
+    program = Program()
+    with Builder(program.block):
+        x = program.add_input("x", TensorType([2], DType.float64))
+        ones = pd.full(shape=[2], value=1, dtype=DType.float64)
+        (first,) = loop(lambda v: pd.sum(v) < 9, lambda v: [v + x], [ones])
+        (second,) = loop(lambda v: pd.sum(v) < 30, lambda v: [v + first], [ones])
+        program.add_outputs({"y": second + ones})
+    assert irtool.run(program, {"x": [1, 2]}, backend="paddle")["y"].tolist() == [14, 23]
