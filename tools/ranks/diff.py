@@ -14,9 +14,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.ir import Array
+from irtool.ir import Array, Operation
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import Program
+from irtool.passes.distributed.partition import is_collective
 from irtool.passes.manager import apply
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.numerics.against import BACKEND_MARGIN
@@ -58,8 +59,9 @@ def diff_ranks(
     report = Report()
     if not all(can_run(each, report) for each in (program, *ranks.programs.values())):
         return report
-    if start and (draw := next(filter(is_random, program.walk()), None)):
-        message = f"{draw.name} draws other numbers in Paddle, so nothing was compared"
+    ops = (op for each in (program, *ranks.programs.values()) for op in each.walk())
+    if (start or not ranks.draw_globally) and (draw := next(filter(_draws, ops), None)):
+        message = f"{draw.name} draws other numbers on the ranks, so nothing was compared"
         report.add_unknown(message, draw.location)
         return report
     blame = partial(first_difference, program, ranks, source)
@@ -69,6 +71,10 @@ def diff_ranks(
     simulated = partial(simulate, ranks, seed=source.seed, limits=source.limits)
     with start(ranks) if start else nullcontext(simulated) as run:
         return _diff(program, ranks, source, tolerance, run, blame)
+
+
+def _draws(op: Operation) -> bool:
+    return is_random(op) and not is_collective(op)
 
 
 def _diff(
