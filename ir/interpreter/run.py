@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.companions import companion as companion
@@ -16,9 +17,11 @@ from irtool.ir.core.graph import Value, defining_block
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.signature import Array
+from irtool.ir.core.sizes import SymbolicSize, is_symbolic
 from irtool.ir.core.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
 from irtool.ir.interpreter.machine import Machine, Observer, donate
 from irtool.ir.interpreter.plan import Plan
+from irtool.ir.ops.kernels import meta_tensor
 
 
 @attrs.frozen
@@ -29,9 +32,8 @@ class _Planner:
     observed: bool
 
     def __call__(self, program: Program) -> tuple[Plan, dict[str, Value]]:
-        return Plan(
-            program if self.wanted is None else only_outputs(program, self.wanted), self.observed
-        ), program.inputs
+        needed = program if self.wanted is None else only_outputs(program, self.wanted)
+        return Plan(needed, self.observed), program.inputs
 
 
 def run(
@@ -63,14 +65,9 @@ def run(
                 raise IRError(
                     f"no output is named '{name}'", program.location, nearest(str(name), known)
                 )
-    plan, declared = program.analysis(
-        _Planner(
-            None
-            if outputs is None or len(set(outputs)) == len(known)
-            else frozenset(map(str, outputs)),
-            observer is not None,
-        )
-    )
+    wants_all = outputs is None or len(set(outputs)) == len(known)
+    wanted = None if wants_all else frozenset(map(str, outputs or ()))
+    plan, declared = program.analysis(_Planner(wanted, observer is not None))
     arrays = convert_inputs(program, declared, inputs or {})
     require_inputs(
         declared,
@@ -88,7 +85,7 @@ def run(
         name: _detach(program, name, results, index, machine.donates)
         for index, name in enumerate(plan.outputs)
     }
-    check_companions(declared, arrays, found)
+    check_companions(program, arrays, found)
     return found
 
 
@@ -214,13 +211,29 @@ def _agree_but_for_batch(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     return all(m == n for m, n in zip(reversed(a), reversed(b)))
 
 
+def _shaped_like_output(program: Program, name: str, inputs: Mapping[str, Array]) -> Array | None:
+    """For an output that was not computed, if its shape follows from those of the inputs."""
+    output = program.outputs.get(name)
+    if output is None or not isinstance(output.type, TensorType) or output.type.dims is None:
+        return None
+    shapes = {key: array.shape for key, array in inputs.items()}
+    sizes = [n.at(shapes) if isinstance(n, SymbolicSize) else n for n in symbolic_shape(output)]
+    if any(map(is_symbolic, sizes)) or min(sizes, default=0) < 0:
+        return None
+    return meta_tensor(tuple(sizes), output.dtype.numpy)
+
+
 def check_companions(
-    declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    program: Program, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> None:
     """Sizes of -1 would let a misshapen seed broadcast without a word."""
+    declared = program.inputs
     for name, array in inputs.items():
         if not declared[name].type.static and (found := companion(name)):
-            twin = (outputs if found[1] else inputs).get(found[0])
+            twin_name, is_output = found
+            twin = (outputs if is_output else inputs).get(twin_name)
+            if twin is None and is_output:
+                twin = _shaped_like_output(program, twin_name, inputs)
             if twin is not None and not _agree_but_for_batch(twin.shape, array.shape):
                 given, expected = list(array.shape), list(twin.shape)
                 message = f"the input '{name}' has shape {given}, but '{found[0]}' has {expected}"

@@ -194,3 +194,9 @@ def test_an_edit_reaches_what_was_folded_through_a_stack():
     assert_close(irtool.run(program, {})["out0"], np.e)
     next(program.walk()).set_attribute("value", 2)
     assert_close(irtool.run(program, {})["out0"], np.e**2)
+
+
+def test_a_misshapen_seed_is_refused_when_its_output_is_not_asked_for():
+    gradient = irtool.apply(build(lambda x: pd.sin(pd.concat([x, x])), x=[-1]), "vjp")
+    with pytest.raises(IRError, match=r"'y@GRAD' has shape \[1\], but 'y' has \[4\]"):
+        irtool.run(gradient, {"x": [1, 2], "y@GRAD": [1]}, outputs=["x@GRAD"])
