@@ -207,3 +207,16 @@ def test_a_back_end_may_clip_a_softmax_as_paddle_does(probability, agrees):
     noise = Noise(program, inputs, InputSource(), margin=BACKEND_MARGIN).of("y")
     found = compare(np.array([1.0, 0]), np.array([1, probability]), noise=noise)
     assert (found.problem is None) == agrees
+
+
+def test_a_trial_that_gives_nan_excuses_a_nan_and_no_finite_difference():
+    expected, void = np.array([1.0, 2.0]), [np.array([np.inf, 0.0])]
+    assert compare(expected, np.array([1.5, 2.0]), noise=void).problem
+    assert not compare(expected, np.array([np.nan, 2.0]), noise=void).problem
+
+
+def test_the_noise_of_a_power_of_negative_numbers_is_finite():
+    cube = build(lambda x: pd.elementwise_pow(x, 3.0), F32, x=[2])
+    inputs = {"x": np.array([-1.3, -0.7], "float32")}
+    noise = Noise(irtool.apply(cube, "vjp{seed=ones}"), inputs, InputSource())
+    assert all(np.isfinite(estimate).all() for estimate in noise.of("x@GRAD"))

@@ -94,7 +94,9 @@ def compare(
     wrong = counted & (error > allowed)
     for estimate in noise if wrong.any() else ():
         if estimate.shape == expected.shape:
-            allowed = np.maximum(allowed, own + estimate)
+            # A trial that left an op's domain does not excuse a finite difference.
+            is_void = np.isinf(estimate) & np.isfinite(error)
+            allowed = np.maximum(allowed, own + np.where(is_void, 0, estimate))
             wrong = counted & (error > allowed)
         if not wrong.any():
             break

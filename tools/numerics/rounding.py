@@ -189,7 +189,8 @@ class _Jitter:
                 reach = reach + self._folded.unit * (size + bias)
             if not op.operands and input_name(op.result) in self._folded.weights:
                 reach = reach + self._folded.epsilon * size
-        if stored or op.name == "pd_op.cast":
+        is_constant = constant(op.result) is not None  # a whole exponent must stay whole
+        if stored or is_constant or op.name == "pd_op.cast":
             reach = np.where(_is_short(values), 0, reach)
         # An input that equals a constant must stay equal to it.
         salt = zlib.crc32(f"{self._trial} {'' if stored else op.name}".encode())

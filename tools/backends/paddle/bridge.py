@@ -152,7 +152,7 @@ def require_paddle() -> None:
     if importlib.util.find_spec("paddle") is None:
         raise IRError(
             "PaddlePaddle is not installed",
-            hint="pip install paddlepaddle==3.3.1 setuptools",
+            hint="pip install paddlepaddle==3.3.1 setuptools, as the extra [paddle] does",
         )
 
 
