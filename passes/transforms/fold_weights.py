@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from irtool.ir import Builder, Operation, TensorType, Value
+from irtool.ir import Array, Builder, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
+from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.types import byte_size
@@ -29,7 +30,7 @@ def fold_weights(program: Program) -> dict[str, int]:
         value for value, weights in sources.items() if weights and _is_frontier(value, sources)
     ]
     read = {weight for value in folded for weight in sources[value]}
-    arrays = run(program, outputs=folded)
+    arrays = _evaluate(program, sources, folded)
     names = _free_names(program, [sources[value][0] for value in folded])
     for value, name in zip(folded, names):
         assert value.op is not None
@@ -41,6 +42,22 @@ def fold_weights(program: Program) -> dict[str, int]:
             program.weights.pop(input_name(weight) or "")
             weight.op.erase()
     return {"folded": len(folded)}
+
+
+def _evaluate(
+    program: Program, sources: dict[Value, list[Value]], wanted: list[Value]
+) -> dict[Value, Array]:
+    """In a program of just the fixed ops, since others may need inputs for their effects."""
+    fixed, copies = Program(weights=program.weights), dict[Value, Value]()
+    with Builder(fixed.block) as builder:
+        for op in dict.fromkeys(value.op for value in sources if value.op):
+            for operand in op.operands:
+                data = None if operand is None or operand in copies else constant(operand)
+                if operand is not None and data is not None:
+                    copies[operand] = basis().tensor(data)
+            builder.insert(op.clone(copies))
+    found = run(fixed, outputs=[copies[value] for value in wanted])
+    return {value: found[copies[value]] for value in wanted}
 
 
 def _sources(program: Program) -> dict[Value, list[Value]]:

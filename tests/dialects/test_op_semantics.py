@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from programs import build
 
 import irtool
 from irtool.dialects import pd
@@ -216,3 +217,12 @@ def test_a_split_may_leave_an_element_out():
     program = irtool.apply(irtool.parse(text), "canonicalize,dce")
     assert "builtin.split" not in str(program)
     np.testing.assert_array_equal(irtool.run(program, {"x": ROW})["y"], ROW)
+
+
+def test_an_empty_tensor_of_partly_unknown_shape_has_a_gradient():
+    def function(x):
+        empty = pd.slice(x, [0], [0], axes=[1])
+        return pd.put_along_axis(x, pd.cast(empty, dtype=DType.int64), empty, axis=1)
+
+    gradient = irtool.apply(build(function, x=[-1, 2]), "vjp{seed=ones}")
+    assert irtool.run(gradient, {"x": [[1, 2]]})["x@GRAD"].tolist() == [[1, 1]]

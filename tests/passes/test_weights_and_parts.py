@@ -25,6 +25,13 @@ def test_what_depends_only_on_weights_becomes_a_parameter():
     assert_close(*(irtool.run(p, {"x": [1, 2]})["y"] for p in (folded, program)))
 
 
+def test_folding_needs_no_input_that_an_effect_reads():
+    program = _with_weights(
+        lambda x, w: pd.add_(x, pd.exp(w) * pd.cast(pd.numel(x), dtype=x.dtype))
+    )
+    assert_close(irtool.apply(program, "fold-weights").weights["w.folded"], 2 * np.exp([2, 3]))
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -147,6 +147,8 @@ def shape_of(x: Value) -> Value | Sequence[int]:
 
 
 def reshape_like(value: Value, x: Value) -> Value:
+    if 0 in (x.tensor.dims or ()) and 0 not in (value.tensor.dims or ()):
+        return full_like(x, 0, value.dtype)  # `reshape` would take the 0 for a size to copy
     return value if same_shape(value, x) else pd.reshape(value, shape_of(x))
 
 
