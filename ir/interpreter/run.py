@@ -85,7 +85,7 @@ def run(
         name: _detach(program, name, results, index, machine.donates)
         for index, name in enumerate(plan.outputs)
     }
-    check_companions(program, arrays, found)
+    check_companions(declared, arrays, _omitted_outputs(program, arrays, found) | found)
     return found
 
 
@@ -211,29 +211,31 @@ def _agree_but_for_batch(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
     return all(m == n for m, n in zip(reversed(a), reversed(b)))
 
 
-def _shaped_like_output(program: Program, name: str, inputs: Mapping[str, Array]) -> Array | None:
-    """For an output that was not computed, if its shape follows from those of the inputs."""
-    output = program.outputs.get(name)
-    if output is None or not isinstance(output.type, TensorType) or output.type.dims is None:
-        return None
-    shapes = {key: array.shape for key, array in inputs.items()}
-    sizes = [n.at(shapes) if isinstance(n, SymbolicSize) else n for n in symbolic_shape(output)]
-    if any(map(is_symbolic, sizes)) or min(sizes, default=0) < 0:
-        return None
-    return meta_tensor(tuple(sizes), output.dtype.numpy)
+def _omitted_outputs(
+    program: Program, inputs: Mapping[str, Array], found: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Shape-only arrays for seeded outputs that were not computed, where the shape is known."""
+    seeds = filter(None, (companion(name) for name in inputs))
+    names = [name for name, is_output in seeds if is_output and name not in found]
+    outputs, omitted = program.outputs if names else {}, {}
+    for name in names:
+        output = outputs.get(name)
+        if output is None or output.type.static or output.tensor.dims is None:
+            continue
+        shapes = {key: array.shape for key, array in inputs.items()}
+        sizes = [n.at(shapes) if isinstance(n, SymbolicSize) else n for n in symbolic_shape(output)]
+        if not any(map(is_symbolic, sizes)) and min(sizes, default=0) >= 0:
+            omitted[name] = meta_tensor(tuple(sizes), output.dtype.numpy)
+    return omitted
 
 
 def check_companions(
-    program: Program, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> None:
     """Sizes of -1 would let a misshapen seed broadcast without a word."""
-    declared = program.inputs
     for name, array in inputs.items():
         if not declared[name].type.static and (found := companion(name)):
-            twin_name, is_output = found
-            twin = (outputs if is_output else inputs).get(twin_name)
-            if twin is None and is_output:
-                twin = _shaped_like_output(program, twin_name, inputs)
+            twin = (outputs if found[1] else inputs).get(found[0])
             if twin is not None and not _agree_but_for_batch(twin.shape, array.shape):
                 given, expected = list(array.shape), list(twin.shape)
                 message = f"the input '{name}' has shape {given}, but '{found[0]}' has {expected}"

@@ -100,5 +100,5 @@ def run(
         if name not in found:
             message = f"{title} computed nothing for the output '{name}'"
             raise IRError(message, location_of(known[name]))
-    interpreter.check_companions(program, arrays, found)
+    interpreter.check_companions(declared, arrays, found)
     return found
