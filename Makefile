@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-pythons test-install test-paddle test-browser bench docs values index signatures
+.PHONY: demo test lint test-pythons test-install test-paddle test-onnx test-browser bench docs values index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -33,6 +33,9 @@ test-install: .venv/stamp-dev
 
 test-paddle: .venv/stamp-dev .venv/stamp-paddle
 	$(BIN)/pytest -q -m paddle
+
+test-onnx: .venv/stamp-dev .venv/stamp-onnx
+	$(BIN)/pytest -q -m onnx
 
 test-browser: .venv/stamp-dev
 	$(BIN)/pytest -q -m browser

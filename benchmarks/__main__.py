@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import batching, derivatives, execution, growth, layers, toolkit
+from benchmarks import batching, compiled, derivatives, execution, growth, layers, toolkit
 from benchmarks.measure import HEADER, Row, machine
 from benchmarks.models import MODELS
 
@@ -15,6 +15,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "startup": toolkit.startup,
     "vjp": toolkit.vjp,
     **{name: partial(execution.compare, model) for name, model in MODELS.items()},
+    "onnx": compiled.compare,
     "layers": layers.compare,
     "derivatives": derivatives.compare,
     "batching": batching.compare,

@@ -17,7 +17,7 @@ ROUNDS = 10
 EXECUTOR = "Paddle's executor"
 
 
-def _predictor(traced: Traced, executor: Any, x: Array) -> Runner:
+def predictor(traced: Traced, executor: Any, x: Array) -> Runner:
     with tempfile.TemporaryDirectory() as folder:
         prefix = str(Path(folder, "model"))
         paddle.static.save_inference_model(
@@ -27,12 +27,12 @@ def _predictor(traced: Traced, executor: Any, x: Array) -> Runner:
         config.enable_onednn()
         config.set_cpu_math_library_num_threads(1)
         config.disable_glog_info()
-        predictor = paddle.inference.create_predictor(config)
+        engine = paddle.inference.create_predictor(config)
 
     def run() -> list[Array]:
-        predictor.get_input_handle("x").copy_from_cpu(x)
-        predictor.run()
-        return [predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()]
+        engine.get_input_handle("x").copy_from_cpu(x)
+        engine.run()
+        return [engine.get_output_handle(engine.get_output_names()[0]).copy_to_cpu()]
 
     return run
 
@@ -71,7 +71,7 @@ def compare(model: Model) -> Iterator[Row]:
     our_time, theirs = fastest(ROUNDS, both, backward)
     yield race(f"{model.title}, with all gradients", our_time, EXECUTOR, theirs, 1)
 
-    inference = _predictor(traced, executor, x)
+    inference = predictor(traced, executor, x)
     require_agreement(ours, inference, 1e-4)
     our_time, theirs = fastest(ROUNDS, ours, inference)
     yield race(f"{model.title}, forward", our_time, "Paddle Inference, oneDNN", theirs, None)

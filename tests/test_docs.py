@@ -37,6 +37,11 @@ def workspace(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def marks(page, with_paddle):
+    with_onnx = any("onnx" in code for _, code in blocks(page))
+    return [pytest.mark.paddle] * with_paddle + [pytest.mark.onnx] * with_onnx
+
+
 def run_session(cli, session):
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE):
         program, *words = shlex.split(command, comments=True)
@@ -58,7 +63,7 @@ def run_session(cli, session):
 @pytest.mark.parametrize(
     ("page", "with_paddle"),
     [
-        pytest.param(page, with_paddle, id=page.name, marks=[pytest.mark.paddle] * with_paddle)
+        pytest.param(page, with_paddle, id=page.name, marks=marks(page, with_paddle))
         for page in PAGES
         for with_paddle in {bool(NEEDS_PADDLE.search(code)) for _, code in blocks(page)}
     ],

@@ -15,7 +15,10 @@ from irtool.ir.interpreter import run as interpreter
 from irtool.ir.interpreter.machine import Observer
 
 REFERENCE = "numpy"
-BACKENDS = {"paddle": "irtool.tools.backends.paddle.session"}
+BACKENDS = {
+    "paddle": "irtool.tools.backends.paddle.session",
+    "onnxruntime": "irtool.tools.backends.onnx.backend",
+}
 """For each back end but the interpreter, a module that has it as `BACKEND`."""
 
 

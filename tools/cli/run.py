@@ -52,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.backend != REFERENCE and observers:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == REFERENCE and arguments.device != "cpu":
-        raise UsageError("--device needs --backend=paddle")
+        raise UsageError("--device needs --backend=paddle or --backend=onnxruntime")
     if str(arguments.output).endswith(".npy"):
         raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
     program = common.read_and_transform(arguments)

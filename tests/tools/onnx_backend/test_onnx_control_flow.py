@@ -1,0 +1,81 @@
+"""Branches, loops, stacks and tensor arrays in ONNX Runtime, with their derivatives."""
+
+import numpy as np
+import pytest
+from onnx_checks import assert_agrees
+from programs import ROOT, build, integer, repeat
+
+import irtool
+from irtool import DType, TensorType, branch, pd
+from irtool.ir.core.opdef import current_builder
+
+pytestmark = pytest.mark.onnx
+
+INPUTS = {"x": np.array([0.7, 1.1]), "w": np.array([0.9, 0.4])}
+FIRST = "vjp{seed=ones}"
+SECOND = f"{FIRST},vjp{{of=x@GRAD seed=ones suffix=@2}}"
+
+
+def read(array, index):
+    types = [TensorType([-1], DType.float64)]
+    return current_builder().create(pd.array_read, [array, index], {}, types=types).result
+
+
+def through_an_array(x, w):
+    array = pd.create_array(dtype=DType.float64)
+    pd.array_write_(array, x, integer(1))  # it leaves a gap
+
+    def body(i):
+        pd.array_write_(array, pd.sin(read(array, i)) * w, i + 1)
+        return [i + 1]
+
+    irtool.loop(lambda i: i < 4, body, [integer(1)])
+    return read(array, integer(4)) * read(array, integer(2))
+
+
+PROGRAMS = {
+    "no trips": lambda x, w: repeat(0, lambda y: [y * w], x)[0],
+    "swapped": lambda x, w: repeat(3, lambda a, b: [b, a], x * w, pd.sin(x))[1],
+    "until large": lambda x, w: irtool.loop(lambda y: pd.sum(y) < 9, lambda y: [y * x + w], [x])[0],
+    "nested": lambda x, w: repeat(2, lambda y: repeat(2, lambda z: [pd.sin(z * w) + y], y), x)[0],
+    "branch in loop": lambda x, w: repeat(
+        3, lambda y: branch(pd.sum(y) > 0, lambda: [pd.cos(y * w) - 1], lambda: [y * x * x]), x
+    )[0],
+    "loop in branch": lambda x, w: branch(
+        pd.sum(w) > 0, lambda: repeat(2, lambda y: [pd.tanh(y * w)], x), lambda: [x]
+    )[0],
+    "array": through_an_array,
+}
+
+
+@pytest.mark.parametrize("pipeline", [FIRST, SECOND])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_derivatives_through_control_flow(name, pipeline, tmp_path):
+    import onnx
+
+    program = irtool.apply(build(PROGRAMS[name], x=[-1], w=[-1]), pipeline)
+    assert_agrees(program, INPUTS, 1e-12)
+    irtool.save(program, tmp_path / "model.onnx")
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "pipeline"), [("python_list", SECOND), ("while_gradients", ""), ("gradients", "")]
+)
+def test_programs_that_paddle_printed(name, pipeline):
+    program = irtool.apply(irtool.load(ROOT / f"tests/data/paddle-3.3.1/{name}.ir"), pipeline)
+    random = np.random.default_rng(0)
+    inputs = {
+        name: random.uniform(0.5, 1.5, [2 if n < 0 else n for n in x.shape]).astype(x.dtype.numpy)
+        for name, x in program.inputs.items()
+    }
+    assert_agrees(program, inputs, floor=1e-6)
+
+
+def test_reading_a_gap_in_an_array_fails():
+    def gap(x):
+        array = pd.array_write_(pd.create_array(dtype=x.dtype), x, integer(1))
+        return read(array, integer(0))
+
+    with pytest.raises(irtool.IRError, match="nothing was written"):
+        irtool.run(build(gap, x=[2]), {"x": INPUTS["x"]}, backend="onnxruntime")
