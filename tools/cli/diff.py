@@ -9,7 +9,7 @@ examples:
   irtool diff model.json --against paddle
   irtool diff model.json --against paddle-inference
   irtool diff examples/passes.log --each-dump
-  irtool diff single.ir rank0.ir rank1.ir --partitioned
+  irtool diff examples/mesh.ir --partitioned
 """
 
 import argparse

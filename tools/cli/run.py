@@ -3,11 +3,13 @@
 examples:
   irtool run examples/dynamic_multiply.ir --random-inputs --shape x=1x1x40 --shape y=3x2x40
   irtool run examples/relu_hazard.ir --input x='[-2, 1, 3]' --pass='vjp{seed=ones}'
+  irtool run examples/mesh.ir --random-inputs --partitioned
 """
 
 import argparse
 import sys
 
+from irtool.ir import Array
 from irtool.ir.core.diagnostics import UsageError, printable
 from irtool.ir.interpreter.machine import Observer
 from irtool.passes.checks.sampling import type_of
@@ -19,6 +21,7 @@ from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
+    common.add_partitioned_flag(parser)
     common.add_pipeline_flag(parser)
     parser.add_argument("-o", dest="output", metavar="OUT.npz", help="write the outputs here")
     common.add_input_flags(parser)
@@ -43,30 +46,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     profile = Profile()
-    asked: list[tuple[bool, Observer]] = [
-        (arguments.profile, profile),
-        (arguments.trace, Trace(sys.stderr)),
-        (arguments.check_nan, NanCheck()),
-    ]
-    observers = [observer for wanted, observer in asked if wanted]
-    if arguments.backend != REFERENCE and observers:
+    observer = _observers(arguments, profile)
+    if arguments.backend != REFERENCE and observer:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == REFERENCE and arguments.device != "cpu":
         raise UsageError("--device needs --backend=paddle or --backend=onnxruntime")
     if str(arguments.output).endswith(".npy"):
         raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
-    program = common.read_and_transform(arguments)
-    source = common.input_source(arguments, program)
-    inputs = source.draw(program) if arguments.random_inputs else source.given
-    outputs = run(
-        program,
-        inputs,
-        seed=source.seed,
-        limits=source.limits,
-        backend=arguments.backend,
-        device=arguments.device,
-        observer=Observers(observers) if observers else None,
-    )
+    if common.is_partitioned(arguments):
+        from irtool.tools.cli import partitioned
+
+        if arguments.profile:
+            raise UsageError("--profile does not go with --partitioned")
+        outputs = partitioned.run(arguments, lambda: _observers(arguments, profile))
+        if outputs is None:  # another launched rank has them
+            return
+    else:
+        outputs = _run(arguments, observer)
     if arguments.profile:
         print(profile, file=sys.stderr)
     if arguments.output in (None, "-"):
@@ -74,3 +70,28 @@ def execute(arguments: argparse.Namespace) -> None:
             print(f"{printable(name)}: {type_of(array)}\n{array}")
     else:
         save_arrays(outputs, arguments.output)
+
+
+def _observers(arguments: argparse.Namespace, profile: Profile) -> Observer | None:
+    asked: list[tuple[bool, Observer]] = [
+        (arguments.profile, profile),
+        (arguments.trace, Trace(sys.stderr)),
+        (arguments.check_nan, NanCheck()),
+    ]
+    observers = [observer for wanted, observer in asked if wanted]
+    return Observers(observers) if observers else None
+
+
+def _run(arguments: argparse.Namespace, observer: Observer | None) -> dict[str, Array]:
+    program = common.read_and_transform(arguments)
+    source = common.input_source(arguments, program)
+    inputs = source.draw(program) if arguments.random_inputs else source.given
+    return run(
+        program,
+        inputs,
+        seed=source.seed,
+        limits=source.limits,
+        backend=arguments.backend,
+        device=arguments.device,
+        observer=observer,
+    )
