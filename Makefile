@@ -11,6 +11,7 @@ BIN := .venv/bin
 .PRECIOUS: .venv/stamp-%
 
 demo: .venv/stamp-test
+	$(BIN)/irtool audit examples/miswired.ir; test $$? = 1  # its gradient is wrong, and that is found
 	$(BIN)/irtool opt examples/dynamic_multiply.ir --pass=vjp,decompose,check-unused-inputs
 	$(BIN)/irtool run examples/relu_hazard.ir --pass='vjp{seed=ones},vjp{of=x@GRAD seed=ones}' --input x='[-2, 1, 3]'
 	$(BIN)/irtool gradcheck examples/matmul_chain.ir --order 2

@@ -1,12 +1,14 @@
 """Every snippet and command in the docs runs, and prints what the page shows.
 
 A `python` or `text` block whose first line names a file is saved as that file; any other `python`
-block is executed. In a `console` block, `...` stands for any text, and a command must fail just if
-an error is shown.
+block is executed. An `output` block shows what the block before it prints. There and in a `console`
+block, `...` stands for any text. A command must fail just if an error is shown.
 """
 
+import contextlib
 import importlib
 import inspect
+import io
 import re
 import shlex
 import subprocess
@@ -27,7 +29,7 @@ NEEDS_PADDLE = re.compile(r"import paddle|paddle\.static|(?:--backend=|--against
 
 def blocks(page):
     return re.findall(
-        r"^```(python|text|console)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
+        r"^```(python|text|console|output)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
     )
 
 
@@ -53,10 +55,12 @@ def run_session(cli, session):
             )
             status, printed = done.returncode, [done.stdout, done.stderr]
         assert status == ("error:" in shown), f"{command}\n{printed}"
-        pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
-        assert not shown or re.fullmatch(pattern, "".join(printed).strip(), re.DOTALL), (
-            f"{command}\n{printed}"
-        )
+        assert not shown or shows(shown, "".join(printed)), f"{command}\n{printed}"
+
+
+def shows(shown, printed):
+    pattern = ".*".join(re.escape(part.strip()) for part in shown.split("..."))
+    return re.fullmatch(pattern, printed.strip(), re.DOTALL)
 
 
 @pytest.mark.usefixtures("workspace", "scratch_definitions")
@@ -70,13 +74,18 @@ def run_session(cli, session):
 )
 def test_snippets(cli, page, with_paddle):
     scope = {"paddle": importlib.import_module("paddle")} if with_paddle else {}
+    printed = None
     for language, code in blocks(page):
+        if language == "output" and printed is not None:
+            assert shows(code, printed.getvalue())
+        printed = None
         if NEEDS_PADDLE.search(code) and not with_paddle:
             continue
         if file := re.match(r"(?:#|//) (\w+\.(?:py|ir))\n", code):
             Path(file[1]).write_text(code)
         elif language == "python":
-            exec(compile(code, page.name, "exec"), scope)
+            with contextlib.redirect_stdout(printed := io.StringIO()):
+                exec(compile(code, page.name, "exec"), scope)
         elif language == "console":
             run_session(cli, code)
 

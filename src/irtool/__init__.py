@@ -1,4 +1,4 @@
-"""Read, transform, differentiate and run PaddlePaddle's PIR.
+"""Check, transform, differentiate and run PaddlePaddle's PIR.
 
 The names here, in `irtool.match` and in `irtool.testing` are the public API. The rest may change.
 """

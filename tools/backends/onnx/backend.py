@@ -14,7 +14,7 @@ def _needing_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        hint = "install it with: pip install 'irtool[onnx]'"
+        hint = "pip install onnx onnxruntime, as the extra [onnx] does"
         raise IRError(f"this needs the package {error.name}", hint=hint) from None
 
 
