@@ -7,6 +7,7 @@ names, and writes a byte to the descriptor `done`. It ends at the end of its inp
 import json
 import os
 import runpy
+import socket
 import sys
 import traceback
 from pathlib import Path
@@ -15,28 +16,43 @@ from typing import Any
 import numpy as np
 
 STEPS = "steps.json"  # see ring_steps.py
+_STORES: list[Any] = []  # a store serves only while it is referred to
 
 
-def _store(settings: dict[str, Any]) -> Any:
-    from paddle.base import core
+def _join_rings(settings: dict[str, Any]) -> dict[int, Any]:
+    """Gives the process groups. Ring 0 is the executor's, and needs none.
 
-    if settings["store"] is None:  # under paddle.distributed.launch
-        return core.create_or_get_global_tcp_store()
-    host, port = settings["store"]
-    return core.TCPStore(host, port, is_master=False, world_size=settings["count"])
-
-
-def _join_rings(store: Any, rings: list[list[int]]) -> dict[int, Any]:
-    """Gives the process groups. Ring 0 is the executor's, and needs none."""
+    Each ring has a store of its own, since all of Paddle's process groups use the same keys.
+    """
     from paddle.base import core
 
     groups = {}
-    for ring_id, position, size in rings:
+    for ring_id, position, size in settings["rings"]:
+        if settings["stores"] is None:
+            store = _launched_store(ring_id, position, size)
+        else:
+            host, port = settings["stores"][ring_id]
+            store = core.TCPStore(host, port, is_master=False, world_size=size)
+        _STORES.append(store)
         if ring_id == 0:
             core.CommContextManager.create_gloo_comm_context(store, "0", position, size)
         else:
             groups[ring_id] = core.ProcessGroupGloo.create(store, position, size, ring_id)
     return groups
+
+
+def _launched_store(ring_id: int, position: int, size: int) -> Any:
+    """The first rank of the ring serves it, and tells the others where through the global store."""
+    from paddle.base import core
+
+    shared, key = core.create_or_get_global_tcp_store(), f"irtool/ring/{ring_id}"
+    if position == 0:
+        host = os.environ["PADDLE_CURRENT_ENDPOINT"].rpartition(":")[0]
+        with socket.create_server((host, 0)) as free:
+            address = [host, free.getsockname()[1]]
+        shared.set(key, json.dumps(address))
+    host, port = json.loads(shared.get(key))
+    return core.TCPStore(host, port, is_master=position == 0, world_size=size)
 
 
 def _call(step: dict[str, Any], array: Any, group: Any) -> Any:
@@ -85,15 +101,16 @@ def main(settings: dict[str, Any]) -> None:
 
     child = runpy.run_path(str(Path(__file__).with_name("child.py")))
     paddle.disable_signal_handler()
-    store = _store(settings)
-    groups = _join_rings(store, settings["rings"])
+    is_launched = settings["stores"] is None
+    shared = paddle.base.core.create_or_get_global_tcp_store() if is_launched else None
+    groups = _join_rings(settings)
     paddle.enable_static()
     for line in sys.stdin:
         folder, seed = json.loads(line)
         paddle.seed(seed)
         _run_steps(Path(folder), child, groups)
-        if settings["store"] is None:
-            _collect(store, Path(folder, child["OUTPUTS"]), settings)
+        if is_launched:
+            _collect(shared, Path(folder, child["OUTPUTS"]), settings)
         os.write(settings["done"], b".")
 
 

@@ -134,12 +134,15 @@ def started(ranks: Ranks) -> Iterator[Cluster]:
     bridge.require_paddle()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="irtool-")))
-        port = stack.enter_context(store.serving()) if launched is None else None
+        stores = None
+        if launched is None:
+            stores = [(store.LOOPBACK, stack.enter_context(store.serving())) for _ in rings]
         workers = {}
         for position in range(len(order)) if launched is None else [launched]:
             rank = order[position]
             settings = {"position": position, "count": len(order), "rings": _own(rings, rank)}
-            workers[rank] = stack.enter_context(_worker(settings, port, folder / f"{rank}.log"))
+            log = folder / f"{rank}.log"
+            workers[rank] = stack.enter_context(_worker(settings | {"stores": stores}, log))
         yield Cluster(ranks, programs, workers, folder)
 
 
@@ -149,15 +152,15 @@ def _own(rings: list[Group], rank: int) -> list[tuple[int, int, int]]:
 
 
 @contextmanager
-def _worker(settings: dict[str, Any], port: int | None, log: Path) -> Iterator[Worker]:
+def _worker(settings: dict[str, Any], log: Path) -> Iterator[Worker]:
     # In program order, all ranks meet their collective ops, and draw random numbers, alike.
     environment = os.environ | {"FLAGS_new_executor_sequential_run": "1"}
-    if port is not None:
+    if settings["stores"] is not None:
         environment["PADDLE_TRAINER_ID"] = str(settings["position"])
         environment["PADDLE_TRAINERS_NUM"] = str(settings["count"])
         environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     reading, writing = os.pipe()
-    settings = settings | {"store": port and (store.LOOPBACK, port), "done": writing}
+    settings = settings | {"done": writing}
     with open(reading, "rb"):
         with open(writing, "wb"), log.open("wb") as output:
             process = subprocess.Popen(
