@@ -202,5 +202,5 @@ def test_diff_passes_a_model_with_its_gradients():
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "irtool.tools.backends.onnx.model", raising=False)
-    with pytest.raises(irtool.IRError, match=r"pip install 'irtool\[onnx\]'"):
+    with pytest.raises(irtool.IRError, match=r"pip install onnx onnxruntime.*\[onnx\]"):
         irtool.save(linear(), tmp_path / "m.onnx")
