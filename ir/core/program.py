@@ -4,12 +4,13 @@ import gc
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
+from irtool.ir.core.diagnostics import IRError, Location, Source, nearest, whole_file
 from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
 from irtool.ir.core.opdef import active_builder
 from irtool.ir.core.printer import kept_names, print_block
@@ -22,6 +23,10 @@ T = TypeVar("T")
 KEYWORD_PREFIX = "%kwarg_"
 UPDATED = "@UPDATED"
 STOP_GRADIENT = "stop_gradient"
+
+
+WEIGHT_UPDATERS = WeakKeyDictionary[Source, Callable[["Program"], None]]()
+"""For the programs that come from one source, what brings their weights up to date."""
 
 
 class Program:
@@ -59,7 +64,13 @@ class Program:
         """Every op in order, those in regions included. The loop may erase and replace ops."""
         return self.block.walk()
 
+    def update_weights(self) -> None:
+        """If a layer trains the weights, take their present values."""
+        if update := WEIGHT_UPDATERS.get(self.location.source):
+            update(self)
+
     def clone(self) -> "Program":
+        self.update_weights()
         with collector_paused():
             copy = Program(self.block.clone({}), self.weights, self.location)
         copy.renumbered = self.renumbered

@@ -28,7 +28,7 @@ from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
 from irtool.tools.dygraph.calls import Tensor
 from irtool.tools.dygraph.executor import Executable, inline_py_layers
-from irtool.tools.dygraph.sharing import had_links, origins
+from irtool.tools.dygraph.sharing import follow_training, had_links, origins
 from irtool.tools.dygraph.state import generators_kept, to_tensor
 from irtool.tools.numerics.alignment import is_random
 
@@ -166,6 +166,7 @@ class ProgramLayer(paddle.nn.Layer):  # type: ignore[misc]
         self._declared = declared = functional.inputs
         self._input_names = [name for name in declared if name not in program.weights]
         self._attributes: dict[str, str] = {}  # the name in this layer of each weight
+        follow_training(program)
         shared = origins(program)
         arrays = convert_inputs(program, declared, {})
         for name, array in arrays.items():

@@ -7,7 +7,7 @@ the link, while a weight that someone has replaced or derived has none.
 import weakref
 
 from irtool.ir.core.diagnostics import Source
-from irtool.ir.core.program import Program
+from irtool.ir.core.program import WEIGHT_UPDATERS, Program
 from irtool.tools.dygraph.calls import Tensor
 from irtool.tools.dygraph.state import to_array
 
@@ -20,6 +20,17 @@ def add_weight(program: Program, name: str, tensor: Tensor) -> None:
     _ORIGINS[id(array)] = tensor
     weakref.finalize(array, _ORIGINS.pop, id(array))
     _CAPTURED.add(program.location.source)
+
+
+def follow_training(program: Program) -> None:
+    """From now on, this program and its relatives use the present values of linked tensors."""
+    WEIGHT_UPDATERS[program.location.source] = _update
+
+
+def _update(program: Program) -> None:
+    for name, tensor in origins(program).items():
+        if to_array(tensor).tobytes() != program.weights[name].tobytes():
+            add_weight(program, name, tensor)
 
 
 def origins(program: Program) -> dict[str, Tensor]:

@@ -109,3 +109,14 @@ def test_inputs_that_do_not_fit_are_refused(paddle):
 
 def test_the_example_solves_its_equation(paddle, request):
     assert runpy.run_path(request.config.rootpath / "examples/pinn.py")["train"](150) < 0.1
+
+
+def test_a_program_that_was_trained_through_its_layer_is_run_and_saved_as_trained(paddle, tmp_path):
+    net, x = paddle.nn.Linear(2, 1), paddle.ones([1, 2])
+    program = irtool.apply(irtool.capture(net, x), "canonicalize")
+    irtool.to_layer(program)(x)["out0"].backward()
+    paddle.optimizer.SGD(1.0, parameters=net.parameters()).step()
+    irtool.save(program, tmp_path / "trained.json")
+    for trained in (irtool.load(tmp_path / "trained.json"), program):
+        found = irtool.run(trained, {"input": x.numpy()})["out0"]
+        np.testing.assert_allclose(found, net(x).numpy(), 1e-6)
