@@ -48,7 +48,7 @@ docs: .venv/stamp-dev
 	$(BIN)/pytest -q tests/test_docs.py -k op_table --update-goldens
 
 values: .venv/stamp-dev .venv/stamp-paddle
-	$(BIN)/pytest -q -m paddle tests/tools/test_paddle.py -k recorded_values --update-goldens
+	$(BIN)/pytest -q -m paddle tests/tools/backends/paddle/test_paddle.py -k recorded_values --update-goldens
 
 index: .venv/stamp-dev
 	$(BIN)/python -m irtool.tools.indexing

@@ -1,7 +1,7 @@
 """Paddle's outputs for the ops' samples, as `make values` recorded them.
 
 The file maps an op's name and a case's key to the outputs. They are null for a case that Paddle
-cannot run or gets wrong; tools/test_paddle.py gives the reasons.
+cannot run or gets wrong; tools/backends/paddle/test_paddle.py gives the reasons.
 """
 
 import hashlib

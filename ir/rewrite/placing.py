@@ -22,7 +22,7 @@ def place_for(
     span = _span({root.op for root in roots if root.op})
     if span is None or any(root in bound for root in roots):
         return None
-    needed = {value.op for value in bound }
+    needed = {value.op for value in bound}
     before, hoisted, used = span[0], [], False
     for op, following in pairwise(span):
         if op not in matched:

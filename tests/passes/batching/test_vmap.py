@@ -13,6 +13,7 @@ from irtool.passes.batching.rules import BATCH_RULES
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
+from irtool.tools.plugins import definitions_restored
 from irtool.tools.testing.batching_checks import batching
 
 
@@ -76,7 +77,7 @@ def test_it_applies_to_its_own_output_and_can_be_differentiated():
 
 
 def test_only_the_op_without_a_rule_runs_in_a_loop():
-    with rules_restored():
+    with definitions_restored():
         flip = irtool.primitive(name="test.turned", like="x")(lambda x: x[::-1])
         program = build(lambda x, w: pd.sin(flip(x @ w)), x=[3], w=[3, 3])
         (remark,) = check(program, ["x"], x=X, w=W)

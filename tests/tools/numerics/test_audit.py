@@ -2,11 +2,10 @@
 
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import build
+from programs import ROOT, build
 
 import irtool
 from irtool import Array, DType, IRError, pd
@@ -17,7 +16,7 @@ from irtool.ir.ops.registry import registry
 from irtool.tools.numerics.audit.known_faults import FAULTS
 from irtool.tools.numerics.inputs import InputSource
 
-DATA = Path(__file__).parent.parent / "data" / "audit"
+DATA = ROOT / "tests/data/audit"
 
 
 def load(name, *replacements):

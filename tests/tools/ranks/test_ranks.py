@@ -1,17 +1,17 @@
 """`run`, `diff` and `cost` on several ranks, with irtool's programs and with Paddle's own."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from meshes import MLP_SHAPES, assert_same, build, drawn, put, tensor_parallel_mlp
+from programs import ROOT
 
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
 from irtool.passes.distributed import resharding
 
-DUMPS = Path(__file__).parent.parent / "data" / "ranks"
+DUMPS = ROOT / "tests/data/ranks"
 PADDLES = {
     "tensor parallel": [DUMPS / "tensor_parallel.ir"] * 2,
     "data parallel": [DUMPS / f"data_parallel_{rank}.ir" for rank in (0, 1)],
