@@ -7,9 +7,9 @@ import numpy as np
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
 from irtool.dialects import dist
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.types import Mesh
 from irtool.passes.distributed.layout import Layout
-from irtool.passes.distributed.partition import is_collective
 from irtool.passes.distributed.placement import place_ops
 from irtool.tools.ranks.ranks import Ranks
 from irtool.tools.ranks.simulation import simulate

@@ -230,6 +230,17 @@ def _add_result(op: Operation) -> None:
         op.set_results([Value(UNTYPED)])
 
 
+def _use_global_shape(op: Operation) -> None:
+    """For an optimizer's sharded state, Paddle writes a rank's shape beside the global type."""
+    type = op.results[0].type if op.results else None
+    if not isinstance(type, TensorType) or type.placement is None or not type.static:
+        return
+    shape, mapping = op.attributes.get("shape"), type.placement.mapping
+    if isinstance(shape, tuple) and len(shape) == len(mapping) == type.ndim:
+        sizes = zip(shape, type.shape, mapping)
+        op.set_attribute("shape", tuple(whole if axis >= 0 else own for own, whole, axis in sizes))
+
+
 _RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
 _SIGNATURES: dict[str, Callable[[Operation], None]] = {
     **{f"pd_op.{name}{suffix}": _drop_xshape for name in _RESHAPES for suffix in ("", "_")},
@@ -240,4 +251,5 @@ _SIGNATURES: dict[str, Callable[[Operation], None]] = {
     },
     **{f"pd_op.dropout{suffix}": _to_operand("p", _number) for suffix in ("", "_grad")},
     "pd_op.fetch": _add_result,
+    "pd_op.data": _use_global_shape,
 }

@@ -6,6 +6,7 @@ meshes that it is not in.
 """
 
 from irtool.dialects import dist, pd
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Block, Builder, Operation, TensorType, Type, Value, VecType
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.attributes import Attribute
@@ -31,10 +32,6 @@ def partition(program: Program, *, rank: int = 0) -> None:
     """
     local = Partition(program).of_rank(rank)
     program.block, program.weights = local.block, local.weights
-
-
-def is_collective(op: Operation) -> bool:
-    return op.definition.known and "ring_id" in op.params
 
 
 class Partition:

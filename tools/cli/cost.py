@@ -11,10 +11,11 @@ examples:
 import argparse
 from collections.abc import Sequence
 
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.diagnostics import listing, printable
 from irtool.ir.core.program import Program
 from irtool.ir.core.sizes import Symbol, format_size, is_symbolic
-from irtool.passes.distributed.partition import Partition, is_collective
+from irtool.passes.distributed.partition import Partition
 from irtool.passes.distributed.placement import on_mesh
 from irtool.passes.distributed.propagation import world_of
 from irtool.passes.distributed.shards import marked_rank

@@ -19,7 +19,7 @@ from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.report import Report
 from irtool.tools.ranks.diff import Runner, diff_ranks
 from irtool.tools.ranks.ranks import Arrays, Ranks
-from irtool.tools.ranks.reading import load_rank
+from irtool.tools.ranks.reading import load_rank, without_collectives
 from irtool.tools.ranks.simulation import simulate
 
 
@@ -36,7 +36,7 @@ def run(
         weights = {name for program in ranks.programs.values() for name in program.weights}
         inputs = {k: v for k, v in inputs.items() if k in source.given or k not in weights}
     else:
-        program = common.read_and_transform(arguments)
+        program = without_collectives(common.read_and_transform(arguments))
         source, inputs = _inputs(arguments, program)
         ranks = Ranks.of_mesh_program(_with_sizes(program, inputs))
     if arguments.backend == REFERENCE:
@@ -53,7 +53,7 @@ def diff(arguments: argparse.Namespace) -> Report:
     if arguments.each_dump or len(paths) == 1:
         hint = "write `diff SINGLE RANK0 RANK1 --partitioned`, or `diff MESH --partitioned`"
         raise UsageError("--partitioned needs the programs of all ranks, or of none", hint=hint)
-    program = common.read_and_transform(arguments)
+    program = without_collectives(common.read_and_transform(arguments))
     source = common.input_source(arguments, program)
     if paths:
         ranks = _read_ranks(arguments, paths)
@@ -69,7 +69,7 @@ def diff(arguments: argparse.Namespace) -> Report:
 
 @contextmanager
 def _in_paddle(ranks: Ranks) -> Iterator[Runner]:
-    with started(ranks) as cluster:
+    with started(ranks, repair=False) as cluster:
         yield cluster.run
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Block, Dims, NotStaticError, Operation, Value
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
@@ -18,7 +19,6 @@ from irtool.ir.core.sizes import Call, Symbol, SymbolicSize, size_of, termwise_m
 from irtool.ir.core.traits import Loop, UsesStack
 from irtool.ir.core.types import DType, tensors
 from irtool.ir.ops.tables import BODIES, FORMULAS
-from irtool.passes.distributed.partition import is_collective
 from irtool.tools.cost.flops import data_operands, primitive_flops, touches_floats
 
 _MAX_PEAKS = 6  # candidates of which the sizes decide which is the highest

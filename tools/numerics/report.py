@@ -6,6 +6,7 @@ from typing import Literal
 
 import attrs
 
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.diagnostics import Diagnostic, IRError, Location, note
 from irtool.ir.core.program import Program
 from irtool.ir.interpreter.plan import Plan
@@ -106,6 +107,16 @@ def needing_inputs(report: Report) -> Iterator[None]:
 
 
 def can_run(program: Program, report: Report) -> bool:
+    """False if the program needs other ranks or unknown ops. The report then says which."""
+    for op in program.walk():
+        if is_collective(op):
+            hint = "`irtool diff SINGLE RANK0 RANK1 --partitioned` checks the programs of ranks"
+            report.add_unknown(f"{op.name} needs the other ranks", op.location, hint)
+            return False
+    return knows_ops(program, report)
+
+
+def knows_ops(program: Program, report: Report) -> bool:
     """False if the program needs ops that irtool does not know. The report then names them."""
     if all(op.definition.known for op in program.walk()):
         return True

@@ -14,10 +14,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Array, Operation
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import Program
-from irtool.passes.distributed.partition import is_collective
 from irtool.passes.manager import apply
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.numerics.against import BACKEND_MARGIN
@@ -25,7 +25,7 @@ from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.diff import Outputs
 from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.report import Report, can_run
+from irtool.tools.numerics.report import Report, can_run, knows_ops
 from irtool.tools.numerics.rounding import Noise
 from irtool.tools.ranks.blame import first_difference
 from irtool.tools.ranks.ranks import Arrays, Ranks, ReplicasDifferError
@@ -57,7 +57,9 @@ def diff_ranks(
 ) -> Report:
     """Without `start`, the ranks are simulated."""
     report = Report()
-    if not all(can_run(each, report) for each in (program, *ranks.programs.values())):
+    if not can_run(program, report):
+        return report
+    if not all(knows_ops(local, report) for local in ranks.programs.values()):
         return report
     ops = (op for each in (program, *ranks.programs.values()) for op in each.walk())
     if (start or not ranks.draw_globally) and (draw := next(filter(_draws, ops), None)):

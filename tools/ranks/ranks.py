@@ -6,13 +6,14 @@ from typing import Any
 import attrs
 import numpy as np
 
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Array, IRError, Operation, TensorType, Value
 from irtool.ir.core.diagnostics import listing
 from irtool.ir.core.program import UPDATED, Program, location_of, output_name
 from irtool.ir.core.types import sizes_fit
 from irtool.ir.interpreter.run import convert_inputs, without_strangers
 from irtool.passes.distributed.layout import Group
-from irtool.passes.distributed.partition import Partition, is_collective
+from irtool.passes.distributed.partition import Partition
 from irtool.passes.distributed.shards import Shard, join, marked, marked_rank
 from irtool.tools.numerics.compare import compare
 

@@ -6,16 +6,16 @@ type has been replaced by the rank's part of it, so that is done before types ar
 
 from functools import partial
 
-from irtool.dialects import dist
+from irtool.dialects import dist, pd
 from irtool.dialects.paddle_files import files
 from irtool.dialects.paddle_files.text_reader import read_dump
-from irtool.ir import Operation, TensorType, Type, VecType
+from irtool.dialects.pd_op.collective.communicator import is_collective
+from irtool.ir import Builder, Operation, TensorType, Type, VecType
 from irtool.ir.core.program import Program
 from irtool.ir.core.retyping import infer_types
 from irtool.ir.core.types import tensors
 from irtool.passes.distributed.layout import Group, Layout, group_of
 from irtool.passes.distributed.partition import (
-    is_collective,
     mark_output,
     plain_attributes,
     set_local_shape,
@@ -43,6 +43,19 @@ def with_local_types(program: Program, rank: int) -> Program:
     _localize(local, rank, {})
     infer_types(local)
     return local
+
+
+def without_collectives(program: Program) -> Program:
+    """Paddle leaves collective ops in a program whose mesh has one rank. They only copy there."""
+    if not on_mesh(program) or len(world_of(program).processes) > 1:
+        return program
+    program = program.clone()
+    for op in list(filter(is_collective, program.walk())):
+        x = op.operands[0] if len(op.operands) == len(op.results) == 1 else None
+        if x is not None and x.type.plain is op.result.type.plain:
+            with Builder.before(op):
+                op.replace(x if op.definition.aliases else pd.assign(x))
+    return program
 
 
 def _localize(program: Program, rank: int, rings: dict[int, Group]) -> None:

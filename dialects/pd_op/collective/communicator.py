@@ -11,6 +11,10 @@ from irtool.ir import Array, IRError, Operation
 NEEDS_RANKS = {"samples": "it needs other ranks; the tests of collective ops cover it"}
 
 
+def is_collective(op: Operation) -> bool:
+    return op.definition.known and "ring_id" in op.params
+
+
 class Communicator(Protocol):
     """One rank's connection to the others. Each transfer waits until they take part in it."""
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.collective.communicator import communicator
+from irtool.dialects.pd_op.collective.communicator import communicator, is_collective
 from irtool.dialects.pd_op.collective.point_to_point import transferred
 from irtool.dialects.pd_op.collective.rings import (
     REDUCTIONS,
@@ -25,7 +25,6 @@ from irtool.ir import HALF, INDEX, Builder, DType, IRError, Operation, Value, re
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import COMPLEX, compatible
 from irtool.passes.distributed.layout import Group
-from irtool.passes.distributed.partition import is_collective
 from irtool.passes.transforms.decompose import next_expansion, replace_by
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.ranks.ranks import Ranks, Rings

@@ -122,7 +122,8 @@ def launched_position(count: int) -> int | None:
 
 
 @contextmanager
-def started(ranks: Ranks) -> Iterator[Cluster]:
+def started(ranks: Ranks, repair: bool = True) -> Iterator[Cluster]:
+    """With `repair`, the programs work round Paddle's known faults."""
     order = list(ranks.programs)
     launched = launched_position(len(order))
     if launched is None and len(order) > MAX_PROCESSES:
@@ -130,7 +131,7 @@ def started(ranks: Ranks) -> Iterator[Cluster]:
         raise LimitError(message, hint="start them with paddle.distributed.launch")
     programs, rings = restated(ranks)
     for program in programs.values():
-        lower(program, keep_cuts=False)
+        lower(program, repair, keep_cuts=False)
     bridge.require_paddle()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="irtool-")))

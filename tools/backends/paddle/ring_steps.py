@@ -11,9 +11,9 @@ from typing import Any
 
 from irtool.dialects import pd
 from irtool.dialects.paddle_files.saved_writer import to_json
+from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Builder, Operation
 from irtool.ir.core.program import Program
-from irtool.passes.distributed.partition import is_collective
 from irtool.passes.subprograms import split
 from irtool.tools.backends.paddle.rank_child import STEPS
 
