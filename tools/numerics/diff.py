@@ -17,15 +17,14 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.diagnostics import Diagnostic, handling, listing, note
 from irtool.ir.core.program import UPDATED, Program, location_of
-from irtool.ir.core.types import tensors
 from irtool.passes.manager import apply
 from irtool.tools.numerics.alignment import Alignment, Trace
 from irtool.tools.numerics.changes import Changes
-from irtool.tools.numerics.compare import Agreement, is_inexact, widened
+from irtool.tools.numerics.compare import Agreement, is_inexact
 from irtool.tools.numerics.inputs import Arrays, InputSource, Run
 from irtool.tools.numerics.landmarks import landmarks
 from irtool.tools.numerics.pair import Pair
-from irtool.tools.numerics.precision import in_float64
+from irtool.tools.numerics.precision import in_float64, narrow_epsilon, widened_inputs
 from irtool.tools.numerics.report import Report, can_run, needing_inputs
 from irtool.tools.numerics.rounding import EPSILONS
 from irtool.tools.numerics.styles import Style
@@ -130,7 +129,7 @@ def _diff(pair: Pair, extra_outputs: bool, report: Report) -> None:
         return
     outputs, sets, identical = Outputs(pairs[-1].first, report), 0, _identical(pair)
     # With a tolerance, a pass may choose narrower floats, which have a narrower range too.
-    narrows = bool(pair.tolerance) and _narrow_epsilon(pair.second) > _narrow_epsilon(pair.first)
+    narrows = bool(pair.tolerance) and narrow_epsilon(pair.second) > narrow_epsilon(pair.first)
     if narrows:
         message = "the other has narrower floats, so very large and small inputs were not drawn"
         report.add_note(message, None)
@@ -183,7 +182,7 @@ def _compare_empty(pair: Pair, report: Report) -> None:
 def _look_closer(
     pair: Pair, input_sets: list[tuple[Arrays, int]], outputs: Outputs, report: Report
 ) -> None:
-    ours, theirs = _narrow_epsilon(pair.first), _narrow_epsilon(pair.second)
+    ours, theirs = narrow_epsilon(pair.first), narrow_epsilon(pair.second)
     epsilon = max(pair.narrow_epsilon, ours, theirs)
     if pair.tolerance is None and theirs > max(ours, EPSILONS["float32"]):
         message = "the other rounds to fewer digits, which neither the outputs nor float64 show"
@@ -192,7 +191,7 @@ def _look_closer(
         first, second = (in_float64(p) for p in (pair.first, pair.second))
         wide = attrs.evolve(pair, first=first, second=second, narrow_epsilon=epsilon)
         for inputs, _ in input_sets if epsilon > pair.narrow_epsilon else ():
-            _compare(wide, _widened(inputs), None, outputs, report, "computed in float64, ")
+            _compare(wide, widened_inputs(inputs), None, outputs, report, "computed in float64, ")
             if report.mismatches:
                 return
         best_first = sorted(input_sets, key=lambda entry: entry[1])
@@ -204,11 +203,11 @@ def _look_closer(
 
 def _check_changes(pair: Pair, input_sets: list[Arrays]) -> Report:
     """Other inputs are tried for as long as some change could not be compared."""
-    report = Changes(pair, _widened(input_sets[0]), _diff_pieces).check()
+    report = Changes(pair, widened_inputs(input_sets[0]), _diff_pieces).check()
     for inputs in input_sets[1:]:
         if report.verdict != "unknown":
             break
-        again = Changes(pair, _widened(inputs), _diff_pieces).check()
+        again = Changes(pair, widened_inputs(inputs), _diff_pieces).check()
         still_open = {gap.location for gap in again.gaps}
         again.gaps = [gap for gap in report.gaps if gap.location in still_open]
         report = again
@@ -265,21 +264,6 @@ def _identical(pair: Pair) -> bool:
         return False
     theirs = pair.second.outputs
     return all(numbers[v] == numbers[theirs[name]] for name, v in pair.first.outputs.items())
-
-
-def _narrow_epsilon(program: Program) -> float:
-    """That of the narrowest float in which the program computes, or 0 if that is float64."""
-    values = [
-        *program.inputs.values(),
-        *(v for op in program.walk() if op.operands for v in op.results),
-    ]
-    names = {type.dtype.name for value in values for type in tensors(value.type)}
-    epsilon = max((EPSILONS.get(name, 0) for name in names), default=0)
-    return epsilon if epsilon > EPSILONS["float64"] else 0
-
-
-def _widened(inputs: Arrays) -> Arrays:
-    return {name: widened(x) if is_inexact(x) else x for name, x in inputs.items()}
 
 
 def _is_moderate(inputs: Arrays, source: InputSource) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
-from itertools import zip_longest
 
 import attrs
 
@@ -13,7 +12,7 @@ from irtool.tools.numerics.alignment import changed_weights
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.landmarks import draws_differ
-from irtool.tools.numerics.rounding import Folded, Noise, decomposed, numbers_in
+from irtool.tools.numerics.rounding import Folded, Noise, constants_of, estimates
 
 _ENOUGH_DRAWS = 4096
 _MOST_SEEDS = 128
@@ -73,18 +72,14 @@ class Pair:
                 for program, own in ((self.first, inputs), (self.second, self._own(inputs)))
             ]
 
-        def estimates(name: str) -> Iterator[Array]:
-            for trial in zip_longest(*(noise.of(name) for noise in sources())):
-                yield from (estimate for estimate in trial if estimate is not None)
+        def of_output(name: str) -> Iterator[Array]:
+            yield from estimates(sources(), name)
 
-        return estimates
+        return of_output
 
     @cached_property
     def _folded(self) -> Folded:
-        ours, theirs = (
-            {number for op in program.analysis(decomposed).walk() for number in numbers_in(op)}
-            for program in (self.first, self.second)
-        )
+        ours, theirs = constants_of(self.first), constants_of(self.second)
         weights = changed_weights(self.first, self.second)
         return Folded(self.narrow_epsilon, frozenset(ours ^ theirs), weights)
 

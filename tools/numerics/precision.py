@@ -8,12 +8,15 @@ from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import CountsBytes
-from irtool.ir.core.types import ArrayType
+from irtool.ir.core.types import ArrayType, tensors
 from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
 from irtool.passes.transforms.decompose import body_of, expand_all
 from irtool.passes.transforms.functionalize import remove_writes
+from irtool.tools.numerics.compare import is_inexact, widened
+from irtool.tools.numerics.inputs import Arrays
+from irtool.tools.numerics.rounding import EPSILONS
 
 _WIDE = dict.fromkeys(FLOAT, DType.float64) | {DType.complex64: DType.complex128}
 
@@ -54,6 +57,21 @@ def in_float64(program: Program) -> Program:
             cuts[0].location,
         )
     return wide
+
+
+def narrow_epsilon(program: Program) -> float:
+    """That of the narrowest float in which the program computes, or 0 if that is float64."""
+    values = [
+        *program.inputs.values(),
+        *(v for op in program.walk() if op.operands for v in op.results),
+    ]
+    names = {type.dtype.name for value in values for type in tensors(value.type)}
+    epsilon = max((EPSILONS.get(name, 0) for name in names), default=0)
+    return epsilon if epsilon > EPSILONS["float64"] else 0
+
+
+def widened_inputs(inputs: Arrays) -> Arrays:
+    return {name: widened(x) if is_inexact(x) else x for name, x in inputs.items()}
 
 
 def is_cut(op: Operation) -> bool:

@@ -10,8 +10,9 @@ disturbed. So ties stay ties, and `x == max(x)` still holds.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import attrs
@@ -22,6 +23,7 @@ from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import MovesElements, UsesStack
+from irtool.ir.interpreter.machine import Observer
 from irtool.passes.manager import apply
 from irtool.tools.numerics.compare import distance, is_inexact, widened
 from irtool.tools.numerics.inputs import Arrays, InputSource
@@ -78,7 +80,8 @@ class Noise:
 
     With a `tolerance`, each op may be off by a fraction of that, whatever its dtype. Without
     `keep_ties`, equal results are disturbed differently: they may be equal only through rounding.
-    A wider `margin` is for the kernels of another back end.
+    A wider `margin` is for the kernels of another back end. `run` is another way to compute the
+    program's outputs, under an observer.
     """
 
     def __init__(
@@ -90,11 +93,12 @@ class Noise:
         folded: Folded | None = None,
         margin: float = _MARGIN,
         keep_ties: bool = True,
+        run: Callable[[Observer | None], Arrays] | None = None,
     ) -> None:
         self._program, self._inputs, self._source = program, inputs, source
         self._tolerance, self._folded = tolerance, folded or Folded()
         self._margin = margin if tolerance is None else _MARGIN
-        self._keep_ties = keep_ties
+        self._keep_ties, self._run = keep_ties, run or self._run_program
         self._floor = _CLIPPED if margin > _MARGIN else 0
         self._runs: list[Arrays] = []
 
@@ -115,13 +119,23 @@ class Noise:
             )
             self._runs.append({})
             with suppress(IRError):  # a size or an index was computed from floats, say
-                program = self._program.analysis(decomposed)
-                self._runs[-1] = self._source.run(
-                    program,
-                    self._program.weights | self._inputs,
-                    observer=jitter if number else None,
-                )
+                self._runs[-1] = self._run(jitter if number else None)
         return self._runs[trial]
+
+    def _run_program(self, observer: Observer | None) -> Arrays:
+        inputs = self._program.weights | self._inputs
+        return self._source.run(self._program.analysis(decomposed), inputs, observer=observer)
+
+
+def estimates(noises: Sequence[Noise], output: str) -> Iterator[Array]:
+    """Those of several noises, taking turns."""
+    for trial in zip_longest(*(noise.of(output) for noise in noises)):
+        yield from (estimate for estimate in trial if estimate is not None)
+
+
+def constants_of(program: Program) -> set[float]:
+    """Those that a narrow dtype may have rounded."""
+    return {number for op in program.analysis(decomposed).walk() for number in numbers_in(op)}
 
 
 def decomposed(program: Program) -> Program:

@@ -1,6 +1,6 @@
 """The programs of all ranks, as one program with global inputs and outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -51,6 +51,10 @@ class Ranks:
         ranks = cls(dict(sorted(by_rank.items())), _rings(by_rank, dict(zip(by_rank, stated))))
         ranks.interface()  # fails if a rank with some shard is missing
         return ranks
+
+    def transformed(self, transform: Callable[[Program], Program]) -> "Ranks":
+        programs = {rank: transform(program) for rank, program in self.programs.items()}
+        return attrs.evolve(self, programs=programs)
 
     def interface(self) -> Program:
         """A program that has just the global inputs."""

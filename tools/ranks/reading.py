@@ -54,7 +54,8 @@ def without_collectives(program: Program) -> Program:
         x = op.operands[0] if len(op.operands) == len(op.results) == 1 else None
         if x is not None and x.type.plain is op.result.type.plain:
             with Builder.before(op):
-                op.replace(x if op.definition.aliases else pd.assign(x))
+                is_written = (x.mutable or op.result.mutable) and not op.definition.aliases
+                op.replace(pd.assign(x) if is_written else x)
     return program
 
 

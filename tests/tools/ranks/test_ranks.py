@@ -3,15 +3,15 @@
 import re
 
 import numpy as np
+import programs
 import pytest
 from meshes import MLP_SHAPES, assert_same, build, drawn, put, tensor_parallel_mlp
-from programs import ROOT
 
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
 from irtool.passes.distributed import resharding
 
-DUMPS = ROOT / "tests/data/ranks"
+DUMPS = programs.ROOT / "tests/data/ranks"
 PADDLES = {
     "tensor parallel": [DUMPS / "tensor_parallel.ir"] * 2,
     "data parallel": [DUMPS / f"data_parallel_{rank}.ir" for rank in (0, 1)],
@@ -167,3 +167,55 @@ def test_cost_shows_what_a_rank_holds_and_sends(cli, tmp_path):
     assert re.search(rf"this rank +{held} +\d+ +{sent}\n", local)
     dumped = cli("cost", PADDLES["tensor parallel"][0]).out
     assert re.search(rf"rank 0 +{4 * (1 + 4 + 8 + 2 + 6 + 12 + 16)} +\d+ +{4 * 16}\n", dumped)
+
+
+def _edited(tmp_path, dump, old, new):
+    path = tmp_path / "edited.ir"
+    assert old in dump.read_text()
+    path.write_text(dump.read_text().replace(old, new))
+    return path
+
+
+def test_an_optimizers_state_is_read_with_its_global_shape():
+    placed = "pd_dist.tensor<4xf32, mesh_shape:[2],process_ids:[0,1],dims_mappings:[0]>"
+    state = f'(%0) = "pd_op.data" () {{dtype:float32,name:"moment",shape:[2]}} : () -> {placed}'
+    assert irtool.parse(state).inputs["moment"].shape == (4,)
+
+
+def test_the_single_device_may_be_a_mesh_of_one_rank(cli, tmp_path):
+    dump = PADDLES["tensor parallel"][0]
+    one = _edited(tmp_path, dump, "shape:[2],process_ids:[0,1]", "shape:[1],process_ids:[0]")
+    assert cli("diff", one, dump, dump, "--partitioned").status == 0
+
+
+@pytest.mark.parametrize("command", ["audit", "gradcheck"])
+def test_one_ranks_program_cannot_be_checked_alone(cli, command):
+    status, _, err = cli(command, PADDLES["tensor parallel"][0])
+    assert status == 3
+    assert "all_reduce needs the other ranks" in err
+
+
+def _centered_rows(tmp_path, name, rows, offset, factor):
+    """The sums of centered rows are only rounding errors, which must not take the blame."""
+
+    def function(x):
+        residue = pd.sum(x - pd.mean(x, [1], keepdim=True), [1])
+        spread = pd.sqrt(pd.sum(x * x + 1, [1]) + offset)
+        return pd.sin(residue + spread) * factor
+
+    irtool.save(programs.build(function, DType.float32, x=[rows, 7]), tmp_path / name)
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(("offset", "factor", "line"), [(1e-6, 3, "sqrt"), (1e-5, 3.01, "sin")])
+def test_small_faults_on_one_rank_are_seen_and_placed(cli, tmp_path, offset, factor, line):
+    whole = _centered_rows(tmp_path, "whole.ir", 4, 1e-5, 3)
+    right = _centered_rows(tmp_path, "right.ir", 2, 1e-5, 3)
+    wrong = _centered_rows(tmp_path, "wrong.ir", 2, offset, factor)
+    assert cli("diff", whole, right, right, "--partitioned").status == 0
+    status, _, err = cli("diff", whole, right, wrong, "--partitioned")
+    assert status == 1
+    assert ("computed in float64" in err) == (factor == 3)
+    blamed = int(re.search(r"whole.ir:(\d+):\d+: note: they first part", err)[1])
+    anchor = next(i for i, text in enumerate(whole.read_text().splitlines(), 1) if line in text)
+    assert abs(blamed - anchor) <= 2

@@ -191,6 +191,20 @@ class Graph:
             initial,
         )
 
+    def scan(
+        self, rows: Tensor, step: Callable[[Tensor, Tensor], Tensor], initial: Tensor
+    ) -> Tensor:
+        """The states that `step` makes from the last state and each row, stacked."""
+
+        def build(trip: Tensor, again: Tensor, state: Tensor) -> list[Tensor]:
+            updated = step(state, self.Gather(rows, trip))
+            return [again, updated, updated]
+
+        count, always = self.tensor(rows.size(0)), self.constant(True)
+        body = self.subgraph([count, always, initial], build)
+        body.inputs[:2] = [x.with_dims(()) for x in body.inputs[:2]]
+        return self.emit("Loop", [count, always, initial], [initial] * 2, {"body": body})[1]
+
 
 def _type_parameters(formal: Sequence[Any], count: int) -> list[str]:
     """Those of the first inputs or outputs of a schema, whose last may stand for many."""

@@ -35,6 +35,7 @@ def through_an_array(x, w):
 
 PROGRAMS = {
     "no trips": lambda x, w: repeat(0, lambda y: [y * w], x)[0],
+    "then a product": lambda x, w: pd.cumprod(repeat(2, lambda y: [y * w], x)[0], dim=0),
     "swapped": lambda x, w: repeat(3, lambda a, b: [b, a], x * w, pd.sin(x))[1],
     "until large": lambda x, w: irtool.loop(lambda y: pd.sum(y) < 9, lambda y: [y * x + w], [x])[0],
     "nested": lambda x, w: repeat(2, lambda y: repeat(2, lambda z: [pd.sin(z * w) + y], y), x)[0],

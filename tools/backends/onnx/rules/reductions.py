@@ -100,7 +100,10 @@ def _cumsum(
 
 @rule(pd.cumprod)
 def _cumprod(graph: Graph, x: Tensor, *, dim: int, exclusive: bool, reverse: bool) -> Tensor:
-    """A Scan over the axis, after a leading 1, so that the axis is never empty."""
+    """A Loop over the axis, after a leading 1, so that the axis is never empty.
+
+    The runtime refuses a Scan if it cannot infer the rank of its operand.
+    """
     line = x if x.ndim else x.reshape([1])
     axis = dim % line.ndim
     order = [axis, *(other for other in range(line.ndim) if other != axis)]
@@ -111,8 +114,7 @@ def _cumprod(graph: Graph, x: Tensor, *, dim: int, exclusive: bool, reverse: boo
         return graph.Slice(rows, [-1], [-END], [0], [-1]) if reverse else rows
 
     factors = graph.Concat(graph.Unsqueeze(ones, [0]), flipped(rows), axis=0)
-    body = graph.subgraph([ones, ones], lambda so_far, factor: [so_far * factor] * 2)
-    _, running = graph.emit("Scan", [ones, factors], [x, x], {"body": body, "num_scan_inputs": 1})
+    running = graph.scan(factors, lambda so_far, factor: so_far * factor, ones)
     products = flipped(running.slice(0, 0, -1) if exclusive else running.slice(0, 1))
     restored = products.transpose([order.index(other) for other in range(line.ndim)])
     return restored if x.ndim else restored.reshape([])
