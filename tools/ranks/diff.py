@@ -69,7 +69,7 @@ def diff_ranks(
     if not all(knows_ops(local, report) for local in ranks.programs.values()):
         return report
     ops = (op for each in (program, *ranks.programs.values()) for op in each.walk())
-    if (start or not ranks.draw_globally) and (draw := next(filter(_draws, ops), None)):
+    if (start or not ranks.from_mesh_program) and (draw := next(filter(_draws, ops), None)):
         message = f"{draw.name} draws other numbers on the ranks, so nothing was compared"
         report.add_unknown(message, draw.location)
         return report

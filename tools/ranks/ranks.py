@@ -32,13 +32,13 @@ class ReplicasDifferError(IRError):
 class Ranks:
     programs: dict[int, Program]
     rings: dict[int, Rings]
-    draw_globally: bool = False  # each rank draws the random numbers of the global program
+    from_mesh_program: bool = False  # if so, they agree, and draw the global random numbers
 
     @classmethod
     def of_mesh_program(cls, program: Program) -> "Ranks":
         partition = Partition(program)
         programs = {rank: partition.of_rank(rank) for rank in partition.ranks}
-        return cls(programs, _rings(programs, {}), draw_globally=True)
+        return cls(programs, _rings(programs, {}), from_mesh_program=True)
 
     @classmethod
     def of_programs(cls, programs: Sequence[Program], stated: Sequence[Rings] = ()) -> "Ranks":

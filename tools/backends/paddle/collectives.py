@@ -59,6 +59,18 @@ def restated(ranks: Ranks) -> tuple[dict[int, Program], list[Group]]:
     return programs, list(numbers)
 
 
+def depends_on_data(ranks: Ranks) -> bool:
+    """Can the inputs decide which collective ops run, or on what shapes?
+
+    A rehearsal cannot check those.
+    """
+    ops = (op for program in ranks.programs.values() for op in program.walk() if is_collective(op))
+    return any(
+        op.parent or not all(value is None or value.type.static for value in op.operands)
+        for op in ops
+    )
+
+
 def _ring_in_regions(ranks: Ranks, calls: dict[int, list[Operation]]) -> list[Group]:
     """At most one, which must become ring 0; see `ring_steps`."""
     found: list[Group] = []

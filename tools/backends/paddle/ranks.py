@@ -24,9 +24,10 @@ from irtool.ir.core.diagnostics import LimitError, UsageError
 from irtool.ir.core.program import Program
 from irtool.passes.distributed.layout import Group
 from irtool.tools.backends.paddle import bridge, child, rank_child, store
-from irtool.tools.backends.paddle.collectives import restated
+from irtool.tools.backends.paddle.collectives import depends_on_data, restated
 from irtool.tools.backends.paddle.ring_steps import write_steps
 from irtool.tools.ranks.ranks import Arrays, Ranks
+from irtool.tools.ranks.simulation import simulate
 
 MAX_PROCESSES = 64
 
@@ -53,9 +54,13 @@ class Cluster:
     ) -> None:
         self.ranks, self.workers = ranks, workers
         self._programs, self._folder = programs, folder
+        is_local = len(workers) == len(programs)
+        self._simulates_first = is_local and not ranks.from_mesh_program and depends_on_data(ranks)
 
     def run(self, inputs: Mapping[str, Any], seed: int = 0) -> dict[int, Arrays] | None:
         """Each rank's outputs, from global inputs. A launched rank but the first gets None."""
+        if self._simulates_first:  # gloo would not say where ranks disagree, if it noticed at all
+            simulate(self.ranks, inputs, seed)
         local = self.ranks.scatter(inputs)
         jobs = {rank: bridge.job_of(p.clone(), local[rank]) for rank, p in self._programs.items()}
         with tempfile.TemporaryDirectory(dir=self._folder) as root:
@@ -99,7 +104,10 @@ class Cluster:
         rank = min(ended, key=lambda rank: (endings[rank] >= 0, "gloo" in logs[rank]))
         message = f"rank {rank} failed, so all were stopped: "
         location = self.ranks.programs[rank].location
-        return IRError(message + bridge.describe_ending(endings[rank], logs[rank]), location)
+        message += bridge.describe_ending(endings[rank], logs[rank])
+        may_have_waited = "std::exception" in message  # all that Paddle says of a timeout
+        hint = "gloo gives up when a rank has waited 30 seconds" if may_have_waited else None
+        return IRError(message, location, hint)
 
 
 def _write_job(job: bridge.Job, folder: Path) -> None:

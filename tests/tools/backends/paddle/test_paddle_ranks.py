@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from meshes import MLP_SHAPES, assert_same, build, drawn, put, tensor_parallel_mlp
+from programs import repeat
 
 import irtool
 from irtool import DType, IRError, pd
@@ -130,6 +131,18 @@ def test_ranks_that_would_hang_are_refused_before_they_start():
     programs = [build(pd.all_reduce, x=[2]), build(lambda x: x * 2, x=[2])]
     with pytest.raises(IRError, match="deadlock"), started(Ranks.of_programs(programs)):
         pass
+
+
+@pytest.mark.paddle
+def test_ranks_that_disagree_in_a_loop_get_a_located_error():
+    def summing(trips):
+        return build(lambda x: repeat(trips, lambda y: [pd.all_reduce(y)], x)[0], x=[2])
+
+    with (
+        started(Ranks.of_programs([summing(2), summing(3)])) as cluster,
+        pytest.raises(IRError, match=r"rank 1 waits in pd_op\.all_reduce"),
+    ):
+        cluster.run({"x": np.ones(2)})
 
 
 def test_a_launch_with_another_number_of_processes_is_refused(monkeypatch):
