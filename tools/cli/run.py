@@ -16,6 +16,7 @@ from irtool.passes.checks.sampling import type_of
 from irtool.tools.backends.interface import BACKENDS, REFERENCE, run
 from irtool.tools.cli import common
 from irtool.tools.cli.archives import save_arrays
+from irtool.tools.cli.losses import add_losses
 from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
 
 
@@ -84,6 +85,7 @@ def _observers(arguments: argparse.Namespace, profile: Profile) -> Observer | No
 
 def _run(arguments: argparse.Namespace, observer: Observer | None) -> dict[str, Array]:
     program = common.read_and_transform(arguments)
+    add_losses(program)
     source = common.input_source(arguments, program)
     inputs = source.draw(program) if arguments.random_inputs else source.given
     return run(
