@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,9 @@ from irtool.tools.plugins import definitions_restored
 
 pytest_plugins = ["pytester"]
 ROOT = Path(__file__).parent.parent
+
+# The tests build many small graphs. At Python's default, collecting takes a quarter of their time.
+gc.set_threshold(50_000, 20, 100)
 
 
 class Outcome(NamedTuple):
