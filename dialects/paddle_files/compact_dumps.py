@@ -3,10 +3,10 @@
 import re
 
 from irtool.dialects.paddle_files.dumps import Dump, title_before
-from irtool.dialects.paddle_files.noise import COMMENT, HEAD, clean
+from irtool.dialects.paddle_files.noise import COMMENT, HEAD, with_whole_lines
 from irtool.ir.core.diagnostics import Location, Source
 
-_GAP = rf"(?>(?:[\s\ufeff]++|{COMMENT})*)"
+_GAP = rf"(?>(?:\s++|{COMMENT})*)"
 _RESULT = r"(?:%[^\s,(){}=]++|none)"
 _CALL = r'(?:[\w.]++|"[^"\n]*+")[^\S\n]*+\('
 _ASSIGNMENT = re.compile(rf"\n[^\S\n]*+{_RESULT}(?>(?:,\s?+{_RESULT})*)\s*+=\s*+{_CALL}")
@@ -20,14 +20,14 @@ _STARTS_COMPACT = re.compile(
     )""",
     re.X,
 )
-_BOUNDARY = re.compile(r"^(?:// ----- IR .*|[^\S\n]*+```.*)$", re.M)
+_BOUNDARY = re.compile(r"^[^\S\n]*+(?://[^\S\n]-----[^\S\n]IR[^\S\n]|```).*$", re.M)
 
 
 def is_compact(text: str) -> bool:
     """Has it a line that only the compact syntax allows? A log of Paddle's dumps does not count."""
     if _STARTS_COMPACT.match(text):
         return True
-    lines = "\n" + text.lstrip("\ufeff").replace("\r", "\n")
+    lines = "\n" + text.replace("\r", "\n")
     if not _STARTS_AS_PROGRAM.match(lines):
         return bool(_ASSIGNMENT.search(lines)) and not _PADDLES_OP.search(text)
     if lines.startswith("\n{"):
@@ -37,16 +37,14 @@ def is_compact(text: str) -> bool:
 
 def find_compact_dumps(text: str, name: str) -> list[Dump]:
     """The whole text, unless code fences or the titles of `--print-ir-*` divide it."""
-    source = Source(name, text := clean(text))
-    cuts = [
-        0,
-        *(offset for match in _BOUNDARY.finditer(text) for offset in match.span()),
-        len(text),
-    ]
+    text = with_whole_lines(text)
+    source = Source(name, text)
+    boundaries = [offset for match in _BOUNDARY.finditer(text) for offset in match.span()]
+    cuts = [0, *boundaries, len(text)]
     dumps, line, position = [], 1, 0
     for start, end in zip(cuts[::2], cuts[1::2]):
         line, position = line + text.count("\n", position, start), start
-        part = text[start:end]
+        part = text[start:end].rstrip()
         if _STARTS_AS_PROGRAM.match(part) or is_compact(part):
             title = title_before(text[max(start - 1000, 0) : start])
             dumps.append(Dump(title, Location(source, line), part))

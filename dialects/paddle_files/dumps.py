@@ -1,4 +1,10 @@
-"""Finding the programs in a log or a paste. Cleaning keeps every line in its place."""
+"""Finding the programs in a log or a paste.
+
+One pattern cuts the text into pieces: ops, block labels, braces, and lines of anything else. The
+pieces are gathered into spans by the depth of their braces. A span ends at its closing brace, or
+where another program evidently starts, since a dump may be cut off. Spans that start as a program
+does are the dumps, and an op in any other span is reported.
+"""
 
 import json
 import re
@@ -7,7 +13,14 @@ from typing import NamedTuple
 
 import attrs
 
-from irtool.dialects.paddle_files.noise import COMMENT, HEAD, LOGGED, OP_LIKE, STRING, clean
+from irtool.dialects.paddle_files.noise import (
+    COMMENT,
+    HEAD,
+    LOGGED,
+    OP_LIKE,
+    STRING,
+    with_whole_lines,
+)
 from irtool.ir.core.diagnostics import IRError, Location, Source, warn
 from irtool.ir.core.limits import MAX_NESTING
 
@@ -102,14 +115,14 @@ def _spans(source: Source) -> Iterator[_Span]:
             name = _first_name(text, start + (kind == "open"))
             again = span is not None and name is not None and name == span.first
             if kind == "open":
-                restarts = (
-                    again or titled or name == "^kw" or (at_margin and indented and not expecting)
-                )
+                outdents = at_margin and indented and not expecting
+                restarts = again or titled or name == "^kw" or outdents
+                # An earlier brace with nothing after it belongs to something else.
+                restarts |= bool(name and span and span.end == span.start + 1)
             else:
-                restarts = (
-                    titled and span is not None and not span.braced and (again or name == "^kw")
-                )
-            if span and (restarts or (kind == "open" and name and span.end == span.start + 1)):
+                unbraced = span is not None and not span.braced
+                restarts = titled and unbraced and (again or name == "^kw")
+            if span and restarts:
                 yield span
                 span = None
             if span is None and kind == "label" and name is None:
@@ -117,16 +130,20 @@ def _spans(source: Source) -> Iterator[_Span]:
             span = span or _Span(start, end, braced=kind == "open")
             span.depth += kind == "open"
             if kind != "open":
-                span.first, span.has_ops = span.first or (name if kind != "label" else None), True
+                span.first = span.first or (name if kind != "label" else None)
+                span.has_ops = True
                 indented = not at_margin
-            span.end, titled, expecting = end, False, kind == "op" and not piece["signature"]
+            span.end, titled = end, False
+            expecting = kind == "op" and not piece["signature"]
         elif kind == "other":
-            line, own_line = piece[kind], start == 0 or "\n" in piece["gap"]
+            line = piece[kind]
+            own_line = start == 0 or "\n" in piece["gap"]
             if span is None or _SINGLE_OP.match(line):
                 if OP_LIKE.search(line):
                     yield _Span(start, end, stray=True)
             elif not own_line or line.startswith(_ELISION) or OP_LIKE.search(line):
-                span.end, span.has_ops = end, span.has_ops or bool(OP_LIKE.search(line))
+                span.end = end
+                span.has_ops = span.has_ops or bool(OP_LIKE.search(line))
                 span.has_prose = True
             else:
                 span.has_prose = titled = True
@@ -144,8 +161,9 @@ def _spans(source: Source) -> Iterator[_Span]:
 
 
 def find_dumps(text: str, name: str) -> list[Dump]:
-    """The programs in a text, whole or cut off; there is at least one."""
-    source = Source(name, text := clean(text))
+    """The programs in an undecorated text, whole or cut off; there is at least one."""
+    text = with_whole_lines(text)
+    source = Source(name, text)
     spans = sorted(_spans(source), key=lambda span: span.start)
     found = [span for span in spans if span.has_ops or _is_empty_program(span, text)]
     programs = [span for span in found if span.braced or _BEGINNING.match(text, span.start)]
@@ -162,9 +180,8 @@ def find_dumps(text: str, name: str) -> list[Dump]:
             hint,
         )
     starts = {span.start for span in programs}
-    if strays := [
-        span for span in spans if span.start not in starts and (span.stray or span.has_ops)
-    ]:
+    outside = [span for span in spans if span.start not in starts]
+    if strays := [span for span in outside if span.stray or span.has_ops]:
         _report(strays, programs, source)
     dumps, location, position, previous = [], Location(source, 1), 0, 0
     for span in programs:

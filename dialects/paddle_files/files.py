@@ -9,6 +9,7 @@ from pathlib import Path
 from irtool.dialects.paddle_files import formats
 from irtool.dialects.paddle_files.compact_dumps import find_compact_dumps, is_compact
 from irtool.dialects.paddle_files.dumps import Dump, decode, find_dumps
+from irtool.dialects.paddle_files.noise import without_decoration
 from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
 from irtool.dialects.paddle_files.text_reader import read_dump
 from irtool.ir.core.diagnostics import IRError, Location, Source, note, whole_file
@@ -23,10 +24,10 @@ def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Prog
     return _parse(text, name, dump, read_dump)
 
 
-def _parse(text: str, name: str, dump: int | None, read_text: Reader) -> Program:
+def _parse(text: str, name: str, dump: int | None, reader: Reader) -> Program:
     if formats.is_saved(text):
         return _parse_saved(text, name, dump)
-    dumps, read = _dumps_in(text, name, read_text)
+    dumps, read = _dumps_in(text, name, reader)
     candidates = [found for found in dumps if not found.empty] or dumps
     if dump is None and len(candidates) == 1:
         return read(candidates[0])
@@ -45,12 +46,13 @@ def _parse(text: str, name: str, dump: int | None, read_text: Reader) -> Program
     raise IRError(message, whole_file(name), "pick one with --dump N", entries)
 
 
-def _dumps_in(text: str, name: str, read_text: Reader = read_dump) -> tuple[list[Dump], Reader]:
+def _dumps_in(text: str, name: str, reader: Reader = read_dump) -> tuple[list[Dump], Reader]:
+    text = without_decoration(text)
     if is_compact(text):
         from irtool.dialects.paddle_files.compact_reader import read_compact
 
         return find_compact_dumps(text, name), read_compact
-    return find_dumps(text, name), read_text
+    return find_dumps(text, name), reader
 
 
 def _parse_saved(text: str, name: str, dump: int | None) -> Program:
@@ -70,44 +72,46 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
 
 
 def load_with(
-    read_text: Reader, path: PathLike, dump: int | None = None, params: PathLike | None = None
+    reader: Reader, path: PathLike, dump: int | None = None, params: PathLike | None = None
 ) -> Program:
     """As `load`, with another reader for Paddle's text."""
     piped = str(path) == "-"
-    with _reading(path):
-        if not piped and Path(path).is_dir():
-            path = formats.model_in(Path(path))
-        text = _text_of(path)
-        saved = formats.is_saved(text) or (_names_saved(path) and formats.is_json(text))
-        if params is None and saved and not piped and os.path.lexists(_weights_path(path)):
+    if not piped and os.path.isdir(path):
+        path, _ = files_of(path)
+    text = read_text(path)
+    if formats.is_saved(text) or (_names_saved(path) and formats.is_json(text)):
+        program = _parse_saved(text, str(path), dump)
+        if params is None and not piped and os.path.lexists(_weights_path(path)):
             params = _weights_path(path)
-    program = (
-        _parse_saved(text, str(path), dump) if saved else _parse(text, str(path), dump, read_text)
-    )
+    else:
+        program = _parse(text, str(path), dump, reader)
     if params is not None:
         load_weights(program, params)
     return program
 
 
-def load_dumps(path: PathLike) -> tuple[list[Dump], Callable[[Dump], Program]]:
+def load_dumps(path: PathLike) -> tuple[list[Dump], Reader]:
     """The programs in a log, and the function that reads one. A saved model has none."""
-    with _reading(path):
-        text = _text_of(path)
+    text = read_text(path)
     return ([], read_dump) if formats.is_saved(text) else _dumps_in(text, str(path))
 
 
-def _text_of(path: PathLike) -> str:
-    with nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file:
+def read_text(path: PathLike) -> str:
+    """The text of a file that may hold a program; "-" is standard input."""
+    with (
+        _reading(path),
+        nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file,
+    ):
         head = file.read(formats.HEAD_BYTES)
         formats.refuse_non_programs(Path(path), head)
         return decode(head + file.read(), whole_file(path))
 
 
-def files_of(path: PathLike) -> list[Path]:
-    """The files that `load(path)` may read."""
+def files_of(path: PathLike) -> tuple[Path, Path]:
+    """The files that `load(path)` may read: the program and its weights."""
     with _reading(path):
         model = formats.model_in(Path(path)) if Path(path).is_dir() else Path(path)
-    return [model, _weights_path(model)]
+    return model, _weights_path(model)
 
 
 def load_weights(program: Program, path: PathLike) -> None:
@@ -140,7 +144,8 @@ def _save_model(program: Program, path: PathLike) -> None:
     from irtool.dialects.paddle_files.saved_writer import write_saved
     from irtool.dialects.paddle_files.weights import write_weights
 
-    (text, weights), params = write_saved(program), _weights_path(path)
+    text, weights = write_saved(program)
+    params = _weights_path(path)
     if weights is None and os.path.exists(params):
         hint = (
             f"give them with --params {params} if they are this program's; if not, remove that file"
@@ -169,8 +174,3 @@ def _reading(path: PathLike) -> Iterator[None]:
         raise IRError(
             f"cannot read it: {error.strerror}", whole_file(error.filename or path), hint
         ) from None
-
-
-def read_bytes(path: PathLike) -> bytes:
-    with _reading(path):
-        return sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()

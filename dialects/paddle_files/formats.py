@@ -60,12 +60,22 @@ def refuse_non_programs(path: Path, head: bytes) -> None:
     if path.suffix == WEIGHTS_SUFFIX or (head.startswith(bytes(16)) and head[20:21] == b"\x08"):
         hint = "give the .json beside it, or the program's text with --params for this file"
         raise IRError("this holds a model's weights, and not its program", whole_file(path), hint)
+    if path.suffix.lower() == ".onnx":
+        hint = "irtool writes ONNX, but does not read it; give the program that it was made from"
+        raise IRError("this is an ONNX model, and not PIR", whole_file(path), hint)
+    if head.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npz":
+        hint = "name the program first, and give its inputs with --input or --inputs"
+        raise IRError("this holds arrays, and not a program", whole_file(path), hint)
+    if head.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise IRError(
+            "this is a compressed file, not PIR text", whole_file(path), "unpack it first"
+        )
 
 
 def model_in(folder: Path) -> Path:
     """The one saved program of a folder, which may hold other JSON too."""
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    candidates = [path for path in files if path.suffix == ".json"]
+    candidates = [path for path in files if path.suffix.lower() == ".json"]
     models = (
         [path for path in candidates if _starts_as_saved(_head(path))]
         or [path for path in candidates if path.with_suffix(WEIGHTS_SUFFIX) in files]

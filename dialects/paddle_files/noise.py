@@ -21,9 +21,8 @@ LOGGED = "\u2002"
 """The space that replaces a glog prefix, and so tells a message from a line of its own."""
 
 _INVISIBLE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]|[\ufeff\u200b\u2060]")
-_MARGIN = re.compile(
-    r"^(?:(?>(?:[^\S\n]*+>)+)|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?=\s))", re.M
-)  # `> `, or a time
+_MARGIN = re.compile(r"^(?:(?>(?:[^\S\n]*+>)+)|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?=\s))", re.M)
+_COMPACT_OP = re.compile(r"%[\w.@]++\s*+=\s*+[\w.]++\(")
 _GLOG = re.compile(r"[IWEF]\d{4}(?>(?:\d{4})?) \d\d:\d\d:\d\d\.\d++ ++\w++ [\w.+-]++:\d++\] ?+")
 _GLOG_HINT = re.compile(r":\d\d:\d\d\.")
 _MESSAGES = re.compile(rf"{STRING}|{COMMENT}|(?P<prefix>{_GLOG.pattern})(?P<message>[^\n]*+)")
@@ -35,15 +34,20 @@ _LINE_START = re.compile(
 _JOINT = "\ufeff"  # free to mark a line break that is to go, since the text's own have been removed
 
 
-def clean(text: str) -> str:
+def without_decoration(text: str) -> str:
+    """Remove colour codes, invisible characters, carriage returns, and a margin of `>` or times."""
     if "\x1b" in text or not text.isascii():
         text = _INVISIBLE.sub("", text)
     if "\r" in text:
         text = re.sub(r"(?<!\r)\r++\n", "\n", text) if "\n" in text else text.replace("\r", "\n")
-    if (first := re.search(HEAD, text)) and _MARGIN.match(
-        text, text.rfind("\n", 0, first.start()) + 1
-    ):
+    first_op = re.search(HEAD, text) or _COMPACT_OP.search(text)
+    if first_op and _MARGIN.match(text, text.rfind("\n", 0, first_op.start()) + 1):
         text = _MARGIN.sub("", text)
+    return text
+
+
+def with_whole_lines(text: str) -> str:
+    """Join the lines that a fixed width or a glog message has broken, in an undecorated text."""
     text = _unwrapped(text)
     return _without_glog(text) if _GLOG_HINT.search(text) else text
 
@@ -51,9 +55,8 @@ def clean(text: str) -> str:
 def _unwrapped(text: str) -> str:
     """Join the lines that were broken at a fixed width, perhaps within a token."""
     lines = text.split("\n")
-    width = next(
-        (len(line) for line in sorted(lines, key=len, reverse=True) if _OP_START.match(line)), 0
-    )
+    longest_first = sorted(lines, key=len, reverse=True)
+    width = next((len(line) for line in longest_first if _OP_START.match(line)), 0)
     broken = [
         i
         for i, line in enumerate(lines[:-1])
@@ -62,7 +65,8 @@ def _unwrapped(text: str) -> str:
     if not width or all(_may_end(lines[i]) for i in broken):
         return text
     for index in broken:
-        lines[index] += " " * lines[index + 1].startswith(("imag:", "TYPE>>")) + _JOINT
+        lost_space = lines[index + 1].startswith(("imag:", "TYPE>>"))  # tokens that hold a space
+        lines[index] += " " + _JOINT if lost_space else _JOINT
     return _joined("\n".join(lines))
 
 
@@ -72,9 +76,8 @@ def _may_end(line: str) -> bool:
     if " //" in line or " #" in line or _GLOG.search(line):
         return True
     if arrow:
-        return types.count("<") == types.count(">") and (
-            types.rstrip()[-1:] in ">]{}" or "cf." in types
-        )
+        is_balanced = types.count("<") == types.count(">")
+        return is_balanced and (types.rstrip()[-1:] in ">]{}" or "cf." in types)
     return line.rpartition('"')[0].endswith(":")
 
 
@@ -94,15 +97,10 @@ def _without_glog(text: str) -> str:
         if OP_LIKE.search(message) or _OP_START.match(message) or _OF_A_PROGRAM.search(message):
             return LOGGED * len(prefix) + message
         # Standard error breaks into a line of standard output wherever a buffer happens to end.
-        before, after = (
-            text[match.start() - 1 : match.start()],
-            text[match.end() + 1 : match.end() + 200],
-        )
-        if (
-            before not in "\n"
-            and not _LINE_START.match(after.partition("\n")[0])
-            and not after.startswith("{\n")
-        ):
+        is_within_line = text[match.start() - 1 : match.start()] not in "\n"
+        after = text[match.end() + 1 : match.end() + 200]
+        new_line_follows = _LINE_START.match(after.partition("\n")[0]) or after.startswith("{\n")
+        if is_within_line and not new_line_follows:
             return _JOINT
         return "//".ljust(len(prefix)) + message
 

@@ -1,5 +1,6 @@
 """Writing files so that a failure leaves them as they were."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -49,14 +50,22 @@ def _writing(path: PathLike) -> Iterator[None]:
         raise IRError(f"cannot write it: {error.strerror}", whole_file(path)) from None
 
 
+def require_writable(path: PathLike) -> None:
+    """Refuse the name of a folder, and a name in a folder that does not exist."""
+    with _writing(path):
+        if os.path.isdir(path) or not os.path.basename(path):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        Path(path).parent.stat()
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
+    require_writable(path)
     target = Path(os.path.realpath(path))
     with _writing(path):
-        if (
-            Path(path).exists() and not Path(path).is_file()
-        ):  # a device or a pipe cannot be replaced
+        is_device_or_pipe = os.path.exists(path) and not os.path.isfile(path)
+        if is_device_or_pipe:
             with open(path, "wb") as stream:
                 yield stream
             return

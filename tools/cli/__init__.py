@@ -7,12 +7,11 @@ import argparse
 import atexit
 import gc
 import importlib
-import os
 import sys
 from contextlib import nullcontext
 
-from irtool.dialects.paddle_files.files import files_of
 from irtool.ir.core.diagnostics import Diagnostic, IRError, UsageError, handling, nearest
+from irtool.tools.cli.destinations import check_destinations
 from irtool.tools.cli.process import (
     OutputError,
     Terminated,
@@ -23,7 +22,7 @@ from irtool.tools.plugins import definitions_restored, load_installed_plugins, l
 
 __all__ = ["main"]
 
-# Or Python would walk every op of the program once more, just to free it.
+# Otherwise Python's last garbage collection walks every op of the program, only to free it.
 atexit.register(gc.freeze)
 
 _PURPOSE = "Check, transform, differentiate and run PaddlePaddle's PIR."
@@ -88,33 +87,16 @@ def _execute(words: list[str]) -> int:
         allow_abbrev=False,  # so that a new flag can never break a script
     )
     module.configure(parser)
-    arguments = parser.parse_args(words[1:])
-    _protect_inputs(words[0], arguments)
+    arguments, unrecognized = parser.parse_known_args(words[1:])
+    if unrecognized:  # perhaps a second file that follows a flag
+        arguments = parser.parse_intermixed_args(words[1:])
+    check_destinations(words[0], arguments)
     load_installed_plugins()
     with definitions_restored() if arguments.load else nullcontext():  # `main` may be called again
         for path in arguments.load:
             load_plugin(path)
         status: int | None = module.execute(arguments)
     return status or 0
-
-
-def _protect_inputs(command: str, arguments: argparse.Namespace) -> None:
-    """Only a program may replace the program that was read, and nothing its weights or a plugin."""
-    given = vars(arguments)
-    if given.get("file") is None:
-        return
-    for flag, key in (("-o", "output"), ("--reproducer", "reproducer")):
-        target = given.get(key)
-        if target in (None, "-") or not os.path.isfile(target):
-            continue
-        program, weights = files_of(arguments.file)
-        protected = [weights, given.get("params"), *arguments.load]
-        if key != "output" or command not in ("opt", "reduce") or target.endswith(".onnx"):
-            protected.append(program)
-        for path in protected:
-            if path is not None and os.path.exists(path) and os.path.samefile(path, target):
-                message = f"{flag} {target} would replace a file that this command reads"
-                raise UsageError(message, hint="choose another name")
 
 
 def _without_command(words: list[str]) -> int:

@@ -1,6 +1,7 @@
-"""Writing named arrays to an .npz archive that any tool can read and unpack."""
+"""Reading arrays from .npy and .npz files, and writing archives that any tool can unpack."""
 
 import re
+import zipfile
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -23,10 +24,40 @@ def under_names(arrays: Mapping[str, Array], names: Iterable[str]) -> dict[str, 
     return {spelled.get(key, key): array for key, array in arrays.items()}
 
 
+def load_array(path: str) -> Array:
+    loaded = _load(path)
+    if isinstance(loaded, dict):
+        raise IRError("this holds arrays by name", whole_file(path), f"use --inputs {path}")
+    return loaded
+
+
+def load_arrays(path: str) -> dict[str, Array]:
+    loaded = _load(path)
+    if not isinstance(loaded, dict):
+        hint = f"use --input NAME={path}"
+        raise IRError("this holds one array with no name", whole_file(path), hint)
+    return loaded
+
+
+def _load(path: str) -> Array | dict[str, Array]:
+    try:
+        loaded = np.load(path, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            members = dict(loaded)
+    except OSError as error:
+        raise IRError(f"cannot read it: {error.strerror or error}", whole_file(path)) from None
+    except Exception:  # NumPy passes on the errors of zipfile, zlib and Python's tokenizer
+        message = "this is not a whole .npy or .npz file of numbers"
+        hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
+        raise IRError(message, whole_file(path), hint) from None
+    # An archive that was packed by hand may hold other files, which NumPy gives as bytes.
+    return {name: data for name, data in members.items() if isinstance(data, np.ndarray)}
+
+
 def save_arrays(arrays: Mapping[str, Array], path: str) -> None:
     """As `numpy.savez` does, but for any names: that function takes them as keywords."""
-    import zipfile
-
     names: dict[str, str] = {}
     for name in arrays:
         key = archive_key(name)

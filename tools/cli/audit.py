@@ -9,7 +9,6 @@ example:
 
 import argparse
 
-from irtool.ir.core.diagnostics import UsageError
 from irtool.tools.backends.interface import BACKENDS, REFERENCE
 from irtool.tools.cli import common
 from irtool.tools.numerics.audit.check import audit_program
@@ -43,18 +42,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    gradients = {}
-    for word in arguments.gradient:
-        name, equals, reference = word.partition("=")
-        if not equals:
-            raise UsageError(f"'{word}' has no '='", hint="write --gradient x=%20")
-        gradients[name] = reference
+    if arguments.backend == REFERENCE:
+        common.refuse_device(arguments, "--backend")
+    gradients = dict(common.assignment(word, "--gradient x=%20") for word in arguments.gradient)
     program = common.read_and_transform(arguments)
     with common.progress_bar() as progress:
         report = audit_program(
             program,
             common.input_source(arguments, program),
-            of=[name for names in arguments.of for name in names.split(",") if name],
+            of=common.names_in(arguments.of),
             gradients=gradients,
             backend=arguments.backend,
             device=arguments.device,

@@ -1,18 +1,16 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and the reading of what they name."""
 
 import argparse
 import ast
 import json
+import re
 import sys
 import time
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import attrs
-import numpy as np
 
 from irtool.dialects.paddle_files import files
 from irtool.dialects.paddle_files.output import replacing
@@ -22,16 +20,16 @@ from irtool.ir.core.diagnostics import (
     UsageError,
     handling,
     nearest,
-    whole_file,
+    warn,
 )
-from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
+from irtool.ir.core.limits import DEFAULT_LIMITS, MAX_RANK, Limits
 from irtool.ir.core.program import Program
+from irtool.ir.core.types import Dims
 from irtool.ir.interpreter.run import without_strangers
 from irtool.passes.manager import run_stages
-from irtool.passes.pipeline import parse_pipeline
-from irtool.tools.cli.archives import under_names
+from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.tools.cli.archives import load_array, load_arrays, under_names
 from irtool.tools.debug.crashes import CrashGuard
-from irtool.tools.saving import save
 
 if TYPE_CHECKING:
     from irtool.tools.numerics.inputs import InputSource
@@ -47,6 +45,26 @@ def at_least(lowest: int) -> Callable[[str], int]:
     return integer
 
 
+def file_name(text: str) -> str:
+    """An empty one, as from a shell variable that is not set, would mean the current folder."""
+    if not text:
+        raise argparse.ArgumentTypeError("the name is empty")
+    return text
+
+
+def names_in(words: Iterable[str]) -> list[str]:
+    """The names given to a flag that may be repeated, and that takes a list with commas."""
+    names = (name.strip() for word in words for name in word.split(","))
+    return [name for name in names if name]
+
+
+def assignment(word: str, example: str) -> tuple[str, str]:
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise UsageError(f"'{word}' has no '='", hint=f"write {example}")
+    return name, text
+
+
 def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--load", action="append", default=[], metavar="FILE.py", help="load a plugin"
@@ -55,7 +73,10 @@ def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
 
 def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", metavar="FILE", help="PIR text or a log, a saved .json model or its folder, or -"
+        "file",
+        type=file_name,
+        metavar="FILE",
+        help="PIR text or a log, a saved .json model or its folder, or -",
     )
     add_plugin_flag(parser)
     group = parser.add_argument_group("reading")
@@ -73,8 +94,11 @@ def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_output_flag(parser: argparse.ArgumentParser, metavar: str, help: str) -> None:
+    parser.add_argument("-o", dest="output", type=file_name, metavar=metavar, help=help)
+
+
 def add_pipeline_flag(parser: argparse.ArgumentParser) -> None:
-    example = "passes to run, as in 'vjp{wrt=x,w},decompose'; see `irtool passes`"
     parser.add_argument(
         "--pass",
         "-p",
@@ -82,7 +106,7 @@ def add_pipeline_flag(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PIPELINE",
-        help=example,
+        help="passes to run, as in 'vjp{wrt=x,w},decompose'; see `irtool passes`",
     )
 
 
@@ -150,6 +174,12 @@ def add_device_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="for a back end: cpu, gpu or gpu:N")
 
 
+def refuse_device(arguments: argparse.Namespace, flag: str) -> None:
+    """For a command that runs with NumPy alone. `flag` is the one that would pick a back end."""
+    if arguments.device != "cpu":
+        raise UsageError(f"--device needs {flag}=paddle or {flag}=onnxruntime")
+
+
 def conclude(report: "Report") -> int:
     """Print a check's findings and its verdict, and give the exit status."""
     for finding in report.findings:
@@ -174,7 +204,7 @@ def read_program(arguments: argparse.Namespace, path: str | None = None) -> Prog
     return with_fetches(program, arguments)
 
 
-def reading(arguments: argparse.Namespace) -> Any:
+def reading(arguments: argparse.Namespace) -> AbstractContextManager[None]:
     return _warnings_as_errors() if arguments.strict else nullcontext()
 
 
@@ -189,17 +219,8 @@ def _warnings_as_errors() -> Iterator[None]:
 
 def with_fetches(program: Program, arguments: argparse.Namespace) -> Program:
     if arguments.fetch:
-        program.add_outputs(
-            program.find(name for names in arguments.fetch for name in names.split(","))
-        )
+        program.add_outputs(program.find(names_in(arguments.fetch)))
     return program
-
-
-def write_program(program: Program, path: str | None) -> None:
-    if path is None or path == "-":
-        sys.stdout.write(str(program))
-    else:
-        save(program, path)
 
 
 def write_text(text: str, path: str | None) -> None:
@@ -240,39 +261,57 @@ def input_source(arguments: argparse.Namespace, program: Program | None = None) 
 
     given: dict[str, Any] = {}
     for path in arguments.inputs:
-        loaded = _load_arrays(path)
-        if not isinstance(loaded, dict):
-            raise IRError(
-                "this holds one array with no name", whole_file(path), f"use --input NAME={path}"
-            )
+        loaded = load_arrays(path)
         if program is not None:
             loaded = without_strangers(program, program.inputs, under_names(loaded, program.inputs))
         given |= loaded
-    for name, text in (_assignment(word, "--input x=x.npy") for word in arguments.input):
-        given[name] = _load_arrays(text) if text.endswith(".npy") else _literal(name, text)
-    declared = given if program is None else program.inputs
-    for name in (name for name in given if name not in declared):
-        raise IRError(
-            f"no input is named '{name}'",
-            program.location if program else None,
-            nearest(name, declared),
-        )
+    for word in arguments.input:
+        name, text = assignment(word, "--input x=x.npy")
+        is_file = text.lower().endswith((".npy", ".npz"))
+        given[name] = load_array(text) if is_file else _literal(name, text)
+    shapes = given_shapes(arguments)
+    if program is not None:
+        declared = program.inputs
+        for name in (*given, *shapes):
+            if name not in declared:
+                hint = nearest(name, declared)
+                raise IRError(f"no input is named '{name}'", program.location, hint)
+    limits = Limits(arguments.max_bytes, arguments.max_trips)
+    return InputSource(given, shapes, arguments.seed, limits)
+
+
+class InputNames:
+    """An instrument that notes the inputs of a pipeline's programs, since passes add to them."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, object] = {}
+
+    @contextmanager
+    def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
+        self.seen |= program.inputs
+        yield
+        self.seen |= program.inputs
+
+    def warn_of_unused(self, source: "InputSource") -> None:
+        """The input that a misspelt name was meant for has been drawn instead."""
+        for name in (*source.given, *source.shapes):
+            if self.seen and name not in self.seen:
+                message = f"no input is named '{name}', so that is not used"
+                warn(message, hint=nearest(name, self.seen))
+
+
+def given_shapes(arguments: argparse.Namespace, allow_unknown: bool = False) -> dict[str, Dims]:
+    """Those of `--shape`, each as 2x3 or as Python prints it. An unknown size is -1."""
+    size_pattern = r"\d{1,18}|-1" if allow_unknown else r"\d{1,18}"
     shapes = {}
-    for name, text in (_assignment(word, "--shape x=2x3") for word in arguments.shape):
-        sizes = text.replace(",", "x").split("x") if text else []
-        if not all(size.isdecimal() for size in sizes):
+    for word in arguments.shape:
+        name, text = assignment(word, "--shape x=2x3")
+        inner = text.strip("[]() ").removesuffix(",")
+        sizes = re.split(r" *[xX,] *", inner) if inner else []
+        if len(sizes) > MAX_RANK or not all(re.fullmatch(size_pattern, size) for size in sizes):
             raise UsageError(f"'{text}' is not a shape", hint=f"write --shape {name}=2x3")
         shapes[name] = tuple(map(int, sizes))
-    return InputSource(
-        given, shapes, arguments.seed, Limits(arguments.max_bytes, arguments.max_trips)
-    )
-
-
-def _assignment(word: str, example: str) -> tuple[str, str]:
-    name, equals, text = word.partition("=")
-    if not equals:
-        raise UsageError(f"'{word}' has no '='", hint=f"write {example}")
-    return name, text
+    return shapes
 
 
 def _literal(name: str, text: str) -> Any:
@@ -282,23 +321,5 @@ def _literal(name: str, text: str) -> Any:
             return read(source)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-    raise UsageError(
-        f"the value of '{name}' is neither a .npy file nor a literal",
-        hint=f"write {name}='[1.5, 2]'",
-    )
-
-
-def _load_arrays(path: str) -> Any:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return dict(loaded)
-    except OSError as error:
-        raise IRError(f"cannot read it: {error.strerror or error}", whole_file(path)) from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, NotImplementedError):
-        hint = "write it with numpy.save or numpy.savez; pickled objects are never loaded"
-        raise IRError(
-            "this is not a whole .npy or .npz file of numbers", whole_file(path), hint
-        ) from None
+    message = f"the value of '{name}' is neither a .npy file nor a literal"
+    raise UsageError(message, hint=f"write {name}='[1.5, 2]'")

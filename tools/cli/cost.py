@@ -19,7 +19,7 @@ from irtool.passes.distributed.partition import Partition
 from irtool.passes.distributed.placement import on_mesh
 from irtool.passes.distributed.propagation import world_of
 from irtool.passes.distributed.shards import marked_rank
-from irtool.passes.transforms.specialize import fix_sizes, parse_shape
+from irtool.passes.transforms.specialize import fix_sizes
 from irtool.tools.cli import common
 from irtool.tools.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
 from irtool.tools.ranks.reading import with_local_types
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    shapes = dict(parse_shape(word.replace(",", "x"), "=") for word in arguments.shape)
+    shapes = common.given_shapes(arguments, allow_unknown=True)
     program = common.read_and_transform(arguments)
     if shapes:
         fix_sizes(program, shapes)

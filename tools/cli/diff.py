@@ -15,7 +15,9 @@ examples:
 import argparse
 
 from irtool.dialects.paddle_files import files
+from irtool.dialects.paddle_files.dumps import Dump
 from irtool.ir.core.diagnostics import IRError, UsageError, whole_file
+from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import BACKENDS
 from irtool.tools.cli import common, paddle_inference
 from irtool.tools.numerics.api import PADDLE_INFERENCE, diff_with
@@ -25,7 +27,9 @@ from irtool.tools.numerics.report import Report
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
-    parser.add_argument("other", nargs="?", metavar="OTHER", help="the second program")
+    parser.add_argument(
+        "other", nargs="?", type=common.file_name, metavar="OTHER", help="the second program"
+    )
     common.add_partitioned_flag(parser)
     common.add_pipeline_flag(parser)
     parser.add_argument(
@@ -44,6 +48,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     pipeline = paddle_inference.pipeline(arguments)
+    if arguments.against is None:
+        common.refuse_device(arguments, "--against")
     if common.is_partitioned(arguments):
         from irtool.tools.cli import partitioned
 
@@ -72,23 +78,21 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _check_log(arguments: argparse.Namespace) -> Report:
-    if (
-        arguments.other
-        or arguments.against
-        or arguments.dump
-        or arguments.fetch
-        or arguments.pipeline
-    ):
-        raise UsageError(
-            "--each-dump takes no second program, --against, --dump, --fetch or --pass"
-        )
-    dumps, read = files.load_dumps(arguments.file)
+    excluded = ("other", "against", "dump", "fetch", "pipeline")
+    if any(getattr(arguments, key) for key in excluded):
+        message = "--each-dump takes no second program, --against, --dump, --fetch or --pass"
+        raise UsageError(message)
+    dumps, reader = files.load_dumps(arguments.file)
+
+    def read(dump: Dump) -> Program:
+        with common.reading(arguments):
+            return reader(dump)
+
     whole = list(filter(is_whole, dumps))
     if len(whole) < 2:
         hint = "Config.switch_ir_debug() makes Paddle Inference print the program after each pass"
         raise IRError("this holds fewer than two programs", whole_file(arguments.file), hint)
-    with common.reading(arguments):
-        first = read(whole[0])
+    first = read(whole[0])
     if arguments.params:
         files.load_weights(first, arguments.params)
     source = common.input_source(arguments, first)

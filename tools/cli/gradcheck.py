@@ -19,10 +19,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--order", type=common.at_least(1), default=1, metavar="N", help="check up to this order"
     )
     parser.add_argument(
-        "--wrt", default="", metavar="x,y", help="inputs (default: floats without stop_gradient)"
+        "--wrt",
+        action="append",
+        default=[],
+        metavar="x,y",
+        help="inputs (default: floats without stop_gradient)",
     )
     parser.add_argument(
-        "--of", default="", metavar="y,z", help="outputs (default: every float output)"
+        "--of",
+        action="append",
+        default=[],
+        metavar="y,z",
+        help="outputs (default: every float output)",
     )
     common.add_input_flags(parser)
 
@@ -30,9 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     program = common.read_and_transform(arguments)
     source = common.input_source(arguments, program)
-    of, wrt = (
-        [name for name in names.split(",") if name] for names in (arguments.of, arguments.wrt)
-    )
+    of, wrt = common.names_in(arguments.of), common.names_in(arguments.wrt)
     with common.progress_bar() as progress:
         settings = Settings(progress=progress)
         report = check_derivatives(

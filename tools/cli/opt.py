@@ -10,17 +10,16 @@ import gc
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from irtool.dialects.paddle_files import files
-from irtool.dialects.paddle_files.dumps import decode
-from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling, whole_file
+from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling
 from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
-from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common, printing
 from irtool.tools.debug import instruments
 from irtool.tools.testing.expectations import unmet
@@ -29,17 +28,16 @@ if TYPE_CHECKING:
     from irtool.tools.numerics.check_each import CheckEach
 
 _SEPARATOR = "// -----"
-
-
+_SEPARATOR_LINE = re.compile(r"\s*// -----+\s*")
 _MANY_OBJECTS = 100_000
+
+Reader = Callable[[], Program]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_pipeline_flag(parser)
-    parser.add_argument(
-        "-o", dest="output", metavar="OUT", help="write here; a name in .json gives a saved model"
-    )
+    common.add_output_flag(parser, "OUT", "write here; .json gives a saved model, and .onnx ONNX")
     printing.add_compact_flag(parser)
     group = parser.add_argument_group("debugging and testing passes")
     for flag, text in (
@@ -56,13 +54,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ),
         (
             "--verify-diagnostics",
-            "hold the diagnostics against the file's '// expected-error {{...}}' comments",
+            "compare the diagnostics with the file's '// expected-error {{...}}' comments",
         ),
     ):
         group.add_argument(flag, action="store_true", help=text)
     common.add_tolerance_flag(group)
     group.add_argument(
         "--reproducer",
+        type=common.file_name,
         metavar="OUT.ir",
         help="where a crash leaves its reproducer (default: a temporary file)",
     )
@@ -74,18 +73,29 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.tolerance is not None and not arguments.check_each:
         raise UsageError("--tolerance needs --check-each")
     check = _checker(arguments) if arguments.check_each else None
+    input_names = common.InputNames()
+    checks: list[Instrument] = [input_names, check] if check else []
+
+    def transform(read: Reader) -> Program:
+        with timing.of("read and verify"):
+            program = read()
+        chosen = checks + _reporters(arguments)
+        chosen += [common.crash_guard(arguments), timing]
+        run_stages(program, stages, chosen, verify_each=not arguments.no_verify_each)
+        return program
+
     if arguments.split_input_file or arguments.verify_diagnostics:
-        _execute_test_file(arguments, stages, timing, check)
+        _execute_test_file(arguments, transform)
     else:
-        read = partial(common.read_program, arguments)
         with nullcontext() if check else _without_collection():
-            program = _transform(arguments, read, stages, timing, check)
+            program = transform(partial(common.read_program, arguments))
             with timing.of("write"):
                 printing.write_program(program, arguments)
     if arguments.timing:
         print(timing, file=sys.stderr)
     if check is None:
         return 0
+    input_names.warn_of_unused(check.source)
     for finding in check.report.findings:
         print(finding, file=sys.stderr)
     return check.report.status
@@ -107,65 +117,38 @@ def _checker(arguments: argparse.Namespace) -> "CheckEach":
     return CheckEach(common.input_source(arguments), arguments.tolerance)
 
 
-def _transform(
-    arguments: argparse.Namespace,
-    read: Callable[[], Program],
-    stages: Sequence[Stage],
-    timing: instruments.Timing,
-    check: Instrument | None,
-) -> Program:
-    with timing.of("read and verify"):
-        program = read()
-    chosen: list[Instrument] = [check] if check else []
+def _reporters(arguments: argparse.Namespace) -> list[Instrument]:
     dumps = instruments.Dumps(printing.printer(arguments))
-    asked: list[tuple[bool, Instrument]] = [
-        (arguments.print_ir_before_all, dumps.before),
-        (
-            arguments.print_ir_after_all and not arguments.print_ir_after_change,
-            dumps.after,
-        ),
-        (arguments.print_ir_after_change, dumps.after_change),
-        (arguments.statistics, instruments.statistics),
-    ]
-    chosen += [
-        *(instrument for wanted, instrument in asked if wanted),
-        common.crash_guard(arguments),
-        timing,
-    ]
-    run_stages(program, stages, chosen, verify_each=not arguments.no_verify_each)
-    return program
+    chosen: list[Instrument] = []
+    if arguments.print_ir_before_all:
+        chosen.append(dumps.before)
+    if arguments.print_ir_after_change:
+        chosen.append(dumps.after_change)
+    elif arguments.print_ir_after_all:
+        chosen.append(dumps.after)
+    if arguments.statistics:
+        chosen.append(instruments.statistics)
+    return chosen
 
 
 def _execute_test_file(
-    arguments: argparse.Namespace,
-    stages: Sequence[Stage],
-    timing: instruments.Timing,
-    check: Instrument | None,
+    arguments: argparse.Namespace, transform: Callable[[Reader], Program]
 ) -> None:
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
-    if str(arguments.output).lower().endswith((".json", ".onnx")):
+    if printing.names_model(arguments.output):
         raise UsageError("a test file's results can only be written as text")
-    text = decode(files.read_bytes(arguments.file), whole_file(arguments.file))
-    source = Source("<stdin>" if arguments.file == "-" else arguments.file, text)
-    cuts = [
-        n
-        for n, line in enumerate(source.lines, 1)
-        if arguments.split_input_file and re.fullmatch(r"\s*// -----+\s*", line)
-    ]
+    name = "<stdin>" if arguments.file == "-" else arguments.file
+    source = Source(name, files.read_text(arguments.file))
+    cuts = []
+    if arguments.split_input_file:
+        cuts = [n for n, line in enumerate(source.lines, 1) if _SEPARATOR_LINE.fullmatch(line)]
     printed, faults, show = [], [], printing.printer(arguments)
     for start, end in itertools.pairwise([0, *cuts, len(source.lines) + 1]):
         part = "\n" * start + "\n".join(source.lines[start : end - 1])
-
-        def read(part: str = part) -> Program:
-            with common.reading(arguments):
-                return common.with_fetches(
-                    files.parse(part, name=source.name, dump=arguments.dump), arguments
-                )
-
         emitted: list[Diagnostic] = []
         try:
             with handling(emitted.append):
-                printed.append(show(_transform(arguments, read, stages, timing, check)))
+                printed.append(show(transform(partial(_read_part, arguments, name, part))))
         except IRError as error:
             emitted += error.diagnostics
             printed.append("")
@@ -173,10 +156,19 @@ def _execute_test_file(
             faults += unmet(source, range(start + 1, end), emitted)
         else:
             faults += emitted
+    output = f"{_SEPARATOR}\n".join(printed)
     if any(fault.severity == "error" for fault in faults):
         if arguments.output in (None, "-"):
-            print(f"{_SEPARATOR}\n".join(printed), end="")
+            print(output, end="")
         raise IRError.of(faults)
     for diagnostic in faults:
         print(diagnostic, file=sys.stderr)
-    common.write_text(f"{_SEPARATOR}\n".join(printed), arguments.output)
+    common.write_text(output, arguments.output)
+
+
+def _read_part(arguments: argparse.Namespace, name: str, text: str) -> Program:
+    with common.reading(arguments):
+        program = files.parse(text, name=name, dump=arguments.dump)
+    if arguments.params:
+        files.load_weights(program, arguments.params)
+    return common.with_fetches(program, arguments)

@@ -18,5 +18,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     for name, found in sorted(registry.items()):
         options = " ".join(f"{key}=<{option.form}>" for key, option in found.options.items())
-        print(name + f"{{{options}}}" * bool(options))
+        print(f"{name}{{{options}}}" if options else name)
         print(textwrap.indent(found.doc.replace("\n\n", "\n"), "    "), end="\n\n")

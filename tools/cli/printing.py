@@ -6,6 +6,7 @@ from pathlib import Path
 
 from irtool.ir.core.program import Program
 from irtool.tools.cli import common
+from irtool.tools.saving import save
 
 
 def add_compact_flag(parser: argparse.ArgumentParser) -> None:
@@ -20,10 +21,13 @@ def printer(arguments: argparse.Namespace) -> Callable[[Program], str]:
     return print_compact
 
 
+def names_model(path: str | None) -> bool:
+    return Path(path or "").suffix.lower() in (".json", ".onnx")
+
+
 def write_program(program: Program, arguments: argparse.Namespace) -> None:
     """To `-o` or to standard output. A model has its own format, whatever the syntax of text."""
-    is_model = Path(arguments.output or "").suffix.lower() in (".json", ".onnx")
-    if arguments.compact and not is_model:
-        common.write_text(printer(arguments)(program), arguments.output)
+    if names_model(arguments.output):
+        save(program, arguments.output)
     else:
-        common.write_program(program, arguments.output)
+        common.write_text(printer(arguments)(program), arguments.output)

@@ -24,7 +24,7 @@ from pathlib import Path
 
 from irtool.ir.core.diagnostics import IRError, UsageError, handling
 from irtool.ir.core.program import Program
-from irtool.passes.manager import run_stages
+from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor
 from irtool.tools.cli import common, paddle_inference, printing
@@ -45,13 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--timeout",
-        type=float,
+        type=_seconds,
         default=300,
         metavar="S",
         help="for one test (default: 300 seconds)",
     )
     common.add_pipeline_flag(parser)
-    parser.add_argument("-o", dest="output", metavar="OUT", help="write the result here")
+    common.add_output_flag(parser, "OUT", "write the result here")
     printing.add_compact_flag(parser)
     parser.add_argument(
         "--against", choices=[PADDLE_INFERENCE], help="keep the fault that `diff` finds there"
@@ -63,10 +63,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_input_flags(parser)
 
 
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < float("inf"):
+            return float(text)
+    raise argparse.ArgumentTypeError("must be a number of seconds above 0")
+
+
 def execute(arguments: argparse.Namespace) -> None:
-    if [arguments.test is not None, bool(arguments.pipeline), bool(arguments.against)].count(
-        True
-    ) != 1:
+    if sum(map(bool, (arguments.test, arguments.pipeline, arguments.against))) != 1:
         raise UsageError("give either --test or --pass, or --against paddle-inference")
     if pipeline := paddle_inference.pipeline(arguments):
         _reduce_for_inference(arguments, pipeline)
@@ -79,24 +84,11 @@ def execute(arguments: argparse.Namespace) -> None:
         tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder,
         common.progress_bar() as progress,
     ):
-        interesting: Callable[[Program], bool]
-        if arguments.test is None:
-            failure = _failure(program, stages, source)
-            if failure is None:
-                raise IRError(
-                    "the pipeline works on this program, so there is nothing to keep",
-                    program.location,
-                )
-            interesting = lambda candidate: _failure(candidate, stages, source) == failure  # noqa: E731
+        if arguments.test:
+            path = Path(folder, "candidate.ir")
+            interesting = _shell_test(program, arguments.test, path, arguments.timeout)
         else:
-            interesting = _shell_test(
-                arguments.test, Path(folder, "candidate.ir"), arguments.timeout
-            )
-            if not interesting(program):
-                raise IRError(
-                    "the test does not succeed on this program, so there is nothing to keep",
-                    program.location,
-                )
+            interesting = _pipeline_test(program, stages, source)
         small = reduce(program, interesting, partial(_show, progress, _count(program)))
     printing.write_program(small, arguments)
     print(f"reduced from {_count(program)} ops to {_count(small)}", file=sys.stderr)
@@ -128,18 +120,27 @@ def _count(program: Program) -> int:
     return sum(1 for _ in program.walk())
 
 
-def _shell_test(command: str, path: Path, timeout: float) -> Callable[[Program], bool]:
+def _shell_test(
+    original: Program, command: str, path: Path, timeout: float
+) -> Callable[[Program], bool]:
     quoted = shlex.quote(str(path))
     line = command.replace("{}", quoted) if "{}" in command else f"{command} {quoted}"
 
-    def test(program: Program) -> bool:
+    def status_on(program: Program) -> int | None:
         path.write_bytes(str(program).encode())
         status = _run_with_children(line, timeout)
         if status in (126, 127):
             raise UsageError(f"the shell cannot find or run the test: {command}")
-        return status == 0
+        return status
 
-    return test
+    status = status_on(original)
+    if status is None:
+        message = f"the test does not finish in {timeout:g} s on this program"
+        raise IRError(message, original.location, "raise --timeout")
+    if status != 0:
+        message = "the test does not succeed on this program, so there is nothing to keep"
+        raise IRError(message, original.location)
+    return lambda candidate: status_on(candidate) == 0
 
 
 def _run_with_children(line: str, timeout: float) -> int | None:
@@ -160,11 +161,28 @@ def _run_with_children(line: str, timeout: float) -> int | None:
                     os.killpg(shell.pid, signal.SIGKILL)
 
 
-def _failure(program: Program, stages: Sequence[Stage], source: InputSource) -> object:
+def _pipeline_test(
+    original: Program, stages: Sequence[Stage], source: InputSource
+) -> Callable[[Program], bool]:
+    input_names = common.InputNames()
+    failure = _failure(original, stages, source, [input_names])
+    if failure is None:
+        input_names.warn_of_unused(source)
+        message = "the pipeline works on this program, so there is nothing to keep"
+        raise IRError(message, original.location)
+    return lambda candidate: _failure(candidate, stages, source) == failure
+
+
+def _failure(
+    program: Program,
+    stages: Sequence[Stage],
+    source: InputSource,
+    instruments: Sequence[Instrument] = (),
+) -> object:
     """How the pipeline fails, less the names and numbers that shrinking changes."""
     with handling(lambda _: None):
         try:
-            run_stages(program.clone(), stages)
+            run_stages(program.clone(), stages, instruments)
         except Exception as error:
             message = error.diagnostics[0].message if isinstance(error, IRError) else ""
             return type(error), re.sub(r"%\S+|'[^']*'|<.*>|\[.*\]|\d+", "", message)

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_partitioned_flag(parser)
     common.add_pipeline_flag(parser)
-    parser.add_argument("-o", dest="output", metavar="OUT.npz", help="write the outputs here")
+    common.add_output_flag(parser, "OUT.npz", "write the outputs here")
     common.add_input_flags(parser)
     parser.add_argument(
         "--backend",
@@ -50,9 +50,9 @@ def execute(arguments: argparse.Namespace) -> None:
     observer = _observers(arguments, profile)
     if arguments.backend != REFERENCE and observer:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
-    if arguments.backend == REFERENCE and arguments.device != "cpu":
-        raise UsageError("--device needs --backend=paddle or --backend=onnxruntime")
-    if str(arguments.output).endswith(".npy"):
+    if arguments.backend == REFERENCE:
+        common.refuse_device(arguments, "--backend")
+    if str(arguments.output).lower().endswith(".npy"):
         raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
     if common.is_partitioned(arguments):
         from irtool.tools.cli import partitioned

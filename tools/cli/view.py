@@ -25,13 +25,11 @@ from irtool.tools.view.svg import to_svg
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
     common.add_pipeline_flag(parser)
-    parser.add_argument(
-        "-o", dest="output", default="-", metavar="OUT", help="a name in .svg, .html or .dot"
-    )
+    common.add_output_flag(parser, "OUT", "a name in .svg, .html or .dot")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    ending = ".svg" if arguments.output == "-" else Path(arguments.output).suffix.lower()
+    ending = ".svg" if arguments.output in (None, "-") else Path(arguments.output).suffix.lower()
     if ending not in (".svg", ".html", ".dot"):
         raise UsageError(
             f"cannot tell the format of '{arguments.output}'",
@@ -40,7 +38,8 @@ def execute(arguments: argparse.Namespace) -> None:
     stages = parse_pipeline(arguments.pipeline)
     program = common.read_program(arguments)
     if ending == ".html":
-        run_stages(program, stages, [page := Page(program), common.crash_guard(arguments)])
+        page = Page(program)
+        run_stages(program, stages, [page, common.crash_guard(arguments)])
         text = str(page)
     else:
         run_stages(program, stages, [common.crash_guard(arguments)])

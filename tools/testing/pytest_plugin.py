@@ -14,7 +14,7 @@ from unittest import mock
 
 import pytest
 
-_RUN = re.compile(r"^// RUN:(.*)$", re.MULTILINE)
+_RUN = re.compile(r"^[ \t]*//[ \t]*RUN:(.*)$", re.MULTILINE)
 _NO_EXECUTION = re.compile(r"^// NO-EXECUTE: *\S", re.MULTILINE)
 _CHECK = re.compile(r"//\s*(CHECK(?:[-_][-\w]*| [A-Z]+(?=:))?\b)(?:\{LITERAL\})?( *:)?")
 _DIRECTIVE = re.compile(r"CHECK(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?")
@@ -29,11 +29,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix == ".ir" and _RUN.search(
-        file_path.read_text(encoding="utf-8-sig", errors="replace")
-    ):
-        return GoldenFile.from_parent(parent, path=file_path)
-    return None
+    if file_path.suffix != ".ir":
+        return None
+    text = file_path.read_text(encoding="utf-8-sig", errors="replace")
+    return GoldenFile.from_parent(parent, path=file_path) if _RUN.search(text) else None
 
 
 class GoldenError(Exception):
@@ -84,11 +83,8 @@ class GoldenTest(pytest.Item):
     def _run(self, command: str, execute: bool) -> str:
         from irtool.tools.cli import main
 
-        words = [
-            word
-            for word in shlex.split(re.sub(r"\|\s*(?i:filecheck)\b.*", "", command))
-            if word != "%s"
-        ]
+        without_filecheck = re.sub(r"\|\s*(?i:filecheck)\b.*", "", command)
+        words = [word for word in shlex.split(without_filecheck) if word != "%s"]
         words = words[2:] if words[:2] == ["irtool", "opt"] else words
         argv = ["irtool", "opt", self.path.name, *words, *["--check-each"] * execute]
         output, errors = io.StringIO(), io.StringIO()
@@ -111,11 +107,9 @@ class GoldenTest(pytest.Item):
             raise GoldenError(result.stdout + result.stderr)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
-        return (
-            str(excinfo.value)
-            if isinstance(excinfo.value, GoldenError)
-            else super().repr_failure(excinfo, style)
-        )
+        if isinstance(excinfo.value, GoldenError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.path.name

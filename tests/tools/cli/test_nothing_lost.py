@@ -61,7 +61,8 @@ def test_sigterm_leaves_no_draft(cli, tmp_path, monkeypatch):
 def test_a_test_that_times_out_takes_its_children_along(cli, tmp_path):
     record = tmp_path / "pid"
     test = f"sleep 60 & echo $! > {shlex.quote(str(record))}; wait # {{}}"
-    assert cli("reduce", "examples/silu.ir", "--timeout", "0.5", "--test", test).status == 1
+    outcome = cli("reduce", "examples/silu.ir", "--timeout", "0.5", "--test", test)
+    assert outcome.status == 1 and "does not finish in 0.5 s" in outcome.err
 
     def running():
         try:

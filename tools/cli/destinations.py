@@ -1,0 +1,41 @@
+"""Checking the files that a command is to write, before it starts on work that may take long."""
+
+import argparse
+import os
+from pathlib import Path
+
+from irtool.dialects.paddle_files.files import files_of
+from irtool.dialects.paddle_files.output import PathLike, require_writable
+from irtool.ir.core.diagnostics import UsageError
+
+
+def check_destinations(command: str, arguments: argparse.Namespace) -> None:
+    """Only a program may replace the program that was read, and nothing any other input."""
+    for flag, key in (("-o", "output"), ("--reproducer", "reproducer")):
+        target = getattr(arguments, key, None)
+        if target is None or target == "-":
+            continue
+        require_writable(target)
+        if not os.path.isfile(target):
+            continue
+        program, weights = files_of(arguments.file)
+        protected: list[PathLike] = [weights, *_other_inputs(arguments)]
+        if not (flag == "-o" and _writes_whole_program(command, arguments)):
+            protected.append(program)
+        for path in protected:
+            if os.path.exists(path) and os.path.samefile(path, target):
+                message = f"{flag} {target} would replace a file that this command reads"
+                raise UsageError(message, hint="choose another name")
+
+
+def _other_inputs(arguments: argparse.Namespace) -> list[str]:
+    given = vars(arguments)
+    paths = [*arguments.load, *given.get("ranks", ()), *given.get("inputs", ())]
+    paths += [word.partition("=")[2] for word in given.get("input", ())]
+    return [*paths, arguments.params] if arguments.params else paths
+
+
+def _writes_whole_program(command: str, arguments: argparse.Namespace) -> bool:
+    """irtool cannot read an ONNX model back, and one dump is not the log that it came from."""
+    is_onnx = Path(arguments.output).suffix.lower() == ".onnx"
+    return command in ("opt", "reduce") and not is_onnx and arguments.dump is None
