@@ -14,11 +14,8 @@ from irtool.passes.transforms.decompose import body_of, is_core
 def signature(definition: OpDef) -> str:
     operands = [operand.name + "?" * operand.optional for operand in definition.operands]
     results = "..." if definition.results is None else ", ".join(definition.results) or "()"
-    attributes = (
-        " {" + ", ".join(spec.name for spec in definition.attributes) + "}"
-        if definition.attributes
-        else ""
-    )
+    names = ", ".join(spec.name for spec in definition.attributes)
+    attributes = f" {{{names}}}" if names else ""
     return f"({', '.join(operands)}{'...' * definition.variadic}){attributes} -> {results}"
 
 
@@ -42,30 +39,30 @@ def summary(definition: OpDef) -> str:
 
 def derivative(definition: OpDef) -> str:
     definition = definition.functional or definition
-    if "derivative" in LACKS.get(definition, {}):
-        return f"none: {LACKS.get(definition, {})['derivative']}"
-    named = [rule.op.name for rule in VJP_RULES.get(definition, ()) if rule.op]
-    own = definition in VJP_RULES or definition in BACKWARD_HOOKS
-    return ", ".join(named) or (
-        "its own rule" if own else "through its body" if definition in BODIES else "none needed"
-    )
+    lacks = LACKS.get(definition, {})
+    if "derivative" in lacks:
+        return f"none: {lacks['derivative']}"
+    if named := [rule.op.name for rule in VJP_RULES.get(definition, ()) if rule.op]:
+        return ", ".join(named)
+    if definition in VJP_RULES or definition in BACKWARD_HOOKS:
+        return "its own rule"
+    return "through its body" if definition in BODIES else "none needed"
 
 
 def description(definition: OpDef) -> str:
-    lines = [
-        f"{definition.name} {signature(definition)}",
-        *([f"  {summary(definition)}"] if definition.doc else []),
-        "",
-    ]
+    lines = [f"{definition.name} {signature(definition)}"]
+    if definition.doc:
+        lines.append(f"  {summary(definition)}")
+    lines.append("")
     aliasing = definition.trait(Aliasing)
     for index, operand in enumerate(definition.operands):
         traits = [operand.form.value if operand.form is not Form.ANY else "any type"]
-        traits += ["optional"] * operand.optional + [operand.role.value] * (
-            operand.role is not Role.DATA
-        )
-        traits += ["overwritten" if aliasing and aliasing.writes else "aliased"] * (
-            index in definition.mutated
-        )
+        if operand.optional:
+            traits.append("optional")
+        if operand.role is not Role.DATA:
+            traits.append(operand.role.value)
+        if index in definition.mutated:
+            traits.append("overwritten" if aliasing and aliasing.writes else "aliased")
         lines.append(f"  operand    {operand.name}: {', '.join(traits)}")
     for spec in definition.attributes:
         default = "" if spec.default in (REQUIRED, None) else f" = {format_attribute(spec.default)}"

@@ -15,10 +15,7 @@ from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import nearest
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.limits import MAX_RANK
-from irtool.ir.core.program import (
-    STOP_GRADIENT,
-    stop_flag,
-)
+from irtool.ir.core.program import STOP_GRADIENT, stop_flag
 from irtool.ir.core.signature import REQUIRED, Form
 from irtool.ir.core.types import INTEGER, DType
 from irtool.ir.text.compact import CompactParser, ListOf
@@ -125,6 +122,7 @@ def _flagged(value: Value) -> Value:
 
 
 def fill_flags(op: Operation) -> None:
+    """Give each result a `stop_gradient`: the one that is written, or else the default."""
     written = op.attributes.get(STOP_GRADIENT)
     flags: Attribute | None = written
     if written is None:

@@ -60,10 +60,8 @@ class Literals:
             return f"[{', '.join(self._text(part, Form.ANY, (), names) for part in op.operands)}]"
         number = _number(op)
         assert number is not None
-        if (
-            value.dtype is DType.float32
-            and literal_dtype(number, form, siblings) is not DType.float32
-        ):
+        implied = literal_dtype(number, form, siblings)
+        if value.dtype is DType.float32 and implied is not DType.float32:
             number = shortest_float32(number)
         text = format_attribute(number)
         if isinstance(number, float) and text.lstrip("-").isdigit():

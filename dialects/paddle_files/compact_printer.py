@@ -72,9 +72,8 @@ class _Printer:
                     label = ", ".join(map(self.argument, region.arguments))
                     self.lines.append((f"{indent}{_INDENT}^{label}", None))
                 self.ops(region, indent + _INDENT)
-                self.lines.append(
-                    (indent + ("}" if region is op.regions[-1] else "} else {"), None)
-                )
+                closing = "}" if region is op.regions[-1] else "} else {"
+                self.lines.append((indent + closing, None))
 
     def argument(self, argument: Argument) -> str:
         text = self.names[argument]
@@ -83,9 +82,8 @@ class _Printer:
             text += " " + _dictionary(flags)
         owner = argument.block.parent
         carried = owner is not None and owner.definition.has(Loop)
-        if argument.type is not UNTYPED and (
-            not carried or argument.type.plain is not argument.type
-        ):
+        placed = argument.type.plain is not argument.type
+        if argument.type is not UNTYPED and (placed or not carried):
             text += f" : {argument.type}"
         return text
 
@@ -149,13 +147,11 @@ class _Printer:
         """An absent flag may be read as false, unless that turns a later true into a cut."""
         if actual is not None:
             return True
-        return (
-            implied is False
-            and self.any_stopped
-            and any(
-                stops_a_result(user) or user.regions or user.definition.terminator
-                for user in result.uses
-            )
+        if implied is not False or not self.any_stopped:
+            return False
+        return any(
+            stops_a_result(user) or user.regions or user.definition.terminator
+            for user in result.uses
         )
 
     def needs_types(self, op: Operation) -> bool:
@@ -165,9 +161,8 @@ class _Printer:
         inferred = _inferred(op)
         if inferred is None:
             return True
-        if list(inferred) != [type.plain for type in types] or not self.retyped.isdisjoint(
-            op.operands
-        ):
+        reads_retyped = not self.retyped.isdisjoint(op.operands)
+        if reads_retyped or list(inferred) != [type.plain for type in types]:
             self.retyped.update(op.results)
             return True
         placed = any(type.plain is not type for type in types)

@@ -19,11 +19,7 @@ from irtool.ir.core.diagnostics import nearest
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.opdef import OpDef, current_builder
-from irtool.ir.core.program import (
-    KEYWORD_PREFIX,
-    Program,
-    collector_paused,
-)
+from irtool.ir.core.program import KEYWORD_PREFIX, Program, collector_paused
 from irtool.ir.core.retyping import infer_types, retype
 from irtool.ir.core.signature import REQUIRED, Form
 from irtool.ir.core.traits import GradientOf, Loop
@@ -64,7 +60,8 @@ class _Reader:
                 types = self.parser.types(written)[1] if written else ()
                 if written and len(types) != 1:
                     raise self.parser.error("an argument has one type", written)
-                type = types[0] if types else UNTYPED if first is None else first.type
+                implied = UNTYPED if first is None else first.type
+                type = types[0] if types else implied
                 given = self.parser.attributes(attributes)
                 flags = given if attributes else defaults.argument_attributes(type)
                 self.scope.define(str(name), block.add_argument(type, flags), name)

@@ -57,15 +57,18 @@ _JSON_TYPES = {
 _opaque_types: dict[Type, Node] = {}
 
 
+def is_set(flag: Attribute | None) -> bool:
+    """Paddle writes the flag of a single value either bare or as a list of one."""
+    return flag in (True, (True,))
+
+
 def field(node: Any, key: str, expected: type[T], default: T | None = None) -> T:
     if type(node) is not dict:
         raise IRError(f"malformed: expected an object with the key '{key}'")
     value = node.get(key, default)
     if type(value) is not expected:
-        raise IRError(
-            f"malformed: '{key}' "
-            + (f"must be {_JSON_TYPES[expected]}" if key in node else "is missing")
-        )
+        fault = f"must be {_JSON_TYPES[expected]}" if key in node else "is missing"
+        raise IRError(f"malformed: '{key}' {fault}")
     return value
 
 
@@ -155,12 +158,8 @@ def _words(data: Any, depth: int = 0) -> str:
     """Data that irtool does not understand, in a form that may stand in PIR text."""
     require(depth < MAX_NESTING, f"lists nest more than {MAX_NESTING} deep")
     if isinstance(data, dict | list):
-        return ",".join(
-            [
-                _words(item, depth + 1)
-                for item in (data.values() if isinstance(data, dict) else data)
-            ]
-        )
+        items = data.values() if isinstance(data, dict) else data
+        return ",".join([_words(item, depth + 1) for item in items])
     return re.sub(r"[^\w.-]", "_", str(data))
 
 
@@ -178,17 +177,12 @@ def decode_attribute(node: Any, kind: AttributeKind | None, depth: int = 0) -> A
         case "0.a_i32" | "0.a_i64" | "0.a_index":
             return _integers([field(node, "D", int)])[0]
         case "0.a_f32" | "0.a_f64":
-            number = _real(
-                _NON_FINITE.get(field(node, "VD", str)) if "VD" in node else node.get("D")
-            )
-            return (
-                shortest_float32(number) if tag == "0.a_f32" and kind in (FLOAT32, None) else number
-            )
+            written = _NON_FINITE.get(field(node, "VD", str)) if "VD" in node else node.get("D")
+            is_single = tag == "0.a_f32" and kind in (FLOAT32, None)
+            return shortest_float32(_real(written)) if is_single else _real(written)
         case "0.a_c64" | "0.a_c128":
-            require(
-                len(parts := field(node, "D", list)) == 2,
-                "malformed: a complex number has two parts",
-            )
+            parts = field(node, "D", list)
+            require(len(parts) == 2, "malformed: a complex number has two parts")
             return complex(*map(_real, parts))
         case "0.a_str" | "0.a_tensorname":
             return decode_string(field(node, "D", str))
@@ -233,23 +227,22 @@ def _decode_place(parts: list[Any]) -> Verbatim:
         "malformed: a place is a kind, a number and a name",
     )
     name = _PLACES.get(parts[0]) or re.sub(r"\W", "_", parts[2])
-    return Verbatim(
-        f"Place({name})"
-        if name == "cpu" or name.endswith("_pinned")
-        else f"Place({name}:{parts[1]})"
-    )
+    has_number = name != "cpu" and not name.endswith("_pinned")
+    return Verbatim(f"Place({name}:{parts[1]})" if has_number else f"Place({name})")
 
 
 def encode_attribute(value: Attribute, kind: AttributeKind | None) -> Node:
     """`value` is as `kind.convert` gives it. Without a kind, it gets the most usual tag."""
-    tag = _usual_tag(value) if kind is None else _number_tag(value) if kind is NUMBER else kind.tag
+    if kind is None:
+        tag = _usual_tag(value)
+    elif kind is NUMBER:
+        tag = _number_tag(value)
+    else:
+        tag = kind.tag
     if isinstance(value, tuple):
-        items = (
-            value
-            if tag == "1.a_intarray"
-            else [encode_attribute(item, kind and kind.item) for item in value]
-        )
-        return {"#": tag, "D": list(items)}
+        if tag == "1.a_intarray":
+            return {"#": tag, "D": list(value)}
+        return {"#": tag, "D": [encode_attribute(item, kind and kind.item) for item in value]}
     if isinstance(value, DType):
         return {"#": tag, "D": _DTYPE_NAMES[value]}
     if isinstance(value, Verbatim):
@@ -268,8 +261,10 @@ def encode_attribute(value: Attribute, kind: AttributeKind | None) -> Node:
 
 def _number_tag(value: Attribute) -> str:
     """A double, as Paddle writes any number, unless that would lose digits."""
+    if isinstance(value, complex):
+        return "0.a_c128"
     rounds = isinstance(value, int) and abs(value) < 1 << 63 and float(value) != value
-    return "0.a_c128" if isinstance(value, complex) else "0.a_i64" if rounds else "0.a_f64"
+    return "0.a_i64" if rounds else "0.a_f64"
 
 
 def _usual_tag(value: Attribute) -> str:
@@ -278,9 +273,9 @@ def _usual_tag(value: Attribute) -> str:
             return "1.a_layout"
         return "1.a_place"
     if isinstance(value, int) and not isinstance(value, bool):
-        return (
-            "0.a_i32" if abs(value) < 1 << 31 else "0.a_i64" if abs(value) < 1 << 63 else "0.a_f64"
-        )
+        if abs(value) < 1 << 31:
+            return "0.a_i32"
+        return "0.a_i64" if abs(value) < 1 << 63 else "0.a_f64"
     tags = {
         bool: "0.a_bool",
         str: "0.a_str",
@@ -296,6 +291,6 @@ def _encode_place(place: Verbatim) -> list[Any]:
     if match is None:
         raise IRError(f"the value {place} has no saved form", hint="write the text instead")
     name, number = match[1] or "undefined", int(match[2] or 0)
-    return (
-        [_PLACE_KINDS[name], number, ""] if name in _PLACE_KINDS else [_CUSTOM_PLACE, number, name]
-    )
+    if name in _PLACE_KINDS:
+        return [_PLACE_KINDS[name], number, ""]
+    return [_CUSTOM_PLACE, number, name]

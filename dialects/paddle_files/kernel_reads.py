@@ -1,7 +1,7 @@
 """Which operands Paddle's gradient kernels read the data of, where irtool's rules do not.
 
 By default Paddle is taken to read an operand that irtool declares unused, and not one of which
-irtool needs only the shape. The tests against live Paddle hold these exceptions.
+irtool needs only the shape. The tests against live Paddle check these exceptions.
 """
 
 from irtool.ir import OpDef

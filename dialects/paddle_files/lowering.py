@@ -4,7 +4,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 
 from irtool.dialects import pd
-from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME
+from irtool.dialects.paddle_files.encoding import PARAMETER, PARAMETER_NAME, is_set
 from irtool.dialects.paddle_files.lowering_rules import LOWERINGS, REPAIRS
 from irtool.dialects.paddle_files.lowering_stacks import stacks_to_arrays
 from irtool.dialects.paddle_files.weights import is_stored
@@ -45,7 +45,8 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     if repair and not keep_cuts:
         fault = "Paddle frees its initial values, though later ops read them"
         repairs += [(op, fault) for op in _copy_initial_values(program)]
-    for op, fault in {(op.name, fault): (op, fault) for op, fault in reversed(repairs)}.values():
+    first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
+    for (_, fault), op in first_of_each_kind.items():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
 
 
@@ -131,7 +132,7 @@ def _declare_inputs(program: Program) -> None:
     block = program.block
     with Builder(block, block.first, program.location):
         for argument in block.arguments:
-            stop = argument.attributes.get(STOP_GRADIENT) in (True, (True,))
+            stop = is_set(argument.attributes.get(STOP_GRADIENT))
             argument.replace_uses(basis().input(input_name(argument) or "", argument.type, stop))
     block.arguments = []
     program.merge_repeated_inputs()
@@ -147,22 +148,18 @@ def _make_parameter(name: str, value: Value) -> None:
         STOP_GRADIENT: value.op.attributes.get(STOP_GRADIENT, (False,)),
     }
     with Builder.before(value.op) as builder:
-        value.op.replace(
-            builder.create(lookup(PARAMETER), [], attributes, types=[value.type]).results
-        )
+        parameter = builder.create(lookup(PARAMETER), [], attributes, types=[value.type])
+        value.op.replace(parameter.results)
 
 
 def _expand(op: Operation) -> list[Operation]:
     """Apply the op's lowering, and give the new ops that may need theirs."""
     used = tuple([want and bool(result.uses) for result, want in zip(op.results, op.wanted)])
+    wanted = used if any(used) else op.wanted
     with Builder.before(op) as builder:
         try:
             results = expand(
-                op.definition,
-                op.operands,
-                op.params,
-                used if any(used) else op.wanted,
-                LOWERINGS[op.definition],
+                op.definition, op.operands, op.params, wanted, LOWERINGS[op.definition]
             )
         except IRError as error:
             raise op.blame(error) from error.__cause__
@@ -171,11 +168,8 @@ def _expand(op: Operation) -> list[Operation]:
         made[0].erase()
         return []
     for old, new in zip(op.results, results):
-        if (
-            new is not None
-            and (target := old.alias_of) is not None
-            and alias_root(new) is not alias_root(target)
-        ):
+        target = old.alias_of
+        if new is not None and target is not None and alias_root(new) is not alias_root(target):
             raise op.error("its lowering does not write the operand that it overwrites")
     if STOP_GRADIENT in op.attributes:
         _pass_on_flags(op, made, results)

@@ -11,11 +11,7 @@ from typing import Any
 from irtool.dialects import pd
 from irtool.dialects.pd_op.indexing.selecting import set_value_window_grad
 from irtool.dialects.pd_op.program.arrays import assign_array
-from irtool.dialects.pd_op.support.formulas import (  # and so registers the dialect
-    cast,
-    expand_like,
-    full_like,
-)
+from irtool.dialects.pd_op.support.formulas import cast, expand_like, full_like
 from irtool.ir import DType, OpDef, TensorType, Value, constant, normal_axis, same_shape
 from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.opdef import Function, current_builder
@@ -60,14 +56,10 @@ def _by_body(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Resul
 
 def _widest(values: Sequence[Value]) -> Value:
     """A value with the shape that `values` broadcast to."""
-    widest = next(
-        (value for value in values if all(absorbs(value, other) for other in values)), None
-    )
-    return (
-        reduce(add, [full_like(value, 0, DType.float32) for value in values])
-        if widest is None
-        else widest
-    )
+    for value in values:
+        if all(absorbs(value, other) for other in values):
+            return value
+    return reduce(add, [full_like(value, 0, DType.float32) for value in values])
 
 
 @_lowering("where atan2 gammaincc")
@@ -89,7 +81,7 @@ def _broadcast_to_target(
 
 @_lowering("where_grad atan2_grad gammaincc_grad")
 def _unbroadcast_gradient(definition: OpDef, **given: Any) -> Results:
-    """Nor do their gradients, which would write out of bounds."""
+    """Paddle's kernels do not sum over broadcast axes, and would write out of bounds."""
     alike = all(
         same_shape(given[name], given["x"])
         for name in definition.operand_index
@@ -104,30 +96,24 @@ def _explicit_target_shape(
 ) -> Results:
     """Paddle takes the rank from the attribute, even if there is a tensor to take it from."""
     target = given.get("y", given.get("out_grad"))
-    return _rebuilt(
-        definition,
-        target_shape=target_shape if target is None else target_shape or target.shape,
-        **given,
-    )
+    if target is not None and not target_shape:
+        target_shape = target.shape
+    return _rebuilt(definition, target_shape=target_shape, **given)
 
 
 @_lowering("split split_with_num")
 def _split_from_front(definition: OpDef, x: Value, axis: Value, **given: Any) -> Results:
     """Paddle's Python function counts the axis from the front, and its kernel relies on that."""
     known = constant(axis)
-    return _rebuilt(
-        definition,
-        x=x,
-        axis=known.item() % x.ndim if known is not None and known < 0 else axis,
-        **given,
-    )
+    from_front = known.item() % x.ndim if known is not None and known < 0 else axis
+    return _rebuilt(definition, x=x, axis=from_front, **given)
 
 
 @_lowering(
     "take_along_axis take_along_axis_grad put_along_axis put_along_axis_ put_along_axis_grad"
 )
 def _index_from_front(definition: OpDef, arr: Value, axis: int, **given: Any) -> Results:
-    """Likewise, and these would index along the wrong axis."""
+    """Given a negative axis, Paddle's kernels index along the wrong one."""
     return _rebuilt(
         definition, arr=arr, axis=normal_axis(axis, arr.ndim) if axis < 0 else axis, **given
     )
@@ -146,7 +132,7 @@ def _interpolation_dtypes(
 
 @_lowering("isclose allclose")
 def _tolerance_dtypes(definition: OpDef, rtol: Value, atol: Value, **given: Any) -> Results:
-    """Likewise the tolerances."""
+    """Paddle reads the tolerances as float64 only."""
     return _rebuilt(
         definition, rtol=cast(rtol, DType.float64), atol=cast(atol, DType.float64), **given
     )
@@ -173,7 +159,6 @@ def _batch_norm_in_place(
     repairs="its kernel may crash or be wrong unless it is asked for every gradient",
 )
 def _all_gradients(definition: OpDef, wanted: tuple[bool, ...], **given: Any) -> Results:
-    """Paddle's kernels crash, or get one gradient wrong, unless they are asked for all of them."""
     present = tuple(
         given[name.removesuffix("_grad")] is not None for name in definition.results or ()
     )
@@ -184,7 +169,6 @@ def _all_gradients(definition: OpDef, wanted: tuple[bool, ...], **given: Any) ->
 
 @_lowering("transpose_", repairs="its kernel overwrites elements that it has yet to read")
 def _transpose_by_copy(definition: OpDef, x: Value, perm: tuple[int, ...], **given: Any) -> Value:
-    """Paddle's static kernel overwrites elements that it has yet to read."""
     return pd.assign_out_(pd.transpose(x, perm=perm), x)
 
 

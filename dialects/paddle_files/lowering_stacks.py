@@ -28,9 +28,9 @@ _STORED_AS = dict.fromkeys((DType.bool, DType.uint8, DType.int8, DType.int16), D
 
 
 def stacks_to_arrays(program: Program) -> None:
-    stacks = [op for op in program.walk() if op.definition is cf.stack_create]
     if not any(op.definition.has(UsesStack) for op in program.walk()):
         return
+    stacks = [op for op in program.walk() if op.definition is cf.stack_create]
     _Lowering().block(program.block, {})
     for stack in stacks:
         if any(result.uses for result in stack.results):

@@ -20,7 +20,7 @@ from irtool.dialects.paddle_files.encoding import (
 )
 from irtool.dialects.paddle_files.signatures import check_unknown_ops
 from irtool.dialects.paddle_files.tags import SavedSource, attribute_kinds
-from irtool.dialects.paddle_files.upgrades import Upgrader
+from irtool.dialects.paddle_files.upgrades import identify, upgrade_signatures
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.diagnostics import IRError, Location, Source, require
 from irtool.ir.core.graph import Block, Operation, Value
@@ -42,7 +42,7 @@ def read_saved(text: str, name: str) -> Program:
             require(not block.arguments, "malformed: the program's own block has arguments")
         for value, printed in value_names(block).items():
             value.name = printed
-        reader.upgrader.finish(block)
+        upgrade_signatures(block)
         program = Program(block, location=Location(reader.source))
         infer_types(program)
         check_unknown_ops(block, outdated=version < VERSION)
@@ -93,7 +93,6 @@ def _top_region(document: Any) -> tuple[int, Any]:
 class _Reader:
     def __init__(self, source: SavedSource) -> None:
         self.source = source
-        self.upgrader = Upgrader()
         self.scope: dict[int, Value] = {}
 
     def region(self, node: Any, path: str, depth: int) -> Block:
@@ -102,12 +101,11 @@ class _Reader:
         require(len(blocks) <= 1, f"a region has {len(blocks)} blocks, and irtool reads only one")
         for content in blocks:
             for argument in field(content, "args", list, []):
-                self.define(
-                    field(argument, "#", int),
-                    block.add_argument(decode_type(field(argument, "TT", dict))),
-                )
+                number, type = field(argument, "#", int), decode_type(field(argument, "TT", dict))
+                self.define(number, block.add_argument(type))
             for index, op in enumerate(field(content, "ops", list)):
-                with _at(location := Location(self.source, path=f"{path}ops[{index}]")):
+                location = Location(self.source, path=f"{path}ops[{index}]")
+                with _at(location):
                     block.insert(self.op(op, location, depth))
         while len(self.scope) > outer:
             self.scope.popitem()
@@ -115,11 +113,8 @@ class _Reader:
 
     def op(self, node: Any, location: Location, depth: int) -> Operation:
         if (tag := field(node, "#", str)) == PARAMETER_TAG:
-            name, attributes, results = (
-                PARAMETER,
-                _parameter_attributes(node),
-                [field(node, "O", dict)],
-            )
+            name = PARAMETER
+            attributes, results = _parameter_attributes(node), [field(node, "O", dict)]
         else:
             name = decode_name(tag)
             attributes, results = _attributes(node, name), field(node, "O", list)
@@ -134,7 +129,7 @@ class _Reader:
             for i, region in enumerate(nested)
         ]
         types = [decode_type(field(result, "TT", dict)) for result in results]
-        definition, upgraded = self.upgrader.identify(name, attributes)
+        definition, upgraded = identify(name, attributes)
         op = Operation(definition, operands, upgraded, types, regions, location)
         for result, value in zip(results, op.results):
             if number := field(result, "%", int):
@@ -172,9 +167,9 @@ def _parameter_attributes(node: Node) -> dict[str, Attribute]:
     *flags, name = field(node, "A", list) or [None]
     require(isinstance(name, str), "malformed: a parameter has no name")
     attributes: dict[str, Attribute] = {PARAMETER_NAME: decode_string(name)}
-    groups = {"A": flags} | (
-        {"OA": field(node, "OA", list)} if "OA" in node else {}
-    )  # only if it is trainable
+    groups = {"A": flags}
+    if "OA" in node:  # only a trainable program has these
+        groups["OA"] = field(node, "OA", list)
     for key, given in groups.items():
         require(
             len(given) == 3 and all(flag in (0, 1) for flag in given),

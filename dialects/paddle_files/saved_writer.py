@@ -16,6 +16,7 @@ from irtool.dialects.paddle_files.encoding import (
     encode_attribute,
     encode_name,
     encode_type,
+    is_set,
 )
 from irtool.dialects.paddle_files.lowering import lower
 from irtool.dialects.paddle_files.tags import (
@@ -52,9 +53,8 @@ def write_saved(program: Program) -> Saved:
         raise IRError(
             f"some weights have values, but not {listing(missing)}", program.location, hint
         )
-    return Saved(
-        to_json(program), [arrays[name] for name in stored] if len(arrays) == len(stored) else None
-    )
+    weights = [arrays[name] for name in stored] if len(arrays) == len(stored) else None
+    return Saved(to_json(program), weights)
 
 
 def _split_wide_biases(program: Program) -> None:
@@ -97,11 +97,9 @@ class _Writer:
     def __init__(self, version: int) -> None:
         self.version = version
         self.ids: dict[Value | None, int] = {None: 0}
-        self.regions, self.results, self.arguments = (
-            itertools.count(),
-            itertools.count(1),
-            itertools.count(-1, -1),
-        )
+        self.regions = itertools.count()
+        self.results = itertools.count(1)
+        self.arguments = itertools.count(-1, -1)
 
     def region(self, block: Block) -> Node:
         number = next(self.regions)
@@ -132,7 +130,9 @@ class _Writer:
                 "O": results,
                 "OA": _entries(flags),
             }
-            return node | ({"regions": list(map(self.region, op.regions))} if op.regions else {})
+            if op.regions:
+                node["regions"] = list(map(self.region, op.regions))
+            return node
         except IRError as error:
             raise op.blame(error) from None
 
@@ -144,10 +144,7 @@ def _entries(nodes: Mapping[str, Node]) -> list[Node]:
 def _parameter(op: Operation, result: Node) -> Node:
     def flags(key: str) -> list[int]:
         defaults = PARAMETER_FLAGS[key]
-        return [
-            int(op.attributes.get(name, default) in (True, (True,)))
-            for name, default in defaults.items()
-        ]
+        return [int(is_set(op.attributes.get(name, value))) for name, value in defaults.items()]
 
     name = op.params[PARAMETER_NAME]
     return {

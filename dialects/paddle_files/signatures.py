@@ -67,7 +67,7 @@ def paddle_signature(name: str) -> Signature | None:
 
 
 def check_unknown_ops(block: Block, outdated: bool = False) -> None:
-    """Hold each op that irtool lacks against its signature in Paddle 3.3.
+    """Check each op that irtool lacks against its signature in Paddle 3.3.
 
     In an `outdated` file the op may rightly have another signature, so a difference is a warning.
     """

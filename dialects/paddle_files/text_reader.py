@@ -8,7 +8,7 @@ from lark import Token
 
 from irtool.dialects.paddle_files.dumps import Dump
 from irtool.dialects.paddle_files.signatures import check_unknown_ops
-from irtool.dialects.paddle_files.upgrades import Upgrader
+from irtool.dialects.paddle_files.upgrades import identify, upgrade_signatures
 from irtool.ir.core.diagnostics import IRError, Location, note
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
@@ -30,7 +30,7 @@ def read_dump(dump: Dump, before_typing: Callable[[Program], None] | None = None
     with collector_paused():
         reader = _Reader(Parser(dump.location))
         block = reader.block(reader.parser.program(dump.text), depth=0)
-        reader.upgrader.finish(block)
+        upgrade_signatures(block)
         program = Program(block, location=dump.location._replace(line=0))
         if before_typing:
             before_typing(program)
@@ -69,7 +69,6 @@ class Scope:
 class _Reader:
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
-        self.upgrader = Upgrader()
         self.scope = Scope(parser)
 
     def block(self, syntax: BlockSyntax, depth: int) -> Block:
@@ -91,9 +90,9 @@ class _Reader:
         names = results[1:].replace(",", " ").split()
         match = _NAME.match(rest)
         assert match is not None
-        operand_types, result_types = (
-            self.parser.types(syntax.types) if syntax.types else (None, None)
-        )
+        operand_types = result_types = None
+        if syntax.types:
+            operand_types, result_types = self.parser.types(syntax.types)
         operands = self.operands(syntax.operands, operand_types)
         if result_types is not None and len(result_types) != len(names):
             raise IRError(
@@ -102,20 +101,12 @@ class _Reader:
             )
         if syntax.regions and depth >= MAX_NESTING:
             raise IRError(f"regions nest more than {MAX_NESTING} deep", location)
-        definition, attributes = self.upgrader.identify(
-            match[1], self.parser.attributes(syntax.attributes)
-        )
+        definition, attributes = identify(match[1], self.parser.attributes(syntax.attributes))
         regions = (
             [self.block(region, depth + 1) for region in syntax.regions] if syntax.regions else ()
         )
-        op = Operation(
-            definition,
-            operands,
-            attributes,
-            result_types or [UNTYPED] * len(names),
-            regions,
-            location,
-        )
+        types = result_types or [UNTYPED] * len(names)
+        op = Operation(definition, operands, attributes, types, regions, location)
         for name, result in zip(names, op.results):
             if result_types:
                 result.printed = result.type
@@ -134,12 +125,8 @@ class _Reader:
         for index, name in enumerate(names):
             value = self.scope.get(name)
             if value is None and "".join(name.split()) != "<<NULLVALUE>>":
-                hint = UNDEFINED_HINT
-                raise IRError(
-                    f"undefined value {name or 'in an empty operand'}",
-                    self.place(token, name),
-                    hint,
-                )
+                message = f"undefined value {name or 'in an empty operand'}"
+                raise IRError(message, self.place(token, name), UNDEFINED_HINT)
             if types is not None and types[index] is not (NULL if value is None else value.printed):
                 self.adopt(value, types[index], token, name)
             operands.append(None if value is None or value.type is NULL else value)

@@ -47,37 +47,33 @@ _NEUTRAL: dict[str, tuple[Attribute, ...]] = {
 """The settings under which a oneDNN op computes what the plain op does."""
 
 
-class Upgrader:
-    """For the readers: `identify` each op, then `finish` the program."""
+def identify(name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
+    """The op that a name in a file means, and its attributes as they are spelled today."""
+    if "op_name" in attributes and (name.endswith("_kernel)") or name.startswith("onednn_kernel.")):
+        name, attributes = _lifted(name, attributes)
+    preview = name.startswith("pd.") or name in _RENAMED_OPS
+    if preview:
+        name = _RENAMED_OPS.get(name) or "pd_op" + name.removeprefix("pd")
+    definition = lookup(name)
+    if not _RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
+        attributes = _renamed(definition, attributes)
+    if preview:
+        attributes = _respelled(definition, _with_defaults(definition, attributes))
+    elif name in _ADDED_ATTRIBUTES:
+        attributes = _with_defaults(definition, attributes, _ADDED_ATTRIBUTES[name])
+    if reason := unimplemented(definition, attributes):
+        return stand_in(definition.name, reason), attributes
+    return definition, attributes
 
-    def identify(self, name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
-        """The op that a name in a file means."""
-        if "op_name" in attributes and (
-            name.endswith("_kernel)") or name.startswith("onednn_kernel.")
-        ):
-            name, attributes = _lifted(name, attributes)
-        preview = name.startswith("pd.") or name in _RENAMED_OPS
-        definition = lookup(
-            _RENAMED_OPS.get(name, "pd_op" + name.removeprefix("pd")) if preview else name
-        )
-        if not _RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
-            attributes = _renamed(definition, attributes)
-        if preview:
-            attributes = _respelled(definition, _with_defaults(definition, attributes))
-        elif name in _ADDED_ATTRIBUTES:
-            attributes = _with_defaults(definition, attributes, _ADDED_ATTRIBUTES[name])
-        if reason := unimplemented(definition, attributes):
-            return stand_in(definition.name, reason), attributes
-        return definition, attributes
 
-    def finish(self, block: Block) -> None:
-        """Rewrite old signatures, before types are inferred."""
-        for op in block.walk():
-            if (upgrade := _SIGNATURES.get(op.definition.name)) and op.definition.known:
-                upgrade(op)
-            for region in op.regions:
-                bound_set_value_gradients(region)
-        bound_set_value_gradients(block)
+def upgrade_signatures(block: Block) -> None:
+    """Rewrite the operands and results of old ops, before types are inferred."""
+    for op in block.walk():
+        if (upgrade := _SIGNATURES.get(op.definition.name)) and op.definition.known:
+            upgrade(op)
+        for region in op.regions:
+            bound_set_value_gradients(region)
+    bound_set_value_gradients(block)
 
 
 def _lifted(kernel: str, attributes: Attributes) -> tuple[str, Attributes]:
@@ -85,19 +81,16 @@ def _lifted(kernel: str, attributes: Attributes) -> tuple[str, Attributes]:
     name = str(attributes["op_name"])
     if not name.replace(".", "_").isidentifier():
         return kernel, attributes
-    if (
-        name.endswith("_grad_") and not lookup(name).known
-    ):  # it only reuses the memory of a dead gradient
+    # Such a kernel only reuses the memory of a dead gradient.
+    if name.endswith("_grad_") and not lookup(name).known:
         name = name[:-1]
     kept = {
         key: value
         for key, value in attributes.items()
         if key not in _OF_KERNELS and key not in _OF_ONEDNN
     }
-    if (
-        name.startswith("onednn_op.")
-        and (plain := lookup(name.replace("onednn_op", "pd_op"))).known
-    ):
+    plain = lookup(name.replace("onednn_op", "pd_op")) if name.startswith("onednn_op.") else None
+    if plain and plain.known:
         extra = kept.keys() - {spec.name for spec in plain.attributes} - BOOKKEEPING
         if all(kept[key] in _NEUTRAL.get(key, ()) for key in extra):
             return plain.name, {key: value for key, value in kept.items() if key not in extra}
@@ -120,14 +113,13 @@ def _renamed(definition: OpDef, attributes: Attributes) -> Attributes:
 def _with_defaults(
     definition: OpDef, attributes: Attributes, only: str | None = None
 ) -> Attributes:
-    specs = [
-        spec
+    defaults = {
+        spec.name: spec.default
         for spec in definition.attributes
         if only in (None, spec.name) and spec.name not in BOOKKEEPING
-    ]
-    return {
-        s.name: s.default for s in specs if s.default is not REQUIRED and s.default is not None
-    } | dict(attributes)
+        if spec.default is not REQUIRED and spec.default is not None
+    }
+    return defaults | dict(attributes)
 
 
 def _respelled(definition: OpDef, attributes: Attributes) -> Attributes:
@@ -146,9 +138,8 @@ def _before(
     op: Operation, name: str, operands: Sequence[Value], type: Type = UNTYPED, **given: Attribute
 ) -> Value:
     assert op.block is not None
-    return op.block.insert(
-        Operation(lookup(f"pd_op.{name}"), operands, given, [type], (), op.location), op
-    ).result
+    new = Operation(lookup(f"pd_op.{name}"), operands, given, [type], (), op.location)
+    return op.block.insert(new, op).result
 
 
 def _integers(op: Operation, values: Attribute) -> Value:
@@ -196,9 +187,9 @@ def _drop_xshape(op: Operation) -> None:
             op, "slice", [lifted, zero, zero], axes=(0,), infer_flags=(1,), decrease_axis=()
         )
         dtype = xshape.type.dtype if isinstance(xshape.type, TensorType) else DType.int64
-        stand_in = _before(op, "cast", [empty], xshape.type, dtype=dtype)
-        stand_in.name = xshape.name
-        xshape.replace_uses(stand_in)
+        substitute = _before(op, "cast", [empty], xshape.type, dtype=dtype)
+        substitute.name = xshape.name
+        xshape.replace_uses(substitute)
     op.set_results(op.results[:1])
     for name in ("stop_gradient", "persistable"):
         if isinstance(flags := op.attributes.get(name), tuple):
@@ -206,23 +197,20 @@ def _drop_xshape(op: Operation) -> None:
 
 
 def _read_xshape(op: Operation) -> None:
-    """Where an `xshape` has come from afar, its sum over the empty axis has the shape of `x`."""
+    """Replace an `xshape` that is still read, as from a stack, by its sum over the empty axis.
+
+    That sum has the shape of `x`.
+    """
     if not op.operands or not op.results or (xshape := op.operands[0]) is None:
         return
     given, result = xshape.printed or xshape.type, op.result.type
-    if (
-        isinstance(given, TensorType)
-        and isinstance(result, TensorType)
-        and given.dims
-        and result.dims is not None
-    ):
-        if given.dims[0] == 0 and len(given.dims) == len(result.dims) + 1:
-            op.set_operand(
-                0,
-                _before(
-                    op, "sum", [xshape, _integers(op, (0,))], dtype=result.dtype, keepdim=False
-                ),
-            )
+    if not isinstance(given, TensorType) or not isinstance(result, TensorType):
+        return
+    if not given.dims or result.dims is None:
+        return
+    if given.dims[0] == 0 and len(given.dims) == len(result.dims) + 1:
+        axes = _integers(op, (0,))
+        op.set_operand(0, _before(op, "sum", [xshape, axes], dtype=result.dtype, keepdim=False))
 
 
 def _add_result(op: Operation) -> None:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from irtool.dialects.paddle_files.encoding import PARAMETER
+from irtool.dialects.paddle_files.encoding import PARAMETER, is_set
 from irtool.ir.core.diagnostics import IRError, Location, note, require
 from irtool.ir.core.graph import Value
 from irtool.ir.core.limits import MAX_RANK
@@ -32,10 +32,7 @@ def is_stored(value: Value) -> bool:
     """Has this input a record in the file?"""
     if value.op is None or value.op.name not in _STORED_BY_DEFAULT:
         return False
-    return value.op.attributes.get("persistable", (_STORED_BY_DEFAULT[value.op.name],)) in (
-        (True,),
-        True,
-    )
+    return is_set(value.op.attributes.get("persistable", _STORED_BY_DEFAULT[value.op.name]))
 
 
 def stored_inputs(program: Program) -> dict[str, Value]:
@@ -143,18 +140,16 @@ def _varints(data: bytes) -> Iterator[int]:
 
 
 def _varint(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
-    )
+    if number < 0x80:
+        return bytes([number])
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def write_weights(file: BinaryIO, arrays: Iterable[Array]) -> None:
     for array in arrays:
-        numbers = [
-            _DTYPE_KEY,
-            _CODES[DType[array.dtype.name]],
-            *(n for size in array.shape for n in (_SIZE_KEY, size)),
-        ]
+        numbers = [_DTYPE_KEY, _CODES[DType[array.dtype.name]]]
+        for size in array.shape:
+            numbers += [_SIZE_KEY, size]
         descriptor = b"".join(map(_varint, numbers))
         file.write(struct.pack("<IQII", 0, 0, 0, len(descriptor)) + descriptor)
         file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -84,7 +84,7 @@ class _Estimator:
         self.legend: dict[int, int] = {}
 
     def shapes(self, value: Value, sizes: SizeAnalysis) -> list[Dims | None]:
-        """Of its tensors. Products of long sizes could not be read, so those are abbreviated."""
+        """The shapes of its tensors. Long sizes are abbreviated, to keep products readable."""
         shapes = sizes.fact(value).sizes.shapes
         return [tuple(map(self._short, s)) if isinstance(s, tuple) else None for s in shapes]
 
@@ -96,9 +96,8 @@ class _Estimator:
 
     def bytes(self, value: Value, sizes: SizeAnalysis | None = None) -> int | None:
         amounts: list[int | None] = []
-        for part, shape in zip(
-            tensors(value.type), self.shapes(value, self.sizes if sizes is None else sizes)
-        ):
+        shapes = self.shapes(value, self.sizes if sizes is None else sizes)
+        for part, shape in zip(tensors(value.type), shapes):
             if shape is not None and part.dtype is not DType.Undefined:
                 amounts.append(prod(shape) * part.dtype.numpy.itemsize)
             else:
@@ -162,7 +161,7 @@ class _Estimator:
         }
 
     def peaks(self, block: Block, live: int, kept: set[Value]) -> list[int]:
-        """`live` is what is held outside the block."""
+        """The candidates for the peak. `live` is what is held outside the block."""
         peaks, sizes = [live], dict[Value, int]()
         ending = _last_uses(block, kept)
         for op in block:
@@ -188,6 +187,7 @@ class _Estimator:
         return _trips(op) * sum(self._stacked(inner) for region in op.regions for inner in region)
 
     def _with_peak(self, peaks: list[int], amount: int) -> list[int]:
+        """Add a candidate, and keep those that no other is certain to reach."""
         if any(value_range(peak - amount)[0] >= 0 for peak in peaks):
             return peaks
         peaks = [peak for peak in peaks if value_range(amount - peak)[0] < 0] + [amount]
@@ -218,17 +218,17 @@ def _last_uses(block: Block, kept: set[Value]) -> dict[Operation, list[Value]]:
     ending: dict[Operation, list[Value]] = {}
     seen: set[Value] = set()
 
-    def claim(values: list[Value]) -> list[Value]:
-        claimed = []
+    def first_seen(values: list[Value]) -> list[Value]:
+        found = []
         while values:
             value = values.pop()
             if value not in seen and defining_block(value) is block:
                 seen.add(value)
-                claimed.append(value)
+                found.append(value)
                 values += _tensors_behind(value)
-        return claimed
+        return found
 
-    claim(list(kept))
+    first_seen(list(kept))
     for op in reversed(list(block)):
-        ending[op] = claim([*op.results, *data_operands(op), *captured(op)])
+        ending[op] = first_seen([*op.results, *data_operands(op), *captured(op)])
     return ending

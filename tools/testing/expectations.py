@@ -1,4 +1,4 @@
-"""Holding diagnostics against the `// expected-error {{...}}` comments of a test file."""
+"""Comparing diagnostics with the `// expected-error {{...}}` comments of a test file."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,14 +15,13 @@ def _expectations(source: Source, lines: range) -> Iterator[tuple[str, int, str,
     code = [number for number in lines if source.lines[number - 1].strip()[:2] not in ("", "//")]
     for number in lines:
         text = source.lines[number - 1]
-        for match in _EXPECTATION.finditer(text, text.find("//")) if "//" in text else ():
+        if "//" not in text:
+            continue
+        for match in _EXPECTATION.finditer(text, text.find("//")):
             location = Location(source, number, match.start() + 1)
             if match[3] is None:
-                raise IRError(
-                    "this expectation is malformed",
-                    location,
-                    f"write expected-{match[1]} {{{{text}}}}",
-                )
+                hint = f"write expected-{match[1]} {{{{text}}}}"
+                raise IRError("this expectation is malformed", location, hint)
             offset = match[2] or ("+0" if number in code else "below")
             if offset == "below":
                 line = min((n for n in code if n > number), default=number)
@@ -40,15 +39,12 @@ def unmet(source: Source, lines: range, emitted: Iterable[Diagnostic]) -> list[D
     for severity, line, text, location in _expectations(source, lines):
         fitting = [d for d in left if d.severity == severity and text in d.message]
         # A diagnostic about the whole file has no line to stand at.
-        found = next(
-            (d for d in fitting if d.location is None or d.location.line in (0, line)), None
-        )
-        if found is None:
-            faults.append(
-                Diagnostic("error", f"the expected {severity} '{text}' was not produced", location)
-            )
+        placed = [d for d in fitting if d.location is None or d.location.line in (0, line)]
+        if placed:
+            left.remove(placed[0])
         else:
-            left.remove(found)
+            message = f"the expected {severity} '{text}' was not produced"
+            faults.append(Diagnostic("error", message, location))
     unexpected = [d for d in left if d.severity in ("error", "warning")]
     return faults + [
         Diagnostic("error", f"unexpected {d.severity}: {d.message}", d.location) for d in unexpected

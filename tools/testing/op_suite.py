@@ -55,12 +55,11 @@ def completeness(definition: OpDef) -> None:
 
 def _reads_floats(op: Operation) -> bool:
     specs = map(op.definition.operand, range(len(op.operands)))
-    read = [
-        v
-        for v, spec in zip(op.operands, specs)
+    return any(
+        value is not None and value.type.differentiable
+        for value, spec in zip(op.operands, specs)
         if spec.role is Role.DATA and spec.form in (Form.TENSOR, Form.VEC)
-    ]
-    return any(value is not None and value.type.differentiable for value in read)
+    )
 
 
 def finite(definition: OpDef) -> None:
@@ -85,7 +84,7 @@ def round_trip(definition: OpDef) -> None:
 def types(definition: OpDef) -> None:
     """It gives the same values with sizes of -1, and about the same in narrower floats.
 
-    The interpreter holds each result against its inferred type.
+    The interpreter checks each result against its inferred type.
     """
     for static, dynamic in zip(shared_cases(definition), shared_cases(definition, dynamic=True)):
         assert_close(dynamic.outputs, static.outputs, 1e-12, dynamic.program)
@@ -144,7 +143,9 @@ def _assert_as_static(found: TensorType, declared: TensorType) -> None:
 
 def in_place(definition: OpDef) -> None:
     """It computes what its functional form does, in its operand and not in the caller's array."""
-    for case in shared_cases(definition) if definition.aliases else ():
+    if not definition.aliases:
+        return
+    for case in shared_cases(definition):
         program, inputs = case
         copies = {name: array.copy() for name, array in inputs.items()}
         outputs = run(program, copies)
@@ -163,7 +164,8 @@ def in_place(definition: OpDef) -> None:
 
 def operands(definition: OpDef) -> None:
     """It reads of each operand what it declares."""
-    assert not (faults := operand_faults(definition, [])), "; ".join(faults.values())
+    faults = operand_faults(definition, [])
+    assert not faults, "; ".join(faults.values())
 
 
 CHECKS: dict[str, Callable[[OpDef], None]] = {

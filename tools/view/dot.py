@@ -51,9 +51,9 @@ def _node(node: Node) -> str:
     label = "\\n".join(
         line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines
     )
-    fill, colour = _COLOURS[
-        "in place" if node.in_place else "backward" if node.backward else node.kind
-    ]
+    fill, colour = _COLOURS["backward" if node.backward else node.kind]
+    if node.in_place:
+        fill, colour = _COLOURS["in place"]
     style = "filled" + ",rounded" * (node.kind != "op") + ",dashed" * node.backward
     looks = f'style="{style}" fillcolor="{fill}" color="{colour}" peripheries={1 + node.in_place}'
     return f'n{node.id} [label="{label}" {looks}]'

@@ -105,14 +105,13 @@ def _short(text: str) -> str:
 
 
 def _type(type: Type) -> str:
-    if isinstance(type, TensorType):
-        sizes = (
-            "*"
-            if type.dims is None
-            else "\N{MULTIPLICATION SIGN}".join(map(str, type.dims)).replace("-1", "?")
-        )
-        return f"{sizes} {type.dtype.value}{' on a mesh' * bool(type.placement)}".lstrip()
-    return f"[{', '.join(map(_type, type.elements))}]" if isinstance(type, VecType) else type.text
+    if isinstance(type, VecType):
+        return f"[{', '.join(map(_type, type.elements))}]"
+    if not isinstance(type, TensorType):
+        return type.text
+    sizes = ["*"] if type.dims is None else ["?" if n == -1 else str(n) for n in type.dims]
+    shape = "\N{MULTIPLICATION SIGN}".join(sizes)
+    return f"{shape} {type.dtype.value}{' on a mesh' * bool(type.placement)}".lstrip()
 
 
 def _folded(value: Value) -> bool:
@@ -162,10 +161,9 @@ class _Drawer:
         self.count = 0
         self.root = Graph()
         self.definer: dict[Value, Node] = {}
-        self.within: dict[
-            tuple[Graph, Node], Node
-        ] = {}  # what stands for a node in a graph: itself, or a port
-        self.around: dict[Graph, tuple[Graph, Node]] = {}
+        # What stands for a node in a graph: itself, or a port.
+        self.within: dict[tuple[Graph, Node], Node] = {}
+        self.around: dict[Graph, tuple[Graph, Node]] = {}  # of a region: its op's graph and node
         self.block(program.block, self.root)
 
     def add(
@@ -198,22 +196,18 @@ class _Drawer:
 
     def op(self, op: Operation, graph: Graph) -> None:
         definition = op.definition
-        kind: Kind = (
-            "input" if definition.input_name else "output" if definition.output_name else "op"
-        )
+        kind: Kind = "output" if definition.output_name else "op"
+        if definition.input_name:
+            kind = "input"
         node = self.add(graph, kind, list(op.results), op)
         node.backward = op in self.backward
         node.in_place = op.write_count > 0 if definition.known else op.name.endswith("_")
         self.describe(node, op)
-        node.sources = list(
-            dict.fromkeys(self.definer[value] for value in op.operands if value in self.definer)
-        )
+        sources = [self.definer[value] for value in op.operands if value in self.definer]
+        node.sources = list(dict.fromkeys(sources))
         graph.edges += [Edge(self.reach(graph, origin), node, origin) for origin in node.sources]
-        labels = (
-            ("then", "else")
-            if definition.has(ControlFlow) and len(op.regions) == 2
-            else ("body",) * len(op.regions)
-        )
+        is_branch = definition.has(ControlFlow) and len(op.regions) == 2
+        labels = ["then", "else"] if is_branch else ["body"] * len(op.regions)
         for label, region in zip(labels, op.regions):
             node.regions.append(inner := Graph(label))
             self.around[inner] = graph, node
@@ -240,13 +234,13 @@ class _Drawer:
             ]
         else:
             title = op.name.removeprefix("pd_op.").removeprefix("builtin.").removeprefix("cf.")
-            node.operands = _short(
-                f"({', '.join(self.operand(op, i) for i in range(len(op.operands)))})"
-            )
+            operands = [self.operand(op, index) for index in range(len(op.operands))]
+            node.operands = _short(f"({', '.join(operands)})")
             used = [value for value in results if value.uses] or results
             shown = results if len(results) <= _MOST_RESULTS else used[: _MOST_RESULTS - 1]
             details = [*_settings(op), *map(self.typed, shown)]
-            details += [f"and {len(results) - len(shown)} more"] * (len(shown) < len(results))
+            if len(shown) < len(results):
+                details.append(f"and {len(results) - len(shown)} more")
         node.title, node.details = _short(title or '""'), list(map(_short, details))
 
     def operand(self, op: Operation, index: int) -> str:

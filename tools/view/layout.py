@@ -30,9 +30,8 @@ class Box:
     x: float = 0
     y: float = 0
     rank: int = 0
-    above: list[tuple["Box", float]] = attrs.Factory(
-        list
-    )  # each with where it would have this box, from its own x
+    # Each neighbour, and the offset from its x at which it would have this box.
+    above: list[tuple["Box", float]] = attrs.Factory(list)
     below: list[tuple["Box", float]] = attrs.Factory(list)
 
     @property
@@ -50,9 +49,8 @@ def card_size(node: Node) -> Point:
     if node.kind == "port":
         return 0, 0
     width = max(map(text_width, [node.title + node.operands, *node.details]))
-    return width + PADDING * (2 if node.kind == "op" else 3), LINE * (
-        1 + len(node.details)
-    ) + PADDING
+    margins = PADDING * (2 if node.kind == "op" else 3)
+    return width + margins, LINE * (1 + len(node.details)) + PADDING
 
 
 class Layout:
@@ -60,13 +58,11 @@ class Layout:
 
     def __init__(self, root: Graph) -> None:
         self.boxes: dict[Node | Graph, Box] = {}
-        self.routes: dict[
-            Edge, list[Point]
-        ] = {}  # to be joined by curves that start and end downwards
+        # The points are to be joined by curves that start and end downwards.
+        self.routes: dict[Edge, list[Point]] = {}
         self.far: set[Edge] = set()  # drawn behind the nodes, with no room made for them
-        self._entries: dict[
-            Node, float
-        ] = {}  # where edges enter an op with regions, from its left side
+        # Where edges enter an op with regions, from its left side.
+        self._entries: dict[Node, float] = {}
         with collector_paused():
             for graph in reversed(root.nested()):
                 self._graph(graph)
@@ -100,9 +96,8 @@ class Layout:
         lanes = self._lanes(graph, layers)
         _arrange(layers)
         everything = [box for layer in layers for box in layer]
-        shift = (LABEL if graph.label else PADDING) - min(
-            (box.left for box in everything), default=0
-        )
+        leftmost = min((box.left for box in everything), default=0)
+        shift = (LABEL if graph.label else PADDING) - leftmost
         for box in everything:
             box.x += shift
         bands = _stack(layers)
@@ -136,11 +131,9 @@ class Layout:
         """
         lanes = {node: [self.boxes[node]] for node in graph.nodes}
         room = 500 + 2 * len(graph.nodes)
-        for edge in sorted(
-            graph.edges, key=lambda e: self.boxes[e.target].rank - self.boxes[e.source].rank
-        ):
+        spans = {e: self.boxes[e.target].rank - self.boxes[e.source].rank for e in graph.edges}
+        for edge, span in sorted(spans.items(), key=lambda item: item[1]):
             lane, target = lanes[edge.source], self.boxes[edge.target]
-            span = target.rank - lane[0].rank
             room -= span - 1
             if room < 0 and span > 1:
                 self.far.add(edge)
@@ -156,11 +149,12 @@ class Layout:
         arriving: dict[Node, list[Edge]] = defaultdict(list)
         for edge in graph.edges:
             source, target = self.boxes[edge.source], self.boxes[edge.target]
-            route = self.routes[edge] = [
-                (source.x, source.y + source.height * (edge.source.kind != "port"))
-            ]
-            for box in lanes[edge.source][: 1 if edge in self.far else target.rank - source.rank]:
-                route += [(box.x, y) for y in bands[box.rank][box is source :]]
+            bottom = source.y if edge.source.kind == "port" else source.y + source.height
+            route = [(source.x, bottom), (source.x, bands[source.rank][1])]
+            if edge not in self.far:
+                for box in lanes[edge.source][1 : target.rank - source.rank]:
+                    route += [(box.x, y) for y in bands[box.rank]]
+            self.routes[edge] = route
             arriving[edge.port or edge.target].append(edge)
         for end, edges in arriving.items():
             target, width = self.boxes[edges[0].target], card_size(end)[0]
@@ -176,20 +170,17 @@ def _link(upper: Box, lower: Box, entry: float) -> None:
     lower.above.append((upper, -entry))
 
 
-def _wish(box: Box, neighbours: list[tuple[Box, float]], straight: bool) -> float:
-    """The middle of the neighbours or, to keep lines straight, their median."""
+def _preferred_x(box: Box, neighbours: list[tuple[Box, float]], straight: bool) -> float:
+    """The mean of the neighbours or, to keep lines straight, their median."""
     if straight:  # a weight that hangs on an op does not pull it aside
-        neighbours = [
-            link for link in neighbours if len(link[0].above) + len(link[0].below) > 1
-        ] or neighbours
-    if straight and not box.width:
+        linked = [link for link in neighbours if len(link[0].above) + len(link[0].below) > 1]
+        neighbours = linked or neighbours
+    if straight and not box.width:  # a lane follows the rest of its lane
         neighbours = [link for link in neighbours if not link[0].width] or neighbours
     places = sorted([other.x + offset for other, offset in neighbours]) or [box.x]
-    return (
-        (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
-        if straight
-        else sum(places) / len(places)
-    )
+    if straight:
+        return (places[len(places) // 2] + places[(len(places) - 1) // 2]) / 2
+    return sum(places) / len(places)
 
 
 def _arrange(layers: list[list[Box]]) -> None:
@@ -207,13 +198,13 @@ def _arrange(layers: list[list[Box]]) -> None:
 
 def _sweep(layers: list[list[Box]], down: bool, ordering: bool) -> None:
     for layer in layers if down else reversed(layers):
-        wishes = {}
+        preferred = {}
         for box in layer:
             near, other = (box.above, box.below) if down else (box.below, box.above)
-            wishes[box] = _wish(box, near or other, straight=not ordering)
+            preferred[box] = _preferred_x(box, near or other, straight=not ordering)
         if ordering:
-            layer.sort(key=wishes.__getitem__)
-        _pack(layer, [wishes[box] for box in layer])
+            layer.sort(key=preferred.__getitem__)
+        _pack(layer, [preferred[box] for box in layer])
 
 
 def _crossings(layer: list[Box]) -> int:
@@ -227,21 +218,17 @@ def _crossings(layer: list[Box]) -> int:
     return count
 
 
-def _pack(layer: list[Box], wishes: list[float]) -> None:
+def _pack(layer: list[Box], preferred: list[float]) -> None:
     """The nearest places that keep the boxes in order and apart (pool adjacent violators)."""
     offsets = [0.0]
     for left, right in pairwise(layer):
-        offsets.append(
-            offsets[-1]
-            + (left.width + right.width) / 2
-            + (_SPACING if left.width or right.width else 8)
-        )
-    pools: list[
-        tuple[float, float, int]
-    ] = []  # a weighted sum of wishes, the weight, and a count of boxes
-    for box, wish, offset in zip(layer, wishes, offsets):
+        gap = _SPACING if left.width or right.width else _SPACING / 2
+        offsets.append(offsets[-1] + (left.width + right.width) / 2 + gap)
+    # Each pool has a weighted sum of preferred places, the weight, and a count of boxes.
+    pools: list[tuple[float, float, int]] = []
+    for box, x, offset in zip(layer, preferred, offsets):
         weight = (1.0 if box.above and box.below else 0.05) * (1 if box.width else 8)
-        total, count = weight * (wish - offset), 1
+        total, count = weight * (x - offset), 1
         while pools and pools[-1][0] / pools[-1][1] > total / weight:
             last = pools.pop()
             total, weight, count = total + last[0], weight + last[1], count + last[2]

@@ -23,15 +23,14 @@ def in_notebook(program: Program) -> str:
 
 def to_svg(graph: Graph, ids: Mapping[Node, int] | None = None) -> str:
     """With `ids`, for a page, nodes and edges name their ops, and there is no legend."""
-    layout, (key, key_width) = Layout(graph), ("", 0.0) if ids is not None else _legend()
+    layout = Layout(graph)
+    key, key_width = _legend() if ids is None else ("", 0.0)
     box, top = layout.boxes[graph], _MARGIN + _LEGEND_HEIGHT * bool(key)
     width = max(box.width, key_width) + 2 * _MARGIN
-    drawing = _moved(
-        (width - box.width) / 2, top, "\n".join(_Painter(layout, ids or {}).graph(graph))
-    )
-    return _document(
-        width, box.height + top + _MARGIN, _moved((width - key_width) / 2, _MARGIN, key) + drawing
-    )
+    drawing = "\n".join(_Painter(layout, ids or {}).graph(graph))
+    body = _moved((width - key_width) / 2, _MARGIN, key)
+    body += _moved((width - box.width) / 2, top, drawing)
+    return _document(width, box.height + top + _MARGIN, body)
 
 
 def legend_svg() -> str:
@@ -99,14 +98,12 @@ class _Painter:
         )
 
     def graph(self, graph: Graph) -> Iterator[str]:
-        edges = list(map(self.edge, graph.edges))
-        yield from (
-            self.node(node) for node in graph.nodes if node.regions
-        )  # edges lead into these
-        yield from edges
-        yield from (
-            self.node(node) for node in graph.nodes if not node.regions and node.kind != "port"
-        )
+        """Ops with regions are painted first, since edges lead into them."""
+        yield from (self.node(node) for node in graph.nodes if node.regions)
+        yield from map(self.edge, graph.edges)
+        for node in graph.nodes:
+            if not node.regions and node.kind != "port":
+                yield self.node(node)
 
     def node(self, node: Node) -> str:
         box, body = self.layout.boxes[node], _card(node, self.identity(id=node))
@@ -128,11 +125,12 @@ class _Painter:
         steps = [f"M{route[0][0]:.1f} {route[0][1]:.1f}"]
         for (x0, y0), (x1, y1) in pairwise(route):
             if abs(x1 - x0) >= 0.1:
-                steps.append(
-                    f"C{x0:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {(y0 + y1) / 2:.1f} {x1:.1f} {y1:.1f}"
-                )
+                middle = (y0 + y1) / 2
+                steps.append(f"C{x0:.1f} {middle:.1f} {x1:.1f} {middle:.1f} {x1:.1f} {y1:.1f}")
+            elif steps[-1].startswith("V"):
+                steps[-1] = f"V{y1:.1f}"
             else:
-                steps[len(steps) - steps[-1].startswith("V") :] = [f"V{y1:.1f}"]
+                steps.append(f"V{y1:.1f}")
         arrow = "" if edge.port else "m-3-5l3 5l3-5"
         classes = "edge" + " backward" * edge.origin.backward + " far" * (edge in self.layout.far)
         identity = self.identity(source=edge.origin, target=edge.target)

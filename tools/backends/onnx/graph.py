@@ -1,7 +1,7 @@
 """Building an ONNX graph, node by node: `graph.Relu(x)`.
 
-Each node is held against the kernels of the runtime as it is added. If there is none for its dtype,
-it is computed in a wider one that holds the same values, and the result is cast back.
+Each node is checked against the kernels of the runtime as it is added. If there is none for its
+dtype, it is computed in a wider one that holds the same values, and the result is cast back.
 """
 
 import itertools
@@ -152,10 +152,10 @@ class Graph:
         """The graph that `build` makes from inputs with the types of `like`."""
         with self._nested([self.fresh(x.dtype, x.is_sequence) for x in like]) as body:
             returned = build(*body.inputs)
-            unclaimed = {name for node in body.nodes for name in node.outputs}
+            available = {name for node in body.nodes for name in node.outputs}
             for y in returned:  # each output needs a node of its own in this graph
-                body.outputs += [y] if y.name in unclaimed else self.emit("Identity", [y], [y])
-                unclaimed.discard(y.name)
+                body.outputs += [y] if y.name in available else self.emit("Identity", [y], [y])
+                available.discard(y.name)
         return body
 
     def branch(

@@ -60,7 +60,8 @@ def translate(
     prefix = "t"
     while any(name.startswith(prefix) for name in (*inputs, *outputs)):
         prefix = f"_{prefix}"
-    converter = Converter(graph := Graph(prefix, seed))
+    graph = Graph(prefix, seed)
+    converter = Converter(graph)
     for name, value in (*inputs.items(), *outputs.items()):
         if not isinstance(value.type, TensorType):
             raise IRError(f"'{name}' is {value.type}, not a tensor", location_of(value))
@@ -119,7 +120,7 @@ def _node_protos(body: Body, needed: set[str], named: dict[str, Node]) -> list[o
     """The checks, and the nodes that lead to what is `needed`. What they read is added to that."""
     protos = []
     for node in reversed(body.nodes):
-        if needed.isdisjoint(node.outputs) and not _checks(node):
+        if needed.isdisjoint(node.outputs) and not _holds_check(node):
             continue
         needed.update(node.inputs)
         name = f"{node.source.name}:{node.outputs[0]}" if node.source else ""
@@ -132,9 +133,9 @@ def _node_protos(body: Body, needed: set[str], named: dict[str, Node]) -> list[o
     return protos[::-1]
 
 
-def _checks(node: Node) -> bool:
+def _holds_check(node: Node) -> bool:
     bodies = (value for value in node.attributes.values() if isinstance(value, Body))
-    return bool(node.failure) or any(_checks(inner) for body in bodies for inner in body.nodes)
+    return bool(node.failure) or any(_holds_check(inner) for body in bodies for inner in body.nodes)
 
 
 def _subgraph_proto(body: Body, needed: set[str], named: dict[str, Node]) -> onnx.GraphProto:

@@ -39,9 +39,8 @@ def converted(x: Tensor | Complex, dtype: DType) -> Tensor | Complex:
     """`cast`, from and to any dtype."""
     if dtype in PART_DTYPES:
         if isinstance(x, Tensor):
-            x = Complex(
-                x, x.graph.filled(x.graph.Shape(x), 0, PART_DTYPES[dtype]).with_dims(x.dims)
-            )
+            zeros = x.graph.filled(x.graph.Shape(x), 0, PART_DTYPES[dtype])
+            x = Complex(x, zeros.with_dims(x.dims))
         return x.each(lambda part: part.cast(PART_DTYPES[dtype]))
     if isinstance(x, Tensor):
         return x.cast(dtype)

@@ -52,7 +52,8 @@ class Session:
         self._nodes = model.nodes
         self._draws = any(node.kind.startswith("Random") for node in model.nodes.values())
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            write(model, path := Path(folder, "model.onnx"))
+            path = Path(folder, "model.onnx")
+            write(model, path)
             try:
                 self._runtime = onnxruntime.InferenceSession(path, _options(), self._providers)
             except Exception as error:  # its errors share no narrower class

@@ -48,9 +48,8 @@ def job_of(program: Program, inputs: Mapping[str, Any]) -> Job:
     """Make a lowered program feed every input and fetch every output, whichever op stood for it."""
     declared = program.inputs
     arrays = convert_inputs(program, declared, inputs)
-    require_inputs(
-        declared, [name for name, value in declared.items() if value.uses and name not in arrays]
-    )
+    missing = [name for name, value in declared.items() if value.uses and name not in arrays]
+    require_inputs(declared, missing)
     job = Job(program, {}, {})
     for op in program.block:
         with Builder.before(op):
@@ -106,15 +105,15 @@ def run_jobs(
 def _run_child(command: Sequence[str], timeout: float | None) -> str:
     """How the process ended."""
     try:
-        child = subprocess.run(
+        done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=timeout
         )
     except subprocess.TimeoutExpired:
         return f"it did not finish in {timeout} s"
-    return describe_ending(child.returncode, child.stderr.decode("utf-8", "replace"))
+    return describe_ending(done.returncode, done.stderr.decode("utf-8", "replace"))
 
 
-def describe_ending(status: int, log: str) -> str:
+def describe_ending(status: int, log: str = "") -> str:
     ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
     reasons = _REASON.findall(log)
     return f"its process ended ({ending})" + (f": {reasons[-1]}" if reasons else "")
@@ -142,10 +141,8 @@ def _failure(report: str, program: Program | None = None) -> IRError:
 def reason_in(report: str) -> str:
     """Paddle's reports run to pages of call stacks, of which one line says what is wrong."""
     match = _REASON.search(report)
-    reason = re.sub(
-        r"\s*\(at \S+:\d+\)", "", match[1] if match else report.strip().partition("\n")[0]
-    )
-    return reason[:400]
+    reason = match[1] if match else report.strip().partition("\n")[0]
+    return re.sub(r"\s*\(at \S+:\d+\)", "", reason)[:400]
 
 
 def require_paddle() -> None:

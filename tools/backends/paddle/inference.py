@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,13 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError, handling, listing
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.tools.backends.paddle import inference_child as child
-from irtool.tools.backends.paddle.bridge import from_bits, reason_in, require_paddle, to_bits
+from irtool.tools.backends.paddle.bridge import (
+    describe_ending,
+    from_bits,
+    reason_in,
+    require_paddle,
+    to_bits,
+)
 
 _RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
 _UNUSED = "irtool.unused"
@@ -60,7 +65,7 @@ class Predictor:
         self._root = tempfile.TemporaryDirectory(prefix="irtool-")
         command = [sys.executable, "-P", child.__file__, str(self.timeout)]
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=quiet)
+        self._process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=quiet)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -140,8 +145,7 @@ class Predictor:
         if status is None:
             return f"it did not finish in {self.timeout:g} s"
         if status:
-            ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            return f"its process ended ({ending})"
+            return describe_ending(status)
         if (folder / child.ERROR).exists():
             return reason_in((folder / child.ERROR).read_text("utf-8"))
         return None
@@ -167,12 +171,14 @@ def export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[
                 elif is_stored(op.result):
                     model.weights[name] = given[name]
                 else:
-                    names[key := f"input_{len(feed)}"] = name
+                    key = f"input_{len(feed)}"
+                    names[key] = name
                     feed[key] = to_bits(np.array(given[name], order="C"))
                     op.replace([basis().input(key, op.result.type, True)])
             elif (output := output_name(op)) is not None and (value := op.operands[0]) is not None:
                 position = len(names) - len(feed)
-                names[key := f"output_{position}"] = output
+                key = f"output_{position}"
+                names[key] = output
                 basis().output(key, value, position)
                 op.replace([value] * len(op.results))
     if not model.weights:  # Paddle Inference cannot load a model that has none

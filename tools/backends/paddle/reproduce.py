@@ -20,7 +20,9 @@ def predict(onednn: bool, passes: list[str], deleted: list[str]) -> dict[str, An
     config = inference.Config(str(FOLDER / "model.json"), str(FOLDER / "model.pdiparams"))
     config.disable_gpu()
     config.disable_glog_info()
-    if not onednn:
+    if onednn:
+        config.enable_onednn()
+    else:
         config.disable_onednn()
     config.enable_custom_passes(passes, True)
     for name in deleted:
@@ -44,7 +46,8 @@ def main() -> int:
             print(f"{name} has the shape {after[name].shape}, not {expected.shape}")
         else:
             change = np.abs(after[name].astype(complex) - expected).max(initial=0)
-            print(f"{name} changes by up to {change:.3g}; it is up to {np.abs(expected).max():.3g}")
+            largest = np.abs(expected).max(initial=0)
+            print(f"{name} changes by up to {change:.3g}; it is up to {largest:.3g}")
     return 0
 
 

@@ -152,7 +152,7 @@ def expm1(graph: Graph, x: Tensor) -> Tensor:
 
 
 def _is_negative(x: Tensor) -> Tensor:
-    """-0 is."""
+    """Including -0."""
     return (x < 0) | (1 / x < 0)
 
 
@@ -181,8 +181,12 @@ def swapped(x: Tensor) -> Tensor:
 @rule(pd.matmul)
 def matmul(graph: Graph, x: Tensor, y: Tensor, *, transpose_x: bool, transpose_y: bool) -> Tensor:
     """Vectors become matrices: the runtime's product of a transpose and a vector is wrong."""
-    left = graph.Unsqueeze(x, [0]) if x.ndim == 1 else swapped(x) if transpose_x else x
-    right = graph.Unsqueeze(y, [1]) if y.ndim == 1 else swapped(y) if transpose_y else y
+    left = graph.Unsqueeze(x, [0]) if x.ndim == 1 else x
+    right = graph.Unsqueeze(y, [1]) if y.ndim == 1 else y
+    if transpose_x and x.ndim > 1:
+        left = swapped(x)
+    if transpose_y and y.ndim > 1:
+        right = swapped(y)
     product = graph.MatMul(left, right)
     added = [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1)
     return graph.Squeeze(product, added) if added else product

@@ -79,8 +79,8 @@ def _lengths(graph: Graph, items: Tensor, axis: int) -> Tensor:
 
     def entry(index: Tensor) -> Tensor:
         shape = graph.Shape(sequences.item(items, index))
-        spare = [1] * (abs(axis) + 1)
-        longer = graph.Concat(*((spare, shape) if axis < 0 else (shape, spare)), axis=0)
+        ones = [1] * (abs(axis) + 1)
+        longer = graph.Concat(*((ones, shape) if axis < 0 else (shape, ones)), axis=0)
         return graph.Gather(longer, [axis])
 
     return _joined(_mapped(items, entry, DType.int64), 0)

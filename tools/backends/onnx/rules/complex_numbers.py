@@ -51,7 +51,6 @@ for _op in (
 ):
     COMPLEX_RULES.add(_op, RULES[_op])
 
-rule(pd.complex)(lambda graph, real, imag: _paired(graph, real, imag))
 rule(pd.real)(lambda x: x.real)
 rule(pd.imag)(lambda x: x.imag)
 rule(pd.cast)(lambda x, dtype: converted(x, dtype))
@@ -62,7 +61,8 @@ rule(pd.assign_value)(
 )
 
 
-def _paired(graph: Graph, real: Tensor, imag: Tensor) -> Complex:
+@rule(pd.complex)
+def _complex(graph: Graph, real: Tensor, imag: Tensor) -> Complex:
     return Complex(graph.Expand(real, graph.Shape(imag)), graph.Expand(imag, graph.Shape(real)))
 
 
@@ -88,8 +88,11 @@ def _multiply(x: Complex, y: Complex) -> Complex:
 
 @rule(pd.matmul)
 def _matmul(graph: Graph, x: Complex, y: Complex, **flags: bool) -> Complex:
-    (real, mixed), (other, imag) = ([matmul(graph, a, b, **flags) for b in y] for a in x)
-    return Complex(real - imag, mixed + other)
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        return matmul(graph, a, b, **flags)
+
+    real = product(x.real, y.real) - product(x.imag, y.imag)
+    return Complex(real, product(x.real, y.imag) + product(x.imag, y.real))
 
 
 @rule(pd.divide)

@@ -159,10 +159,10 @@ def _loop(
     def step(_: Tensor, *carried: Tensor) -> list[Tensor]:
         remaining = iter(carried)
         converter.values.update(zip(region.arguments, rebuilt(like, remaining)))
-        *states, spare = remaining
-        return [*_region(converter, region, parts, states), spare]
+        *states, unused = remaining
+        return [*_region(converter, region, parts, states), unused]
 
-    # ONNX needs a carried value, so the condition is passed along as a spare one.
+    # ONNX needs a carried value, so the condition is passed along as an unused one.
     initial = [*leaves(inputs), *(_state(converter, part) for part in parts), cond]
     return _results(converter, op, parts, iter(graph.loop(cond, step, initial)))
 

@@ -103,5 +103,6 @@ def _solve(graph: Graph, x: Tensor, y: Tensor, op: Operation) -> Tensor:
     sides = graph.Expand(graph.Unsqueeze(y, [-1]) if holds_vectors else y, graph.Shape(origins))
     ordered = graph.GatherElements(sides, graph.Expand(origins, graph.Shape(sides)), axis=-2)
     factors = factors.with_dims(x.shape)
-    found = _substituted(factors, _substituted(factors, ordered, False, True), True, False)
+    halfway = _substituted(factors, ordered, upper=False, unit=True)
+    found = _substituted(factors, halfway, upper=True, unit=False)
     return graph.Squeeze(found, [-1]) if holds_vectors else found
