@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import attrs
 from lark import Token
 
 from irtool.dialects.paddle_files.dumps import Dump
@@ -25,6 +26,10 @@ UNDEFINED_HINT = (
 _LOOP_WORDS = re.compile(r"\b(?:cond|inputs)\s*=")
 
 
+class GlobalTypesError(IRError):
+    """Paddle prints one rank's ops with the shapes of the whole tensors, which need not fit."""
+
+
 def read_dump(dump: Dump, before_typing: Callable[[Program], None] | None = None) -> Program:
     """`before_typing` may change the program while it still has the types that the text gives."""
     with collector_paused():
@@ -34,9 +39,21 @@ def read_dump(dump: Dump, before_typing: Callable[[Program], None] | None = None
         program = Program(block, location=dump.location._replace(line=0))
         if before_typing:
             before_typing(program)
-        infer_types(program)
+        try:
+            infer_types(program)
+        except IRError as error:
+            if _has_local_ops_with_global_types(program):
+                hint = "this is one rank's program with global types; --partitioned reads those"
+                first = attrs.evolve(error.diagnostics[0], hint=hint)
+                raise GlobalTypesError.of([first]) from error
+            raise
         check_unknown_ops(block, outdated=any(old in dump.text for old in _OLD_SPELLINGS))
     return program
+
+
+def _has_local_ops_with_global_types(program: Program) -> bool:
+    collectives = (op for op in program.walk() if "ring_id" in op.attributes)
+    return any(v.type.plain is not v.type for op in collectives for v in op.results)
 
 
 class Scope:

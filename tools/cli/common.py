@@ -198,6 +198,10 @@ def read_and_transform(arguments: argparse.Namespace, path: str | None = None) -
     return program
 
 
+def transform(program: Program, arguments: argparse.Namespace) -> None:
+    run_stages(program, parse_pipeline(arguments.pipeline), [crash_guard(arguments)])
+
+
 def read_program(arguments: argparse.Namespace, path: str | None = None) -> Program:
     with reading(arguments):
         program = files.load(path or arguments.file, dump=arguments.dump, params=arguments.params)

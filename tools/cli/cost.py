@@ -11,6 +11,7 @@ examples:
 import argparse
 from collections.abc import Sequence
 
+from irtool.dialects.paddle_files.text_reader import GlobalTypesError
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.diagnostics import listing, printable
 from irtool.ir.core.program import Program
@@ -22,7 +23,7 @@ from irtool.passes.distributed.shards import marked_rank
 from irtool.passes.transforms.specialize import fix_sizes
 from irtool.tools.cli import common
 from irtool.tools.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
-from irtool.tools.ranks.reading import with_local_types
+from irtool.tools.ranks.reading import load_rank, with_local_types
 
 _WIDEST_ALIGNED = 40
 
@@ -38,7 +39,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     shapes = common.given_shapes(arguments, allow_unknown=True)
-    program = common.read_and_transform(arguments)
+    try:
+        program = common.read_and_transform(arguments)
+    except GlobalTypesError:
+        program, _ = load_rank(arguments.file, None, arguments.dump)
+        common.transform(program, arguments)
     if shapes:
         fix_sizes(program, shapes)
     program.renumber()

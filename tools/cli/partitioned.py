@@ -9,8 +9,6 @@ from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import Program
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import convert_inputs
-from irtool.passes.manager import run_stages
-from irtool.passes.pipeline import parse_pipeline
 from irtool.passes.transforms.specialize import fix_sizes
 from irtool.tools.backends.interface import REFERENCE
 from irtool.tools.backends.paddle.ranks import launched_position, started
@@ -89,7 +87,7 @@ def _read_ranks(arguments: argparse.Namespace, paths: Sequence[str]) -> Ranks:
     with common.reading(arguments):
         loaded = [load_rank(path, rank, arguments.dump) for rank, path in enumerate(paths)]
     for program, _ in loaded:
-        run_stages(program, parse_pipeline(arguments.pipeline), [common.crash_guard(arguments)])
+        common.transform(program, arguments)
     return Ranks.of_programs([program for program, _ in loaded], [rings for _, rings in loaded])
 
 

@@ -26,8 +26,13 @@ from irtool.passes.distributed.resharding import local_type
 from irtool.passes.distributed.shards import mark
 
 
-def load_rank(path: str, rank: int, dump: int | None = None) -> tuple[Program, dict[int, Group]]:
-    """The program with local types, and the ranks of those rings that its placements tell."""
+def load_rank(
+    path: str, rank: int | None, dump: int | None = None
+) -> tuple[Program, dict[int, Group]]:
+    """The program with local types, and the ranks of those rings that its placements tell.
+
+    A `rank` of None stands for the first one of its meshes.
+    """
     rings: dict[int, Group] = {}
     localize = partial(_localize, rank=rank, rings=rings)
     program = files.load_with(partial(read_dump, before_typing=localize), path, dump)
@@ -59,10 +64,11 @@ def without_collectives(program: Program) -> Program:
     return program
 
 
-def _localize(program: Program, rank: int, rings: dict[int, Group]) -> None:
+def _localize(program: Program, rank: int | None, rings: dict[int, Group]) -> None:
     if not on_mesh(program):
         return
-    world_of(program)  # checks the meshes
+    world = world_of(program)  # it checks the meshes
+    rank = min(world.processes) if rank is None else rank
     for value in program.inputs.values():
         if isinstance(value.type, TensorType) and (layout := _layout(value.type, rank)):
             mark(value, rank, layout.shard(rank, len(value.type.dims or ())))

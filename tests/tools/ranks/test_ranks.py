@@ -219,3 +219,20 @@ def test_small_faults_on_one_rank_are_seen_and_placed(cli, tmp_path, offset, fac
     blamed = int(re.search(r"whole.ir:(\d+):\d+: note: they first part", err)[1])
     anchor = next(i for i, text in enumerate(whole.read_text().splitlines(), 1) if line in text)
     assert abs(blamed - anchor) <= 2
+
+
+def test_a_ranks_program_whose_global_types_do_not_fit_is_explained(cli, tmp_path):
+    def placed(size, mapping):
+        mesh = f"mesh_shape:[2],process_ids:[0,1],dims_mappings:[{mapping}]"
+        return f"pd_dist.tensor<{size}xf32, {mesh}>"
+
+    whole, half, path = placed(4, -1), placed(4, 0), tmp_path / "rank.ir"
+    path.write_text(
+        f'(%0) = "pd_op.data" () {{dtype:float32,name:"x",shape:[4]}} : () -> {half}\n'
+        f'(%1) = "pd_op.all_gather" (%0) {{nranks:2,ring_id:0}} : ({half}) -> {whole}\n'
+        f'(%2) = "pd_op.full" () {{dtype:float32,shape:[2],value:1}} : () -> {half}\n'
+        f'(%3) = "pd_op.add" (%0, %2) {{}} : ({half}, {half}) -> {half}\n'
+    )
+    assert "one rank's program with global types" in cli("opt", path).err
+    assert re.search(r"this rank +8 +\d+ +8\n", cli("cost", path).out)
+    assert cli("run", path, path, "--partitioned", "--random-inputs").status == 0
