@@ -10,7 +10,10 @@ from irtool.ir.core.diagnostics import UsageError
 
 
 def check_destinations(command: str, arguments: argparse.Namespace) -> None:
-    """Only a program may replace the program that was read, and nothing any other input."""
+    """Only a program may replace the program that was read, and nothing its weights or a plugin.
+
+    Arrays may replace those of `--inputs`, so that a script can feed a state back.
+    """
     for flag, key in (("-o", "output"), ("--reproducer", "reproducer")):
         target = getattr(arguments, key, None)
         if target is None or target == "-":
@@ -19,8 +22,8 @@ def check_destinations(command: str, arguments: argparse.Namespace) -> None:
         if not os.path.isfile(target):
             continue
         program, weights = files_of(arguments.file)
-        protected: list[PathLike] = [weights, *_other_inputs(arguments)]
-        if not (flag == "-o" and _writes_whole_program(command, arguments)):
+        protected: list[PathLike] = [weights, *_other_inputs(command, arguments)]
+        if not (flag == "-o" and _writes_program(command, arguments)):
             protected.append(program)
         for path in protected:
             if os.path.exists(path) and os.path.samefile(path, target):
@@ -28,14 +31,16 @@ def check_destinations(command: str, arguments: argparse.Namespace) -> None:
                 raise UsageError(message, hint="choose another name")
 
 
-def _other_inputs(arguments: argparse.Namespace) -> list[str]:
+def _other_inputs(command: str, arguments: argparse.Namespace) -> list[str]:
     given = vars(arguments)
-    paths = [*arguments.load, *given.get("ranks", ()), *given.get("inputs", ())]
+    paths = [*arguments.load, *given.get("ranks", ())]
     paths += [word.partition("=")[2] for word in given.get("input", ())]
+    if command != "run":
+        paths += given.get("inputs", ())
     return [*paths, arguments.params] if arguments.params else paths
 
 
-def _writes_whole_program(command: str, arguments: argparse.Namespace) -> bool:
-    """irtool cannot read an ONNX model back, and one dump is not the log that it came from."""
+def _writes_program(command: str, arguments: argparse.Namespace) -> bool:
+    """irtool cannot read an ONNX model back."""
     is_onnx = Path(arguments.output).suffix.lower() == ".onnx"
-    return command in ("opt", "reduce") and not is_onnx and arguments.dump is None
+    return command in ("opt", "reduce") and not is_onnx
