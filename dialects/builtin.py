@@ -102,7 +102,7 @@ def _split_type(x: Type) -> tuple[Type, ...]:
 
 
 @vjp_rule(split, "x")
-def _(out_grads: list[Value | None], *, op: Operation) -> list[Value]:
+def _split_gradient(out_grads: list[Value | None], *, op: Operation) -> list[Value]:
     return [
         basis().zeros_like(result) if g is None else g for result, g in zip(op.results, out_grads)
     ]
@@ -123,7 +123,7 @@ def _element_type(x: list[Type], *, index: int) -> Type:
 
 
 @vjp_rule(element, "x")
-def _(x: Shapes, out_grad: Value, *, index: int) -> list[Value]:
+def _element_gradient(x: Shapes, out_grad: Value, *, index: int) -> list[Value]:
     return [
         out_grad if position == index else basis().zeros_like(part)
         for position, part in enumerate(x)

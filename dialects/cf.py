@@ -86,7 +86,7 @@ def tuple_push(inlet: Object, *values: Object, machine: Machine) -> None:
 
 
 @shape_rule(tuple_push)
-def _(inlet: Type) -> tuple[()]:
+def _tuple_push_type(inlet: Type) -> tuple[()]:
     _require_handle(inlet, INLET)
     return ()
 
@@ -139,7 +139,7 @@ def has_elements(stack: Object) -> Array:
 
 
 @shape_rule(has_elements)
-def _(stack: Type) -> Type:
+def _has_elements_type(stack: Type) -> Type:
     _require_handle(stack, STACK)
     return TensorType([1], DType.bool)
 
@@ -152,11 +152,8 @@ def new_stack(user: Operation) -> tuple[Value, Value]:
 
 
 def pop_like(outlet: Value, values: Sequence[Value]) -> tuple[Value, ...]:
-    return (
-        current_builder()
-        .create(tuple_pop, [outlet], {}, types=[value.type.plain for value in values])
-        .results
-    )
+    types = [value.type.plain for value in values]
+    return current_builder().create(tuple_pop, [outlet], {}, types=types).results
 
 
 def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Value, list[Value]]:
@@ -167,9 +164,9 @@ def _companion(op: Operation, state: Backprop | Pushforward) -> tuple[Value, Val
     if stack not in state.shared:
         state.shared[stack] = new_stack(stack)
     active = [
-        v
-        for i, v in enumerate(_tuple_of(op))
-        if v.type.differentiable and (stack, i) in state.activity
+        value
+        for position, value in enumerate(_tuple_of(op))
+        if value.type.differentiable and (stack, position) in state.activity
     ]
     inlet, outlet = state.shared[stack]
     return inlet, outlet, active

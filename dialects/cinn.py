@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.formulas import size
 from irtool.dialects.pd_op.support.partial import among
 from irtool.dialects.pd_op.support.windows import Layout2d, Padding
@@ -21,7 +22,6 @@ from irtool.ir import (
     sample,
 )
 from irtool.ir.core.attributes import INT32
-from irtool.ir.core.basis import basis
 
 _REDUCED = [sample(real(2, 3), axis=[-1], keepdim=True)]
 
@@ -146,7 +146,7 @@ def concat(*x: Value, axis: int = 0) -> Value:
 )
 def split(x: Value, *, num_or_sections: Int32s, axis: int = 0) -> tuple[Value, ...]:
     """Cut x into parts of the given lengths, each of which is a result."""
-    return tuple(basis().unpack(pd.split(x, num_or_sections, axis)))
+    return tuple(unpack(pd.split(x, num_or_sections, axis)))
 
 
 @composite(name="cinn_op.isclose", samples=[sample(real(3), real(3), atol=1.0)])

@@ -41,11 +41,8 @@ def place(x: Value, placement: Placement | None) -> Value:
     if placement is None:
         return x
     definition = reshard if x.tensor.placement else shard_tensor
-    return (
-        current_builder()
-        .create(definition, [x], {}, types=[TensorType(x.tensor.dims, x.dtype, placement)])
-        .result
-    )
+    placed = TensorType(x.tensor.dims, x.dtype, placement)
+    return current_builder().create(definition, [x], {}, types=[placed]).result
 
 
 for _op in (shard_tensor, reshard):

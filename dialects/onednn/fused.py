@@ -5,17 +5,17 @@ from typing import Annotated
 
 from irtool.dialects import pd
 from irtool.dialects.onednn.settings import OnlyOnes, Precision
-from irtool.dialects.pd_op.fused.products import OptionalRelu
 from irtool.dialects.pd_op.support.epilogues import (
+    OptionalRelu,
     PostOp,
     activated,
     fully_connected,
+    fused_reshape,
+    fused_unsqueeze,
     plus,
     post_op,
-    reshaped,
-    scaled,
-    unsqueezed,
 )
+from irtool.dialects.pd_op.support.formulas import scaled
 from irtool.dialects.pd_op.support.partial import OnlyFalse, OnlyOne, OnlyZero, among
 from irtool.ir import FLOAT, Float32, Int32s, Value, composite, pinned, real, require, sample
 from irtool.ir.core.attributes import KINDS
@@ -59,7 +59,7 @@ def fc(
     """`pd_op.fc`, then an activation, a scale and a reshape."""
     out = activated(fully_connected(input, w, bias, in_num_col_dims), activation_type)
     out = post_op(out, fuse_activation, fuse_alpha, fuse_beta, fused_output_scale)
-    return reshaped(out, fused_reshape2_shape)
+    return fused_reshape(out, fused_reshape2_shape)
 
 
 def _is_fused(shape: Sequence[int], perm: Sequence[int]) -> bool:
@@ -174,5 +174,5 @@ def fused_transpose(
         x = pd.squeeze(x, fused_squeeze2_axes)
     out = pd.transpose(x, perm=axis)
     if fused_unsqueeze2_axes:
-        return unsqueezed(out, fused_unsqueeze2_axes)
-    return reshaped(out, fused_reshape2_shape)
+        return fused_unsqueeze(out, fused_unsqueeze2_axes)
+    return fused_reshape(out, fused_reshape2_shape)

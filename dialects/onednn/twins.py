@@ -12,6 +12,7 @@ import irtool.dialects.pd_op.fused.elementwise
 import irtool.dialects.pd_op.fused.products  # noqa: F401
 from irtool.dialects import pd
 from irtool.dialects.onednn.settings import ONES, PRECISION
+from irtool.dialects.pd_op.shape.creation import numbers
 from irtool.dialects.pd_op.support.partial import among
 from irtool.ir import Array, Dims, DType, OpDef, Value, composite, in_place, kernel
 from irtool.ir.core.attributes import FLOAT32, KINDS, AttributeKind
@@ -101,4 +102,4 @@ for _name in _PLAIN:
 @kernel(registry["onednn_op.full"])
 def _filled(*, shape: Dims, value: complex, dtype: DType) -> Array:
     """With a kernel it is a known constant, which an axis must be."""
-    return np.broadcast_to(np.array(value).astype(dtype.numpy), shape)
+    return np.broadcast_to(numbers(value, dtype), shape)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import permuted
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_size,
@@ -19,7 +20,7 @@ from irtool.dialects.pd_op.support.formulas import (
     scalar,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import counting, permuted, tickets
+from irtool.dialects.pd_op.support.indices import counting, flat_positions
 from irtool.ir import Block, Builder, DType, IRError, Operation, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.autodiff.activity import Activity
@@ -172,7 +173,7 @@ def _row_number(total: Size) -> Operation:
 def _one_hots(k: Value, values: Named) -> Iterator[tuple[Value, Value]]:
     """Each value, and its part of the seed."""
     for value in values.values():
-        yield value, cast(pd.equal(tickets(value), k), value.dtype)
+        yield value, cast(pd.equal(flat_positions(value), k), value.dtype)
         k = k - count(value, range(value.ndim))
 
 

@@ -20,6 +20,7 @@ from irtool.dialects.pd_op.collective.rings import (
 )
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.formulas import as_size, cast, resized, size
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     Array,
     DType,
@@ -177,7 +178,7 @@ def _labelled(logits: Value, label: Value, rank: int, ignore_index: int) -> tupl
     """Where the label is among this rank's classes, and where it is ignored."""
     labels = pd.reshape(cast(label, DType.int64), resized(logits, -1, 1))
     count = size(logits, -1)
-    classes = pd.arange(as_size(0), as_size(count), as_size(1), dtype=DType.int64)
+    classes = counting(count)
     return pd.equal(labels - count * rank, classes), pd.equal(labels, ignore_index)
 
 

@@ -22,6 +22,8 @@ from irtool.dialects.pd_op.support.formulas import (
     size,
     sizes,
 )
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.reductions import attains, divided_by_count
 from irtool.ir import (
     Array,
     DType,
@@ -37,6 +39,7 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
+from irtool.ir.ops.shapes import divides
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 REDUCTIONS = ("sum", "max", "min", "prod", "avg", "any", "all")
@@ -79,7 +82,7 @@ def require_ring_size(ring_id: int, nranks: int) -> None:
 
 def part_size(whole: int, nranks: int) -> int:
     require(nranks > 0, f"nranks is {nranks}, but must be positive")
-    require(whole == -1 or whole % nranks == 0, f"{nranks} ranks cannot share a size of {whole}")
+    require(divides(nranks, whole), f"{nranks} ranks cannot share a size of {whole}")
     return -1 if whole == -1 else whole // nranks
 
 
@@ -101,7 +104,9 @@ def _weighted(term: Value, x: Value, out: Value, ring_id: int, reduce_type: int)
     reduction = REDUCTIONS[reduce_type]
     require(reduction not in ("any", "all"), f"the reduction '{reduction}' has no derivative")
     if reduction in ("max", "min"):
-        return pd.where(pd.equal(x, out), term, 0)
+        winners = attains(x, out)  # as in `max`, ties share the derivative
+        ties = all_reduce(cast(winners, DType.int32), ring_id=ring_id)
+        return pd.where(winners, divided_by_count(term, ties), 0)
     if reduction == "prod":
         position, count = ring_position.all(ring_id=ring_id)
         own = _is_row(position, count, x.ndim)
@@ -129,8 +134,7 @@ def _all_reduce_tangent(
 
 
 def _is_row(position: Size, count: Size, ndim: int) -> Value:
-    rows = pd.arange(as_size(0), as_size(count), as_size(1), dtype=DType.int64)
-    return pd.reshape(pd.equal(rows, position), [-1, *[1] * ndim])
+    return pd.equal(counting(count, trailing=ndim), position)
 
 
 def _sum_of_chosen(chosen: Value, x: Value, ring_id: int) -> Value:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import Size, as_float, cast, size
-from irtool.dialects.pd_op.support.indices import raveled
-from irtool.dialects.pd_op.support.stepping import as_index, entry, ramp, span
+from irtool.dialects.pd_op.support.arranging import entry, raveled, sliced
+from irtool.dialects.pd_op.support.formulas import Size, as_float, as_size, cast, size
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     FLOAT,
     INDEX,
     DType,
     Float32,
     Shape,
+    TensorType,
     Value,
     composite,
     given,
@@ -30,14 +31,14 @@ Float32s = tuple[Float32, ...]
 BOXES = given([[0.3, 0.6, 2.9, 2.2], [1.2, 0.1, 3.1, 1.7]])
 
 
-def require_boxes(boxes: Value, name: str, rank: int = 2) -> None:
+def require_boxes(boxes: Value | TensorType, name: str, rank: int = 2) -> None:
     expected = [-1] * (rank - 1) + [4]
     unify(boxes.shape, expected, f"the shape of '{name}' and that of boxes")
 
 
 def halves(boxes: Value) -> list[Value]:
     """The two pairs (x, y) of each box."""
-    return [span(boxes, boxes.ndim - 1, start, start + 2) for start in (0, 2)]
+    return [sliced(boxes, boxes.ndim - 1, start, start + 2) for start in (0, 2)]
 
 
 def table(rows: Sequence[Sequence[float]], dtype: DType) -> Value:
@@ -51,15 +52,15 @@ def pair(x: Size, y: Size, dtype: DType) -> Value:
 
 def cells(height: Size, width: Size, dtype: DType) -> Value:
     """The (x, y) of each cell of a grid."""
-    axes = ramp(width, dtype), ramp(height, dtype, 1)
+    axes = counting(width, dtype), counting(height, dtype, 1)
     return pd.stack([pd.expand(axis, [height, width]) for axis in axes], axis=2)
 
 
 def images_of(boxes: Value, boxes_num: Value | None, batch: Size) -> Value:
     """The index of each box's image. A run stops if the counts do not add up to the boxes."""
-    counts = pd.reshape(as_index(size(boxes, 0)), [1]) if boxes_num is None else boxes_num
-    images = pd.repeat_interleave_with_tensor_index(ramp(batch), counts, axis=0)
-    return entry(pd.stack([images, ramp(size(boxes, 0))]), 0, 0)  # a stack compares the lengths
+    counts = pd.reshape(as_size(size(boxes, 0)), [1]) if boxes_num is None else boxes_num
+    images = pd.repeat_interleave_with_tensor_index(counting(batch), counts, axis=0)
+    return entry(pd.stack([images, counting(size(boxes, 0))]), 0, 0)  # a stack compares the lengths
 
 
 @composite(
@@ -199,12 +200,12 @@ def distribute_fpn_proposals(
     level = pd.floor(pd.log2(pd.sqrt(area) / refer_scale + 1e-6) + refer_level)
     level = pd.clip(level, min_level, max_level)
     batch = 1 if rois_num is None else size(rois_num, 0)
-    owned = pd.equal(images_of(fpn_rois, rois_num, batch), ramp(batch, trailing=1))
+    owned = pd.equal(images_of(fpn_rois, rois_num, batch), counting(batch, trailing=1))
     rois, counts = [], []
     for number in range(min_level, max_level + 1):
         chosen = pd.equal(level, number)
         rois.append(pd.gather(fpn_rois, raveled(pd.nonzero(chosen)), 0))
         counts.append(cast(pd.sum(cast(owned & chosen, DType.int64), [1]), DType.int32))
-    order = pd.argsort.all(level, axis=0, stable=True)[1]
-    places = pd.argsort.all(order, axis=0)[1]
+    _, order = pd.argsort.all(level, axis=0, stable=True)
+    _, places = pd.argsort.all(order, axis=0)
     return rois, counts, pd.unsqueeze(cast(places, DType.int32), [1])

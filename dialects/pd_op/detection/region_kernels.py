@@ -9,12 +9,16 @@ import numpy as np
 from irtool.ir import Array, ArrayShape, Dims, require, unify
 
 
+def box_counts(boxes_num: Array | None, total: int) -> Array:
+    """How many of all the boxes each image has. With no counts, there is one image."""
+    counts = np.array([total]) if boxes_num is None else boxes_num
+    adds_up = counts.sum() == total and counts.min(initial=0) >= 0
+    require(adds_up, f"the counts {counts.tolist()} do not add up to the {total} boxes")
+    return counts
+
+
 def _images(boxes: Array, boxes_num: Array | None) -> Array:
-    counts = np.array([len(boxes)]) if boxes_num is None else boxes_num
-    require(
-        counts.sum() == len(boxes) and counts.min(initial=0) >= 0,
-        f"the counts {counts.tolist()} do not add up to the {len(boxes)} boxes",
-    )
+    counts = box_counts(boxes_num, len(boxes))
     require(np.isfinite(boxes).all(), "a box is not finite")
     return np.repeat(np.arange(len(counts)), counts)
 
@@ -151,10 +155,8 @@ def maxima(
     pixels = _channels_last(x).reshape(batch, height * width, channels)
     out = np.zeros((len(boxes), pooled_height, pooled_width, channels), x.dtype)
     arg_max = np.full(out.shape, -1)
-    down, across = (
-        _bins(top, bottom, pooled_height, height),
-        _bins(left, right, pooled_width, width),
-    )
+    down = _bins(top, bottom, pooled_height, height)
+    across = _bins(left, right, pooled_width, width)
     for box, ((rows, has_rows), (columns, has_columns)) in enumerate(zip(down, across)):
         occupied = has_rows[:, None] & has_columns
         places = rows[:, None, :, None] * width + columns[:, None, :]

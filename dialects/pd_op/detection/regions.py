@@ -9,23 +9,22 @@ from typing import Any
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.detection import region_kernels
-from irtool.dialects.pd_op.detection.boxes import BOXES, images_of
-from irtool.dialects.pd_op.nn.pooling_variants import window_elements
+from irtool.dialects.pd_op.detection.boxes import BOXES, images_of, require_boxes
+from irtool.dialects.pd_op.support.arranging import raveled, sliced
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_float,
     cast,
     full_like,
     reshape_like,
+    round_half_away,
     size,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import raveled
-from irtool.dialects.pd_op.support.stepping import ramp, span
-from irtool.dialects.pd_op.support.windows import require_rank
+from irtool.dialects.pd_op.support.indices import counting, largest, window_elements
 from irtool.ir import (
     FLOAT,
-    HALF,
     INDEX,
     DType,
     Float32,
@@ -42,6 +41,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.shapes import agree
 from irtool.ir.ops.size_rules import size_rule
@@ -53,18 +53,12 @@ _COUNTS = given([1, 1], "int32")
 def _edges(boxes: Value, axis: int) -> tuple[Value, Value]:
     """Where each box starts and ends along axis 2 or 3 of the map, as columns."""
     first = 3 - axis
-    return span(boxes, 1, first, first + 1), span(boxes, 1, first + 2, first + 3)
-
-
-def _rounded(x: Value) -> Value:
-    """Halves go away from zero."""
-    whole = pd.trunc(x)
-    return whole + pd.trunc((x - whole) * 2)
+    return sliced(boxes, 1, first, first + 1), sliced(boxes, 1, first + 2, first + 3)
 
 
 def _across_batch(rows: Value, images: Value, batch: Size) -> Value:
     """From weights [box, bin, row] to weights [box, bin, row of any image]."""
-    own = pd.equal(pd.unsqueeze(images, [1, 2, 3]), ramp(batch, trailing=1))
+    own = pd.equal(pd.unsqueeze(images, [1, 2, 3]), counting(batch, trailing=1))
     return pd.flatten(pd.where(own, pd.unsqueeze(rows, [2]), 0), start_axis=2, stop_axis=3)
 
 
@@ -85,14 +79,14 @@ def _aligned_weights(
         start, end = (edge * spatial_scale - 0.5 * aligned for edge in _edges(boxes, axis))
         step = (end - start if aligned else pd.maximum(end - start, 1)) / bins
         points = full_like(step, sampling_ratio) if sampling_ratio > 0 else pd.ceil(step)
-        most = pd.max(pd.pad(cast(points, DType.int64), 0, paddings=[0, 1, 0, 0]))
-        point = ramp(sampling_ratio if sampling_ratio > 0 else most, x.dtype, 2)
+        most = largest(points, 0)
+        point = counting(sampling_ratio if sampling_ratio > 0 else most, x.dtype, 2)
         share = 1 / pd.maximum(points, 1)
-        position = start + step * (ramp(bins, x.dtype) + (point + 0.5) * share)
+        position = start + step * (counting(bins, x.dtype) + (point + 0.5) * share)
         length = as_float(size(x, axis), x.dtype)
         counts = (point < points) & (position >= -1) & (position <= length)
         position = pd.minimum(pd.maximum(position, 0), length - 1)
-        hats = pd.relu(1 - abs(pd.unsqueeze(position, [3]) - ramp(size(x, axis), x.dtype)))
+        hats = pd.relu(1 - abs(pd.unsqueeze(position, [3]) - counting(size(x, axis), x.dtype)))
         return pd.sum(hats * pd.unsqueeze(pd.where(counts, share, 0), [3]), [0])
 
     images = images_of(boxes, boxes_num, size(x, 0))
@@ -165,12 +159,12 @@ def _sensitive_weights(
     """Even weights in each bin: [row bin, box, row of any image], [box, 1, column bin, column]."""
 
     def along(axis: int, bins: int) -> Value:
-        start, end = map(_rounded, _edges(boxes, axis))
+        start, end = map(round_half_away, _edges(boxes, axis))
         start, end = start * spatial_scale, (end + 1) * spatial_scale
-        step, index = pd.maximum(end - start, 0.1) / bins, ramp(bins, x.dtype)
+        step, index = pd.maximum(end - start, 0.1) / bins, counting(bins, x.dtype)
         first = pd.unsqueeze(_clipped(pd.floor(index * step + start), size(x, axis)), [2])
         last = pd.unsqueeze(_clipped(pd.ceil((index + 1) * step + start), size(x, axis)), [2])
-        element = ramp(size(x, axis))
+        element = counting(size(x, axis))
         return pd.where((element >= first) & (element < last), 1 / cast(last - first, x.dtype), 0)
 
     images = images_of(boxes, boxes_num, size(x, 0))
@@ -224,7 +218,7 @@ def _flat_places(x: Value, boxes: Value, boxes_num: Value | None, places: Value)
     """From places [box, channel, row bin, column bin] in a channel, to places in all of x."""
     batch, channels, height, width = sizes(x)
     images = pd.unsqueeze(images_of(boxes, boxes_num, batch), [1, 2, 3])
-    planes = images * channels + ramp(channels, trailing=2)
+    planes = images * channels + counting(channels, trailing=2)
     return raveled(planes * (height * width) + pd.maximum(cast(places, DType.int64), 0))
 
 
@@ -245,13 +239,13 @@ def roi_pool(
 ) -> tuple[Value, Value]:
     """The maximum of each bin of each box, and its place in the channel. An empty bin has 0, -1."""
     batch, _, height, width = sizes(x)
-    wide = cast(boxes, DType.float32) if boxes.dtype in HALF else boxes
+    wide = widened(boxes)
 
     def along(axis: int, bins: int) -> tuple[Value, Value]:
         """The elements [box, bin, element], and whether each bin has any. Paddle uses float32."""
-        start, end = (_rounded(edge * spatial_scale) for edge in _edges(wide, axis))
+        start, end = (round_half_away(edge * spatial_scale) for edge in _edges(wide, axis))
         start, end = cast(start, DType.float32), cast(end, DType.float32)
-        step, index = pd.maximum(end - start + 1, 1) / bins, ramp(bins, DType.float32)
+        step, index = pd.maximum(end - start + 1, 1) / bins, counting(bins, DType.float32)
         first = _clipped(pd.floor(index * step) + start, size(x, axis))
         last = _clipped(pd.ceil((index + 1) * step) + start, size(x, axis))
         return pd.maximum(window_elements(first, last), 0), last > first
@@ -282,8 +276,8 @@ def _roi_pool_gradient(
 def _pooled_type(
     x: TensorType, boxes: TensorType, boxes_num: TensorType | None, **attributes: Any
 ) -> TensorType:
-    require_rank(x, 4, "x")
-    unify(boxes.shape, [-1, 4], "the shape of 'boxes' and that of boxes")
+    require_rank(x, 4)
+    require_boxes(boxes, "boxes")
     unify([1] if boxes_num is None else boxes_num.shape, x.shape[:1], "the numbers of images")
     bins = attributes["pooled_height"], attributes["pooled_width"]
     require(min(bins) > 0, f"the pooled sizes {list(bins)} must be positive")

@@ -11,9 +11,11 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.detection.boxes import halves, require_boxes
+from irtool.dialects.pd_op.detection.region_kernels import box_counts
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import size
-from irtool.dialects.pd_op.support.indices import raveled
-from irtool.dialects.pd_op.support.stepping import ramp, repeat
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.loops import repeat
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -99,7 +101,7 @@ def nms(x: Value, *, threshold: Float32 = 1.0) -> Value:
     """The indices of the boxes that no earlier kept box overlaps by more than the threshold."""
     require_boxes(x, "x")
     low, high = halves(x)
-    areas, index = pd.prod(high - low, [1]), ramp(size(x, 0))
+    areas, index = pd.prod(high - low, [1]), counting(size(x, 0))
 
     def suppress(i: Value, alive: Value) -> list[Value]:
         own_low, own_high, own_area, kept = (pd.gather(v, i, 0) for v in (low, high, areas, alive))
@@ -150,9 +152,7 @@ def multiclass_nms3(
         scores = scores.transpose(0, 2, 1).reshape(batch * count, classes)
         bboxes = np.broadcast_to(bboxes.reshape(batch * count, 1, 4), (*scores.shape, 4))
     else:
-        counts = np.array([len(scores)]) if rois_num is None else rois_num
-        adds_up = counts.sum() == len(scores) and counts.min(initial=0) >= 0
-        require(adds_up, f"the counts {counts.tolist()} do not add up to the {len(scores)} boxes")
+        counts = box_counts(rois_num, len(scores))
     classes = scores.shape[1]
     rows, indices = [], []
     for end, count in zip(np.cumsum(counts), counts):

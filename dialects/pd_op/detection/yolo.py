@@ -5,8 +5,11 @@ For each anchor of each cell, x holds a centre, a log size, an objectness and th
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.detection.boxes import cells, halves, pair, require_boxes, table
+from irtool.dialects.pd_op.support.addressing import require_within
+from irtool.dialects.pd_op.support.arranging import as_column, entry, sliced
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import as_float, cast, full_like, size, sizes
-from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within, span
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -42,11 +45,10 @@ def _by_anchor(x: Value, anchors: int, fields: int) -> Value:
 
 def _decoded(fields: Value, anchors: list[list[float]], scale_x_y: float) -> tuple[Value, Value]:
     """Each prediction's centre in cells, and its size in pixels of the network's input."""
-    within = pd.sigmoid(span(fields, 4, 0, 2)) * scale_x_y - 0.5 * (scale_x_y - 1)
+    within = pd.sigmoid(sliced(fields, 4, 0, 2)) * scale_x_y - 0.5 * (scale_x_y - 1)
     centre = cells(size(fields, 2), size(fields, 3), fields.dtype) + within
-    return centre, pd.exp(span(fields, 4, 2, 4)) * pd.unsqueeze(
-        table(anchors, fields.dtype), [1, 2]
-    )
+    priors = pd.unsqueeze(table(anchors, fields.dtype), [1, 2])
+    return centre, pd.exp(sliced(fields, 4, 2, 4)) * priors
 
 
 def _listed(x: Value) -> Value:
@@ -75,14 +77,14 @@ def yolo_box(
     iou_aware_factor: Float32 = 0.5,
 ) -> tuple[Value, Value]:
     """The box and the class scores of each prediction; zeros if its confidence is too low."""
-    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
+    require_rank(x, 4)
     unify(img_size.shape, [x.shape[0], 2], "the shape of img_size and the one that it should have")
     priors = _anchor_sizes(anchors)
     count = len(priors)
-    fields = _by_anchor(span(x, 1, count, size(x, 1)) if iou_aware else x, count, 5 + class_num)
-    confidence = pd.sigmoid(span(fields, 4, 4, 5))
+    fields = _by_anchor(sliced(x, 1, count, size(x, 1)) if iou_aware else x, count, 5 + class_num)
+    confidence = pd.sigmoid(sliced(fields, 4, 4, 5))
     if iou_aware:
-        overlap = pd.sigmoid(pd.unsqueeze(span(x, 1, 0, count), [4]))
+        overlap = pd.sigmoid(pd.unsqueeze(sliced(x, 1, 0, count), [4]))
         confidence = confidence ** (1 - iou_aware_factor) * overlap**iou_aware_factor
     canvas = pd.unsqueeze(cast(pd.flip(img_size, axis=[1]), x.dtype), [1, 2, 3])
     cell = canvas / pair(size(x, 3), size(x, 2), x.dtype)
@@ -91,7 +93,7 @@ def yolo_box(
     low, high = (centre - radius) * cell, (centre + radius) * cell
     if clip_bbox:
         low, high = pd.maximum(low, 0), pd.minimum(high, canvas - 1)
-    scores = confidence * pd.sigmoid(span(fields, 4, 5, 5 + class_num))
+    scores = confidence * pd.sigmoid(sliced(fields, 4, 5, 5 + class_num))
     doubtful = confidence < conf_thresh
     boxes = pd.where(doubtful, 0, pd.concat([low, high], 4))
     return _listed(boxes), _listed(pd.where(doubtful, 0, scores))
@@ -151,7 +153,7 @@ def yolo_loss(
     scale_x_y: Float32 = 1.0,
 ) -> tuple[Value, Value, Value]:
     """The loss of each image. A true box is a centre and a size, as parts of a square image."""
-    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
+    require_rank(x, 4)
     unify(x.shape[2:3], x.shape[3:], "the height and the width of x")
     require_boxes(gt_box, "gt_box", 3)
     unify(gt_label.shape, [x.shape[0], gt_box.shape[1]], "the numbers of labels and of boxes")
@@ -176,26 +178,26 @@ def yolo_loss(
     centre, extent = pd.where(each, centre, 0) * grid, pd.where(each, extent, 1)
     cell = require_within(centre, side)
     place = (pd.maximum(slot, 0) * side + entry(cell, 2, 1)) * side + entry(cell, 2, 0)
-    chosen = pd.take_along_axis(
-        _listed(fields), pd.expand(pd.unsqueeze(place, [2]), [*sizes(place), 5 + class_num]), axis=1
-    )
+    places = pd.expand(as_column(place), [*sizes(place), 5 + class_num])
+    chosen = pd.take_along_axis(_listed(fields), places, axis=1)
 
     growth = pd.log(extent * pixels / pd.gather_nd(shapes, pd.unsqueeze(best, [2])))
-    location = _cross_entropy(span(chosen, 2, 0, 2), centre - cast(cell, dtype))
-    location = location + abs(span(chosen, 2, 2, 4) - growth)
+    location = _cross_entropy(sliced(chosen, 2, 0, 2), centre - cast(cell, dtype))
+    location = location + abs(sliced(chosen, 2, 2, 4) - growth)
     smoothing = min(1 / class_num, 1 / 40) if use_label_smooth else 0.0
-    is_label = pd.equal(pd.unsqueeze(gt_label, [2]), ramp(class_num, gt_label.dtype))
+    is_label = pd.equal(pd.unsqueeze(gt_label, [2]), counting(class_num, gt_label.dtype))
     targets = cast(is_label, dtype) * (1 - 2 * smoothing) + smoothing
-    classes = _cross_entropy(span(chosen, 2, 5, 5 + class_num), targets)
+    classes = _cross_entropy(sliced(chosen, 2, 5, 5 + class_num), targets)
     score = full_like(taught, 1, dtype) if gt_score is None else gt_score
     box_loss = (pd.sum(location, [2]) * (2 - _area(extent)) + pd.sum(classes, [2])) * score
 
     # The mask is a taught box's score, -1 where nothing is taught, and 0 for background.
     guess = _decoded(fields, [priors[index] for index in anchor_mask], scale_x_y)
     ignored = _ignored(guess[0] / grid, guess[1] / pixels, gt_box, real, ignore_thresh)
-    spare = size(ignored, 1)  # an extra place, for the boxes that are not taught
+    extra = size(ignored, 1)  # one more place, for the boxes that are not taught
     mask = pd.pad(0 - cast(ignored, dtype), paddings=[0, 0, 0, 1])
-    mask = span(pd.put_along_axis(mask, pd.where(taught, place, spare), score, axis=1), 1, 0, spare)
+    mask = pd.put_along_axis(mask, pd.where(taught, place, extra), score, axis=1)
+    mask = sliced(mask, 1, 0, extra)
     objectness = entry(_listed(fields), 2, 4)
     background = pd.where(mask > -0.5, _cross_entropy(objectness, 0), 0)
     object_loss = pd.where(mask > 1e-5, _cross_entropy(objectness, 1) * mask, background)

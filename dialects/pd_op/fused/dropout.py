@@ -5,6 +5,7 @@ element's position, so it is a formula that the gradient can repeat.
 """
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.random.randomness import Mode
 from irtool.dialects.pd_op.support.formulas import cast, full_like, reshape_like
 from irtool.ir import (
@@ -19,7 +20,6 @@ from irtool.ir import (
     require,
     sample,
 )
-from irtool.ir.core.basis import basis
 
 _PRIME = 2**31 - 1  # the product of two residues fits in int64
 _ROUNDS = 4
@@ -29,7 +29,7 @@ def _dropped(x: Value, seed_offset: Value, p: float, is_test: bool, mode: Mode) 
     upscale = mode == "upscale_in_train"
     if is_test:
         return x if upscale else x * (1 - p)
-    keys = basis().unpack(pd.split_with_num(seed_offset % _PRIME, 0, num=2))
+    keys = unpack(pd.split_with_num(seed_offset % _PRIME, 0, num=2))
     state = pd.cumsum(full_like(x, 1, DType.int64), 0, flatten=True) % _PRIME
     for step in range(_ROUNDS):
         state = (state * 48271 + keys[step % 2] + 1) % _PRIME

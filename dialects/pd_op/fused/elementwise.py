@@ -5,7 +5,14 @@ from collections.abc import Callable
 from typing import Annotated
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.epilogues import PostOp, activated, plus_row, post_op, unsqueezed
+from irtool.dialects.pd_op.support.arranging import sliced, with_trailing_axes
+from irtool.dialects.pd_op.support.epilogues import (
+    PostOp,
+    activated,
+    fused_unsqueeze,
+    plus_row,
+    post_op,
+)
 from irtool.dialects.pd_op.support.formulas import count, size
 from irtool.dialects.pd_op.support.partial import OnlyOne, Unquantized, among
 from irtool.ir import (
@@ -30,8 +37,7 @@ def _aligned(x: Value, other: Value, axis: int) -> Value:
     if axis == -1 or x.ndim >= other.ndim:
         return x
     require(0 <= axis <= other.ndim - x.ndim, f"the operands cannot be aligned at the axis {axis}")
-    trailing = range(x.ndim, other.ndim - axis)
-    return pd.unsqueeze(x, trailing) if trailing else x
+    return with_trailing_axes(x, other.ndim - axis - x.ndim)
 
 
 def _fused_binary(name: str, symbol: str, combine: Callable[[Value, Value], Value]) -> None:
@@ -59,7 +65,7 @@ def _fused_binary(name: str, symbol: str, combine: Callable[[Value, Value], Valu
     ) -> Value:
         out = combine(_aligned(x, y, axis), _aligned(y, x, axis))
         out = post_op(out, fuse_activation, fuse_alpha, fuse_beta, fused_output_scale)
-        return unsqueezed(out, fused_unsqueeze2_axes)
+        return fused_unsqueeze(out, fused_unsqueeze2_axes)
 
 
 _fused_binary("add", "+", operator.add)
@@ -92,10 +98,7 @@ def fused_bias_act(
     if act_method not in _GATES:
         return activated(total, act_method)
     half = size(total, -1) // 2
-    gate, rest = (
-        pd.slice(total, [start], [end], axes=[total.ndim - 1], infer_flags=[1])
-        for start, end in ((0, half), (half, size(total, -1)))
-    )
+    gate, rest = sliced(total, -1, 0, half), sliced(total, -1, half)
     return activated(gate, _GATES[act_method]) * rest
 
 

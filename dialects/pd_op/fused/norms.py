@@ -5,10 +5,10 @@ from functools import reduce
 from typing import Annotated
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.fused.products import OptionalRelu
-from irtool.dialects.pd_op.support.channels import Layout, flattened
-from irtool.dialects.pd_op.support.epilogues import activated, fully_connected, plus, scaled
-from irtool.dialects.pd_op.support.formulas import cast, reshape_like, sizes
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.channels import Layout, per_position
+from irtool.dialects.pd_op.support.epilogues import OptionalRelu, activated, fully_connected, plus
+from irtool.dialects.pd_op.support.formulas import reshape_like, scaled, sizes
 from irtool.dialects.pd_op.support.partial import Unquantized, among
 from irtool.ir import FLOAT, Float32, Value, Values, composite, index, real, require, sample
 from irtool.ir.core.attributes import KINDS
@@ -16,7 +16,7 @@ from irtool.ir.core.attributes import KINDS
 
 def _plus_trailing(x: Value, term: Value | None, begin: int) -> Value:
     """Add a term with an element for each position along the axes from `begin` on."""
-    return x if term is None else x + cast(pd.reshape(term, sizes(x)[begin:]), x.dtype)
+    return x if term is None else x + per_position(term, x, begin)
 
 
 def _residual_sum(
@@ -56,7 +56,7 @@ def fused_bias_residual_layernorm(
     )
     if residual is not None and norm_weight is None and norm_bias is None:
         out = pd.assign(total)
-    return out, total, flattened(mean), flattened(variance)
+    return out, total, raveled(mean), raveled(variance)
 
 
 @composite(
@@ -82,7 +82,7 @@ def fused_rms_norm_quant(
     """The RMS norm of x + residual + bias, plus `norm_bias`."""
     total = _residual_sum(x, bias, residual, 1.0, begin_norm_axis)
     rows = pd.flatten(total, start_axis=begin_norm_axis, stop_axis=-1)
-    out, inverse = pd.rms_norm.all(rows, flattened(norm_weight), epsilon=epsilon)
+    out, inverse = pd.rms_norm.all(rows, raveled(norm_weight), epsilon=epsilon)
     return reshape_like(_plus_trailing(out, norm_bias, -1), total), total, inverse
 
 
@@ -124,7 +124,7 @@ def fused_fc_elementwise_layernorm(
     out, mean, variance = pd.layer_norm.all(
         total, scale, bias1, epsilon=epsilon, begin_norm_axis=begin_norm_axis
     )
-    return out, flattened(mean), flattened(variance)
+    return out, raveled(mean), raveled(variance)
 
 
 @composite(

@@ -3,22 +3,22 @@
 from typing import Annotated
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import combine
 from irtool.dialects.pd_op.support.channels import channel_axis
 from irtool.dialects.pd_op.support.epilogues import (
+    OptionalRelu,
     activated,
     fully_connected,
     plus,
     plus_channels,
     plus_row,
-    scaled,
 )
+from irtool.dialects.pd_op.support.formulas import scaled
 from irtool.dialects.pd_op.support.partial import OnlyFalse, among
 from irtool.dialects.pd_op.support.windows import Layout2d, Padding
 from irtool.ir import FLOAT, Float32, Int32s, Value, composite, real, sample
 from irtool.ir.core.attributes import KINDS
-from irtool.ir.core.basis import basis
 
-OptionalRelu = Annotated[str, among(KINDS[str], "", "relu")]
 _ConvActivation = Annotated[
     str,
     among(KINDS[str], "", "identity", "leaky_relu", "relu", "relu6", "sigmoid", "swish", "tanh"),
@@ -142,5 +142,5 @@ def fused_conv2d_add_act(
     else:
         out = activated(total, activation)
     if not split_channels:
-        return out, basis().pack([])
+        return out, combine()
     return out, pd.split(out, split_channels, channel_axis(out.ndim, data_format))

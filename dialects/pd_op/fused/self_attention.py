@@ -1,8 +1,9 @@
 """The ops to which Paddle's inference passes turn a block of self-attention."""
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.epilogues import fully_connected, plus, scaled
-from irtool.dialects.pd_op.support.formulas import reshape_like, size, sizes
+from irtool.dialects.pd_op.support.arranging import entry
+from irtool.dialects.pd_op.support.epilogues import fully_connected, plus
+from irtool.dialects.pd_op.support.formulas import reshape_like, scaled, size, sizes
 from irtool.dialects.pd_op.support.partial import OnlyFalse, OnlyTrue
 from irtool.ir import FLOAT, Float32, Value, composite, real, require, sample, unify
 
@@ -10,10 +11,7 @@ from irtool.ir import FLOAT, Float32, Value, composite, real, require, sample, u
 def _attend(packed: Value, alpha: float, mask: Value | None) -> Value:
     """From [batch, length, 3, heads, width] to [batch, length, heads, width]."""
     by_head = pd.transpose(packed, perm=[2, 0, 3, 1, 4])
-    query, key, value = (
-        pd.slice(by_head, [part], [part + 1], axes=[0], infer_flags=[1], decrease_axis=[0])
-        for part in range(3)
-    )
+    query, key, value = (entry(by_head, 0, part) for part in range(3))
     scores = plus(scaled(pd.matmul(query, key, transpose_y=True), alpha), mask)
     return pd.transpose(pd.matmul(pd.softmax(scores, axis=-1), value), perm=[0, 2, 1, 3])
 

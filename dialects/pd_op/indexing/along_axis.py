@@ -1,25 +1,17 @@
-"""Reading and writing elements by an index tensor of the same rank, which replaces one
-coordinate.
-"""
+"""Reading and writing elements by an index tensor of the same rank, which gives one coordinate."""
 
 from typing import Literal
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.extremes import attains
-from irtool.dialects.pd_op.support.addressing import never_negative
+from irtool.dialects.pd_op.support.addressing import never_negative, take_along_axis_adjoint
+from irtool.dialects.pd_op.support.arranging import corner, uncorner
 from irtool.dialects.pd_op.support.formulas import cast, full_like, size
-from irtool.dialects.pd_op.support.indices import (
-    checked,
-    corner,
-    doubling,
-    earlier,
-    offsets,
-    scattered,
-    tickets,
-    uncorner,
-)
+from irtool.dialects.pd_op.support.indices import earlier, flat_positions
+from irtool.dialects.pd_op.support.loops import doubling
+from irtool.dialects.pd_op.support.reductions import attains, divided_by_count
+from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered
 from irtool.ir import (
     INDEX,
     REAL,
@@ -99,7 +91,7 @@ def _take_along_axis_type(arr: TensorType, indices: TensorType, *, axis: int) ->
 
 @gradient(take_along_axis, "arr")
 def _take_along_axis_gradient(arr: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
-    return put_along_axis(full_like(arr, 0), indices, out_grad, axis=axis, reduce="add")
+    return take_along_axis_adjoint(arr, indices, out_grad, axis)
 
 
 double_gradient(take_along_axis, "indices grad_arr_grad -> grad_out")
@@ -141,16 +133,14 @@ def put_along_axis(
     """
     places, values = _offsets(arr.shape, indices, axis), values[tuple(map(slice, indices.shape))]
     if not include_self and reduce != "assign":
-        start = (
-            values if reduce in ("amax", "amin") else np.array(_MERGES[reduce].identity, arr.dtype)
-        )
+        identity = _MERGES[reduce].identity
+        start = values if identity is None else np.array(identity, arr.dtype)
         arr = scattered(arr, places, start)
     merged = scattered(arr, places, values, _MERGES.get(reduce))
     if reduce != "mean":
         return merged
-    terms = np.maximum(
-        np.bincount(places.ravel(), minlength=arr.size).reshape(arr.shape) + include_self, 1
-    )
+    arrivals = np.bincount(places.ravel(), minlength=arr.size).reshape(arr.shape)
+    terms = np.maximum(arrivals + include_self, 1)
     return np.asarray(merged / terms if arr.dtype.kind in "fc" else merged // terms)
 
 
@@ -176,13 +166,11 @@ def _cofactors(values: Value, keys: Value, axis: int) -> Value:
             related = pd.equal(earlier(keys, axis, distance, -1, reverse), keys)
             return pd.where(related, earlier(x, axis, distance, 1, reverse), 1)
 
-        return doubling(
-            size(keys, axis), lambda d, x: [x * neighbour(d, x)], neighbour(1, ordered)
-        )[0]
+        first = neighbour(1, ordered)
+        return doubling(size(keys, axis), lambda d, x: [x * neighbour(d, x)], first)[0]
 
-    return take_along_axis(
-        running(False) * running(True), pd.argsort.all(order, axis=axis)[1], axis=axis
-    )
+    _, ranks = pd.argsort.all(order, axis=axis)
+    return take_along_axis(running(False) * running(True), ranks, axis=axis)
 
 
 @gradient(put_along_axis, "arr values")
@@ -208,21 +196,18 @@ def _put_along_axis_gradient(
     used, arrivals = corner(values, indices), put(0, full_like(indices, 1, DType.int64), "add")
     kept = None if include_self and reduce != "assign" else pd.equal(arrivals, 0)
     if reduce == "assign":
-        numbers = tickets(indices)
-        own, taken = (
-            out_grad,
-            pd.where(pd.equal(take(put(0, numbers, "assign")), numbers), take(out_grad), 0),
-        )
+        numbers = flat_positions(indices)
+        won = pd.equal(take(put(0, numbers, "assign")), numbers)
+        own, taken = out_grad, pd.where(won, take(out_grad), 0)
     elif reduce in ("add", "mean"):
         terms = arrivals + 1 if include_self else pd.maximum(arrivals, 1)
-        own = out_grad if reduce == "add" else out_grad / cast(terms, arr.dtype)
+        own = out_grad if reduce == "add" else divided_by_count(out_grad, terms)
         taken = take(own)
     elif reduce in ("amax", "amin"):
         winners = attains(used, take(out))
         kept = attains(arr, out) if kept is None else kept
-        own = out_grad / cast(
-            put(0, cast(winners, DType.int64), "add") + cast(kept, DType.int64), arr.dtype
-        )
+        ties = put(0, cast(winners, DType.int64), "add") + cast(kept, DType.int64)
+        own = divided_by_count(out_grad, ties)
         taken = pd.where(winners, take(own), 0)
     else:
         others = _cofactors(used, cast(indices, DType.int64) % size(arr, axis), axis)
@@ -253,7 +238,7 @@ def _index_sample_type(x: TensorType, index: TensorType) -> Type:
 
 @gradient(index_sample, "x")
 def _index_sample_gradient(x: Shape, index: Value, out_grad: Value) -> Value:
-    return put_along_axis(full_like(x, 0), index, out_grad, axis=1, reduce="add")
+    return take_along_axis_adjoint(x, index, out_grad, 1)
 
 
 @formula(index_sample)

@@ -12,23 +12,19 @@ from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.indexing.gathering import listed
 from irtool.dialects.pd_op.support.addressing import flat_index, put_points
+from irtool.dialects.pd_op.support.arranging import raveled, sliced, uncorner, with_trailing_axes
 from irtool.dialects.pd_op.support.formulas import (
     as_scalar,
     cast,
     expand_like,
+    filled,
     scalar,
     size,
     sizes,
     sum_like,
 )
-from irtool.dialects.pd_op.support.indices import (
-    filled,
-    offsets,
-    raveled,
-    scattered,
-    tickets,
-    uncorner,
-)
+from irtool.dialects.pd_op.support.indices import flat_positions
+from irtool.dialects.pd_op.support.scatters import offsets, scattered
 from irtool.ir import (
     INDEX,
     NUMERIC,
@@ -83,10 +79,8 @@ def index_put(x: Array, indices: Arrays, value: Array, *, accumulate: bool = Fal
     coordinates = [
         part for index in indices for part in (index.nonzero() if index.dtype == bool else [index])
     ]
-    shape = (
-        *(broadcast(*(part.shape for part in coordinates)) or ()),
-        *x.shape[len(coordinates) :],
-    )
+    points = broadcast(*(part.shape for part in coordinates)) or ()
+    shape = (*points, *x.shape[len(coordinates) :])
     require_broadcasts(value.shape, shape, "the value")
     return scattered(x, offsets(x.shape, coordinates), value, np.add if accumulate else None)
 
@@ -121,12 +115,10 @@ def _coordinates(indices: Sequence[Value]) -> list[Value]:
     """An integer index for each axis that is indexed, all in one shape."""
     parts: list[Value] = []
     for index in indices:
-        masks = index.dtype is DType.bool
-        parts += (
-            unpack(pd.unstack(pd.nonzero(index), axis=1, num=index.ndim))
-            if masks
-            else [cast(index, DType.int64)]
-        )
+        if index.dtype is DType.bool:
+            parts += unpack(pd.unstack(pd.nonzero(index), axis=1, num=index.ndim))
+        else:
+            parts.append(cast(index, DType.int64))
     common = reduce(lambda a, b: a if same_shape(a, b) else a + b, parts)
     return [expand_like(part, common) for part in parts]
 
@@ -147,12 +139,10 @@ def _assigned_part(g: Value, indices: Sequence[Value], overwrites: bool) -> Valu
     taken = pd.gather_nd(g, rows)
     if not overwrites or parts[0].tensor.size in (0, 1):
         return taken
-    numbers = tickets(parts[0])
+    numbers = flat_positions(parts[0])
     last = index_put(filled(sizes(g)[: len(parts)], 0, DType.int64), parts, numbers)
     won = pd.equal(pd.gather_nd(last, rows), numbers)
-    return pd.where(
-        pd.unsqueeze(won, range(won.ndim, taken.ndim)) if taken.ndim > won.ndim else won, taken, 0
-    )
+    return pd.where(with_trailing_axes(won, taken.ndim - won.ndim), taken, 0)
 
 
 def _cleared(x: Value, indices: Sequence[Value]) -> Value:
@@ -174,11 +164,7 @@ def _scattered_rows(index: Value, updates: Value) -> Value:
     """One row for each index. Paddle allows further rows, and ignores them."""
     if not index.ndim:
         return pd.unsqueeze(updates, [0])
-    return (
-        updates
-        if updates.shape[0] == index.shape[0] != -1
-        else pd.slice(updates, [0], [size(index, 0)], axes=[0])
-    )
+    return sliced(updates, 0, 0, size(index, 0))
 
 
 @composite(

@@ -10,28 +10,25 @@ from irtool.dialects.pd_op.support.addressing import (
     never_negative,
     put_points,
     put_slices,
-    reshaped,
+    reshaped_to_type,
     rows_at_any_depth,
 )
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import (
     as_size,
     cast,
     counted,
     expand_like,
+    filled,
     full_like,
     reshape_like,
     size,
     sizes,
     unbroadcast,
 )
-from irtool.dialects.pd_op.support.indices import (
-    checked,
-    filled,
-    offsets,
-    raveled,
-    scattered,
-    tickets,
-)
+from irtool.dialects.pd_op.support.indices import flat_positions
+from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -111,7 +108,7 @@ def _gather_type(x: TensorType, index: TensorType, axis: int | None) -> Type:
 def _gather_gradient(x: Shape, index: Value, out_grad: Value, axis: Value) -> Value:
     (along,) = known_ints(counted(axis, 1))
     if along is None:
-        sources = raveled(gather(tickets(x), index, axis))
+        sources = raveled(gather(flat_positions(x), index, axis))
         return reshape_like(index_add(raveled(full_like(x, 0)), sources, raveled(out_grad)), x)
     slices = out_grad if index.ndim else pd.unsqueeze(out_grad, [along])
     return index_add(full_like(x, 0), raveled(index), slices, axis=along)
@@ -205,11 +202,9 @@ def _addressed(x: TensorType, index: TensorType) -> Dims | None:
 def gather_nd(x: Array, index: Array) -> Array:
     """The slices of x whose first coordinates are the rows of `index`."""
     coordinates = tuple(map(checked, np.moveaxis(index, -1, 0), x.shape))
-    return (
-        np.asarray(x[coordinates])
-        if coordinates
-        else np.broadcast_to(x, index.shape[:-1] + x.shape)
-    )
+    if not coordinates:
+        return np.broadcast_to(x, index.shape[:-1] + x.shape)
+    return np.asarray(x[coordinates])
 
 
 size_rule(gather_nd)(lambda x, index: x.like(_addressed(x, index)))
@@ -227,7 +222,7 @@ def _gather_nd_formula(x: Value, index: Value) -> Value:
     depth = index.shape[-1]
     if depth == -1:
         rows, places, shape = rows_at_any_depth(x, index)
-        return reshaped(gather(rows, places, 0), shape, None)
+        return reshaped_to_type(gather(rows, places, 0), shape, None)
     places = _addressed_places(x, index, depth)
     slices = gather(merged_front(x, depth), raveled(places), 0)
     return pd.reshape(slices, [*sizes(index)[:-1], *sizes(x)[depth:]])
@@ -267,9 +262,8 @@ def _scatter_nd_add_type(x: TensorType, index: TensorType, updates: TensorType) 
 def _scatter_nd_add_formula(x: Value, index: Value, updates: Value) -> Value:
     if updates.tensor.dims is None:
         rows, places, _ = rows_at_any_depth(x, index)
-        slices = reshaped(
-            updates, pd.stack([as_size(size(places, 0)), as_size(size(rows, 1))]), (-1, -1)
-        )
+        shape = pd.stack([as_size(size(places, 0)), as_size(size(rows, 1))])
+        slices = reshaped_to_type(updates, shape, (-1, -1))
         return reshape_like(index_add(rows, places, slices), x)
     depth = x.ndim + index.ndim - 1 - updates.ndim
     return put_points(x, _addressed_places(x, index, depth), depth, updates, "add")
@@ -277,12 +271,9 @@ def _scatter_nd_add_formula(x: Value, index: Value, updates: Value) -> Value:
 
 @gradient(scatter_nd_add, "x updates")
 def _scatter_nd_add_gradient(index: Value, updates: Shape, out_grad: Value) -> tuple[Value, Value]:
-    if (
-        index.shape[-1] == -1 and updates.tensor.dims is not None
-    ):  # the ranks tell the number of coordinates
-        index = pd.reshape(
-            index, [*sizes(index)[:-1], out_grad.ndim + index.ndim - 1 - updates.ndim]
-        )
+    if index.shape[-1] == -1 and updates.tensor.dims is not None:
+        depth = out_grad.ndim + index.ndim - 1 - updates.ndim  # the number of coordinates
+        index = pd.reshape(index, [*sizes(index)[:-1], depth])
     return out_grad, gather_nd(out_grad, index)
 
 
@@ -303,16 +294,13 @@ def embedding(x: Array, weight: Array, *, padding_idx: Int64 = -1, sparse: bool 
     if padding_idx == -1:
         return weight.take(checked(x, len(weight), negative=False), 0)
     padding = np.equal(x, padding_idx)
-    return np.where(
-        padding[..., None],
-        0,
-        weight.take(checked(np.where(padding, 0, x), len(weight), negative=False), 0),
-    )
+    read = checked(np.where(padding, 0, x), len(weight), negative=False)
+    return np.where(padding[..., None], 0, weight.take(read, 0))
 
 
 @size_rule(embedding)
 def _embedding_type(x: TensorType, weight: TensorType) -> Type:
-    require(weight.ndim == 2, f"the weight is {weight}, but must have rank 2")
+    require_rank(weight, 2, "the weight")
     return weight.like([*x.shape, weight.shape[1]])
 
 
@@ -370,9 +358,8 @@ def _masked_select_formula(x: Value, mask: Value) -> Value:
 @gradient(masked_select, "x")
 def _masked_select_gradient(x: Shape, mask: Value, out_grad: Value) -> Value:
     chosen = mask if same_shape(mask, x) else mask | full_like(x, 0, DType.bool)
-    spread = scatter_nd_add(
-        full_like(raveled(chosen), 0, x.dtype), nonzero(raveled(chosen)), out_grad
-    )
+    flat = raveled(chosen)
+    spread = scatter_nd_add(full_like(flat, 0, x.dtype), nonzero(flat), out_grad)
     return unbroadcast(reshape_like(spread, chosen), x, mask)
 
 

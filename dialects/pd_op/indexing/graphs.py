@@ -4,14 +4,24 @@ A destination that receives nothing holds 0. Messages that tie for an extreme sh
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.indexing.selecting import unwrapped
-from irtool.dialects.pd_op.reduction.counts import length_for
-from irtool.dialects.pd_op.reduction.extremes import attains
-from irtool.dialects.pd_op.support.formulas import Size, cast, expand_like, full_like, size, sizes
-from irtool.dialects.pd_op.support.indices import entries, filled, raveled
+from irtool.dialects.pd_op.support.addressing import never_negative
+from irtool.dialects.pd_op.support.arranging import raveled, with_trailing_axes
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    cast,
+    expand_like,
+    filled,
+    full_like,
+    select,
+    size,
+    sizes,
+)
+from irtool.dialects.pd_op.support.indices import entries, largest
+from irtool.dialects.pd_op.support.recomputing import formula_gradients
+from irtool.dialects.pd_op.support.reductions import attains, divided_by_count
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -29,8 +39,8 @@ from irtool.ir import (
     sample,
     unify,
 )
-from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.signature import default
+from irtool.ir.ops.precision import widened
 
 Pooling = Literal["SUM", "MEAN", "MIN", "MAX"]
 Combining = Literal["ADD", "MUL"]
@@ -38,16 +48,16 @@ Combining = Literal["ADD", "MUL"]
 
 def _gathered(x: Value, ids: Value) -> Value:
     require(x.ndim, "a tensor of rank 0 has no rows")
-    return pd.gather(x, unwrapped(raveled(ids), size(x, 0)), 0)
+    return pd.gather(x, never_negative(raveled(ids), size(x, 0)), 0)
 
 
 def _summed(rows: Value, ids: Value, length: Size) -> Value:
     zeros = filled([length, *sizes(rows)[1:]], 0, rows.dtype)
-    return pd.index_add(zeros, unwrapped(raveled(ids), length), rows, axis=0)
+    return pd.index_add(zeros, never_negative(raveled(ids), length), rows, axis=0)
 
 
 def _per_row(line: Value, rows: Value) -> Value:
-    return pd.unsqueeze(line, range(1, rows.ndim)) if rows.ndim > 1 else line
+    return with_trailing_axes(line, rows.ndim - 1)
 
 
 def _arrivals(ids: Value, length: Size) -> Value:
@@ -55,11 +65,10 @@ def _arrivals(ids: Value, length: Size) -> Value:
 
 
 def _averaged(totals: Value, ids: Value) -> Value:
-    terms = pd.maximum(_arrivals(ids, size(totals, 0)), 1)
-    terms = cast(_per_row(terms, totals), totals.dtype)
+    terms = _per_row(pd.maximum(_arrivals(ids, size(totals, 0)), 1), totals)
     if totals.dtype in FLOAT:
-        return totals / terms
-    return pd.sign(totals) * (pd.abs(totals) // terms)
+        return divided_by_count(totals, terms)
+    return pd.sign(totals) * (pd.abs(totals) // cast(terms, totals.dtype))
 
 
 def _pooled(messages: Value, ids: Value, length: Size, pooling: str) -> Value:
@@ -67,10 +76,10 @@ def _pooled(messages: Value, ids: Value, length: Size, pooling: str) -> Value:
     if pooling == "SUM":
         return _summed(messages, ids, length)
     if pooling == "MEAN":
-        return _averaged(_summed(messages, ids, length), ids)
+        return cast(_averaged(_summed(widened(messages), ids, length), ids), messages.dtype)
     return pd.put_along_axis(
         filled([length, *sizes(messages)[1:]], 0, messages.dtype),
-        expand_like(_per_row(unwrapped(raveled(ids), length), messages), messages),
+        expand_like(_per_row(never_negative(raveled(ids), length), messages), messages),
         messages,
         axis=0,
         reduce="amax" if pooling == "MAX" else "amin",
@@ -84,8 +93,8 @@ def _message_gradient(messages: Value, ids: Value, out_grad: Value, pooling: str
         return _gathered(_averaged(out_grad, ids) if pooling == "MEAN" else out_grad, ids)
     length = size(out_grad, 0)
     winners = attains(messages, _gathered(_pooled(messages, ids, length, pooling), ids))
-    ties = _gathered(_summed(cast(winners, out_grad.dtype), ids, length), ids)
-    return pd.where(winners, _gathered(out_grad, ids) / ties, 0)
+    ties = _gathered(_summed(cast(winners, DType.int64), ids, length), ids)
+    return pd.where(winners, divided_by_count(_gathered(out_grad, ids), ties), 0)
 
 
 def _no_counts() -> Value:
@@ -105,7 +114,7 @@ _SOURCES, _TARGETS = given([0, 2, 1]), given([2, 0, 2])
 )
 def segment_pool(x: Value, segment_ids: Value, *, pooltype: Pooling = "SUM") -> tuple[Value, Value]:
     """Row i pools the rows of x whose id is i."""
-    length = length_for(raveled(segment_ids))
+    length = largest(segment_ids, -1) + 1
     out = _pooled(x, segment_ids, length, pooltype)
     if pooltype != "MEAN":
         return out, _no_counts()
@@ -128,11 +137,8 @@ def _segment_pool_gradient(
 def _received(
     messages: Value, dst_index: Value, out_size: Value, x: Value, pooling: str
 ) -> tuple[Value, Value]:
-    length = entries(out_size)[0]
-    if isinstance(length, Value):
-        length = pd.where(length > 0, length, full_like(length, 0) + size(x, 0))
-    elif length <= 0:
-        length = size(x, 0)
+    asked = entries(out_size)[0]
+    length = select(asked > 0, asked, size(x, 0))
     counts = cast(_arrivals(dst_index, length), DType.int32) if pooling == "MEAN" else _no_counts()
     return _pooled(messages, dst_index, length, pooling), counts
 
@@ -220,14 +226,12 @@ def _send_ue_recv_gradient(
     *,
     message_op: str,
     reduce_op: str,
-) -> tuple[Value | None, Value | None]:
-    def send(operands: Sequence[Any]) -> list[Value | None]:
-        return [_combined(_gathered(operands[0], src_index), operands[1], message_op)]
+) -> tuple[Value, ...]:
+    def send(operands: Sequence[Value]) -> Value:
+        return _combined(_gathered(operands[0], src_index), operands[1], message_op)
 
-    messages = _combined(_gathered(x, src_index), y, message_op)
-    cotangent = _message_gradient(messages, dst_index, out_grad, reduce_op)
-    found = pullback(send, [x, y], [0, 1], [cotangent])
-    return found.get(0), found.get(1)
+    cotangent = _message_gradient(send([x, y]), dst_index, out_grad, reduce_op)
+    return tuple(formula_gradients(send, [x, y], cotangent))
 
 
 @composite(

@@ -1,12 +1,13 @@
 """Selecting a box of a tensor, rows of several tensors, or the elements in reverse."""
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import Size, cast, full_like, size, sizes
-from irtool.dialects.pd_op.support.indices import counting, entries, positions, uncorner
+from irtool.dialects.pd_op.support.addressing import never_negative
+from irtool.dialects.pd_op.support.arranging import uncorner
+from irtool.dialects.pd_op.support.formulas import equal_sizes, full_like, select, size, sizes
+from irtool.dialects.pd_op.support.indices import counting, entries, positions
 from irtool.ir import (
     ANY,
     INDEX,
-    DType,
     Int64s,
     IntsValue,
     Shape,
@@ -23,18 +24,6 @@ from irtool.ir import (
 from irtool.ir.core.traits import MisprintedDtype
 
 
-def unwrapped(index: Value, length: Size) -> Value:
-    """int64 indices for an op that does not count from the end: a negative one is out of range."""
-    index = cast(index, DType.int64)
-    return pd.where(index < 0, index - length, index)
-
-
-def _crop_length(length: Size, rest: Size) -> Size:
-    if isinstance(length, Value):
-        return pd.where(pd.equal(length, -1), rest, length)
-    return rest if length == -1 else length
-
-
 @composite(
     linear="x",
     samples=[sample(real(3, 4), [2, 2], [1, 0]), sample(real(3, 2), [-1, 1], [1, 1])],
@@ -45,13 +34,13 @@ def crop(x: Value, shape: IntsValue, offsets: IntsValue) -> Value:
     require(len(lengths) == len(starts) == x.ndim, "there must be a size and an offset per axis")
     for axis, (length, start) in enumerate(zip(lengths, starts)):
         whole = size(x, axis)
-        length = _crop_length(length, whole - start)
+        length = select(equal_sizes(length, -1), whole - start, length)
         if isinstance(start, int) and isinstance(length, int) and isinstance(whole, int):
             fits = 0 <= start <= start + length <= whole
             require(fits, f"{length} elements from {start} on do not fit in size {whole}")
             x = pd.slice(x, [start], [start + length], axes=[axis])
         else:  # unlike a slice, this refuses a box that sticks out
-            x = pd.gather(x, unwrapped(counting(length) + start, whole), axis)
+            x = pd.gather(x, never_negative(counting(length) + start, whole), axis)
     return x if x.ndim else pd.assign(x)
 
 
@@ -72,7 +61,7 @@ def _crop_gradient(x: Shape, out_grad: Value, offsets: Value) -> Value:
 def multiplex(inputs: Values, index: Value) -> Value:
     """Row i is that of inputs[index[i]]."""
     require(index.ndim == 2 and index.shape[1] in (1, -1), "the index must be one column")
-    choices = unwrapped(pd.squeeze(index, [1]), len(inputs))
+    choices = never_negative(pd.squeeze(index, [1]), len(inputs))
     return pd.gather_nd(pd.stack(inputs), pd.stack([choices, positions(choices, 0)], axis=1))
 
 

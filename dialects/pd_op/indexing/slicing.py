@@ -8,6 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import Numbers
 from irtool.dialects.pd_op.support.addressing import put_slices
+from irtool.dialects.pd_op.support.arranging import TO_THE_END
 from irtool.dialects.pd_op.support.formulas import counted, full_like, size, sizes, sum_like
 from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
@@ -42,8 +43,6 @@ from irtool.ir.core.sizes import maximum, minimum, value_range
 from irtool.ir.ops.shapes import all_numbers, may_equal
 from irtool.ir.ops.size_rules import size_rule
 
-_TO_THE_END = 2**31 - 1  # how Paddle writes an open bound
-
 
 def _window(ndim: int, axes: Dims, starts: Dims, ends: Dims, steps: Dims) -> tuple[Any, ...]:
     window = [builtins.slice(None)] * ndim
@@ -77,13 +76,13 @@ def _window_length(length: int, start: Any, end: Any, step: Any) -> int:
         if end < 0:
             end += length
         else:
-            end = length if value_range(end)[0] >= _TO_THE_END else minimum(end, length)
+            end = length if value_range(end)[0] >= TO_THE_END else minimum(end, length)
         if start >= 0:
             span = end - start
+        elif value_range(start)[1] <= -TO_THE_END:
+            span = end
         else:
-            span = (
-                end if value_range(start)[1] <= -_TO_THE_END else minimum(end - start - length, end)
-            )
+            span = minimum(end - start - length, end)
     except NotStaticError:
         return -1
     count: int = (maximum(span, 0) + step - 1) // step
@@ -141,9 +140,8 @@ def _slice_type(
     input: TensorType, starts: KnownInts, ends: KnownInts, *, axes: Dims, decrease_axis: Dims
 ) -> Type:
     ends = _indexed_ends(axes, starts, ends, decrease_axis)
-    return input.like(
-        _decreased(_window_shape(input.shape, axes, starts, ends, (1,) * len(axes)), decrease_axis)
-    )
+    window = _window_shape(input.shape, axes, starts, ends, (1,) * len(axes))
+    return input.like(_decreased(window, decrease_axis))
 
 
 @formula(slice)
@@ -247,14 +245,11 @@ def set_value_with_tensor(
 ) -> Array:
     """x, after x[start:end:step] = values."""
     result = writeable(x)
-    window = result[
-        _window(x.ndim, axes, starts, _indexed_ends(axes, starts, ends, decrease_axes), steps)
-    ]
+    ends = _indexed_ends(axes, starts, ends, decrease_axes)
+    window = result[_window(x.ndim, axes, starts, ends, steps)]
     shape = _assigned_shape(window.shape, decrease_axes, none_axes)
-    stretched = np.broadcast_to(
-        values.reshape(_without_leading_ones(values.shape, len(shape))), shape
-    )
-    window[...] = stretched.reshape(window.shape)
+    values = values.reshape(_without_leading_ones(values.shape, len(shape)))
+    window[...] = np.broadcast_to(values, shape).reshape(window.shape)
     return result
 
 
@@ -268,9 +263,8 @@ def _set_value_with_tensor_type(
     **named: Dims,
 ) -> Type:
     axes, decrease_axes = named["axes"], named["decrease_axes"]
-    window = _window_shape(
-        x.shape, axes, starts, _indexed_ends(axes, starts, ends, decrease_axes), steps
-    )
+    ends = _indexed_ends(axes, starts, ends, decrease_axes)
+    window = _window_shape(x.shape, axes, starts, ends, steps)
     shape = _assigned_shape(window, decrease_axes, named["none_axes"])
     require_broadcasts(_without_leading_ones(values.shape, len(shape)), shape, "the value")
     return x
@@ -328,7 +322,7 @@ def _runtime_indexed_ends(axes: Dims, starts: Value, ends: Value, decreased: Dim
     indexed = pd.assign_value(
         shape=[len(axes)], dtype=DType.bool, values=[axis in decreased for axis in axes]
     )
-    return pd.where(indexed & pd.equal(starts, -1) & pd.equal(ends, 0), 2**31 - 1, ends)
+    return pd.where(indexed & pd.equal(starts, -1) & pd.equal(ends, 0), TO_THE_END, ends)
 
 
 @composite(

@@ -12,8 +12,9 @@ from typing import Any
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.views import in_elements, read_places, strided_places
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import expand_like, reshape_like, scalar
-from irtool.dialects.pd_op.support.indices import counting, raveled
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     ANY,
     INDEX,

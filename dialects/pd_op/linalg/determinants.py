@@ -9,11 +9,11 @@ from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.program.control import branch
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.arranging import as_row
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_part, times_i
 from irtool.dialects.pd_op.support.formulas import cast, size
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.linear_algebra import (
-    as_row,
     dagger,
     diagonal_of,
     identity,

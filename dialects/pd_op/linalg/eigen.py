@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_row
 from irtool.dialects.pd_op.support.complex_numbers import (
     INEXACT,
     PARTS,
@@ -13,11 +14,9 @@ from irtool.dialects.pd_op.support.complex_numbers import (
     real_dtype,
 )
 from irtool.dialects.pd_op.support.formulas import cast, full_like, size
-from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.indices import positions
 from irtool.dialects.pd_op.support.linear_algebra import (
     anchor_phases,
-    as_column,
-    as_row,
     dagger,
     failing_as,
     fold_into_triangle,
@@ -152,7 +151,7 @@ def _largest(vectors: Value) -> Value:
     """A mask for the largest element of each column, preferring one that is real."""
     lengths = pd.where(pd.equal(pd.imag(vectors), 0), abs(vectors), 0)
     lengths = pd.pad(lengths, paddings=[0] * (2 * lengths.ndim - 3) + [1, 0, 0])  # never empty
-    rows = as_column(counting(size(vectors, -2)))
+    rows = positions(vectors, -2)
     return pd.equal(rows, pd.argmax(lengths, -2, keepdims=True))
 
 

@@ -5,15 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import Size, cast, count, full_like, sizes
-from irtool.dialects.pd_op.support.indices import permuted
+from irtool.dialects.pd_op.support.arranging import other_axes, permuted
+from irtool.dialects.pd_op.support.formulas import Size, cast, count, sizes
+from irtool.dialects.pd_op.support.recomputing import formula_gradients
 from irtool.ir import NUMERIC, Value, Values, composite, gradient, real, require, sample, unify
 from irtool.ir.autodiff.conjugation import adjoint
-from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.signature import Form, Role
 from irtool.ir.core.traits import SavesByReference
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.ops.expansion import Slots
 
 Label = str | int
 """A letter; or for an axis under an ellipsis, its place counted from the end of that."""
@@ -25,6 +24,9 @@ class _Term(NamedTuple):
 
     def arranged(self, labels: Iterable[Label]) -> Value:
         return permuted(self.value, [self.labels.index(label) for label in labels])
+
+    def sizes_of(self, label: Label) -> list[int]:
+        return [n for n, other in zip(self.value.shape, self.labels) if other == label]
 
 
 def _labels(text: str, hidden: int) -> list[Label]:
@@ -50,22 +52,17 @@ def _parse(equation: str, x: Sequence[Value]) -> tuple[list[_Term], list[Label]]
         require(len(labels) == value.ndim, f"'{text}' does not suit rank {value.ndim}")
     given = {label for term in terms for label in term.labels}
     if not arrow:
-        right = "..." + "".join(
-            sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
-        )
+        single = [letter for letter in left if letter.isalpha() and left.count(letter) == 1]
+        right = "..." + "".join(sorted(single))
     output = _labels(right, sum(isinstance(label, int) for label in given))
     require(
         len(given & set(output)) == len(output),
         f"the labels of the result '{right}' must be distinct and given",
     )
     for label in given:
-        found = {
-            n for value, labels in terms for n, other in zip(value.shape, labels) if other == label
-        } - {1, -1}
-        require(
-            len(found) < 2,
-            f"'{label if isinstance(label, str) else '...'}' has the sizes {sorted(found)}",
-        )
+        found = {n for term in terms for n in term.sizes_of(label)} - {1, -1}
+        shown = label if isinstance(label, str) else "..."
+        require(len(found) < 2, f"'{shown}' has the sizes {sorted(found)}")
     return terms, output
 
 
@@ -76,10 +73,7 @@ def _narrowed(term: _Term, needed: Sequence[Label]) -> _Term:
         first, second, *_ = (axis for axis, label in enumerate(labels) if label == twice[0])
         unify([value.shape[first]], [value.shape[second]], f"the sizes of '{twice[0]}'")
         value = pd.diagonal(value, axis1=first, axis2=second)
-        labels = [
-            *(label for axis, label in enumerate(labels) if axis not in (first, second)),
-            twice[0],
-        ]
+        labels = [*(labels[axis] for axis in other_axes(len(labels), [first, second])), twice[0]]
     if axes := [axis for axis, label in enumerate(labels) if label not in needed]:
         value = cast(pd.sum(value, axes), value.dtype)
     return _Term(value, [label for label in labels if label in needed])
@@ -109,9 +103,8 @@ def _as_matrices(x: Value, batch: int, inner: int) -> Value:
 def _contracted(a: _Term, b: _Term, needed: Sequence[Label]) -> _Term:
     a, b = _narrowed(a, [*needed, *b.labels]), _narrowed(b, [*needed, *a.labels])
     shared = [label for label in a.labels if label in b.labels]
-    batch, inner = (
-        [label for label in shared if (label in needed) == kept] for kept in (True, False)
-    )
+    batch = [label for label in shared if label in needed]
+    inner = [label for label in shared if label not in needed]
     rows, columns = ([label for label in term.labels if label not in shared] for term in (a, b))
     x, y = a.arranged(batch + rows + inner), b.arranged(batch + columns + inner)
     left, right = (
@@ -133,9 +126,8 @@ def _contracted(a: _Term, b: _Term, needed: Sequence[Label]) -> _Term:
 def _einsum(x: Sequence[Value], equation: str) -> Value:
     (total, *rest), output = _parse(equation, x)
     for done, term in enumerate(rest, 1):
-        total = _contracted(
-            total, term, [*output, *(label for later in rest[done:] for label in later.labels)]
-        )
+        later = [label for other in rest[done:] for label in other.labels]
+        total = _contracted(total, term, [*output, *later])
     result = _narrowed(total, output).arranged(output)
     return pd.assign(result) if result is x[0] else result
 
@@ -175,10 +167,4 @@ def _einsum_gradient(
     *,
     equation: str,
 ) -> list[Value]:
-    def forward(x: Slots) -> Slots:
-        return [_einsum([value for value in x if value is not None], equation)]
-
-    found = pullback(forward, x_shape, range(len(x_shape)), [out_grad])
-    return [
-        full_like(value, 0) if (g := found[i]) is None else g for i, value in enumerate(x_shape)
-    ]
+    return formula_gradients(lambda x: _einsum(x, equation), x_shape, out_grad)

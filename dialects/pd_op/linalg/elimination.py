@@ -5,28 +5,21 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.control import loop
+from irtool.dialects.pd_op.support.arranging import as_column, sliced, uncorner
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate
-from irtool.dialects.pd_op.support.formulas import (
-    Size,
-    cast,
-    scalar,
-    size,
-    sizes,
-)
-from irtool.dialects.pd_op.support.indices import counting, uncorner
+from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.linear_algebra import (
-    as_column,
     identity,
     may_exceed,
     on_diagonal,
-    part,
     require_matrices,
     require_square,
     shorter_side,
     transposed,
     well_conditioned,
 )
+from irtool.dialects.pd_op.support.loops import repeat
 from irtool.ir import (
     INDEX,
     Array,
@@ -106,10 +99,9 @@ def _permutation(pivots: Value, rows: Size, dtype: DType) -> Value:
     def swap(step: Value, place: Value) -> list[Value]:
         target = pd.index_select(targets, pd.unsqueeze(step, [0]), axis=targets.ndim - 1)
         moved_up = pd.where(pd.equal(place, target), step, place)
-        return [step + 1, pd.where(pd.equal(place, step), target, moved_up)]
+        return [pd.where(pd.equal(place, step), target, moved_up)]
 
-    steps = size(pivots, -1)
-    _, ends = loop(lambda step, _: step < steps, swap, [scalar(0, DType.int64), places])
+    (ends,) = repeat(size(pivots, -1), swap, [places])
     return cast(pd.equal(as_column(ends), counting(rows)), dtype)
 
 
@@ -126,14 +118,14 @@ def _divide_by_upper(y: Value, packed: Value) -> Value:
 def _lu_gradient(x: Shape, out: Value, pivots: Value, out_grad: Value) -> Value:
     # The leading square is factored. Beside it stands L^-1 A, or else below it stands A U^-1.
     k, (m, n) = shorter_side(out), out.shape[-2:]
-    top, top_grad = part(out, -2, 0, k), part(out_grad, -2, 0, k)
-    square, g = part(top, -1, 0, k), part(top_grad, -1, 0, k)
+    top, top_grad = sliced(out, -2, 0, k), sliced(out_grad, -2, 0, k)
+    square, g = sliced(top, -1, 0, k), sliced(top_grad, -1, 0, k)
     beside = below = None
     if may_exceed(n, m):
-        beside = _solve_lower(square, part(top_grad, -1, k), transpose=True)
-        g = g - pd.tril(pd.matmul(beside, part(top, -1, k), transpose_y=True), diagonal=-1)
+        beside = _solve_lower(square, sliced(top_grad, -1, k), transpose=True)
+        g = g - pd.tril(pd.matmul(beside, sliced(top, -1, k), transpose_y=True), diagonal=-1)
     if may_exceed(m, n):
-        bottom, bottom_grad = (part(part(value, -2, k), -1, 0, k) for value in (out, out_grad))
+        bottom, bottom_grad = (sliced(sliced(value, -2, k), -1, 0, k) for value in (out, out_grad))
         below = _divide_by_upper(bottom_grad, square)
         g = g - pd.triu(pd.matmul(bottom, below, transpose_x=True))
     lower = pd.tril(square, diagonal=-1) + identity(square)
@@ -143,7 +135,7 @@ def _lu_gradient(x: Shape, out: Value, pivots: Value, out_grad: Value) -> Value:
     if beside is not None:
         found = pd.concat([found, beside], -1)
     if below is not None:
-        below = uncorner(below, part(out, -2, k))  # as wide as x, even if it has no rows
+        below = uncorner(below, sliced(out, -2, k))  # as wide as x, even if it has no rows
         found = pd.concat([found, below], -2)
     return _permutation(pivots, size(out, -2), out.dtype) @ found
 
@@ -170,9 +162,9 @@ def lu_unpack(
         unify(y.shape, (*x.shape[:-2], min(x.shape[-2:])), "the shapes of the pivots and diagonals")
         pmat = _permutation(y, size(x, -2), x.dtype)
     if unpack_ludata:
-        columns = part(x, -1, 0, shorter_side(x))
+        columns = sliced(x, -1, 0, shorter_side(x))
         lower = pd.where(on_diagonal(columns), 1, pd.tril(columns))
-        upper = pd.triu(part(x, -2, 0, shorter_side(x)))
+        upper = pd.triu(sliced(x, -2, 0, shorter_side(x)))
     return pmat, lower, upper
 
 

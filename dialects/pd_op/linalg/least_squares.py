@@ -5,35 +5,18 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column, sliced
 from irtool.dialects.pd_op.support.complex_numbers import PARTS, real_dtype
-from irtool.dialects.pd_op.support.formulas import (
-    as_float,
-    as_scalar,
-    cast,
-    scalar,
-    size,
-    sum_like,
-)
+from irtool.dialects.pd_op.support.formulas import as_float, as_scalar, cast, scalar, size, sum_like
 from irtool.dialects.pd_op.support.linear_algebra import (
-    as_column,
     may_exceed,
-    part,
     require_matrices,
     shorter_side,
     transposed,
     well_conditioned,
 )
-from irtool.ir import (
-    DType,
-    Float32,
-    NumberValue,
-    Value,
-    composite,
-    given,
-    real,
-    sample,
-    vjp_rule,
-)
+from irtool.ir import DType, Float32, NumberValue, Value, composite, given, real, sample, vjp_rule
+from irtool.ir.core.signature import default
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
@@ -122,7 +105,7 @@ def _residuals(x: Value, y: Value, solution: Value) -> Value:
     if -1 not in x.shape[-2:]:
         return errors
     tall = cast(pd.less_than(shorter_side(x), size(x, -2)), DType.int64)
-    return part(errors, -1, 0, tall * size(errors, -1))
+    return sliced(errors, -1, 0, tall * size(errors, -1))
 
 
 @composite(
@@ -137,7 +120,7 @@ def _residuals(x: Value, y: Value, solution: Value) -> Value:
 def lstsq(
     x: Value,
     y: Value,
-    rcond: NumberValue = 0.0,  # type: ignore[assignment]
+    rcond: NumberValue = default(0.0),
     *,
     driver: Literal["gels", "gelsy", "gelsd", "gelss"] = "gels",
 ) -> tuple[Value, Value, Value, Value]:

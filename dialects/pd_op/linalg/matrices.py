@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import cast, count, sizes, sum_like
+from irtool.dialects.pd_op.support.formulas import cast, count, scaled, sizes, sum_like
+from irtool.dialects.pd_op.support.linear_algebra import transposed
 from irtool.ir import (
     FLOAT,
     NUMERIC,
@@ -35,9 +36,7 @@ from irtool.ir.ops.size_rules import size_rule
 
 
 def _for_blas(x: Array) -> Array:
-    """NumPy multiplies a broadcast or a strided matrix in a plain loop, which is far slower than a
-    copy.
-    """
+    """NumPy multiplies a broadcast or strided matrix in a plain loop. A copy is far faster."""
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
@@ -101,16 +100,19 @@ def _factor_gradients(
     else:
         dx = matmul(g, b, transpose_y=not transpose_y)
     if a.ndim > 2 == b.ndim:  # the sum over the batch is part of one product
-        a = pd.transpose(a, perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2]) if transpose_x else a
+        a = transposed(a) if transpose_x else a
         a, g = (pd.flatten(value, start_axis=0, stop_axis=-2) for value in (a, g))
         transpose_x = False
     if transpose_y:
         dy = matmul(g, a, transpose_x=True, transpose_y=transpose_x)
     else:
         dy = matmul(a, g, transpose_x=not transpose_x)
-    return dx if x.ndim > 1 and y.ndim < 3 else sum_like(
-        dx, x
-    ), dy if y.ndim > 1 and a.ndim < 3 else sum_like(dy, y)
+    # Sum over the batch axes that a factor was broadcast along, and drop a vector's added axis.
+    if x.ndim == 1 or y.ndim > 2:
+        dx = sum_like(dx, x)
+    if y.ndim == 1 or a.ndim > 2:
+        dy = sum_like(dy, y)
+    return dx, dy
 
 
 _SECOND = "x y grad_out grad_x_grad grad_y_grad -> x y grad_out"
@@ -170,8 +172,10 @@ def _dot_gradient(x: Value, y: Value, out_grad: Value) -> tuple[Value, Value]:
     return g * y, g * x
 
 
-def _times(x: Value, factor: float) -> Value:
-    return x if factor == 1 else x * factor
+def _added_to(input: Value, matrices: Value, beta: float, alpha: float) -> Value:
+    require_broadcasts(input.shape, matrices.shape, "the input")
+    total = scaled(matrices, alpha)
+    return total + scaled(input, beta) if beta else total
 
 
 @composite(
@@ -187,12 +191,27 @@ def _times(x: Value, factor: float) -> Value:
 def addmm(input: Value, x: Value, y: Value, *, beta: Float32 = 1.0, alpha: Float32 = 1.0) -> Value:
     """beta * input + alpha * (x @ y). As in BLAS, `input` is not read if beta is 0."""
     require(x.ndim == y.ndim == 2, "x and y must have rank 2")
-    scaled = _times(matmul(x, y), alpha)
-    require_broadcasts(input.shape, scaled.shape, "the input")
-    return scaled + _times(input, beta) if beta else scaled
+    return _added_to(input, matmul(x, y), beta, alpha)
 
 
-derived_gradient(addmm, "input x y out_grad -> input x y", shape_only="input")
+@composite(
+    dtypes={"input x y": FLOAT},
+    widen=True,
+    inplace=True,
+    samples=[
+        sample(real(2, 2, 2), real(2, 2, 3), real(2, 3, 2), beta=0.5, alpha=-2.0),
+        sample(real(1, 3, 1), real(2, 3, 1), real(2, 1, 2)),
+    ],
+)
+def baddbmm(
+    input: Value, x: Value, y: Value, *, beta: Float32 = 1.0, alpha: Float32 = 1.0
+) -> Value:
+    """beta * input + alpha * bmm(x, y). As in BLAS, `input` is not read if beta is 0."""
+    return _added_to(input, bmm(x, y), beta, alpha)
+
+
+for _op in (addmm, baddbmm):
+    derived_gradient(_op, "input x y out_grad -> input x y", shape_only="input")
 
 
 @composite(
@@ -214,18 +233,15 @@ def linear_v2(input: Value, weight: Value, bias: Value, *, transpose_weight: boo
 def _linear_v2_gradient(
     input: Value, weight: Value, bias: Shape, out_grad: Value, *, transpose_weight: bool
 ) -> tuple[Value, ...]:
-    return *_factor_gradients(input, weight, out_grad, transpose_y=transpose_weight), sum_like(
-        out_grad, bias
-    )
+    factors = _factor_gradients(input, weight, out_grad, transpose_y=transpose_weight)
+    return *factors, sum_like(out_grad, bias)
 
 
 def _as_matrix(x: Value, row_axes: int) -> Value:
     require(0 < row_axes < x.ndim, f"{row_axes} axes of {x.type} cannot make the rows of a matrix")
-    return (
-        x
-        if x.ndim == 2
-        else pd.reshape(x, [count(x, range(row_axes)), count(x, range(row_axes, x.ndim))])
-    )
+    if x.ndim == 2:
+        return x
+    return pd.reshape(x, [count(x, range(row_axes)), count(x, range(row_axes, x.ndim))])
 
 
 @composite(

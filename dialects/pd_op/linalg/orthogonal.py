@@ -5,12 +5,11 @@ from typing import Any, Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column, as_row, sliced
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, real_dtype
 from irtool.dialects.pd_op.support.formulas import cast, full_like
 from irtool.dialects.pd_op.support.linear_algebra import (
     anchor_phases,
-    as_column,
-    as_row,
     dagger,
     failing_as,
     gaps,
@@ -18,7 +17,6 @@ from irtool.dialects.pd_op.support.linear_algebra import (
     leading_columns,
     may_exceed,
     on_diagonal,
-    part,
     require_matrices,
     row_mask,
     shorter_side,
@@ -79,15 +77,15 @@ def _qr_gradient(x: Value, q: Value, r: Value, q_grad: Value, r_grad: Value, *, 
         q = qr(x)
         q_grad = full_like(q, 0)
     elif mode == "complete" and may_exceed(m, n):
-        q, q_grad = part(q, -1, 0, k), leading_columns(q, q_grad, k)
-        r, r_grad = part(r, -2, 0, k), part(r_grad, -2, 0, k)
+        q, q_grad = sliced(q, -1, 0, k), leading_columns(q, q_grad, k)
+        r, r_grad = sliced(r, -2, 0, k), sliced(r_grad, -2, 0, k)
     # The first k columns of x decide Q. The other columns of R are Q^H times those of x.
     rest = []
     if may_exceed(n, m):
-        rest = [q @ part(r_grad, -1, k)]
-        q_grad = q_grad + part(x, -1, k) @ dagger(part(r_grad, -1, k))
-    square = pd.triu(part(r, -1, 0, k))
-    mixed = square @ dagger(part(r_grad, -1, 0, k)) - dagger(q_grad) @ q
+        rest = [q @ sliced(r_grad, -1, k)]
+        q_grad = q_grad + sliced(x, -1, k) @ dagger(sliced(r_grad, -1, k))
+    square = pd.triu(sliced(r, -1, 0, k))
+    mixed = square @ dagger(sliced(r_grad, -1, 0, k)) - dagger(q_grad) @ q
     lower = halved_triangle(mixed, upper=False)
     first = dagger(pd.triangular_solve(square, dagger(q_grad + q @ (lower + dagger(lower)))))
     return pd.concat([first, *rest], -1) if rest else first
@@ -166,8 +164,8 @@ def _svd_gradient(
     v_grad = full_like(v, 0) if vh_grad is None else dagger(vh_grad)
     if full_matrices:
         k = shorter_side(x)
-        u, u_grad = part(u, -1, 0, k), leading_columns(u, u_grad, k)
-        v, v_grad = part(v, -1, 0, k), leading_columns(v, v_grad, k)
+        u, u_grad = sliced(u, -1, 0, k), leading_columns(u, u_grad, k)
+        v, v_grad = sliced(v, -1, 0, k), leading_columns(v, v_grad, k)
     found = _by_vectors(u, cast(s, u.dtype), v, u_grad, v_grad) if by_vectors else None
     if s_grad is None:
         return found

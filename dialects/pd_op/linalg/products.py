@@ -1,4 +1,4 @@
-"""Further products: of batches, of chains, of a matrix with itself, and of vectors in space."""
+"""Further products: bilinear forms, chains, powers of a matrix, and vectors in space."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,12 +6,12 @@ from functools import reduce
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
-from irtool.dialects.pd_op.support.formulas import expand_like, full_like
+from irtool.dialects.pd_op.support.formulas import expand_like
 from irtool.dialects.pd_op.support.linear_algebra import identity, require_square, well_conditioned
+from irtool.dialects.pd_op.support.recomputing import formula_gradients
 from irtool.ir import (
     FLOAT,
     NUMERIC,
-    Float32,
     Value,
     Values,
     composite,
@@ -21,37 +21,13 @@ from irtool.ir import (
     pinned,
     real,
     require,
-    require_broadcasts,
     sample,
     unify,
 )
 from irtool.ir.autodiff.conjugation import adjoint
-from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.ops.expansion import Slots
-
-
-@composite(
-    dtypes={"input x y": FLOAT},
-    widen=True,
-    inplace=True,
-    samples=[
-        sample(real(2, 2, 2), real(2, 2, 3), real(2, 3, 2), beta=0.5, alpha=-2.0),
-        sample(real(1, 3, 1), real(2, 3, 1), real(2, 1, 2)),
-    ],
-)
-def baddbmm(
-    input: Value, x: Value, y: Value, *, beta: Float32 = 1.0, alpha: Float32 = 1.0
-) -> Value:
-    """beta * input + alpha * bmm(x, y). As in BLAS, `input` is not read if beta is 0."""
-    scaled = pd.bmm(x, y) * alpha
-    require_broadcasts(input.shape, scaled.shape, "the input")
-    return scaled + input * beta if beta else scaled
-
-
-derived_gradient(baddbmm, "input x y out_grad -> input x y", shape_only="input")
 
 
 @composite(
@@ -174,11 +150,7 @@ def multi_dot(x: Values) -> Value:
 @gradient(multi_dot, "x", traits=[MisprintedDtype()])
 @adjoint
 def _multi_dot_gradient(x: Values, out_grad: Value) -> list[Value]:
-    def forward(factors: Slots) -> Slots:
-        return [_chain_product([factor for factor in factors if factor is not None])]
-
-    found = pullback(forward, x, range(len(x)), [out_grad])
-    return [full_like(factor, 0) if (g := found[i]) is None else g for i, factor in enumerate(x)]
+    return formula_gradients(_chain_product, x, out_grad)
 
 
 @composite(

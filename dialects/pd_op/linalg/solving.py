@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.formulas import expand_like, sum_like
 from irtool.dialects.pd_op.support.linear_algebra import (
-    as_column,
     failing_as,
     fold_into_triangle,
     halved_triangle,

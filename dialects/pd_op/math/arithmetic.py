@@ -7,13 +7,8 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.elementwise import BY_X, binary, unary, zero_derivative
-from irtool.dialects.pd_op.support.formulas import (
-    as_number,
-    as_scalar,
-    negated,
-    scalar,
-)
+from irtool.dialects.pd_op.support.elementwise import BY_X, POSITIVE, binary, unary, zero_derivative
+from irtool.dialects.pd_op.support.formulas import as_number, as_scalar, negated, scalar
 from irtool.dialects.pd_op.support.formulas import cast as cast_to
 from irtool.dialects.pd_op.support.magnitudes import hypot
 from irtool.ir import (
@@ -56,7 +51,6 @@ from irtool.ir.interpreter.ufuncs import Stage, is_ufunc, ufunc_stages
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 
-_POSITIVE = (0.5, 2.5)
 _LARGEST_FLOAT8 = {DType.float8_e4m3fn: 448.0, DType.float8_e5m2: 57344.0}
 _SUM_LIKE = "y grad_out grad_x_grad grad_y_grad -> grad_out"
 _WITH_BOOL = {"x y": REAL | COMPLEX}
@@ -130,19 +124,19 @@ binary(
     "divide",
     _divide,
     lambda g, y, out: (g / y, -(g * out) / y),
-    domain=_POSITIVE,
+    domain=POSITIVE,
     second="y out grad_out grad_x grad_x_grad grad_y_grad -> y out grad_out",
     legacy_axis=True,
     dtypes=_WITH_BOOL,
     inplace=True,
 )
 is_ufunc(pd.divide, np.divide)
-zero_derivative(binary("floor_divide", _floor_divide, domain=_POSITIVE, inplace=True))
+zero_derivative(binary("floor_divide", _floor_divide, domain=POSITIVE, inplace=True))
 binary(
     "remainder",
     _remainder,
     _remainder_derivative,
-    domain=_POSITIVE,
+    domain=POSITIVE,
     dtypes=_WITH_COMPLEX,
     inplace=True,
 )
@@ -194,7 +188,7 @@ def _power_derivative(g: Value, x: Value, y: Value) -> tuple[Value, Value]:
     return g * y * x**lowered, g * x**y * pd.log(pd.where(at_zero, 1, x))
 
 
-binary("elementwise_pow", _power, _power_derivative, domain=_POSITIVE, dtypes=_WITH_COMPLEX)
+binary("elementwise_pow", _power, _power_derivative, domain=POSITIVE, dtypes=_WITH_COMPLEX)
 
 
 def _pow(x: Array, *, y: float = 1.0) -> Any:
@@ -202,10 +196,18 @@ def _pow(x: Array, *, y: float = 1.0) -> Any:
     return np.square(x) if y == 2 else _power(x, y if x.dtype.kind in "fc" else int(y))
 
 
+def _pow_derivative(g: Value, x: Value, *, y: float) -> Value | None:
+    if y == 0:
+        return None
+    if y == 1:
+        return g
+    return g * y * (x if y == 2 else x ** (y - 1))
+
+
 unary(
     "pow",
     _pow,
-    lambda g, x, *, y: None if y == 0 else g if y == 1 else g * y * (x if y == 2 else x ** (y - 1)),
+    _pow_derivative,
     second=BY_X,
     inplace=True,
     dtypes={"x": NUMERIC | COMPLEX},

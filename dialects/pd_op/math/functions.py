@@ -10,7 +10,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
-from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, flat, pointwise, unary
+from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, POSITIVE, flat, pointwise, unary
 from irtool.dialects.pd_op.support.formulas import cast, negated, scalar
 from irtool.dialects.pd_op.support.magnitudes import hypot, unit_near
 from irtool.ir import (
@@ -36,7 +36,6 @@ from irtool.ir.core.types import COMPLEX
 from irtool.ir.interpreter.ufuncs import is_ufunc
 from irtool.ir.ops.size_rules import size_rule
 
-_POSITIVE = (0.5, 2.5)
 _UNIT = (-0.8, 0.8)
 _ROOT = "out grad_x grad_x_grad -> out grad_out"
 _NUMERIC = {"x": NUMERIC}
@@ -63,18 +62,18 @@ def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any)
 
 _promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
 _promoting("expm1", np.expm1, lambda g, out: g * (out + 1), inplace=True)
-_promoting("log", np.log, lambda g, x: g / x, domain=_POSITIVE, second=BY_X, inplace=True)
-_promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=_POSITIVE, inplace=True)
-_promoting("log10", np.log10, lambda g, x: g / math.log(10) / x, domain=_POSITIVE, inplace=True)
-_promoting("log1p", np.log1p, lambda g, x: g / (x + 1), domain=_POSITIVE, inplace=True)
+_promoting("log", np.log, lambda g, x: g / x, domain=POSITIVE, second=BY_X, inplace=True)
+_promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=POSITIVE, inplace=True)
+_promoting("log10", np.log10, lambda g, x: g / math.log(10) / x, domain=POSITIVE, inplace=True)
+_promoting("log1p", np.log1p, lambda g, x: g / (x + 1), domain=POSITIVE, inplace=True)
 _holomorphic(
-    "sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=_POSITIVE, second=_ROOT, inplace=True
+    "sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=POSITIVE, second=_ROOT, inplace=True
 )
 unary(
     "rsqrt",
     lambda x: 1 / np.sqrt(x),
     lambda g, out: g * -0.5 * out * out * out,
-    domain=_POSITIVE,
+    domain=POSITIVE,
     second=_ROOT,
     inplace=True,
 )

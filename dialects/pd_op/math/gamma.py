@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.elementwise import binary, pointwise, unary
+from irtool.dialects.pd_op.support.elementwise import POSITIVE, binary, pointwise, unary
 from irtool.dialects.pd_op.support.formulas import cast, unbroadcast
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
@@ -22,7 +22,6 @@ from irtool.ir import (
 )
 from irtool.ir.ops.samples import first_order
 
-_POSITIVE = (0.5, 2.5)
 _SAMPLES = [sample(positive(2, 3)), sample(given([-0.5, -2.375]))]
 
 
@@ -43,7 +42,7 @@ def _polygamma(x: Array, *, n: int) -> Any:
     return (-1) ** (n + 1) * special.gamma(n + 1) * special.zeta(n + 1, x.astype(float))
 
 
-gammaln = unary("gammaln", _gammaln, lambda g, x: g * pd.digamma(x), domain=_POSITIVE, inplace=True)
+gammaln = unary("gammaln", _gammaln, lambda g, x: g * pd.digamma(x), domain=POSITIVE, inplace=True)
 polygamma = unary(
     "polygamma",
     _polygamma,
@@ -108,7 +107,7 @@ def _shape_derivative(x: Value, y: Value) -> Value:
     t < y. Take the side without the density's peak, put t = y exp(+-s), and integrate over s > 0
     by the trapezoidal rule in u, where s = exp(u - exp(-u)). That converges double exponentially.
     """
-    u = cast(counting(_NODES), x.dtype) * _STEP + _FIRST_NODE
+    u = counting(_NODES, x.dtype) * _STEP + _FIRST_NODE
     nodes = pd.exp(u - pd.exp(-u))
     weights = nodes * (1 + pd.exp(-u)) * _STEP
     at_end = pd.equal(y, 0) | pd.equal(y, math.inf)

@@ -107,9 +107,8 @@ def _clip_formula(x: Value, min: Value, max: Value) -> Value:
 @vjp_rule(clip, "min max")
 def _clip_bounds_gradient(x: Value, min: Value, max: Value, out_grad: Value) -> tuple[Value, Value]:
     below, above = x < as_scalar(min, x.dtype), x > as_scalar(max, x.dtype)
-    return as_number(pd.where(below, out_grad, 0), min), as_number(
-        pd.where(above, out_grad, 0), max
-    )
+    to_min, to_max = pd.where(below, out_grad, 0), pd.where(above, out_grad, 0)
+    return as_number(to_min, min), as_number(to_max, max)
 
 
 @gradient(clip, "x")

@@ -8,8 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
 from irtool.dialects.pd_op.support.elementwise import flat, pointwise, zero_derivative
-from irtool.dialects.pd_op.support.formulas import cast, scalar, sizes, unbroadcast
-from irtool.dialects.pd_op.support.linear_algebra import smaller
+from irtool.dialects.pd_op.support.formulas import cast, scalar, sizes, smaller, unbroadcast
 from irtool.ir import (
     FLOAT,
     INTEGER,

@@ -56,16 +56,14 @@ def _activation(
 def _masked(g: Array, keep: Array) -> Any:
     """where(keep, g, 0). Multiplying the bits has no branch to mispredict, and clears a NaN too."""
     bits = g.view(f"i{g.itemsize}")
-    return np.asarray(
-        np.multiply(bits, keep, out=scratch(bits) if bits.shape == keep.shape else None)
-    ).view(g.dtype)
+    out = scratch(bits) if bits.shape == keep.shape else None
+    return np.asarray(np.multiply(bits, keep, out=out)).view(g.dtype)
 
 
 def _relu(x: Array) -> Any:
     """max(x, 0)."""
-    zeros = np.zeros(
-        x.shape[-2 if x.ndim > 2 else -1 :], x.dtype
-    )  # NumPy's loop for a scalar is four times slower
+    # NumPy's loop for a scalar is four times slower than that for an array of zeros.
+    zeros = np.zeros(x.shape[-2 if x.ndim > 2 else -1 :], x.dtype)
     return np.maximum(x, zeros, out=scratch(x))
 
 

@@ -12,14 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column, entry
 from irtool.dialects.pd_op.support.formulas import as_float, cast, size, sizes
 from irtool.dialects.pd_op.support.hashing import hashed_uniform
-from irtool.dialects.pd_op.support.indices import tickets
+from irtool.dialects.pd_op.support.indices import counting, flat_positions
 from irtool.dialects.pd_op.support.recomputing import Slots, formula_jvp, formula_vjp
-from irtool.dialects.pd_op.support.stepping import entry, ramp
 from irtool.ir import (
     FLOAT,
-    HALF,
     INDEX,
     Builder,
     DType,
@@ -38,13 +37,10 @@ from irtool.ir import (
 )
 from irtool.ir.core.signature import Form, Operand, Role, named_function
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import first_order
 
 UnusedNumber = Annotated[Value, Form.NUMBER, Role.UNUSED]
-
-
-def _widened(x: Value) -> Value:
-    return cast(x, DType.float32) if x.dtype in HALF else x
 
 
 def seed_pair(fixed: Value | None, dropout: float, is_test: bool) -> Value:
@@ -74,7 +70,7 @@ def attend(
     heads, shared = q.shape[2], k.shape[2]
     divides = -1 in (heads, shared) or (shared and heads % shared == 0)
     require(divides, f"{heads} heads of queries cannot share {shared} heads of keys")
-    queries, keys, values = (pd.transpose(_widened(x), perm=[0, 2, 1, 3]) for x in (q, k, v))
+    queries, keys, values = (pd.transpose(widened(x), perm=[0, 2, 1, 3]) for x in (q, k, v))
     keys, values = by_query_head(keys, q), by_query_head(values, q)
     scores = pd.matmul(queries, keys, transpose_y=True)
     scores = scores * (pd.rsqrt(as_float(size(q, 3), scores.dtype)) if scale is None else scale)
@@ -87,7 +83,7 @@ def attend(
     weights = pd.where(blind, 0, pd.softmax(pd.where(blind, 0, scores), axis=3))
     if dropout:
         offset = entry(seed, 0, 1)
-        drawn = hashed_uniform(entry(seed, 0, 0) + offset * 1000003, tickets(weights))
+        drawn = hashed_uniform(entry(seed, 0, 0) + offset * 1000003, flat_positions(weights))
         dropped = pd.where(drawn >= dropout, weights / (1 - dropout), 0)
         weights = pd.where(offset < 0, weights, dropped)
     out = cast(pd.transpose(weights @ values, perm=[0, 2, 1, 3]), q.dtype)
@@ -98,7 +94,7 @@ def by_query_head(x: Value, q: Value) -> Value:
     """x, whose axis 1 has heads that runs of query heads share, with one for each query head."""
     if x.shape[1] == q.shape[2] != -1:
         return x
-    return pd.gather(x, ramp(size(q, 2)) // (size(q, 2) // size(x, 1)), 1)
+    return pd.gather(x, counting(size(q, 2)) // (size(q, 2) // size(x, 1)), 1)
 
 
 class Packed:
@@ -106,20 +102,16 @@ class Packed:
 
     def __init__(self, total: Value | int, starts: Value) -> None:
         starts = cast(starts, DType.int64)
-        begun = cast(ramp(total, trailing=1) >= starts, DType.int64)
-        self.inside = ramp(total) < pd.max(starts)
+        begun = cast(counting(total, trailing=1) >= starts, DType.int64)
+        self.inside = counting(total) < pd.max(starts)
         self.sequence = pd.where(self.inside, pd.sum(begun, [1]) - 1, 0)
-        self.position = ramp(total) - pd.gather(starts, self.sequence, 0)
-        self.remaining = pd.gather(starts, self.sequence + 1, 0) - ramp(total)
+        self.position = counting(total) - pd.gather(starts, self.sequence, 0)
+        self.remaining = pd.gather(starts, self.sequence + 1, 0) - counting(total)
 
     def meets(self, keys: "Packed") -> Value:
         """[query, key]: are they in one sequence?"""
-        same = pd.equal(column(self.sequence), keys.sequence)
-        return same & column(self.inside) & keys.inside
-
-
-def column(x: Value) -> Value:
-    return pd.unsqueeze(x, [1])
+        same = pd.equal(as_column(self.sequence), keys.sequence)
+        return same & as_column(self.inside) & keys.inside
 
 
 def define_derivatives(
@@ -167,21 +159,20 @@ def _efficient(
     **_: Any,
 ) -> tuple[Value, Value]:
     """Here the causal mask aligns the first query with the first key."""
-    rows, columns, allowed = ramp(size(query, 1), trailing=1), ramp(size(key, 1)), None
-    sequence = ramp(size(query, 0), trailing=3)
+    rows, columns, allowed = counting(size(query, 1), trailing=1), counting(size(key, 1)), None
+    sequence = counting(size(query, 0), trailing=3)
     if cu_seqlens_q is not None and cu_seqlens_k is not None:
         queries, keys = Packed(size(query, 1), cu_seqlens_q), Packed(size(key, 1), cu_seqlens_k)
-        rows, columns, allowed = column(queries.position), keys.position, queries.meets(keys)
-        sequence = column(queries.sequence)
+        rows, columns, allowed = as_column(queries.position), keys.position, queries.meets(keys)
+        sequence = as_column(queries.sequence)
 
     def of_sequence(numbers: Value) -> Value:
         return pd.gather_nd(cast(numbers, DType.int64), pd.unsqueeze(sequence, [-1]))
 
     limits = [] if seqlen_k is None else [columns < of_sequence(seqlen_k)]
     if causal:
-        limits.append(
-            columns <= rows + (0 if causal_diagonal is None else of_sequence(causal_diagonal))
-        )
+        shift = 0 if causal_diagonal is None else of_sequence(causal_diagonal)
+        limits.append(columns <= rows + shift)
     for limit in limits:
         allowed = limit if allowed is None else allowed & limit
     factor = None if scale < 0 else scale

@@ -1,6 +1,4 @@
-"""Batch normalization: its formula, which is the definition, and kernels that make few passes over
-x.
-"""
+"""Batch normalization: its formula, and kernels that make few passes over x."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import other_axes, raveled
 from irtool.dialects.pd_op.support.channels import (
     Layout,
     affine,
     channel_axis,
-    flattened,
     moments,
     per_channel,
     require_length,
@@ -26,6 +24,7 @@ from irtool.ir import (
     DType,
     Float32,
     IRError,
+    OpDef,
     Shape,
     TensorType,
     Type,
@@ -46,14 +45,10 @@ from irtool.ir import (
 from irtool.ir.ops.size_rules import size_rule
 
 
-def _uses_running_statistics(
+def uses_running_statistics(
     is_test: bool, use_global_stats: bool, trainable_statistics: bool, **_: Any
 ) -> bool:
     return use_global_stats or (is_test and not trainable_statistics)
-
-
-def _other_axes(x: Value | Array, axis: int) -> list[int]:
-    return [other for other in range(x.ndim) if other != axis]
 
 
 _CHANNELS = (real(2), positive(2), real(2), real(2))
@@ -89,12 +84,12 @@ def batch_norm(
     `saved_variance` is 1 / the deviation.
     """
     axis = channel_axis(x.ndim, data_format)
-    if _uses_running_statistics(is_test, use_global_stats, trainable_statistics):
+    if uses_running_statistics(is_test, use_global_stats, trainable_statistics):
         deviations, used = x - per_channel(mean, x, axis), (pd.assign(mean), variance)
         running = pd.assign(mean), pd.assign(variance)
     else:
-        batch_mean, deviations, batch_variance = moments(x, _other_axes(x, axis))
-        used = cast(flattened(batch_mean), mean.dtype), cast(flattened(batch_variance), mean.dtype)
+        batch_mean, deviations, batch_variance = moments(x, other_axes(x.ndim, [axis]))
+        used = cast(raveled(batch_mean), mean.dtype), cast(raveled(batch_variance), mean.dtype)
         running = (
             mean * momentum + used[0] * (1 - momentum),
             variance * momentum + used[1] * (1 - momentum),
@@ -120,11 +115,16 @@ def _batch_norm_type(
     return x, mean, variance, saved, saved, TensorType([-1], DType.uint8)
 
 
-in_place(
-    batch_norm,
-    {"mean_out": "mean", "variance_out": "variance"},
-    writes=lambda op: int(not _uses_running_statistics(**op.params)),
-)
+def updates_in_place(definition: OpDef) -> None:
+    """Define the form of a batch norm that overwrites its running statistics in training."""
+    in_place(
+        definition,
+        {"mean_out": "mean", "variance_out": "variance"},
+        writes=lambda op: int(not uses_running_statistics(**op.params)),
+    )
+
+
+updates_in_place(batch_norm)
 
 
 @gradient(batch_norm, "x scale bias")
@@ -141,16 +141,14 @@ def batch_norm_grad(
     **attributes: Any,
 ) -> tuple[Value, Value | None, Value | None]:
     axis = channel_axis(x.ndim, attributes["data_format"])
-    axes, fixed = _other_axes(x, axis), _uses_running_statistics(**attributes)
+    axes, fixed = other_axes(x.ndim, [axis]), uses_running_statistics(**attributes)
     if not fixed:
         _, deviations, variance = moments(x, axes)
     elif mean_out is None or variance_out is None:
         raise IRError("it needs the running statistics")
     else:
-        deviations, variance = (
-            x - per_channel(mean_out, x, axis),
-            per_channel(variance_out, x, axis),
-        )
+        deviations = x - per_channel(mean_out, x, axis)
+        variance = per_channel(variance_out, x, axis)
     inverse = pd.rsqrt(variance + attributes["epsilon"])
     normal = deviations * inverse
     weighted, centered = out_grad * normal, out_grad
@@ -180,7 +178,7 @@ class _Channels:
     def __init__(self, x: Array, data_format: str) -> None:
         axis = channel_axis(x.ndim, data_format)
         self.dtype, self.shape = x.dtype, (x.shape[axis],) + (1,) * (x.ndim - axis - 1)
-        self.others = tuple(_other_axes(x, axis))
+        self.others = tuple(other_axes(x.ndim, [axis]))
         self.count = math.prod(x.shape[other] for other in self.others)
 
     def along(self, vector: Array) -> Array:
@@ -200,7 +198,7 @@ def _batch_norm_kernel(
     x: Array, mean: Array, variance: Array, scale: Any, bias: Any, **named: Any
 ) -> tuple[Array, ...]:
     channels, momentum = _Channels(x, named["data_format"]), named["momentum"]
-    if fixed := _uses_running_statistics(**named):
+    if fixed := uses_running_statistics(**named):
         used = running = mean, variance
     else:
         batch_mean, x, batch_variance = channels.moments(x)
@@ -212,12 +210,8 @@ def _batch_norm_kernel(
     inverse = 1 / np.sqrt(used[1] + named["epsilon"])
     factor, shift = inverse if scale is None else inverse * scale, bias
     # A mean that is too small to cancel digits can join the bias, which saves a pass.
-    if (
-        fixed
-        and mean.dtype == x.dtype
-        and (np.abs(mean * inverse) < 4).all()
-        and np.isfinite(factor).all()
-    ):
+    can_fold = fixed and mean.dtype == x.dtype and np.isfinite(factor).all()
+    if can_fold and (np.abs(mean * inverse) < 4).all():
         shift = (0 if bias is None else bias) - mean * factor
     elif fixed:
         x = channels.less(x, mean)
@@ -238,25 +232,23 @@ def _batch_norm_grad_kernel(
     wanted: Sequence[bool],
     **named: Any,
 ) -> tuple[Array | None, ...]:
-    channels, fixed = _Channels(x, named["data_format"]), _uses_running_statistics(**named)
+    channels, fixed = _Channels(x, named["data_format"]), uses_running_statistics(**named)
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
     if not x.size:  # the statistics are NaN, but the sums have no terms
         return out_grad, out_grad.sum(channels.others), out_grad.sum(channels.others)
-    deviations, variance = (
-        (channels.less(x, mean_out), variance_out) if fixed else channels.moments(x)[1:]
-    )
+    if fixed:
+        deviations, variance = channels.less(x, mean_out), variance_out
+    else:
+        _, deviations, variance = channels.moments(x)
     inverse = 1 / np.sqrt(variance + named["epsilon"])
     bias_grad = out_grad.sum(channels.others)
-    scale_grad = (
-        np.multiply(deviations, out_grad, out=deviations if fixed else None).sum(channels.others)
-        * inverse
-    )
+    reusable = deviations if fixed else None
+    scale_grad = np.multiply(deviations, out_grad, out=reusable).sum(channels.others) * inverse
     if not wanted[0]:
         return None, scale_grad, bias_grad
     if not fixed:
         deviations *= channels.along(scale_grad * inverse / channels.count)
-        out_grad = np.subtract(
-            channels.less(out_grad, bias_grad / channels.count), deviations, out=deviations
-        )
+        centered = channels.less(out_grad, bias_grad / channels.count)
+        out_grad = np.subtract(centered, deviations, out=deviations)
     factor = channels.along(inverse if scale is None else inverse * scale)
     return np.multiply(out_grad, factor, out=deviations), scale_grad, bias_grad

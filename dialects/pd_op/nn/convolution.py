@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.patches import convolve, filter_adjoint, image_adjoint
 from irtool.dialects.pd_op.support.windows import (
     Axis,
@@ -19,7 +20,6 @@ from irtool.dialects.pd_op.support.windows import (
     from_layout,
     join_shape,
     padded_axes,
-    require_rank,
     split_shape,
     to_layout,
 )
@@ -90,11 +90,8 @@ def _forward(input: Array, filter: Array, **named: Any) -> Array:
 def _backward(
     input: Array, filter: Array, out_grad: Array, *, wanted: Sequence[bool], **named: Any
 ) -> Gradients:
-    axes, layout, groups = (
-        _axes(input.shape, filter.shape, **named),
-        named["data_format"],
-        named["groups"],
-    )
+    axes = _axes(input.shape, filter.shape, **named)
+    layout, groups = named["data_format"], named["groups"]
     response = from_layout(out_grad, layout)
     return (
         to_layout(image_adjoint(response, filter, axes, groups), layout) if wanted[0] else None,

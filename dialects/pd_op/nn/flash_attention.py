@@ -11,13 +11,13 @@ from irtool.dialects.pd_op.nn.attention import (
     UnusedNumber,
     attend,
     by_query_head,
-    column,
     define_derivatives,
     seed_pair,
 )
-from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
-from irtool.dialects.pd_op.support.indices import filled, uncorner
-from irtool.dialects.pd_op.support.stepping import entry, ramp, span
+from irtool.dialects.pd_op.support.arranging import as_column, entry, sliced, uncorner
+from irtool.dialects.pd_op.support.checks import require_rank
+from irtool.dialects.pd_op.support.formulas import Size, cast, filled, size, sizes
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -61,7 +61,7 @@ def _in_blocks(weights: Value, return_softmax: bool) -> Value:
 
 
 def _causal(rows: Size, columns: Size) -> Value:
-    return ramp(columns) <= ramp(rows, trailing=1) + (columns - rows)
+    return counting(columns) <= counting(rows, trailing=1) + (columns - rows)
 
 
 def _dense(
@@ -110,10 +110,10 @@ define_derivatives(
 
 
 def _stacked(qkv: Value, **others: Any) -> Results:
-    require(qkv.ndim == 5, f"qkv is {qkv.type}, but must have rank 5")
+    require_rank(qkv, 5, "qkv")
     groups = size(qkv, 2) - 2
-    q = pd.flatten(span(qkv, 2, 0, groups), start_axis=2, stop_axis=3)
-    k, v = (entry(span(qkv, 2, groups + n, groups + n + 1), 2, 0) for n in (0, 1))
+    q = pd.flatten(sliced(qkv, 2, 0, groups), start_axis=2, stop_axis=3)
+    k, v = (entry(sliced(qkv, 2, groups + n, groups + n + 1), 2, 0) for n in (0, 1))
     return _dense(q, k, v, **others)
 
 
@@ -163,10 +163,10 @@ def _unpadded(
     queries, keys = Packed(size(q, 0), cu_seqlens_q), Packed(size(k, 0), cu_seqlens_k)
     allowed, bias = queries.meets(keys), None
     if causal:
-        allowed = allowed & (keys.remaining >= column(queries.remaining))
+        allowed = allowed & (keys.remaining >= as_column(queries.remaining))
     if attn_mask is not None:  # it is [sequence, head, query, key], padded to the longest
-        sequence = column(queries.sequence) % size(attn_mask, 0)
-        parts = sequence, column(queries.position), keys.position
+        sequence = as_column(queries.sequence) % size(attn_mask, 0)
+        parts = sequence, as_column(queries.position), keys.position
         places = pd.stack([pd.where(allowed, part, 0) for part in parts], axis=2)
         bias = pd.gather_nd(pd.transpose(attn_mask, perm=[0, 2, 3, 1]), places)
         bias = pd.transpose(bias, perm=[2, 0, 1])
@@ -235,7 +235,7 @@ def _by_columns(
     )
     indices = by_query_head(cast(startend_row_indices, DType.int64), q)
     bounds = [pd.unsqueeze(entry(indices, 3, n), [2]) for n in range(count)]
-    row = ramp(size(q, 1), trailing=1)
+    row = counting(size(q, 1), trailing=1)
     hidden = row >= bounds[0]
     if count == choices[1]:
         hidden = hidden & (row < bounds[1])

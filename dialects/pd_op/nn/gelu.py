@@ -52,9 +52,8 @@ def _distribution(x: Array, approximate: bool) -> Any:
         from scipy import special
 
         return special.ndtr(x)
-    first, *middle, last = (
-        c / math.log(2) for c in (_ROUGH if approximate else _NORMAL)
-    )  # exp2 is the faster
+    # The coefficients are scaled for exp2, which is faster than exp.
+    first, *middle, last = (c / math.log(2) for c in (_ROUGH if approximate else _NORMAL))
     square = x * x
     y = square * -first
     for coefficient in middle:
@@ -79,7 +78,8 @@ def _times(y: Array, function: Callable[[Array, bool], Any], x: Array, approxima
     """y * function(x), block by block."""
     flat, arguments = y.ravel(), x.ravel()
     out = flat if flat.flags.writeable else np.empty_like(flat)
-    for block in (slice(start, start + _BLOCK) for start in range(0, x.size, _BLOCK)):
+    for start in range(0, x.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
         np.multiply(flat[block], function(arguments[block], approximate), out=out[block])
     return out.reshape(x.shape)
 

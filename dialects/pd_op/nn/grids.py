@@ -3,20 +3,13 @@
 import itertools
 from functools import reduce
 from operator import add, and_, mul
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.support.formulas import Size, as_float, cast, count, size, sizes
-from irtool.ir import FLOAT, DType, Value, composite, derived_gradient, real, require, sample, unify
-
-
-class _Neighbour(NamedTuple):
-    """Along one axis, an element beside each point."""
-
-    offset: Value  # in the flattened channel
-    inside: Value
-    weight: Value | None
+from irtool.dialects.pd_op.support.formulas import as_float, count, size, sizes
+from irtool.dialects.pd_op.support.neighbours import element_at, neighbours
+from irtool.ir import FLOAT, Value, composite, derived_gradient, real, require, sample, unify
 
 
 def _reflected(position: Value, low: float, span: Value) -> Value:
@@ -28,8 +21,9 @@ def _reflected(position: Value, low: float, span: Value) -> Value:
 
 
 def _position(coordinate: Value, length: Value, padding_mode: str, align_corners: bool) -> Value:
-    """From -1 and 1, which are the centres of the outer elements if `align_corners`, and else their
-    edges.
+    """A coordinate from -1 to 1, in elements.
+
+    Its ends are the centres of the outer elements if `align_corners`, and else their edges.
     """
     low, span = (0.0, length - 1) if align_corners else (-0.5, length)
     position = (coordinate + 1) * (span * 0.5) + low
@@ -38,17 +32,6 @@ def _position(coordinate: Value, length: Value, padding_mode: str, align_corners
     if padding_mode == "zeros":
         return position
     return pd.where(position < 0, 0, pd.where(position >= length - 1, length - 1, position))
-
-
-def _neighbours(position: Value, length: Value, stride: Size, mode: str) -> list[_Neighbour]:
-    def at(element: Value, weight: Value | None) -> _Neighbour:
-        inside = (element >= 0) & (element < length)
-        return _Neighbour(cast(pd.where(inside, element, 0), DType.int64) * stride, inside, weight)
-
-    if mode == "nearest":
-        return [at(pd.round(position), None)]
-    below = pd.floor(position)
-    return [at(below, below + 1 - position), at(below + 1, position - below)]
 
 
 @composite(
@@ -84,20 +67,22 @@ def grid_sample(
     )
     batch, channels, points = size(x, 0), size(x, 1), count(grid, range(1, rank + 1))
     coordinates = unpack(pd.split_with_num(pd.reshape(grid, [batch, points, rank]), 2, num=rank))
-    axes = []
+    axes: list[list[tuple[Value, Value, Value | None]]] = []
     for axis, coordinate in zip(range(x.ndim - 1, 1, -1), coordinates):
-        length = as_float(size(x, axis), x.dtype)
-        position = _position(
-            pd.transpose(coordinate, perm=[0, 2, 1]), length, padding_mode, align_corners
-        )
-        axes.append(_neighbours(position, length, count(x, range(axis + 1, x.ndim)), mode))
+        length, stride = as_float(size(x, axis), x.dtype), count(x, range(axis + 1, x.ndim))
+        row = pd.transpose(coordinate, perm=[0, 2, 1])
+        position = _position(row, length, padding_mode, align_corners)
+        if mode == "nearest":
+            element, inside = element_at(pd.round(position), length)
+            axes.append([(element * stride, inside, None)])
+        else:
+            near = neighbours(position, length)
+            axes.append([(element * stride, inside, weight) for element, inside, weight in near])
     flat, terms = pd.flatten(x, start_axis=2, stop_axis=-1), []
     for corner in itertools.product(*axes):
         offsets, insides, weights = zip(*corner)
-        found = pd.take_along_axis(
-            flat, pd.expand(reduce(add, offsets), [batch, channels, points]), axis=2
-        )
-        found = pd.where(reduce(and_, insides), found, 0)
+        places = pd.expand(reduce(add, offsets), [batch, channels, points])
+        found = pd.where(reduce(and_, insides), pd.take_along_axis(flat, places, axis=2), 0)
         terms.append(found if mode == "nearest" else found * reduce(mul, weights))
     return pd.reshape(reduce(add, terms), [batch, channels, *sizes(grid)[1:-1]])
 

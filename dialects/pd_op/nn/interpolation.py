@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from irtool.dialects.pd_op.support.formulas import apply_adjoint
+from irtool.dialects.pd_op.support.recomputing import apply_adjoint
 from irtool.dialects.pd_op.support.resampling import cubic_weight, resampled
 from irtool.dialects.pd_op.support.windows import from_layout, join_shape, split_shape, to_layout
 from irtool.ir import (
@@ -109,8 +109,10 @@ def _weighted(x: Array, weights: Array | None, axis: int) -> Array:
 
 
 def _scaled(size: int, scale: float | None) -> int | None:
-    if scale is None or not is_symbolic(size):
-        return None if scale is None or size == -1 else int(size * scale)
+    if scale is None or size == -1:
+        return None
+    if not is_symbolic(size):
+        return int(size * scale)
     numerator, denominator = scale.as_integer_ratio()
     exact = max(numerator, denominator) <= 1024  # or the product of floats would be rounded
     return size * numerator // denominator if exact else None
@@ -129,9 +131,9 @@ def _resizes(
     `factors` are those of `scale_tensor`, with None for unknown ones.
     """
     rank = len(sizes)
-    scales = (
-        named["scale"] if factors is None else list(factors) * (rank if len(factors) == 1 else 1)
-    )
+    scales = named["scale"]
+    if factors is not None:
+        scales = list(factors) * (rank if len(factors) == 1 else 1)
     wanted = out_size if size_tensor is None else size_tensor
     if scales:
         require(wanted is None, "both a size and a scale are given")
@@ -161,15 +163,11 @@ def _plan(shape: Dims, *sources: Any, **named: Any) -> list[tuple[int, Resize, T
     """
     out_size, size_tensor, scale_tensor = sources
     factors = None if scale_tensor is None else scale_tensor.ravel().tolist()
-    resizes = _resizes(
-        split_shape(shape, named["data_format"])[2], out_size, size_tensor, factors, **named
-    )
-    unchanged = all(resize.size == resize.new_size for resize in resizes)
-    return [
-        (axis, resize, _taps(resize, **named))
-        for axis, resize in enumerate(resizes, 2)
-        if not unchanged
-    ]
+    sizes = split_shape(shape, named["data_format"])[2]
+    resizes = _resizes(sizes, out_size, size_tensor, factors, **named)
+    if all(resize.size == resize.new_size for resize in resizes):
+        return []
+    return [(axis, resize, _taps(resize, **named)) for axis, resize in enumerate(resizes, 2)]
 
 
 def _resize(
@@ -203,9 +201,8 @@ def _resize_back(
         total = np.zeros(with_size(y.shape, axis, resize.size), y.dtype)
         for elements, weights in taps:  # which never fall, so that equal ones are neighbours
             distinct, starts = np.unique(elements, return_index=True)
-            total[(slice(None),) * axis + (distinct,)] += np.add.reduceat(
-                _weighted(y, weights, axis), starts, axis
-            )
+            sums = np.add.reduceat(_weighted(y, weights, axis), starts, axis)
+            total[(slice(None),) * axis + (distinct,)] += sums
         y = total
     return to_layout(y, named["data_format"])
 
@@ -269,14 +266,10 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
             f'interp_method is "{named["interp_method"]}", not "{method}"',
         )
         batch, channels, sizes = split_shape(x.shape, named["data_format"])
-        resizes = _resizes(
-            sizes, out_size, size_tensor, None if scale_tensor is None else [None], **named
-        )
-        return x.like(
-            join_shape(
-                batch, channels, tuple(resize.new_size for resize in resizes), named["data_format"]
-            )
-        )
+        factors = None if scale_tensor is None else [None]
+        resizes = _resizes(sizes, out_size, size_tensor, factors, **named)
+        new_sizes = tuple(resize.new_size for resize in resizes)
+        return x.like(join_shape(batch, channels, new_sizes, named["data_format"]))
 
     kernel(op)(_resize)
     formula(op)(_resize_formula)

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.addressing import never_negative, take_along_axis_adjoint
+from irtool.dialects.pd_op.support.arranging import as_column
 from irtool.dialects.pd_op.support.formulas import as_float, cast, full_like, size
 from irtool.ir import (
     FLOAT,
@@ -72,10 +74,9 @@ def cross_entropy_with_softmax(
         logs = pd.where(unused, 0, scores) if use_softmax else pd.log(pd.where(unused, 1, scores))
         return probabilities, -pd.sum(label * logs, [axis], keepdim=True)
     ignored, classes = _classes(label, ignore_index)
-    picked = pd.take_along_axis(scores, classes, axis=axis)
-    return probabilities, pd.where(
-        ignored, 0, -(picked if use_softmax else pd.log(pd.where(ignored, 1, picked)))
-    )
+    picked = pd.take_along_axis(scores, never_negative(classes, size(input, axis)), axis=axis)
+    logarithm = picked if use_softmax else pd.log(pd.where(ignored, 1, picked))
+    return probabilities, pd.where(ignored, 0, -logarithm)
 
 
 def _classes(label: Value, ignore_index: int) -> tuple[Value, Value]:
@@ -107,15 +108,15 @@ def _cross_entropy_with_softmax_type(
 def _cross_entropy_with_softmax_kernel(
     input: Array, label: Array, *, soft_label: bool, use_softmax: bool, ignore_index: int, axis: int
 ) -> Any:
-    shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
-    logs = (
-        shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)) if use_softmax else np.log(input)
-    )
-    probabilities = np.exp(logs) if use_softmax else input
+    if use_softmax:
+        shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
+        logs = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+        probabilities = np.exp(logs)
+    else:
+        logs, probabilities = np.log(input), input
     if soft_label:
-        return probabilities, -np.where((label == 0) & np.isinf(logs), 0, label * logs).sum(
-            axis, keepdims=True
-        )
+        terms = np.where((label == 0) & np.isinf(logs), 0, label * logs)
+        return probabilities, -terms.sum(axis, keepdims=True)
     ignored = label.astype(np.int64) == ignore_index
     classes = np.where(ignored, 0, label)
     outside = classes[(classes < 0) | (classes >= input.shape[axis])]
@@ -140,23 +141,21 @@ def _cross_entropy_with_softmax_gradient(
     if soft_label and use_softmax:
         return loss_grad * (softmax * pd.sum(label, [axis], keepdim=True) - label)
     if soft_label:
-        return -(loss_grad * label) / pd.where(
-            pd.equal(label, 0) & pd.equal(softmax, 0), 1, softmax
-        )
+        unused = pd.equal(label, 0) & pd.equal(softmax, 0)
+        return -(loss_grad * label) / pd.where(unused, 1, softmax)
     ignored, classes = _classes(label, ignore_index)
     weight = pd.where(ignored, 0, loss_grad)
     if use_softmax:
         return pd.put_along_axis(softmax * weight, classes, -weight, axis=axis, reduce="add")
     picked = pd.where(ignored, 1, pd.take_along_axis(softmax, classes, axis=axis))
-    return pd.put_along_axis(
-        full_like(softmax, 0), classes, -weight / picked, axis=axis, reduce="add"
-    )
+    return take_along_axis_adjoint(softmax, classes, -weight / picked, axis)
 
 
 @composite(
     results="out total_weight",
     internal="total_weight",
     dtypes={"input weight": FLOAT, "label": INTEGER},
+    widen=True,
     samples=[
         sample(real(3, 4), given([2, 0, 1]), None),
         sample(real(3, 4), given([2, 0, 1]), positive(4), ignore_index=0),
@@ -180,15 +179,9 @@ def nll_loss(
         label.shape, with_size(input.shape, 1), "the label's shape and the one that it should have"
     )
     ignored, classes = _classes(label, ignore_index)
-    classes = pd.unsqueeze(
-        pd.where(classes < 0, size(input, 1), classes), [1]
-    )  # none counts from the end
-    picked = pd.squeeze(pd.take_along_axis(input, classes, axis=1), [1])
-    weights = (
-        full_like(picked, 1)
-        if weight is None
-        else pd.gather_nd(weight, pd.unsqueeze(pd.squeeze(classes, [1]), [-1]))
-    )
+    classes = never_negative(classes, size(input, 1))
+    picked = pd.squeeze(pd.take_along_axis(input, pd.unsqueeze(classes, [1]), axis=1), [1])
+    weights = full_like(picked, 1) if weight is None else pd.gather_nd(weight, as_column(classes))
     terms, total = pd.where(ignored, 0, -picked) * weights, pd.sum(pd.where(ignored, 0, weights))
     if reduction == "mean":
         return pd.sum(terms) / pd.where(pd.equal(total, 0), 1, total), total
@@ -227,9 +220,8 @@ def sigmoid_cross_entropy_with_logits(
     loss = pd.where(ignored, 0, (label - 1) * pd.logsigmoid(-x) - weight * pd.logsigmoid(x))
     if not normalize:
         return loss
-    counted = (
-        abs(label - ignore_index) > 1e-6
-    )  # Paddle truncates a label to ignore it, but not to count it
+    # Paddle truncates a label to ignore it, but not to count it.
+    counted = abs(label - ignore_index) > 1e-6
     return loss / pd.maximum(pd.sum(cast(counted, x.dtype)), 1e-5)
 
 
@@ -273,9 +265,8 @@ def huber_loss(input: Value, label: Value, *, delta: Float32) -> tuple[Value, Va
     """Half the square of label - input, continued in a straight line beyond `delta`."""
     unify(input.shape, label.shape, "the shapes of the input and the label")
     residual = label - input
-    return pd.where(
-        abs(residual) <= delta, residual * 0.5 * residual, (abs(residual) - delta / 2) * delta
-    ), residual
+    parabola, line = residual * 0.5 * residual, (abs(residual) - delta / 2) * delta
+    return pd.where(abs(residual) <= delta, parabola, line), residual
 
 
 @gradient(huber_loss, "input label")
@@ -305,23 +296,17 @@ def kldiv_loss(
     With `log_target` the label is its logarithm.
     """
     unify(x.shape, label.shape, "the shapes of x and the label")
-    absent = label <= 0
-    terms = (
-        pd.exp(label) * (label - x)
-        if log_target
-        else pd.where(
-            absent, 0, label * (pd.log(pd.where(absent, 1, label)) - pd.where(absent, 0, x))
-        )
-    )
+    if log_target:
+        terms = pd.exp(label) * (label - x)
+    else:
+        absent = label <= 0
+        ratio = pd.log(pd.where(absent, 1, label)) - pd.where(absent, 0, x)
+        terms = pd.where(absent, 0, label * ratio)
     if reduction == "batchmean":
         return pd.sum(terms) / as_float(size(x, 0), x.dtype)
-    return (
-        terms
-        if reduction == "none"
-        else pd.sum(terms)
-        if reduction == "sum"
-        else pd.mean(terms, [])
-    )
+    if reduction == "mean":
+        return pd.mean(terms, [])
+    return pd.sum(terms) if reduction == "sum" else terms
 
 
 derived_gradient(kldiv_loss, "x label out_grad -> x", shape_only="x")
@@ -330,6 +315,7 @@ derived_gradient(kldiv_loss, "x label out_grad -> x", shape_only="x")
 @composite(
     like="label",
     dtypes={"label prior_dist": FLOAT},
+    widen=True,
     samples=[
         sample(_PROBABILITIES, None, epsilon=0.25),
         sample(_PROBABILITIES, positive(1, 3), epsilon=0.5),
@@ -337,11 +323,10 @@ derived_gradient(kldiv_loss, "x label out_grad -> x", shape_only="x")
 )
 def label_smooth(label: Value, prior_dist: Value | None, *, epsilon: Float32 = 0.0) -> Value:
     """A mixture of the label and a prior over the last axis, which is uniform by default."""
-    prior = (
-        1 / as_float(size(label, -1), label.dtype)
-        if prior_dist is None
-        else pd.reshape(prior_dist, [-1])
-    )
+    if prior_dist is None:
+        prior = 1 / as_float(size(label, -1), label.dtype)
+    else:
+        prior = pd.reshape(prior_dist, [-1])
     return label * (1 - epsilon) + prior * epsilon
 
 

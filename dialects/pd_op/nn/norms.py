@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import sums_along
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.channels import (
     Layout,
     affine,
     channel_axis,
-    flattened,
     moments,
+    per_position,
     require_length,
     statistic_type,
 )
-from irtool.dialects.pd_op.support.formulas import cast, reshape_like, size, sizes
+from irtool.dialects.pd_op.support.formulas import reshape_like, size, sizes
+from irtool.dialects.pd_op.support.reductions import sums_along
 from irtool.ir import (
     FLOAT,
     Array,
@@ -60,8 +61,8 @@ def instance_norm(
     inverse = pd.rsqrt(variance + epsilon)
     return (
         affine(reshape_like(deviations * inverse, x), scale, bias, 1),
-        flattened(mean),
-        flattened(inverse),
+        raveled(mean),
+        raveled(inverse),
     )
 
 
@@ -134,16 +135,6 @@ derived_gradient(
 )
 
 
-def _trailing(parameter: Value, x: Value, begin: int) -> Value:
-    """A parameter with an element for each position along the axes from `begin` on, in the shape of
-    those.
-    """
-    return cast(
-        parameter if parameter.ndim == x.ndim - begin else pd.reshape(parameter, sizes(x)[begin:]),
-        x.dtype,
-    )
-
-
 @composite(
     results="out mean variance",
     internal="mean variance",
@@ -168,8 +159,8 @@ def layer_norm(
     axes = range(begin, x.ndim)
     mean, deviations, variance = moments(x, axes)
     out = deviations * pd.rsqrt(variance + epsilon)
-    out = out if scale is None else out * _trailing(scale, x, begin)
-    out = out if bias is None else out + _trailing(bias, x, begin)
+    out = out if scale is None else out * per_position(scale, x, begin)
+    out = out if bias is None else out + per_position(bias, x, begin)
     return out, pd.squeeze(mean, axes), pd.squeeze(variance, axes)
 
 
@@ -222,11 +213,11 @@ def rms_norm(
     `scale`.
     """
     begin = x.ndim - max(len(normalized_shape), 1)
-    inverse = pd.rsqrt(pd.mean(x * x, range(begin, x.ndim), keepdim=True) + epsilon)
+    axes = range(begin, x.ndim)
+    inverse = pd.rsqrt(pd.mean(x * x, axes, keepdim=True) + epsilon)
     out = x * inverse
-    return out if scale is None else out * _trailing(scale, x, begin), pd.squeeze(
-        inverse, range(begin, x.ndim)
-    )
+    out = out if scale is None else out * per_position(scale, x, begin)
+    return out, pd.squeeze(inverse, axes)
 
 
 @size_rule(rms_norm)
@@ -239,12 +230,8 @@ def _rms_norm_type(
         x.shape[begin:], normalized_shape or (-1,), "the last sizes of x and the normalized shape"
     )
     if scale is not None:
-        flat = scale.ndim == 1
-        unify(
-            scale.shape,
-            [product(x.shape[begin:])] if flat else x.shape[begin:],
-            "the shapes of the scale and x",
-        )
+        needed = (product(x.shape[begin:]),) if scale.ndim == 1 else x.shape[begin:]
+        unify(scale.shape, needed, "the shapes of the scale and x")
     return x, statistic_type(x, x.shape[:begin])
 
 

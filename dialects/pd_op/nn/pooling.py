@@ -3,15 +3,17 @@
 from typing import Any, Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import apply_adjoint, cast, reshape_like
+from irtool.dialects.pd_op.support.checks import require_rank
+from irtool.dialects.pd_op.support.formulas import cast, reshape_like
+from irtool.dialects.pd_op.support.recomputing import apply_adjoint
 from irtool.dialects.pd_op.support.spans import (
     Spans,
     adaptive_spans,
     averages,
     averages_adjoint,
     maxima,
+    maxima_adjoint,
     regular_spans,
-    scattered,
     winners,
 )
 from irtool.dialects.pd_op.support.windows import (
@@ -23,7 +25,6 @@ from irtool.dialects.pd_op.support.windows import (
     is_channels_last,
     join_shape,
     padded_axes,
-    require_rank,
     split_shape,
     to_layout,
 )
@@ -67,7 +68,8 @@ def _axes(
     """
     widths = tuple(-1 if n is None else n for n in kernel_size)
     if adaptive or global_pooling:
-        widths = widths if not global_pooling else sizes if adaptive else (1,) * len(sizes)
+        if global_pooling:
+            widths = sizes if adaptive else (1,) * len(sizes)
         fits = len(widths) == len(sizes) and all(
             n is None or may_ascend(0, n) or global_pooling for n in kernel_size
         )
@@ -90,7 +92,7 @@ def _spans(sizes: Dims, kernel_size: Dims, exclusive: bool = True, **named: Any)
 def _pooled_type(
     rank: int, x: TensorType, kernel_size: KnownInts, data_format: str = "NCHW", **named: Any
 ) -> Any:
-    require_rank(x, rank, "x")
+    require_rank(x, rank)
     batch, channels, sizes = split_shape(x.shape, data_format)
     windows = tuple(axis.windows for axis in _axes(sizes, kernel_size, **named))
     return x.like(join_shape(batch, channels, windows, data_format))
@@ -110,7 +112,7 @@ def _unpool(x: Array, out: UnusedArray, out_grad: Array, kernel_size: Ints, **na
     spans = _spans(x.shape[2:], kernel_size, **named)
     if named["pooling_type"] == "avg":
         return to_layout(averages_adjoint(out_grad, spans), layout)
-    return to_layout(scattered(out_grad, winners(x, spans), x.shape), layout)
+    return to_layout(maxima_adjoint(out_grad, winners(x, spans), x.shape), layout)
 
 
 def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
@@ -309,7 +311,7 @@ def _with_index(op: OpDef, rank: int) -> None:
     @gradient_kernel(op, "x", dtypes={"x out_grad": FLOAT, "mask": INDEX})
     def grad(x: ArrayShape, mask: Array, out_grad: Array) -> Array:
         unify(mask.shape, out_grad.shape, "the shapes of the mask and the cotangent")
-        return scattered(out_grad, mask, x.shape)
+        return maxima_adjoint(out_grad, mask, x.shape)
 
     @formula(op)
     def with_index_formula(x: Value, **named: Any) -> tuple[Value, Value]:
@@ -323,10 +325,7 @@ def _with_index(op: OpDef, rank: int) -> None:
 
     @vjp_rule(grad, "out_grad")
     def with_index_grad_gradient(mask: Value, x_grad_grad: Value) -> Value:
-        values, places = (
-            pd.flatten(value, start_axis=2, stop_axis=-1) for value in (x_grad_grad, mask)
-        )
-        return reshape_like(_taken(values, places, 2), mask)
+        return reshape_like(_taken(_flat(x_grad_grad, 2), _flat(mask, 2), 2), mask)
 
 
 _with_index(max_pool2d_with_index, 4)

@@ -5,18 +5,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.addressing import require_within
+from irtool.dialects.pd_op.support.arranging import entry, permuted, raveled
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_float,
     cast,
+    filled,
     full_like,
     reshape_like,
+    resized,
     scalar,
     size,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import entries, filled, permuted, raveled
-from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within
+from irtool.dialects.pd_op.support.indices import counting, entries, window_elements
+from irtool.dialects.pd_op.support.magnitudes import power_flat_at_zero
 from irtool.dialects.pd_op.support.windows import Layout2d, Padding, is_channels_last
 from irtool.ir import (
     FLOAT,
@@ -47,6 +52,7 @@ from irtool.ir import (
     with_size,
 )
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.shapes import divides
 
 
 def _channels_flat(x: Value) -> Value:
@@ -76,7 +82,7 @@ def lp_pool2d(
     norm_type: Float32 = 0.0,
 ) -> Value:
     """The p-th root of the sum of the p-th powers in each window. No absolute value is taken."""
-    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
+    require_rank(x, 4)
     require(norm_type != 0, "norm_type must not be 0")
     require(not adaptive, "adaptive windows are not supported")
     window = {"strides": strides, "paddings": paddings, "padding_algorithm": padding_algorithm}
@@ -98,8 +104,7 @@ def lp_pool2d(
         sums = permuted(sums, [0, 2, 3, 1]) if first == 1 else sums
     if norm_type <= 1:
         return sums ** (1 / norm_type)
-    zero = pd.equal(sums, 0)  # the root has no slope there
-    return pd.where(zero, 0, pd.where(zero, 1, sums) ** (1 / norm_type))
+    return power_flat_at_zero(sums, 1 / norm_type)
 
 
 derived_gradient(lp_pool2d, "x out out_grad -> x")
@@ -108,10 +113,10 @@ derived_gradient(lp_pool2d, "x out out_grad -> x")
 @composite(dtypes={"x": FLOAT}, samples=[sample(real(1, 4, 1, 2), groups=2)])
 def maxout(x: Value, *, groups: int, axis: int = 1) -> Value:
     """The maximum of each run of `groups` channels. The first of equals gets the gradient."""
-    axis, shape = normal_axis(axis, x.ndim), sizes(x)
-    divides = groups > 0 and (x.shape[axis] == -1 or x.shape[axis] % groups == 0)
-    require(divides, f"{x.shape[axis]} channels do not make runs of {groups}")
-    runs = pd.reshape(x, [*shape[:axis], shape[axis] // groups, groups, *shape[axis + 1 :]])
+    axis = normal_axis(axis, x.ndim)
+    fits = groups > 0 and divides(groups, x.shape[axis])
+    require(fits, f"{x.shape[axis]} channels do not make runs of {groups}")
+    runs = pd.reshape(x, resized(x, axis, size(x, axis) // groups, groups))
     winners = pd.argmax(runs, axis + 1, keepdims=True, dtype=DType.int64)
     return entry(pd.take_along_axis(runs, winners, axis=axis + 1), axis + 1, 0)
 
@@ -125,12 +130,6 @@ def _maxout_kernel(x: Array, *, groups: int, axis: int) -> Any:
 derived_gradient(maxout, "x out out_grad -> x")
 
 
-def window_elements(starts: Value, ends: Value) -> Value:
-    """The indices in each range, along a new last axis. A short range repeats its last."""
-    longest = pd.max(pd.pad(raveled(ends - starts), 1, paddings=[0, 1]))
-    return pd.minimum(pd.unsqueeze(starts, [-1]) + ramp(longest), pd.unsqueeze(ends, [-1]) - 1)
-
-
 def _fractional_windows(length: Size, windows: int, width: int, u: Value) -> Value:
     """Graham's pseudo-random windows along one axis, in float32 as Paddle places them."""
     extent = as_float(length, DType.float32)
@@ -142,7 +141,7 @@ def _fractional_windows(length: Size, windows: int, width: int, u: Value) -> Val
     def boundary(index: Value) -> Value:
         return cast((index + u) * alpha, DType.int64) - cast(u * alpha, DType.int64)
 
-    index = ramp(windows, DType.float32)
+    index = counting(windows, DType.float32)
     starts = boundary(index)
     ends = starts + width if width else boundary(index + 1)
     return window_elements(pd.maximum(starts, 0), pd.minimum(ends, length))
@@ -151,7 +150,7 @@ def _fractional_windows(length: Size, windows: int, width: int, u: Value) -> Val
 def _fractional(
     x: Value, rank: int, output_size: Dims, kernel_size: Dims, random_u: float
 ) -> tuple[Value, Value]:
-    require(x.ndim == rank + 2, f"x is {x.type}, but must have rank {rank + 2}")
+    require_rank(x, rank + 2)
     require(len(output_size) == len(kernel_size) == rank, f"it needs {rank} sizes of each kind")
     require(0 <= random_u < 1, f"random_u is {random_u}, but must be in [0, 1)")
     u = scalar(random_u, DType.float32) if random_u else pd.uniform([], 0.0, 1.0)
@@ -165,7 +164,7 @@ def _fractional(
         places = pd.flatten(_channels_flat(places), start_axis=0, stop_axis=1)
     flat, leading = _channels_flat(x), sizes(x)[:2]
     candidates = pd.reshape(pd.gather(flat, raveled(places), 2), [*leading, *sizes(places)])
-    first = ramp(size(places, 0)) * size(places, 1)
+    first = counting(size(places, 0)) * size(places, 1)
     winners = pd.argmax(candidates, 3, dtype=DType.int64) + first
     mask = pd.gather_nd(raveled(places), pd.unsqueeze(winners, [3]))
     shape = [*leading, *output_size]
@@ -227,7 +226,7 @@ def _unpooled(
 ) -> Value:
     """A wanted size that is not positive stands for the least that pools to the size of x."""
     rank = len(window[0])
-    require(x.ndim == rank + 2, f"x is {x.type}, but must have rank {rank + 2}")
+    require_rank(x, rank + 2)
     require(not is_channels_last(data_format), "the channels must come first")
     require(len(wanted) >= rank, f"the output size must have {rank} numbers")
     unify(x.shape, indices.shape, "the shapes of x and the indices")

@@ -4,14 +4,21 @@ import math
 from typing import Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import as_float, cast, reshape_like, size, sizes
-from irtool.dialects.pd_op.support.indices import positions
-from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within
+from irtool.dialects.pd_op.support.addressing import require_within
+from irtool.dialects.pd_op.support.arranging import entry
+from irtool.dialects.pd_op.support.checks import require_least_rank, require_rank
+from irtool.dialects.pd_op.support.formulas import (
+    as_float,
+    cast,
+    reshape_like,
+    size,
+    sizes,
+    widened_dtype,
+)
+from irtool.dialects.pd_op.support.indices import counting, positions
 from irtool.ir import (
     FLOAT,
-    HALF,
     INDEX,
-    DType,
     Float32,
     Value,
     composite,
@@ -21,6 +28,7 @@ from irtool.ir import (
     require_broadcasts,
     sample,
 )
+from irtool.ir.ops.shapes import divides
 
 
 def _quarter_turn(x: Value, adjacent: bool) -> Value:
@@ -42,13 +50,13 @@ def _rotated(
 ) -> Value | None:
     if x is None:
         return None
-    require(x.ndim == 4, f"an operand is {x.type}, but must have rank 4")
-    require(x.shape[3] == -1 or x.shape[3] % 2 == 0, f"{x.shape[3]} features do not make pairs")
+    require_rank(x, 4, "an operand")
+    require(divides(2, x.shape[3]), f"{x.shape[3]} features do not make pairs")
     require((sin is None) == (cos is None), "it needs both sin and cos, or neither")
-    dtype, features = DType.float32 if x.dtype in HALF else x.dtype, size(x, 3)
+    dtype, features = widened_dtype(x.dtype), size(x, 3)
     place = position_ids
     if place is None:
-        place = pd.unsqueeze(ramp(size(x, 0 if time_major else 1)), [0])
+        place = pd.unsqueeze(counting(size(x, 0 if time_major else 1)), [0])
     place = pd.unsqueeze(pd.transpose(place, perm=[1, 0]) if time_major else place, [2, 3])
 
     def looked_up(table: Value) -> Value:
@@ -56,7 +64,11 @@ def _rotated(
         return pd.gather_nd(rows, require_within(place, size(rows, 0)))
 
     if sin is None or cos is None:
-        pair = ramp(features) // 2 if use_neox_rotary_style else ramp(features) % (features // 2)
+        pair = (
+            counting(features) // 2
+            if use_neox_rotary_style
+            else counting(features) % (features // 2)
+        )
         exponent = cast(pair, dtype) * -2 / as_float(features, dtype)
         angle = cast(place, dtype) * pd.exp(exponent * math.log(rotary_emb_base))
         sin, cos = pd.sin(angle), pd.cos(angle)
@@ -125,7 +137,7 @@ def _masked_softmax_gradient(out: Value, out_grad: Value) -> Value:
 @composite(like="x", dtypes={"x": FLOAT}, widen=True, samples=[sample(real(1, 1, 2, 2))])
 def fused_softmax_mask_upper_triangle(x: Value) -> Value:
     """The softmax of each row of matrices, over the elements up to the diagonal."""
-    require(x.ndim >= 2, f"x is {x.type}, but must have rank 2 or more")
+    require_least_rank(x, 2)
     return pd.softmax(pd.where(positions(x, -1) <= positions(x, -2), x, -math.inf))
 
 

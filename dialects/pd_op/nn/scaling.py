@@ -6,24 +6,28 @@ from operator import add
 from typing import Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.nn.batch_norm import batch_norm, batch_norm_grad
+from irtool.dialects.pd_op.nn.batch_norm import (
+    batch_norm,
+    batch_norm_grad,
+    updates_in_place,
+    uses_running_statistics,
+)
+from irtool.dialects.pd_op.support.arranging import raveled, sliced, slices_as_rows
 from irtool.dialects.pd_op.support.channels import Layout, affine, require_length
+from irtool.dialects.pd_op.support.checks import require_least_rank, require_rank
 from irtool.dialects.pd_op.support.formulas import as_float, cast, reshape_like, size, sizes
-from irtool.dialects.pd_op.support.indices import earlier, permuted, positions, raveled
-from irtool.dialects.pd_op.support.stepping import span
+from irtool.dialects.pd_op.support.indices import earlier, positions
 from irtool.dialects.pd_op.support.windows import Layout2d, is_channels_last
 from irtool.ir import (
     FLOAT,
     DType,
     Float32,
-    Operation,
     Shape,
     Unused,
     Value,
     composite,
     derived_gradient,
     gradient,
-    in_place,
     normal_axis,
     positive,
     real,
@@ -32,6 +36,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.shapes import divides
 
 
 @composite(
@@ -69,11 +74,11 @@ def lrn(
     data_format: Layout2d = "AnyLayout",
 ) -> tuple[Value, Value]:
     """x / mid_out ** beta, where mid_out is k + alpha * the sum of squares of n nearby channels."""
-    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
+    require_rank(x, 4)
     require(n > 0 and n % 2, f"n is {n}, but must be positive and odd")
     axis = 3 if is_channels_last(data_format) else 1
     padded = pd.pad(x * x, paddings=[0, 0] * axis + [n // 2] * 2 + [0, 0] * (3 - axis))
-    near = [span(padded, axis, start, size(x, axis) + start) for start in range(n)]
+    near = [sliced(padded, axis, start, size(x, axis) + start) for start in range(n)]
     middle = reshape_like(reduce(add, near), x) * alpha + k
     return x * middle**-beta, middle
 
@@ -108,10 +113,9 @@ def spectral_norm(
     weight: Value, u: Value, v: Value, *, dim: int = 0, power_iters: int = 1, eps: Float32 = 1e-12
 ) -> Value:
     """The weight over its largest singular value, as power iteration from u and v estimates it."""
-    require(weight.ndim >= 2, f"the weight is {weight.type}, but must have rank 2 or more")
+    require_least_rank(weight, 2, "the weight")
     dim = normal_axis(dim, weight.ndim)
-    matrix = permuted(weight, [dim, *(axis for axis in range(weight.ndim) if axis != dim)])
-    matrix = pd.flatten(matrix, start_axis=1, stop_axis=-1)
+    matrix = slices_as_rows(weight, dim)
 
     def unit(vector: Value) -> Value:
         return vector / (pd.sqrt(pd.sum(vector * vector)) + eps)
@@ -129,18 +133,17 @@ derived_gradient(spectral_norm, "weight u v out_grad -> weight")
 def _shifted_in_time(
     x: Value, reverse: bool, seg_num: int, shift_ratio: float, data_format: str
 ) -> Value:
-    require(x.ndim == 4, f"x is {x.type}, but must have rank 4")
-    divides = seg_num > 0 and (x.shape[0] == -1 or x.shape[0] % seg_num == 0)
-    require(divides, f"{x.shape[0]} frames do not make clips of {seg_num}")
+    require_rank(x, 4)
+    fits = seg_num > 0 and divides(seg_num, x.shape[0])
+    require(fits, f"{x.shape[0]} frames do not make clips of {seg_num}")
     require(0 <= shift_ratio <= 0.5, f"shift_ratio is {shift_ratio}, but must be in [0, 0.5]")
     clips = pd.reshape(x, [size(x, 0) // seg_num, seg_num, *sizes(x)[1:]])
     axis = 4 if is_channels_last(data_format) else 2
     channel = positions(clips, axis)
     share = as_float(size(clips, axis), DType.float32) * shift_ratio
-    out = pd.where(
-        channel < cast(share * 2, DType.int64), earlier(clips, 1, 1, 0, not reverse), clips
-    )
-    out = pd.where(channel < cast(share, DType.int64), earlier(clips, 1, 1, 0, reverse), out)
+    from_next, from_last = earlier(clips, 1, 1, 0, not reverse), earlier(clips, 1, 1, 0, reverse)
+    out = pd.where(channel < cast(share * 2, DType.int64), from_next, clips)
+    out = pd.where(channel < cast(share, DType.int64), from_last, out)
     return reshape_like(out, x)
 
 
@@ -155,10 +158,6 @@ def temporal_shift(
 @gradient(temporal_shift, "x")
 def _temporal_shift_gradient(out_grad: Value, **attributes: Any) -> Value:
     return _shifted_in_time(out_grad, True, **attributes)
-
-
-def _is_frozen(is_test: bool, use_global_stats: bool, trainable_statistics: bool, **_: Any) -> bool:
-    return use_global_stats or (is_test and not trainable_statistics)
 
 
 @composite(
@@ -189,11 +188,7 @@ def sync_batch_norm(
     )
 
 
-def _updates(op: Operation) -> int:
-    return int(not _is_frozen(**op.params))
-
-
-in_place(sync_batch_norm, {"mean_out": "mean", "variance_out": "variance"}, writes=_updates)
+updates_in_place(sync_batch_norm)
 
 
 @gradient(sync_batch_norm, "x scale bias")
@@ -208,7 +203,7 @@ def _sync_batch_norm_gradient(
     **attributes: Any,
 ) -> tuple[Value, ...]:
     running: Sequence[Value | None] = [None, None]
-    if _is_frozen(**attributes):
+    if uses_running_statistics(**attributes):
         running = [saved_mean, saved_variance**-2.0 - attributes["epsilon"]]
     saved = saved_mean, saved_variance, reserve_space
     return tuple(batch_norm_grad.all(x, scale, bias, *running, *saved, out_grad, **attributes))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import peak, sums_along
+from irtool.dialects.pd_op.support.reductions import peak, sums_along
 from irtool.ir import (
     FLOAT,
     Array,
@@ -53,9 +53,8 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 @kernel(softmax)
 def _softmax_kernel(x: Array, *, axis: int) -> Any:
     along, out = axis if x.ndim else None, scratch(x)
-    if not (
-        x.size and x.min() > -_SAFE and x.max() < _SAFE
-    ):  # far quicker to ask than the maximum of each row
+    # The extremes of all of x are far quicker to find than the maximum of each row.
+    if not (x.size and x.min() > -_SAFE and x.max() < _SAFE):
         x = out = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=out))
     powers = np.asarray(np.exp(x, out=out))
     return np.divide(powers, sums_along(powers, along), out=powers)

@@ -10,9 +10,10 @@ from irtool.dialects.pd_op.nn.convolution import (
     require_channels,
     require_operands,
 )
-from irtool.dialects.pd_op.support.formulas import Size, apply_adjoint, at_least, resized, size
-from irtool.dialects.pd_op.support.indices import entries, filled
+from irtool.dialects.pd_op.support.formulas import Size, at_least, filled, resized, size
+from irtool.dialects.pd_op.support.indices import entries
 from irtool.dialects.pd_op.support.patches import convolve, filter_adjoint, image_adjoint
+from irtool.dialects.pd_op.support.recomputing import apply_adjoint
 from irtool.dialects.pd_op.support.windows import (
     Axis,
     Layout2d,
@@ -20,6 +21,7 @@ from irtool.dialects.pd_op.support.windows import (
     from_layout,
     is_channels_last,
     join_shape,
+    spatial_axes,
     split_shape,
     to_layout,
 )
@@ -79,19 +81,14 @@ def _transposed_type(
     require_operands(x, filter, rank, named["groups"])
     batch, channels, _ = split_shape(x.shape, named["data_format"])
     require_channels(channels, filter.shape[0])
-    sizes = tuple(
-        axis.size for axis in _transposed_axes(x.shape, filter.shape, output_size, **named)
-    )
-    return x.like(
-        join_shape(batch, product((filter.shape[1], named["groups"])), sizes, named["data_format"])
-    )
+    axes = _transposed_axes(x.shape, filter.shape, output_size, **named)
+    sizes, features = tuple(axis.size for axis in axes), product((filter.shape[1], named["groups"]))
+    return x.like(join_shape(batch, features, sizes, named["data_format"]))
 
 
 def _transposed_forward(x: Array, filter: Array, output_size: Ints, **named: Any) -> Array:
-    axes, layout = (
-        _transposed_axes(x.shape, filter.shape, output_size, **named),
-        named["data_format"],
-    )
+    axes = _transposed_axes(x.shape, filter.shape, output_size, **named)
+    layout = named["data_format"]
     return to_layout(image_adjoint(from_layout(x, layout), filter, axes, named["groups"]), layout)
 
 
@@ -196,9 +193,8 @@ size_rule(conv2d_transpose)(
     lambda x, filter, output_size, **named: _transposed_type(4, x, filter, output_size, **named)
 )
 size_rule(conv3d_transpose)(lambda x, filter, **named: _transposed_type(5, x, filter, **named))
-gradient_kernel(variant(conv2d_transpose, "depthwise_conv2d_transpose"), "x filter")(
-    _transposed_backward
-)
+depthwise = variant(conv2d_transpose, "depthwise_conv2d_transpose")
+gradient_kernel(depthwise, "x filter")(_transposed_backward)
 gradient_kernel(conv2d_transpose, "x filter")(_transposed_backward)
 double_gradient(
     conv2d_transpose,
@@ -218,7 +214,7 @@ def _transposed_formula(
 ) -> Value:
     """The input gradient of a convolution without padding, from which the result is then cut."""
     rank, last = x.ndim - 2, is_channels_last(data_format)
-    spatial = range(1, rank + 1) if last else range(2, rank + 2)
+    spatial = spatial_axes(x.ndim, data_format)
     wishes = entries(output_size) if isinstance(output_size, Value) else output_size
     dilations = (1,) * rank if named["padding_algorithm"] == "SAME" else named["dilations"]
     shape = resized(x, -1 if last else 1, size(filter, 1) * named["groups"])
@@ -272,7 +268,7 @@ def _transposed_grad_formula(
     )
 
 
-formula(conv2d_transpose, pd.depthwise_conv2d_transpose, conv3d_transpose)(_transposed_formula)
+formula(conv2d_transpose, depthwise, conv3d_transpose)(_transposed_formula)
 formula(pd.conv2d_transpose_grad, pd.depthwise_conv2d_transpose_grad, pd.conv3d_transpose_grad)(
     _transposed_grad_formula
 )

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import Size, size, sizes
-from irtool.dialects.pd_op.support.indices import filled, raveled
-from irtool.dialects.pd_op.support.stepping import ramp, span
-from irtool.dialects.pd_op.support.windows import Axis, padded_axes, require_rank
+from irtool.dialects.pd_op.support.arranging import raveled, sliced
+from irtool.dialects.pd_op.support.checks import require_rank
+from irtool.dialects.pd_op.support.formulas import Size, filled, size, sizes
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.windows import Axis, padded_axes
 from irtool.ir import (
     NUMERIC,
     Array,
@@ -56,8 +57,8 @@ def _padded_sizes(image: Sequence[Size], axes: Sequence[Axis]) -> list[Size]:
 def _places(padded: Sequence[Size], axes: Sequence[Axis]) -> Value:
     """Where each element of each window lies in a flattened, padded channel."""
     rows, columns = (
-        ramp(axis.width, trailing=1) * axis.dilation
-        + ramp((length - axis.extent) // axis.stride + 1) * axis.stride
+        counting(axis.width, trailing=1) * axis.dilation
+        + counting((length - axis.extent) // axis.stride + 1) * axis.stride
         for length, axis in zip(padded, axes)
     )
     return raveled(pd.unsqueeze(rows, [1, 3]) * padded[1] + pd.unsqueeze(columns, [1]))
@@ -81,7 +82,7 @@ def _folded(x: Value, image: Sequence[Size], **window: Any) -> Value:
     sums = pd.index_add(zeros, places, pd.reshape(x, [*leading, size(places, 0)]), axis=2)
     out = pd.reshape(sums, [*leading, *padded])
     for number, (axis, length) in enumerate(zip(axes, image), 2):
-        out = span(out, number, axis.before, length + axis.before)
+        out = sliced(out, number, axis.before, length + axis.before)
     return out
 
 
@@ -102,7 +103,7 @@ def unfold(
 
 @size_rule(unfold)
 def _unfold_type(x: TensorType, **window: Any) -> Type:
-    require_rank(x, 4, "x")
+    require_rank(x, 4)
     windows = product([axis.windows for axis in _axes(x.shape[2:], **window)])
     return x.like([x.shape[0], product([x.shape[1], *window["kernel_sizes"]]), windows])
 
@@ -133,7 +134,7 @@ def fold(
 
 @size_rule(fold)
 def _fold_type(x: TensorType, *, output_sizes: Dims, **window: Any) -> Type:
-    require_rank(x, 3, "x")
+    require_rank(x, 3)
     require(
         len(output_sizes) == 2 and min(output_sizes) > 0,
         f"the output sizes {list(output_sizes)} must be 2 positive numbers",

@@ -5,10 +5,12 @@ from functools import reduce
 from operator import add
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import entry, raveled
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import Size, as_float, cast, full_like, size, sizes
-from irtool.dialects.pd_op.support.indices import entries, raveled
-from irtool.dialects.pd_op.support.stepping import entry, ramp
-from irtool.dialects.pd_op.support.windows import Axis, padded_axes, require_rank
+from irtool.dialects.pd_op.support.indices import counting, entries
+from irtool.dialects.pd_op.support.neighbours import neighbours
+from irtool.dialects.pd_op.support.windows import Axis, padded_axes
 from irtool.ir import (
     FLOAT,
     Dims,
@@ -38,7 +40,7 @@ def _grid_points(lengths: list[Size], dtype: DType, align_corners: bool) -> Valu
     coordinates = []
     for trailing, length in enumerate(reversed(lengths)):
         extent = as_float(length, dtype)
-        centred = ramp(length, dtype, trailing) * 2 - (extent - 1)
+        centred = counting(length, dtype, trailing) * 2 - (extent - 1)
         scaled = centred / (pd.maximum(extent - 1, 1) if align_corners else extent)
         coordinates.append(raveled(pd.expand(scaled, lengths)))
     return pd.stack([*coordinates, full_like(coordinates[0], 1)], axis=1)
@@ -71,7 +73,7 @@ def _affine_grid_gradient(
 
 def _taps(length: Size, windows: Size, stride: int, padding: int, dilation: int) -> Value:
     """[window, tap]: where a plain convolution reads along one axis."""
-    return ramp(windows, trailing=1) * stride - padding + ramp(length) * dilation
+    return counting(windows, trailing=1) * stride - padding + counting(length) * dilation
 
 
 def _interpolated(x: Value, rows: Value, columns: Value, factor: Value | None) -> Value:
@@ -85,19 +87,14 @@ def _interpolated(x: Value, rows: Value, columns: Value, factor: Value | None) -
     table = pd.reshape(pd.transpose(x, perm=[0, 2, 3, 1]), [elements, channels // groups])
     table = pd.pad(table, paddings=[0, 1, 0, 0])
 
-    def neighbours(position: Value, length: Size) -> list[tuple[Value, Value, Value]]:
-        below = pd.floor(position)
-        found = []
-        for element, weight in ((below, below + 1 - position), (below + 1, position - below)):
-            inside = (element >= 0) & (element < as_float(length, x.dtype))
-            found.append((cast(pd.where(inside, element, 0), DType.int64), inside, weight))
-        return found
-
+    above_and_below = neighbours(rows, as_float(height, x.dtype))
+    left_and_right = neighbours(columns, as_float(width, x.dtype))
     terms = []
-    for down, across in itertools.product(neighbours(rows, height), neighbours(columns, width)):
-        pixel = (ramp(batch, trailing=2) * height + down[0]) * width + across[0]
-        place = pd.where(down[1] & across[1], pixel * groups + ramp(groups), elements)
-        weight = down[2] * across[2] if factor is None else down[2] * across[2] * factor
+    for row, column in itertools.product(above_and_below, left_and_right):
+        pixel = (counting(batch, trailing=2) * height + row.element) * width + column.element
+        place = pd.where(row.inside & column.inside, pixel * groups + counting(groups), elements)
+        weight = row.weight * column.weight
+        weight = weight if factor is None else weight * factor
         terms.append(pd.gather(table, raveled(place), 0) * pd.unsqueeze(raveled(weight), [1]))
     return reduce(add, terms)
 
@@ -169,7 +166,7 @@ def _deformable_conv_type(
     deformable_groups: int,
     groups: int,
 ) -> Type:
-    require_rank(x, 4, "x")
+    require_rank(x, 4)
     require_rank(filter, 4, "the filter")
     require(len(paddings) == 2, f"the paddings {list(paddings)} must be 2 numbers")
     for total, parts in ((x.shape[1], deformable_groups), (filter.shape[0], groups)):

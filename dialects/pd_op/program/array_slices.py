@@ -6,15 +6,15 @@ from irtool.dialects import pd
 from irtool.dialects.cf import IN_REGIONS
 from irtool.dialects.pd_op.program.arrays import (
     array_length,
-    array_read,
     array_write,
     create_array,
+    read_as,
     written_shape,
 )
-from irtool.dialects.pd_op.program.control import loop
 from irtool.dialects.pd_op.program.diagnostics import assert_
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, scalar
+from irtool.dialects.pd_op.support.formulas import as_scalar, as_size, cast, scalar
 from irtool.dialects.pd_op.support.indices import entries
+from irtool.dialects.pd_op.support.loops import repeat
 from irtool.ir import (
     DType,
     IntsValue,
@@ -26,7 +26,6 @@ from irtool.ir import (
     Value,
     composite,
 )
-from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.types import ArrayType
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
@@ -42,18 +41,16 @@ def _length(array: Value) -> Value:
 
 
 def _read(array: Value, position: Value) -> Value:
-    unranked = TensorType(None, _dtype(array))
-    return current_builder().create(array_read, [array, position], {}, types=[unranked]).result
+    return read_as(array, position, TensorType(None, _dtype(array)))
 
 
 def _copied(array: Value, length: Value, source: Callable[[Value], Value]) -> Value:
     """An array of some length, whose tensor i is array[source(i)]."""
 
     def copy(i: Value, copied: Value) -> list[Value]:
-        return [i + 1, array_write(copied, _read(array, source(i)), i)]
+        return [array_write(copied, _read(array, source(i)), i)]
 
-    initial = [scalar(0, DType.int64), create_array(dtype=_dtype(array))]
-    return loop(lambda i, _: i < length, copy, initial)[1]
+    return repeat(length, copy, [create_array(dtype=_dtype(array))])[0]
 
 
 @composite(lacks=IN_REGIONS)
@@ -62,7 +59,7 @@ def slice_array(input: Object, starts: IntsValue, ends: IntsValue) -> Value:
     length = _length(input)
 
     def bound(ints: Value) -> Value:
-        given = scalar(0, DType.int64) + entries(ints)[0]
+        given = as_size(entries(ints)[0])
         return pd.minimum(pd.maximum(pd.where(given < 0, given + length, given), 0), length)
 
     start = bound(starts)

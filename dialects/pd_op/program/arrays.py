@@ -66,9 +66,8 @@ def create_array(*, dtype: DType) -> Items:
 
 @shape_rule(create_array)
 def _create_array_type(*, dtype: DType) -> Type:
-    if (
-        dtype is DType.Undefined
-    ):  # for a Python list, Paddle revises the type at the first write, but not the attribute
+    # For a Python list, Paddle revises the type at the first write, but not the attribute.
+    if dtype is DType.Undefined:
         raise NotStaticError("its dtype must be given")
     return ArrayType(dtype)
 
@@ -131,9 +130,7 @@ def _array_write_type(array: Type, x: TensorType) -> Type:
 
 @vjp_rule(array_write, "array x")
 def _array_write_gradient(x: Shape, i: Value, out_grad: Value) -> tuple[Value, Value]:
-    entry = (
-        current_builder().create(array_read, [out_grad, i], {}, types=[x.tensor.like(None)]).result
-    )
+    entry = read_as(out_grad, i, x.tensor.like(None))
     return array_write(out_grad, scalar(0, x.dtype), i), expand_like(entry, x)
 
 
@@ -143,6 +140,11 @@ def array_read(array: Object, i: Int) -> Any:
     require(0 <= i < len(array), f"index {i} is out of range for an array of length {len(array)}")
     require(array[i] is not None, f"nothing was written at index {i}")
     return array[i]
+
+
+def read_as(array: Value, i: Value, type: Type) -> Value:
+    """`array_read` with a stated type, since that of an array has no shape."""
+    return current_builder().create(array_read, [array, i], {}, types=[type]).result
 
 
 @vjp_rule(array_read, "array")
@@ -165,7 +167,7 @@ def slice_array_dense(input: Object, starts: Int) -> Any:
 def _slice_array_dense_formula(input: Value, starts: Value, *, op: Operation) -> Value:
     index = cast(starts, DType.int64)
     index = pd.where(index < 0, index + array_length(input), index)
-    return current_builder().create(array_read, [input, index], {}, types=[op.result.type]).result
+    return read_as(input, index, op.result.type)
 
 
 @vjp_rule(slice_array_dense, "input")
@@ -191,28 +193,19 @@ def _joined_types(op: Operation) -> list[Type]:
     array, declared = op.operands[0], op.result.tensor
     dtype = _array(None if array is None else array.type).dtype
     # Paddle declares [-1] for whatever it reads from a fresh array of gradients.
-    if (
-        array is not None
-        and array.op
-        and array.op.definition is create_array_like
-        and declared.dims == (-1,)
-    ):
-        declared = (
-            declared
-            if (shape := written_shape(array.op.operands[0])) is None
-            else declared.like(shape)
-        )
+    source = None if array is None else array.op
+    if source and source.definition is create_array_like and declared.dims == (-1,):
+        if (shape := written_shape(source.operands[0])) is not None:
+            declared = declared.like(shape)
     return [declared.astype(dtype), *(result.type for result in op.results[1:])]
 
 
 def written_shape(array: Value | None) -> Dims | None:
     """Unknown sizes in the rank of all that is written into an array, if that is one rank."""
-    writes = [
-        op for op in (array.uses if array is not None else ()) if op.definition is array_write_
-    ]
-    while (
-        array is not None and (op := array.op) and not writes
-    ):  # after `functionalize`, a write is a producer
+    uses = () if array is None else array.uses
+    writes = [op for op in uses if op.definition is array_write_]
+    # After `functionalize`, a write is a producer.
+    while array is not None and (op := array.op) and not writes:
         writes = [op] if op.definition is array_write else []
         array = links(op)[array.index].sources[-1] if op.definition.has(ControlFlow) else None
     written = [x.type for op in writes if (x := op.operands[1]) is not None]
@@ -242,10 +235,8 @@ shape_rule(tensor_to_array)(lambda x: _array(x))
 
 @vjp_rule(tensor_to_array, "joined")
 def _tensor_to_array_gradient(x: Shape, joined: Shape, out_grad: Value, *, op: Operation) -> Value:
-    dense, types = (
-        basis().add(basis().zeros_like(x), out_grad),
-        [joined.type.plain, TensorType([-1], DType.int32)],
-    )
+    dense = basis().add(basis().zeros_like(x), out_grad)
+    types = [joined.type.plain, TensorType([-1], DType.int32)]
     return current_builder().create(array_to_tensor, [dense], dict(op.params), types=types).result
 
 

@@ -158,11 +158,8 @@ def _residuals(forward: Block, backward: Block) -> list[Value]:
         op = value.op
         # A list of sizes is built again too, since handing it over would hide its constant entries.
         listing = op and op.definition is pd.stack and value.dtype in INDEX and value.ndim == 1
-        if (
-            op
-            and (not op.operands or op.definition is builtin.combine or listing)
-            and not op.has_effects
-        ):
+        is_cheap = op and (not op.operands or op.definition is builtin.combine or listing)
+        if op and is_cheap and not op.has_effects:
             for operand in op.operands:
                 provide(operand)
             start.insert(op.clone(rebuilt)).result.name = None
@@ -254,8 +251,9 @@ def _count_trips(op: Operation) -> Value:
 
 @BACKWARD_HOOKS.define(while_)
 def _loop_backward(op: Operation, backprop: Backprop) -> None:
-    """The backward loop counts down: testing for an empty stack would drain that of a nested loop
-    too early.
+    """The backward loop counts down.
+
+    Testing for an empty stack instead would drain that of a nested loop too early.
     """
     body, outer = op.regions[0], current_builder()
     active = [link for link in links(op) if link.targets[1] in backprop.activity]

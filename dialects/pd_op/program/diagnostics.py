@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import cast
-from irtool.dialects.pd_op.support.indices import raveled
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -58,6 +58,11 @@ def assert_(cond: Array, data: Arrays, *, summarize: Int64 = -1) -> None:
         raise IRError(
             f"a requirement does not hold for {shown}" if data else "the condition is false"
         )
+
+
+def require_all(holds: Value, x: Value) -> None:
+    """Stop the run unless a condition holds throughout, and show x where it does not."""
+    assert_.all(pd.all(holds), [pd.masked_select(raveled(x), raveled(~holds))], summarize=5)
 
 
 @primitive(
@@ -136,8 +141,7 @@ def check_numerics(
     """
     x = raveled(detach(tensor))
     if check_nan_inf_level == 0:
-        finite = pd.isfinite(x)
-        assert_.all(pd.all(finite), [pd.masked_select(x, ~finite)], summarize=5)
+        require_all(pd.isfinite(x), x)
     kinds = (pd.isnan(x), pd.isinf(x), pd.equal(x, 0))
     stats = pd.stack([pd.sum(cast(kind, DType.int64)) for kind in kinds])
 

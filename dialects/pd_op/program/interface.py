@@ -1,6 +1,7 @@
 """Inputs and outputs, and the ops that pass a tensor on unchanged."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import BOUNDARY, as_declared
@@ -17,6 +18,7 @@ from irtool.ir import (
     TensorType,
     Type,
     Value,
+    Values,
     composite,
     formula,
     in_place,
@@ -30,6 +32,7 @@ from irtool.ir import (
 )
 from irtool.ir.autodiff.tables import FLOW_RULES
 from irtool.ir.core.basis import basis
+from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import Detaches, Input, Output
 from irtool.ir.core.types import compatible
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
@@ -93,6 +96,18 @@ def shadow_feed(x: Value, *, dst_place_type: int | None = None) -> Value:
 def onednn_to_paddle_layout(x: Value, *, dst_layout: int) -> Value:
     """A copy out of oneDNN's memory layout."""
     return pd.assign(x)
+
+
+@composite(like="x", linear="x", samples=[sample(real(2), [real(1)])])
+def depend(x: Value, dep: Annotated[Values, Role.UNUSED]) -> Value:
+    """A copy of x. Paddle's executor makes it only when `dep` has been computed."""
+    return pd.assign(x)
+
+
+@composite(linear="x", samples=[sample([real(2), real(1)], dst_place_type=0)])
+def shadow_feed_tensors(x: Values, *, dst_place_type: int) -> list[Value]:
+    """Copies to the device where the program runs."""
+    return [pd.assign(part) for part in x]
 
 
 for _name in ("memcpy", "memcpy_d2h", "memcpy_h2d"):

@@ -42,7 +42,7 @@ def gumbel_softmax(
 
 @gradient(gumbel_softmax, "x", without="temperature hard")
 def _gumbel_softmax_gradient(out: Value, out_grad: Value, *, axis: int) -> Value:
-    return out * (out_grad - pd.sum(out_grad * out, [axis], keepdim=True))
+    return pd.softmax_grad(out, out_grad, axis=axis)
 
 
 @vjp_rule(gumbel_softmax, "x")

@@ -10,11 +10,11 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.control import loop
-from irtool.dialects.pd_op.program.diagnostics import assert_
+from irtool.dialects.pd_op.program.diagnostics import require_all
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.random.randomness import uniform
 from irtool.dialects.pd_op.support.formulas import cast, full_like, shape_of, sizes
-from irtool.dialects.pd_op.support.indices import entries, raveled
+from irtool.dialects.pd_op.support.indices import entries
 from irtool.ir import (
     ANYWHERE,
     FLOAT,
@@ -54,16 +54,11 @@ def _parameter(x: Value) -> Value:
     return cast(detach(x), DType.float64)
 
 
-def _require_all(holds: Value, x: Value) -> None:
-    """Stop the run where a parameter is invalid, and show the invalid values."""
-    assert_.all(pd.all(holds), [pd.masked_select(raveled(x), raveled(~holds))], summarize=5)
-
-
 @composite(like="x", dtypes={"x": FLOAT}, effects=True, samples=[sample(real(4, low=0, high=1))])
 def bernoulli(x: Value) -> Value:
     """1 with the probability x, and else 0."""
     p = _parameter(x)
-    _require_all((p >= 0) & (p <= 1), p)
+    require_all((p >= 0) & (p <= 1), p)
     return cast(uniform_like(x) < p, x.dtype)
 
 
@@ -129,7 +124,7 @@ def binomial(count: Value, prob: Value) -> Value:
     """The number of successes in `count` trials, as int64."""
     unify(count.shape, prob.shape, "the shapes of count and prob")
     trials, p = pd.floor(_parameter(count)), _parameter(prob)
-    _require_all(pd.isfinite(trials) & (trials >= 0), trials)
+    require_all(pd.isfinite(trials) & (trials >= 0), trials)
     return cast(_successes(trials, p), DType.int64)
 
 
@@ -137,7 +132,7 @@ def binomial(count: Value, prob: Value) -> Value:
 def poisson(x: Value) -> Value:
     """Counts drawn from the Poisson distribution of mean x."""
     time = _parameter(x)
-    _require_all(pd.isfinite(time) & (time >= 0), time)
+    require_all(pd.isfinite(time) & (time >= 0), time)
 
     def advance(arrived: Value, time: Value) -> list[Value]:
         """Draw when a batch of arrivals ends. If that is too late, count the timely ones."""
@@ -165,9 +160,9 @@ def multinomial(x: Value, num_samples: IntValue, *, replacement: bool = False) -
     """Indices into the last axis, drawn in proportion to the weights x."""
     require(x.ndim in (1, 2), f"x is {x.type}, but must have rank 1 or 2")
     weights, (draws,) = _parameter(x), entries(num_samples)
-    _require_all(pd.isfinite(weights) & (weights >= 0), weights)
+    require_all(pd.isfinite(weights) & (weights >= 0), weights)
     possible = pd.sum(cast(weights > 0, DType.int64), [-1])
-    _require_all(possible >= (1 if replacement else draws), possible)
+    require_all(possible >= (1 if replacement else draws), possible)
     if not replacement:  # the first to arrive, if each weight is the rate of a Poisson process
         order: Value = pd.topk.all(weights / exponential_like(x), draws)[1]
         return order

@@ -5,15 +5,17 @@ import math
 from irtool.dialects import pd
 from irtool.dialects.pd_op.random.distributions import exponential_like
 from irtool.dialects.pd_op.random.randomness import gaussian, randint, uniform
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import (
     cast,
+    filled,
     full_like,
     reshape_like,
     scalar,
     shape_of,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import counting, filled, raveled
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     ANYWHERE,
     FLOAT,

@@ -10,12 +10,12 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import sized
+from irtool.dialects.pd_op.support.checks import require_index_dtype
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
-from irtool.dialects.pd_op.support.indices import tickets
+from irtool.dialects.pd_op.support.indices import flat_positions
 from irtool.ir import (
     ANYWHERE,
     FLOAT,
-    INDEX,
     Array,
     DType,
     Float32,
@@ -106,7 +106,7 @@ def randint(
 @size_rule(randint)
 def _randint_type(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Type:
     require(low < high, f"there is no integer in [{low}, {high})")
-    require(dtype in INDEX, f"the dtype is {dtype}, but must be int32 or int64")
+    require_index_dtype(dtype)
     return sized(shape, dtype)
 
 
@@ -120,7 +120,7 @@ def _scrambled(word: Value) -> Value:
 def _uniform_from_seed(x: Value, seed: Value) -> Value:
     """float32 numbers in [0, 1), in the shape of x, that depend on the seed alone."""
     key = _scrambled(as_scalar(seed, DType.int64) % 2**32)
-    words = _scrambled(pd.bitwise_xor(_scrambled(tickets(x) % 2**32), key))
+    words = _scrambled(pd.bitwise_xor(_scrambled(flat_positions(x) % 2**32), key))
     return cast(words // 2**8, DType.float32) / 2**24
 
 

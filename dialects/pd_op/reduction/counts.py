@@ -3,17 +3,21 @@
 import math
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.indexing.selecting import unwrapped
+from irtool.dialects.pd_op.support.addressing import never_negative
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_scalar,
     cast,
+    filled,
     full_like,
     reshape_like,
     scalar,
     size,
 )
-from irtool.dialects.pd_op.support.indices import doubling, filled, raveled
+from irtool.dialects.pd_op.support.indices import largest
+from irtool.dialects.pd_op.support.loops import doubling
 from irtool.ir import (
     FLOAT,
     HALF,
@@ -36,11 +40,6 @@ from irtool.ir.core.signature import default
 from irtool.ir.core.traits import MisprintedDtype
 
 
-def length_for(ids: Value) -> Value:
-    """One more than the largest of a list of ids, and 0 for an empty list."""
-    return pd.max(pd.concat([cast(ids, DType.int64), filled([1], -1, DType.int64)])) + 1
-
-
 def _tally(bins: Value, weights: Value, length: Size) -> Value:
     return pd.index_add(filled([length], 0, weights.dtype), bins, weights, axis=0)
 
@@ -56,13 +55,13 @@ def _tally(bins: Value, weights: Value, length: Size) -> Value:
 )
 def bincount(x: Value, weights: Value | None = None, minlength: IntValue = default(0)) -> Value:
     """How often each of 0, 1, ... occurs in x, or the sum of the weights of its occurrences."""
-    require(x.ndim == 1, f"x is {x.type}, but must have rank 1")
-    length = pd.maximum(length_for(x), as_scalar(minlength, DType.int64))
+    require_rank(x, 1)
+    length = pd.maximum(largest(x, -1) + 1, as_scalar(minlength, DType.int64))
     if weights is None:
         weights = full_like(x, 1, DType.int64)
     elif weights.dtype not in FLOAT:
         weights = cast(weights, DType.float64)
-    return _tally(unwrapped(x, length), weights, length)
+    return _tally(never_negative(x, length), weights, length)
 
 
 def _histogram_range(x: Value, low: float, high: float) -> tuple[Value, Value]:
@@ -106,9 +105,8 @@ def histogram(
     low, high = _histogram_range(x, min, max)
     inside = (x >= low) & (x <= high)
     scaled = pd.where(inside, x - low, 0) * bins
-    chosen = cast(
-        scaled / (high - low) if x.dtype in FLOAT else scaled // (high - low), DType.int64
-    )
+    place = scaled / (high - low) if x.dtype in FLOAT else scaled // (high - low)
+    chosen = cast(place, DType.int64)
     weights = cast(inside, DType.int64)
     if weight is not None:
         unify(input.shape, weight.shape, "the shapes of the input and of the weights")

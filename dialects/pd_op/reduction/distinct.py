@@ -7,11 +7,12 @@ nothing, so each is distinct.
 from typing import Any, NamedTuple
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.control import loop
-from irtool.dialects.pd_op.support.formulas import cast, full_like, scalar, size
-from irtool.dialects.pd_op.support.indices import counting, filled, permuted, positions, raveled
+from irtool.dialects.pd_op.support.arranging import raveled, slices_as_rows
+from irtool.dialects.pd_op.support.checks import require_index_dtype
+from irtool.dialects.pd_op.support.formulas import cast, filled, full_like, size
+from irtool.dialects.pd_op.support.indices import counting, positions
+from irtool.dialects.pd_op.support.loops import repeat
 from irtool.ir import (
-    INDEX,
     REAL,
     Dims,
     DType,
@@ -39,11 +40,6 @@ def _along(x: Value, axis: Dims) -> tuple[Value, int]:
     return (x, normal_axis(axis[0], x.ndim)) if axis and x.ndim else (raveled(x), 0)
 
 
-def _rows(x: Value, axis: int) -> Value:
-    moved = permuted(x, [axis, *(other for other in range(x.ndim) if other != axis)])
-    return pd.flatten(pd.unsqueeze(moved, [-1]), start_axis=1, stop_axis=-1)
-
-
 def _argsort(keys: Value) -> Value:
     order: Value = pd.argsort.all(keys, stable=True)[1]
     return order
@@ -54,12 +50,13 @@ def _lexicographic_order(rows: Value) -> Value:
     if rows.shape[1] == 1:
         return _argsort(pd.squeeze(rows, [1]))
 
-    def sort_by_previous(column: Value, order: Value) -> list[Value]:
-        keys = pd.gather(pd.gather(rows, column - 1, 1), order, 0)
-        return [column - 1, pd.gather(order, _argsort(keys), 0)]
+    columns = size(rows, 1)
 
-    initial = [scalar(0, DType.int64) + size(rows, 1), counting(size(rows, 0))]
-    return loop(lambda column, _: column > 0, sort_by_previous, initial)[1]
+    def sort_by_column(trip: Value, order: Value) -> list[Value]:
+        keys = pd.gather(pd.gather(rows, columns - 1 - trip, 1), order, 0)
+        return [pd.gather(order, _argsort(keys), 0)]
+
+    return repeat(columns, sort_by_column, [counting(size(rows, 0))])[0]
 
 
 def _runs(rows: Value) -> _Runs:
@@ -73,7 +70,7 @@ def _runs(rows: Value) -> _Runs:
 def _if_requested(requested: bool, indices: Value, dtype: DType) -> Value | None:
     if not requested:
         return None
-    require(dtype in INDEX, f"dtype is {dtype}, but must be int32 or int64")
+    require_index_dtype(dtype)
     return cast(indices, dtype)
 
 
@@ -106,7 +103,7 @@ def unique(
     They come in sorted order, or else in the order in which they first appear.
     """
     x, along = _along(x, axis)
-    rows = _rows(x, along)
+    rows = slices_as_rows(x, along)
     order = _lexicographic_order(rows)
     runs = _runs(pd.gather(rows, order, 0))
     firsts, counts = pd.gather(order, runs.starts, 0), runs.lengths
@@ -145,7 +142,7 @@ def unique_consecutive(
 ) -> tuple[Value | None, ...]:
     """The first of each run of equal elements, the run of each element, and the runs' lengths."""
     x, along = _along(x, axis)
-    runs = _runs(_rows(x, along))
+    runs = _runs(slices_as_rows(x, along))
     return (
         pd.gather(x, runs.starts, along),
         _if_requested(return_inverse, runs.ids, dtype),

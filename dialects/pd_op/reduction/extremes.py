@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import (
+from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.checks import require_index_dtype
+from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, one_size, scalar
+from irtool.dialects.pd_op.support.indices import counting, positions
+from irtool.dialects.pd_op.support.reductions import (
+    attains,
+    divided_by_count,
     reduced_axes,
     reduced_shape,
     reduction_samples,
     with_reduced_axes,
 )
-from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, one_size, scalar
-from irtool.dialects.pd_op.support.indices import counting, positions, raveled
 from irtool.ir import (
     FLOAT,
-    INDEX,
     REAL,
     Array,
     Dims,
@@ -46,11 +50,6 @@ from irtool.ir.ops.shapes import all_numbers, may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
 
-def attains(x: Value, extreme: Value) -> Value:
-    """Where an extreme came from. If it is NaN, that is every NaN."""
-    return pd.equal(x, extreme) | pd.isnan(x)
-
-
 def _require_elements(x: TensorType, axis: KnownInts) -> None:
     empty = all_numbers(axis) and any(x.shape[a] == 0 for a in reduced_axes(x.ndim, axis))
     require(not empty, f"{x} has no elements along an axis that is reduced")
@@ -67,9 +66,8 @@ def _shared_by_ties(
 ) -> Value:
     winners = attains(x, with_reduced_axes(out, x, axis, keepdim, reduce_all))
     ties = pd.sum(winners, [] if reduce_all else axis, keepdim=True)
-    return pd.where(
-        winners, with_reduced_axes(out_grad, x, axis, keepdim, reduce_all) / cast(ties, x.dtype), 0
-    )
+    cotangent = with_reduced_axes(out_grad, x, axis, keepdim, reduce_all)
+    return pd.where(winners, divided_by_count(cotangent, ties), 0)
 
 
 def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
@@ -89,18 +87,16 @@ def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
         keepdim: bool,
         reduce_all: bool = False,
     ) -> Value:
-        return _shared_by_ties(
-            x, out, out_grad, pd.full_int_array(value=axis), keepdim=keepdim, reduce_all=reduce_all
-        )
+        axes = pd.full_int_array(value=axis)
+        return _shared_by_ties(x, out, out_grad, axes, keepdim=keepdim, reduce_all=reduce_all)
 
     doc = f"The {word} element along the listed axes, or else along all. Ties share the gradient."
     op = primitive(by_operand, name=name, doc=doc, dtypes={"x": REAL}, samples=reduction_samples())
     size_rule(op)(_extreme_type)
     gradient(op, "x")(_shared_by_ties)
     doc = f"`{name}`, with the axes as an attribute."
-    gradient(composite(by_attribute, name=f"a{name}", doc=doc, samples=reduction_samples()), "x")(
-        rule
-    )
+    twin = composite(by_attribute, name=f"a{name}", doc=doc, samples=reduction_samples())
+    gradient(twin, "x")(rule)
 
 
 _extreme("max", np.maximum, "largest", -np.inf)
@@ -120,7 +116,7 @@ def _min_formula(x: Value, axis: Value, *, keepdim: bool) -> Value:
 def _position_type(
     x: TensorType, axis: int | None, *, keepdims: bool, flatten: bool, dtype: DType
 ) -> Type:
-    require(dtype in INDEX, f"dtype is {dtype}, but must be int32 or int64")
+    require_index_dtype(dtype)
     axes = () if flatten else (axis,)
     _require_elements(x, axes)
     return _extreme_type(x, axes, keepdim=keepdims).astype(dtype)
@@ -144,9 +140,8 @@ def _position(name: str, function: Any, word: str) -> None:
         sample(real(2, 3), 0, keepdims=True, flatten=True),
         sample(real(), 0),
     ]
-    size_rule(primitive(find, name=name, doc=doc, dtypes={"x": REAL}, samples=samples))(
-        _position_type
-    )
+    op = primitive(find, name=name, doc=doc, dtypes={"x": REAL}, samples=samples)
+    size_rule(op)(_position_type)
 
 
 _position("argmax", np.argmax, "largest")
@@ -186,14 +181,6 @@ def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> 
     return np.take_along_axis(x, order, axis), order
 
 
-def _unsorted(x: Value, indices: Value, out_grad: Value, axis: int) -> Value:
-    return (
-        pd.put_along_axis(full_like(x, 0), indices, out_grad, axis=axis, reduce="add")
-        if x.ndim
-        else out_grad
-    )
-
-
 @primitive(
     results="out indices",
     dtypes={"x": REAL},
@@ -218,7 +205,7 @@ def _argsort_type(x: TensorType, *, axis: int) -> tuple[Type, Type]:
 
 @gradient(argsort, "x")
 def _argsort_gradient(indices: Value, x: Shape, out_grad: Value, *, axis: int) -> Value:
-    return _unsorted(x, indices, out_grad, axis)
+    return take_along_axis_adjoint(x, indices, out_grad, axis)
 
 
 @primitive(
@@ -262,4 +249,4 @@ def _topk_formula(x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Valu
 
 @gradient(topk, "x")
 def _topk_gradient(x: Shape, indices: Value, out_grad: Value, k: Unused, *, axis: int) -> Value:
-    return _unsorted(x, indices, out_grad, axis)
+    return take_along_axis_adjoint(x, indices, out_grad, axis)

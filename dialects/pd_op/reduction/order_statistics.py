@@ -5,13 +5,13 @@ Each op finds indices with a stable `argsort` and then reads x at them. NaN sort
 
 from typing import Literal
 
-import numpy as np
-
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.reduction.sums import reduced_axes
-from irtool.dialects.pd_op.support.formulas import cast, full_like, size
-from irtool.dialects.pd_op.support.indices import filled, permuted, positions
+from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
+from irtool.dialects.pd_op.support.arranging import as_lines, from_lines
+from irtool.dialects.pd_op.support.formulas import cast, filled, widened_dtype
+from irtool.dialects.pd_op.support.indices import positions
+from irtool.dialects.pd_op.support.reductions import reduced_axes
 from irtool.ir import (
     FLOAT,
     NUMERIC,
@@ -30,22 +30,6 @@ from irtool.ir import (
 )
 
 Average = Literal["avg", "min"]
-
-
-def _lines(x: Value, axes: Dims) -> Value:
-    """x with some axes merged into one last axis. A tensor of rank 0 becomes one line."""
-    if not x.ndim:
-        return pd.unsqueeze(x, [0])
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    moved = permuted(x, [*kept, *axes])
-    return moved if len(axes) == 1 else pd.flatten(moved, start_axis=len(kept), stop_axis=-1)
-
-
-def _from_lines(lines: Value, x: Value, axes: Dims) -> Value:
-    """The inverse of `_lines`."""
-    perm = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
-    moved = pd.reshape(lines, [size(x, axis) for axis in perm]) if len(axes) != 1 else lines
-    return permuted(moved, np.argsort(perm).tolist())
 
 
 def _with_kept_axes(y: Value, axes: Dims, keepdim: bool) -> Value:
@@ -80,7 +64,7 @@ def _chosen_gradient(
         return out_grad
     if not keepdim:
         indices, out_grad = pd.unsqueeze(indices, [axis]), pd.unsqueeze(out_grad, [axis])
-    return pd.put_along_axis(full_like(x, 0), indices, out_grad, axis=axis, reduce="add")
+    return take_along_axis_adjoint(x, indices, out_grad, axis)
 
 
 @composite(
@@ -93,7 +77,7 @@ def kthvalue(
 ) -> tuple[Value, Value]:
     """The k-th smallest element along an axis, counted from 1, and its index."""
     axes = reduced_axes(x.ndim, (axis,))
-    lines = _lines(x, axes)
+    lines = as_lines(x, axes)
     length = lines.shape[-1]
     require(k >= 1 and (length == -1 or k <= length), f"k is {k}, but the axis has size {length}")
     column = pd.gather(_order(lines), filled([1], k - 1, DType.int64), lines.ndim - 1)
@@ -111,7 +95,7 @@ def kthvalue(
 def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
     """The smallest of the most frequent elements along an axis, and its last index."""
     axes = reduced_axes(x.ndim, (axis,))
-    lines = _lines(x, axes)
+    lines = as_lines(x, axes)
     order = _order(lines)
     ordered, place = _take(lines, order), positions(lines, -1)
     continues = pd.equal(ordered, pd.roll(ordered, [1], axis=[-1]))
@@ -147,17 +131,19 @@ def _median_gradient(
 ) -> Value:
     """As in Paddle, all elements that equal the median share, except for "min" along given axes."""
     axes = reduced_axes(x.ndim, axis)
-    lines = _lines(x, axes)
+    lines = as_lines(x, axes)
     median, cotangent = (_as_column(y, axes, keepdim) for y in (out, out_grad))
     picked = unpack(pd.unstack(medians, axis=-1, num=2)) if mode == "avg" else [medians]
     place = positions(lines, -1)
-    hits = [cast(pd.equal(place, _as_column(p, axes, keepdim)), x.dtype) for p in picked]
+    dtype = widened_dtype(x.dtype)  # half precision cannot count the ties
+    hits = [cast(pd.equal(place, _as_column(p, axes, keepdim)), dtype) for p in picked]
     weights = (hits[0] + hits[1]) * 0.5 if mode == "avg" else hits[0]
     if mode == "avg" or not axis:
-        tied = cast(pd.equal(lines, median) | (pd.isnan(lines) & pd.isnan(median)), x.dtype)
+        tied = cast(pd.equal(lines, median) | (pd.isnan(lines) & pd.isnan(median)), dtype)
         ties = pd.sum(tied, [-1], keepdim=True)
         weights = pd.where(ties > 0, tied / pd.maximum(ties, 1), weights)
-    return _from_lines(pd.where(weights > 0, weights * cotangent, 0), x, axes)
+    shares = pd.where(weights > 0, weights * cast(cotangent, dtype), 0)
+    return from_lines(cast(shares, x.dtype), x, axes)
 
 
 def _define_median(name: str, doc: str, *, skip_nan: bool) -> None:
@@ -165,7 +151,7 @@ def _define_median(name: str, doc: str, *, skip_nan: bool) -> None:
         x: Value, *, axis: IntArray = (), keepdim: bool = True, mode: Average = "avg"
     ) -> tuple[Value, Value]:
         axes = reduced_axes(x.ndim, axis)
-        lines = _lines(x, axes)
+        lines = as_lines(x, axes)
         indices = _median_indices(lines, skip_nan)
         middle = _take(lines, indices)
         if skip_nan:

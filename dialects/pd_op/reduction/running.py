@@ -5,11 +5,14 @@ import math
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.checks import require_index_dtype
 from irtool.dialects.pd_op.support.formulas import Size, cast, expand_like, full_like, scalar, size
-from irtool.dialects.pd_op.support.indices import doubling, earlier, positions, raveled
+from irtool.dialects.pd_op.support.indices import earlier, positions
+from irtool.dialects.pd_op.support.loops import doubling
 from irtool.ir import (
     FLOAT,
-    INDEX,
     NUMERIC,
     Array,
     DType,
@@ -22,20 +25,17 @@ from irtool.ir import (
     kernel,
     normal_axis,
     real,
-    require,
     sample,
 )
 
 
 def _running_gradient(x: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
-    if not x.ndim:
-        return out_grad
-    return pd.put_along_axis(full_like(x, 0), indices, out_grad, axis=axis, reduce="add")
+    return take_along_axis_adjoint(x, indices, out_grad, axis)
 
 
 def _define_running_extreme(name: str, word: str, comparison: str, ufunc: np.ufunc) -> None:
     def body(x: Value, *, axis: int = -1, dtype: DType = DType.int64) -> tuple[Value, Value]:
-        require(dtype in INDEX, f"dtype is {dtype}, but must be int32 or int64")
+        require_index_dtype(dtype)
         axis = normal_axis(axis, x.ndim)
         if not x.ndim:
             return pd.assign(x), scalar(0, dtype)

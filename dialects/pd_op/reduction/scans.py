@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import (
+from irtool.dialects.pd_op.support.arranging import as_lines, from_lines
+from irtool.dialects.pd_op.support.formulas import reshape_like, scalar, size
+from irtool.dialects.pd_op.support.indices import earlier
+from irtool.dialects.pd_op.support.loops import doubling
+from irtool.dialects.pd_op.support.reductions import (
     reduced_axes,
     reduced_shape,
     reduction_samples,
     with_reduced_axes,
 )
-from irtool.dialects.pd_op.support.formulas import count, reshape_like, scalar, size
-from irtool.dialects.pd_op.support.indices import doubling, earlier, permuted
 from irtool.ir import (
     NUMERIC,
     Array,
@@ -23,6 +25,7 @@ from irtool.ir import (
     DType,
     Int,
     Ints,
+    KnownInts,
     Shape,
     TensorType,
     Type,
@@ -152,37 +155,27 @@ def prod(x: Array, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool =
     return x.prod(reduced_axes(x.ndim, axis, reduce_all), keepdims=keepdim)
 
 
-size_rule(prod)(
-    lambda x, axis, *, keepdim, reduce_all: x.like(
-        reduced_shape(x.shape, axis, keepdim, reduce_all)
-    )
-)
+@size_rule(prod)
+def _prod_type(x: TensorType, axis: KnownInts, *, keepdim: bool, reduce_all: bool) -> Type:
+    return x.like(reduced_shape(x.shape, axis, keepdim, reduce_all))
 
 
 @formula(prod)
 def _prod_formula(x: Value, axis: Value, *, keepdim: bool, reduce_all: bool) -> Value:
     """The last running product, after a leading 1 in case the axis is empty."""
     axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))
-    kept = [other for other in range(x.ndim) if other not in axes]
-    outer = [size(x, other) for other in kept]
-    lines = pd.reshape(permuted(x, [*kept, *axes]), [*outer, count(x, axes)])
-    running = cumprod(pd.pad(lines, 1, paddings=[0, 0] * len(kept) + [1, 0]), dim=-1)
+    lines = as_lines(x, axes)
+    running = cumprod(pd.pad(lines, 1, paddings=[0, 0] * (lines.ndim - 1) + [1, 0]), dim=-1)
     last = pd.gather(running, scalar(-1, DType.int64), -1)
     return pd.unsqueeze(last, axes) if keepdim and axes else last
 
 
 def _cofactors(x: Value, axes: Dims) -> Value:
     """For each element, the product of the others along some axes."""
-    if len(axes) == 1:
-        return cumprod(x, dim=axes[0], exclusive=True) * cumprod(
-            x, dim=axes[0], exclusive=True, reverse=True
-        )
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    moved = permuted(x, [*kept, *axes])
-    lines = pd.flatten(moved, start_axis=len(kept), stop_axis=-1)
-    return permuted(
-        reshape_like(_cofactors(lines, (-1,)), moved), np.argsort([*kept, *axes]).tolist()
-    )
+    if len(axes) > 1:
+        return from_lines(_cofactors(as_lines(x, axes), (-1,)), x, axes)
+    before = cumprod(x, dim=axes[0], exclusive=True)
+    return before * cumprod(x, dim=axes[0], exclusive=True, reverse=True)
 
 
 @gradient(prod, "x")

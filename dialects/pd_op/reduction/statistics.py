@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import (
+from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
+from irtool.dialects.pd_op.support.formulas import as_float, cast, count
+from irtool.dialects.pd_op.support.magnitudes import power_flat_at_zero, unit_near
+from irtool.dialects.pd_op.support.reductions import (
     peak,
     reduced_axes,
     reduced_shape,
     reduction_samples,
     with_reduced_axes,
 )
-from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
-from irtool.dialects.pd_op.support.formulas import as_float, cast, count
-from irtool.dialects.pd_op.support.magnitudes import unit_near
 from irtool.ir import (
     FLOAT,
     REAL,
@@ -27,6 +27,7 @@ from irtool.ir import (
     Int64s,
     IntsValue,
     TensorType,
+    Type,
     Value,
     composite,
     derived_gradient,
@@ -58,9 +59,9 @@ def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
 
 
-size_rule(any_, all_)(
-    lambda x, *, axis, keepdim: TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
-)
+@size_rule(any_, all_)
+def _truth_type(x: TensorType, *, axis: Dims, keepdim: bool) -> Type:
+    return TensorType(reduced_shape(x.shape, axis, keepdim), DType.bool)
 
 
 formula(any_)(lambda x, *, axis, keepdim: pd.sum(cast(x, DType.bool), axis, keepdim=keepdim) > 0)
@@ -76,17 +77,15 @@ def logsumexp(
 ) -> Any:
     """log(sum(exp(x))) along some axes, without overflow."""
     axes = reduced_axes(x.ndim, axis, reduce_all)
-    peak = x.max(axes, keepdims=True, initial=-np.inf)
-    shift = np.where(np.isfinite(peak), peak, 0)
+    highest = x.max(axes, keepdims=True, initial=-np.inf)
+    shift = np.where(np.isfinite(highest), highest, 0)
     result = np.log(np.exp(x - shift).sum(axes, keepdims=True)) + shift
     return result if keepdim else result.squeeze(axes)
 
 
-size_rule(logsumexp)(
-    lambda x, *, axis, keepdim, reduce_all: x.like(
-        reduced_shape(x.shape, axis, keepdim, reduce_all)
-    )
-)
+@size_rule(logsumexp)
+def _logsumexp_type(x: TensorType, *, axis: Dims, keepdim: bool, reduce_all: bool) -> Type:
+    return x.like(reduced_shape(x.shape, axis, keepdim, reduce_all))
 
 
 @formula(logsumexp)
@@ -111,19 +110,8 @@ def _logsumexp_gradient(
     shift, g = (with_reduced_axes(y, x, axis, keepdim, reduce_all) for y in (out, out_grad))
     masked = pd.equal(shift, -math.inf)
     weights = pd.exp(x - pd.where(masked, 0, shift))
-    return weights * (
-        g / pd.where(masked, 1, pd.sum(weights, [] if reduce_all else axis, keepdim=True))
-    )
-
-
-def _flat_at_zero(x: Value, power: float) -> Value:
-    """x to a power, for x >= 0.
-
-    At 0 it is 0 and has no slope, where the plain power would give inf or NaN.
-    """
-    zero = pd.equal(x, 0)
-    base = pd.where(zero, 1, x)
-    return pd.where(zero, 0, pd.sqrt(base) if power == 0.5 else base**power)
+    total = pd.sum(weights, [] if reduce_all else axis, keepdim=True)
+    return weights * (g / pd.where(masked, 1, total))
 
 
 @composite(
@@ -165,12 +153,15 @@ def p_norm(
     unit = unit_near(extreme(pd.abs(x), axes, keepdim=True), porder)
     scaled = x / unit
     is_even = porder > 0 and porder % 2 == 0
-    powers = scaled**porder if is_even else _flat_at_zero(pd.abs(scaled), porder)
-    norm = _flat_at_zero(pd.sum(powers, axes, keepdim=keepdim), 1 / porder)
+    powers = scaled**porder if is_even else power_flat_at_zero(pd.abs(scaled), porder)
+    norm = power_flat_at_zero(pd.sum(powers, axes, keepdim=keepdim), 1 / porder)
     norm = norm * pd.sum(unit, axes, keepdim=keepdim)  # the sum only drops the axes
     if porder > 0:
         return norm
     return pd.where(any_(pd.equal(x, 0), axis=axes, keepdim=keepdim), 0, norm)
+
+
+derived_gradient(p_norm, "x out out_grad -> x")
 
 
 def _root_of_squares(x: Value, axes: Value | Dims, keepdim: bool, divisor: Value | None) -> Value:
@@ -178,11 +169,8 @@ def _root_of_squares(x: Value, axes: Value | Dims, keepdim: bool, divisor: Value
     unit = unit_near(peak(abs(x), axes), 2)
     scaled = x / cast(unit, x.dtype)
     squares = pd.sum(real_part(scaled * conjugate(scaled)), axes, keepdim=keepdim)
-    root = _flat_at_zero(squares if divisor is None else squares / divisor, 0.5)
+    root = power_flat_at_zero(squares if divisor is None else squares / divisor, 0.5)
     return cast(root * pd.sum(unit, axes, keepdim=keepdim), x.dtype)  # the sum only drops the axes
-
-
-derived_gradient(p_norm, "x out out_grad -> x")
 
 
 @composite(

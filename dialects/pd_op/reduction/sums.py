@@ -1,24 +1,24 @@
-"""Sums and means, and what all reductions share."""
+"""Sums and means."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import (
-    as_float,
-    cast,
-    count,
-    expand_like,
+from irtool.dialects.pd_op.support.formulas import as_float, cast, count, expand_like
+from irtool.dialects.pd_op.support.reductions import (
+    reduced_axes,
+    reduced_shape,
+    reduction_samples,
+    with_reduced_axes,
 )
 from irtool.ir import (
     FLOAT,
     HALF,
+    INDEX,
+    INTEGER,
     REAL,
     Array,
-    Dims,
     DType,
     Ints,
     IntsValue,
@@ -33,73 +33,13 @@ from irtool.ir import (
     gradient,
     known_ints,
     mask,
-    normal_axes,
     primitive,
     real,
     sample,
 )
 from irtool.ir.core.signature import default
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.ops.shapes import all_numbers
 from irtool.ir.ops.size_rules import size_rule
-
-
-def reduced_axes(ndim: int, axis: KnownInts, reduce_all: bool = False) -> tuple[int, ...]:
-    """The axes that a reduction removes, in order. An empty list means all."""
-    axes = normal_axes(axis, ndim)
-    return tuple(range(ndim)) if reduce_all or not axis or ndim == 0 else tuple(sorted(axes))
-
-
-def reduced_shape(shape: Dims, axis: KnownInts, keepdim: bool, reduce_all: bool = False) -> Dims:
-    if not all_numbers(axis) and not reduce_all:
-        return (-1,) * (len(shape) if keepdim else max(len(shape) - len(axis), 0))
-    axes = reduced_axes(len(shape), () if reduce_all else axis)
-    return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdim or a not in axes)
-
-
-def with_reduced_axes(
-    y: Value, x: Value, axis: Value | Dims, keepdim: bool, reduce_all: bool = False
-) -> Value:
-    """The result `y` of reducing `x`, in a shape that broadcasts against `x`."""
-    if keepdim or y.ndim == 0:
-        return y
-    known = known_ints(axis) if isinstance(axis, Value) else axis
-    if isinstance(axis, Value) and None in known:
-        return pd.unsqueeze(y, axis if len(known) == 1 else pd.argsort(axis % x.ndim))
-    axes = reduced_axes(x.ndim, known, reduce_all)
-    return y if axes == tuple(range(len(axes))) else pd.unsqueeze(y, axes)
-
-
-def peak(x: Value, axes: Value | Sequence[int]) -> Value:
-    """The maximum with its axes kept, as a constant for derivatives."""
-    return detach(pd.max(x, axes, keepdim=True))
-
-
-def sums_along(x: Array, axis: int | None) -> Any:
-    """With the axis kept.
-
-    BLAS sums short rows several times faster, and as accurately as NumPy does at that length.
-    """
-    if (
-        axis in (-1, x.ndim - 1)
-        and x.ndim > 1
-        and x.flags.c_contiguous
-        and 0 < x.shape[-1] <= 1024
-        and x.dtype.kind == "f"
-    ):
-        return (x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)).reshape(
-            *x.shape[:-1], 1
-        )
-    return x.sum(axis, keepdims=True)
-
-
-def reduction_samples(**attributes: Any) -> list[Any]:
-    """For a reduction whose axes are an operand or an attribute called `axis`."""
-    cases = [((2, 3), [], False), ((2, 3, 2), [-1, 0], True), ((3, 2), [1], False), ((), [], False)]
-    return [
-        sample(real(*shape), axis=axis, keepdim=keepdim, **attributes)
-        for shape, axis, keepdim in cases
-    ]
 
 
 @primitive(
@@ -149,7 +89,8 @@ def _terms(x: Value, result: Value, axis: Value, reduce_all: bool = False) -> Va
 @composite(linear="x", dtypes={"x": REAL | COMPLEX}, widen=True, samples=reduction_samples())
 def mean(x: Value, axis: IntsValue = default(()), *, keepdim: bool = False) -> Value:
     """The mean along some axes, or along all if none is listed."""
-    summed = sum_(x, axis, keepdim=keepdim)
+    terms = cast(x, DType.int64) if x.dtype in INTEGER - INDEX else x  # a narrow sum would wrap
+    summed = sum_(terms, axis, keepdim=keepdim)
     if x.dtype is DType.bool:  # true unless it is 0
         return summed > 0
     return cast(summed / _terms(x, summed, axis), x.dtype)

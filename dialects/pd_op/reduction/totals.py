@@ -1,9 +1,10 @@
 """Sums that skip NaN, the L1 norm, the biased variance, and limiting the norms of slices."""
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.reduction.sums import with_reduced_axes
+from irtool.dialects.pd_op.support.arranging import slices_as_rows
+from irtool.dialects.pd_op.support.channels import per_channel
 from irtool.dialects.pd_op.support.formulas import cast, scalar
-from irtool.dialects.pd_op.support.indices import permuted
+from irtool.dialects.pd_op.support.reductions import with_reduced_axes
 from irtool.ir import (
     FLOAT,
     Dims,
@@ -81,12 +82,10 @@ def renorm(x: Value, *, p: Float32, axis: int, max_norm: Float32) -> Value:
     require(x.ndim, "a tensor of rank 0 has no slices")
     require(p > 0 and max_norm >= 0, "p must be positive, and max_norm must not be negative")
     axis = normal_axis(axis, x.ndim)
-    others = [other for other in range(x.ndim) if other != axis]
-    slices = pd.unsqueeze(permuted(x, [axis, *others]), [-1])
-    norms = pd.p_norm(pd.flatten(slices, start_axis=1, stop_axis=-1), porder=p)
+    norms = pd.p_norm(slices_as_rows(x, axis), porder=p)
     exceeds = norms > max_norm
     factors = pd.where(exceeds, max_norm / pd.where(exceeds, norms, 1), 1)
-    return x * (pd.unsqueeze(factors, others) if others else factors)
+    return x * per_channel(factors, x, axis)
 
 
 derived_gradient(renorm, "x out_grad -> x")

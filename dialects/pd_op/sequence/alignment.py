@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.sequence.lattices import path_sum, shifted
+from irtool.dialects.pd_op.support.addressing import require_within
+from irtool.dialects.pd_op.support.arranging import entry, raveled
 from irtool.dialects.pd_op.support.formulas import cast, size, sizes
-from irtool.dialects.pd_op.support.indices import positions
+from irtool.dialects.pd_op.support.indices import counting, positions
 from irtool.dialects.pd_op.support.recomputing import formula_vjp
-from irtool.dialects.pd_op.support.stepping import entry, ramp, require_within
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -80,7 +81,7 @@ def warpctc(
     label = require_within(pd.where(positions(label, 1) < count, label, blank), size(logits, 2))
 
     # The states are the labels, with blanks all round. A path may skip one between unlike labels.
-    state = ramp(2 * size(label, 1) + 1)
+    state = counting(2 * size(label, 1) + 1)
     is_label = state % 2 > 0
     spread = pd.gather(pd.pad(label, blank, paddings=[0, 0, 0, 1]), state // 2, 1)
     symbols = pd.where(is_label, spread, blank)
@@ -95,9 +96,8 @@ def warpctc(
 
     ends = (state <= count * 2) & (state >= count * 2 - 1)
     total, posteriors = path_sum.all(lattice(logits), ends)
-    repeats = pd.sum(
-        cast(is_label & ~may_skip & (state < count * 2), DType.int64), [1], keepdim=True
-    )
+    is_repeat = is_label & ~may_skip & (state < count * 2)
+    repeats = pd.sum(cast(is_repeat, DType.int64), [1], keepdim=True)
     fits = count + repeats <= pd.unsqueeze(frames, [1])
     loss = pd.where(fits, -pd.unsqueeze(total, [1]), 0)
     return loss, _input_gradient(lattice, logits, posteriors)
@@ -148,20 +148,19 @@ def warprnnt(
     batch, time, states, classes = sizes(input)
     frames = require_within(input_lengths, time + 1)
     count = require_within(label_lengths, states)
-    state, limit = ramp(states), pd.unsqueeze(count, [1])
+    state, limit = counting(states), pd.unsqueeze(count, [1])
     label = pd.reshape(pd.pad(label, blank, paddings=[0, 0, 0, 1]), [batch, states])
     label = require_within(pd.where(state < limit, label, blank), classes)
 
     # The state counts the labels so far. Each step emits a label or a blank, which ends a frame.
-    frame = ramp(time + states - 1, trailing=2) - state
+    frame = counting(time + states - 1, trailing=2) - state
     inside = (frame >= 0) & (frame < pd.unsqueeze(frames, [1])) & (state <= limit)
-    node = (ramp(batch, trailing=1) * time + pd.where(inside, frame, 0)) * states + state
+    node = (counting(batch, trailing=1) * time + pd.where(inside, frame, 0)) * states + state
 
     def lattice(input: Value) -> Value:
         def emitting(symbol: Value | int, allowed: Value) -> Value:
             places = pd.unsqueeze(node * classes + symbol, [3])
-            flat = pd.flatten(input, start_axis=0, stop_axis=-1)
-            return pd.where(allowed, pd.gather_nd(flat, places), -math.inf)
+            return pd.where(allowed, pd.gather_nd(raveled(input), places), -math.inf)
 
         advancing = shifted(emitting(label, inside & (state < limit)), 1, -math.inf)
         return _lattice([emitting(blank, inside), advancing], frames + count)

@@ -3,18 +3,13 @@
 from typing import Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import cast, full_like, size, sizes
+from irtool.dialects.pd_op.support.addressing import require_within
+from irtool.dialects.pd_op.support.arranging import entry, sliced
+from irtool.dialects.pd_op.support.checks import require_rank
+from irtool.dialects.pd_op.support.formulas import as_size, cast, filled, full_like, size, sizes
 from irtool.dialects.pd_op.support.hashing import hashed_uniform
-from irtool.dialects.pd_op.support.indices import doubling, earlier, filled
-from irtool.dialects.pd_op.support.stepping import (
-    add_row,
-    as_index,
-    entry,
-    ramp,
-    repeat,
-    require_within,
-    span,
-)
+from irtool.dialects.pd_op.support.indices import counting, earlier, largest
+from irtool.dialects.pd_op.support.loops import add_row, doubling, repeat
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -46,19 +41,21 @@ def _picked(rows: Value, columns: Value) -> Value:
 )
 def gather_tree(ids: Value, parents: Value) -> Value:
     """The whole sequence of each beam, traced back from its end. Both are [time, batch, beams]."""
-    require(ids.ndim == 3, f"ids is {ids.type}, but must have rank 3")
+    require_rank(ids, 3, "ids")
     unify(ids.shape, parents.shape, "the shapes of ids and parents")
     steps, batch, width = sizes(ids)
 
     def step_back(trip: Value, out: Value, beams: Value) -> list[Value]:
-        time = as_index(steps - 1) - trip
+        time = as_size(steps - 1) - trip
         beams = require_within(beams, width)
         tokens, sources = (
             pd.take_along_axis(pd.gather(x, time, 0), beams, axis=1) for x in (ids, parents)
         )
         return [add_row(out, time, tokens), cast(sources, DType.int64)]
 
-    return repeat(steps, step_back, [full_like(ids, 0), pd.expand(ramp(width), [batch, width])])[0]
+    return repeat(
+        steps, step_back, [full_like(ids, 0), pd.expand(counting(width), [batch, width])]
+    )[0]
 
 
 @composite(
@@ -71,14 +68,14 @@ def viterbi_decode(
     potentials: Value, transition_params: Value, lengths: Value, *, include_bos_eos_tag: bool = True
 ) -> tuple[Value, Value]:
     """The best tags for potentials [batch, time, tags]. The last two tags may be stop and start."""
-    require(potentials.ndim == 3, f"potentials is {potentials.type}, but must have rank 3")
+    require_rank(potentials, 3, "potentials")
     unify(
         transition_params.shape, [potentials.shape[2]] * 2, "the transitions' shape and the tags'"
     )
     unify(lengths.shape, potentials.shape[:1], "the batch sizes")
     batch, time, tags = sizes(potentials)
     lengths = require_within(lengths, time + 1)
-    longest = pd.max(pd.pad(lengths, 0, paddings=[0, 1]))
+    longest = largest(lengths, 0)
     column = pd.unsqueeze(lengths, [1])
 
     def advance(trip: Value, history: Value, best: Value) -> list[Value]:
@@ -90,12 +87,12 @@ def viterbi_decode(
 
     best = entry(potentials, 1, 0)
     if include_bos_eos_tag:
-        best = best + pd.gather(transition_params, as_index(tags - 1), 0)
+        best = best + pd.gather(transition_params, as_size(tags - 1), 0)
     history, best = repeat(
         longest - 1, advance, [filled([time, batch, tags], 0, DType.int64), best]
     )
     if include_bos_eos_tag:
-        best = best + pd.where(column > 0, pd.gather(transition_params, as_index(tags - 2), 0), 0)
+        best = best + pd.where(column > 0, pd.gather(transition_params, as_size(tags - 2), 0), 0)
 
     def step_back(trip: Value, path: Value, tag: Value) -> list[Value]:
         step = longest - 1 - trip
@@ -105,7 +102,7 @@ def viterbi_decode(
 
     last = pd.argmax(best, 1, dtype=DType.int64)
     path, _ = repeat(longest, step_back, [filled([time, batch], 0, DType.int64), last])
-    return pd.max(best, [1]), span(pd.transpose(path, perm=[1, 0]), 1, 0, longest)
+    return pd.max(best, [1]), sliced(pd.transpose(path, perm=[1, 0]), 1, 0, longest)
 
 
 @composite(
@@ -148,11 +145,11 @@ def edit_distance(
         (updated,) = doubling(width, insert, pd.minimum(row + 1, replaced))
         return [pd.where(step < hypslength, updated, row)]
 
-    (row,) = repeat(size(hyps, 1), next_row, [pd.expand(ramp(width), [batch, width])])
+    (row,) = repeat(size(hyps, 1), next_row, [pd.expand(counting(width), [batch, width])])
     distance = cast(pd.take_along_axis(row, refslength, axis=1), DType.float32)
     if normalized:
         distance = distance / cast(refslength, DType.float32)
-    return pd.reshape(as_index(batch), [1]), distance
+    return pd.reshape(as_size(batch), [1]), distance
 
 
 @composite(
@@ -176,7 +173,7 @@ def top_p_sampling(
     mode: Literal["truncate", "truncated", "non-truncated"] = "truncate",
 ) -> tuple[Value, Value, Value, Value]:
     """Draw from each row of probabilities, among the likeliest that add up to `ps`."""
-    require(x.ndim == 2, f"x is {x.type}, but must have rank 2")
+    require_rank(x, 2)
     batch = size(x, 0)
 
     def column(value: Value, dtype: DType = DType.float64) -> Value:
@@ -194,11 +191,11 @@ def top_p_sampling(
     if topp_seed is not None:
         drawn = hashed_uniform(column(topp_seed, DType.int64), 0)
     elif seed >= 0:
-        drawn = hashed_uniform(as_index(seed), ramp(batch, trailing=1))
+        drawn = hashed_uniform(as_size(seed), counting(batch, trailing=1))
     else:
         drawn = pd.uniform([batch, 1], 0.0, 1.0, dtype=DType.float64)
     place = leading(mass < drawn * limit)
     if threshold is not None:
         place = pd.minimum(place, pd.maximum(leading(wide >= column(threshold)) - 1, 0))
-    chosen = (pd.take_along_axis(values, place, axis=1) for values in (ordered, order))
-    return next(chosen), next(chosen), span(ordered, 1, 0, k), span(order, 1, 0, k)
+    score, token = (pd.take_along_axis(values, place, axis=1) for values in (ordered, order))
+    return score, token, sliced(ordered, 1, 0, k), sliced(order, 1, 0, k)

@@ -13,9 +13,10 @@ import math
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import full_like, size, sizes
-from irtool.dialects.pd_op.support.indices import filled, positions
-from irtool.dialects.pd_op.support.stepping import add_row, as_index, entry, repeat, span
+from irtool.dialects.pd_op.support.arranging import entry
+from irtool.dialects.pd_op.support.formulas import as_size, filled, full_like, size, sizes
+from irtool.dialects.pd_op.support.indices import earlier, positions
+from irtool.dialects.pd_op.support.loops import add_row, repeat
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -33,11 +34,7 @@ from irtool.ir import (
 
 def shifted(x: Value, distance: int, fill: float) -> Value:
     """x moved towards the end of its last axis, or towards the start if `distance` is negative."""
-    if not distance:
-        return x
-    before, after = max(distance, 0), max(-distance, 0)
-    padded = pd.pad(x, fill, paddings=[0, 0] * (x.ndim - 1) + [before, after])
-    return span(padded, x.ndim - 1, after, size(x, -1) + after)
+    return earlier(x, -1, abs(distance), fill, reverse=distance < 0) if distance else x
 
 
 @composite(
@@ -55,7 +52,7 @@ def path_sum(weights: Value, ends: Value) -> tuple[Value, Value]:
         return [add_row(history, step, arrivals), pd.logsumexp(arrivals, axis=[0])]
 
     def retreat(trip: Value, history: Value, beta: Value) -> list[Value]:
-        step = as_index(steps - 1) - trip
+        step = as_size(steps - 1) - trip
         arrivals = pd.gather(weights, step, 0) + beta
         targets = pd.stack([shifted(entry(arrivals, 0, k), -k, -math.inf) for k in moves])
         return [add_row(history, step, beta), pd.logsumexp(targets, axis=[0])]

@@ -16,17 +16,12 @@ from irtool.dialects import builtin, pd
 from irtool.dialects.pd_op.random.randomness import uniform
 from irtool.dialects.pd_op.sequence import cells
 from irtool.dialects.pd_op.sequence.cells import Network
-from irtool.dialects.pd_op.support.formulas import cast, full_like, size
-from irtool.dialects.pd_op.support.indices import filled
-from irtool.dialects.pd_op.support.recomputing import formula_jvp, formula_vjp
-from irtool.dialects.pd_op.support.stepping import (
-    add_row,
-    as_index,
-    entry,
-    ramp,
-    repeat,
-)
-from irtool.dialects.pd_op.support.windows import require_rank
+from irtool.dialects.pd_op.support.arranging import entry
+from irtool.dialects.pd_op.support.checks import require_rank
+from irtool.dialects.pd_op.support.formulas import as_size, cast, filled, size
+from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.loops import add_row, repeat
+from irtool.dialects.pd_op.support.recomputing import formula_jvp, formula_vjp, or_zeros
 from irtool.ir import (
     FLOAT,
     INDEX,
@@ -91,7 +86,7 @@ def _sweep(
     steps = size(x, 0)
 
     def step(trip: Value, outputs: Value, *state: Value) -> list[Value]:
-        time = as_index(steps - 1) - trip if reverse else trip
+        time = as_size(steps - 1) - trip if reverse else trip
         from_state = pd.matmul(state[0], state_weight, transpose_y=True) + state_bias
         updated = _cell(mode, pd.gather(from_inputs, time, 0), from_state, state)
         if valid is not None:
@@ -114,7 +109,7 @@ def _layers(
     pre_state, weights = parts[: network.state_parts], parts[network.state_parts :]
     valid = None
     if lengths is not None:
-        valid = ramp(size(x, 0), lengths.dtype, 2) < pd.unsqueeze(lengths, [1])
+        valid = counting(size(x, 0), lengths.dtype, 2) < pd.unsqueeze(lengths, [1])
         x = pd.where(valid, x, 0)
     last = []
     for layer in range(network.layers):
@@ -188,7 +183,7 @@ def _rnn_type(
     **attributes: Any,
 ) -> tuple[Type, ...]:
     network = Network.of(**attributes)
-    require_rank(x, 3, "x")
+    require_rank(x, 3)
     require(min(network.layers, network.hidden) > 0, "it needs a layer and a hidden unit")
     require(0 <= network.dropout <= 1, f"dropout_prob is {network.dropout}: not a probability")
     require(
@@ -243,7 +238,7 @@ def rnn_grad(
         [out_grad, *state_grad],
         [wanted[0], *[wanted[1]] * parts, *[wanted[2]] * len(weight_list)],
     )
-    dense = [full_like(v, 0) if g is None else g for g, v in zip(found, operands)]
+    dense = or_zeros(found, operands)
     return dense[0], dense[1 : 1 + parts], dense[1 + parts :]
 
 
@@ -265,11 +260,7 @@ def _rnn_tangent(
         [x, *pre_state, *weight_list],
         [x_tangent, *(pre_state_tangent or unmoved), *(weight_list_tangent or [])],
     )
-    dense = [
-        full_like(part, 0) if tangent is None else tangent
-        for tangent, part in zip(state, pre_state)
-    ]
-    return out, None, dense, None
+    return out, None, or_zeros(state, pre_state), None
 
 
 @kernel(rnn)

@@ -8,7 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.shape.creation import COUNTS, numbers, sized
-from irtool.dialects.pd_op.support.addressing import never_negative, wrapped
+from irtool.dialects.pd_op.support.addressing import require_within
 from irtool.dialects.pd_op.support.formulas import (
     as_float,
     as_scalar,
@@ -17,12 +17,12 @@ from irtool.dialects.pd_op.support.formulas import (
     equal_sizes,
     one_size,
     select,
+    widened_dtype,
 )
-from irtool.dialects.pd_op.support.indices import counting, raveled
+from irtool.dialects.pd_op.support.indices import counting, largest
 from irtool.ir import (
     ANYWHERE,
     FLOAT,
-    HALF,
     INDEX,
     INTEGER,
     REAL,
@@ -47,7 +47,7 @@ from irtool.ir.ops.size_rules import size_rule
 
 def _progression(start: float, end: float, step: float, dtype: DType) -> tuple[Any, Any, int]:
     """The start, the step and the length. As in Paddle, the operands are first put in `dtype`."""
-    start, end, step = numbers([start, end, step], DType.float32 if dtype in HALF else dtype)
+    start, end, step = numbers([start, end, step], widened_dtype(dtype))
     require(step != 0, "the step is 0")
     if dtype in INTEGER:
         return int(start), int(step), len(range(int(start), int(end), int(step)))
@@ -125,7 +125,7 @@ def _eye_type(num_rows: int | None, num_columns: int | None, *, dtype: DType) ->
 def _eye_formula(num_rows: Value, num_columns: Value, *, dtype: DType) -> Value:
     rows, columns = one_size(num_rows), one_size(num_columns)
     columns = select(equal_sizes(columns, -1), rows, columns)
-    return cast(pd.equal(pd.unsqueeze(counting(rows), [1]), counting(columns)), dtype)
+    return cast(pd.equal(counting(rows, trailing=1), counting(columns)), dtype)
 
 
 @primitive(dtypes={"x": INDEX}, lacks=COUNTS, samples=[sample(index(2, 3, below=4), 4)])
@@ -146,7 +146,7 @@ def _one_hot_type(x: TensorType, num_classes: int | None) -> Type:
 @formula(one_hot)
 def _one_hot_formula(x: Value, num_classes: Value) -> Value:
     classes = one_size(num_classes)
-    chosen = wrapped(never_negative(x, classes), classes)
+    chosen = require_within(x, classes)
     return cast(pd.equal(pd.unsqueeze(chosen, [-1]), counting(classes)), DType.float32)
 
 
@@ -176,7 +176,7 @@ def _sequence_mask_type(x: TensorType, max_len: int | None, *, out_dtype: DType)
 @formula(sequence_mask)
 def _sequence_mask_formula(x: Value, max_len: Value, *, out_dtype: DType) -> Value:
     lengths = cast(x, DType.float64 if x.dtype in FLOAT else DType.int64)
-    longest = pd.max(pd.concat([raveled(cast(x, DType.int64)), pd.full_int_array(value=[0])]))
+    longest = largest(x, 0)
     width = one_size(max_len)
-    places = cast(counting(select(width < 0, longest, width)), lengths.dtype)
+    places = counting(select(width < 0, longest, width), lengths.dtype)
     return cast(places < pd.unsqueeze(lengths, [-1]), out_dtype)

@@ -6,13 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import (
-    Size,
-    as_number,
-    as_scalar,
-    scalar,
-    size,
-)
+from irtool.dialects.pd_op.support.formulas import Size, as_number, as_scalar, scalar, size
 from irtool.ir import (
     ANYWHERE,
     CPU,
@@ -265,6 +259,6 @@ def _full_batch_size_like_formula(input: Value, *, shape: Dims, **named: Any) ->
     return pd.expand(scalar(named["value"], named["dtype"]), lengths)
 
 
-ELEMENT_RULES.define(full_with_tensor)(
-    lambda value, shape: np.full(tuple(shape), value.item(), object)
-)
+@ELEMENT_RULES.define(full_with_tensor)
+def _filled_elements(value: Array, shape: Array) -> Array:
+    return np.full(tuple(shape), value.item(), object)

@@ -3,8 +3,17 @@
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import full_like, reshape_like, scalar, size
-from irtool.dialects.pd_op.support.indices import counting, permuted, positions, raveled
+from irtool.dialects.pd_op.support.arranging import moved_to_front, permuted, raveled
+from irtool.dialects.pd_op.support.checks import require_least_rank
+from irtool.dialects.pd_op.support.formulas import (
+    at_least,
+    full_like,
+    reshape_like,
+    scalar,
+    size,
+    smaller,
+)
+from irtool.dialects.pd_op.support.indices import counting, positions
 from irtool.ir import (
     ANY,
     NUMERIC,
@@ -49,7 +58,7 @@ def triu(x: Array, *, diagonal: int = 0) -> Array:
 
 @size_rule(tril, triu)
 def _tril_type(x: TensorType) -> Type:
-    require(x.ndim >= 2, f"x is {x}, but must have rank 2 or more")
+    require_least_rank(x, 2)
     return x
 
 
@@ -85,15 +94,9 @@ def diagonal(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Va
     """The elements at i and i + offset along two axes, which give way to one last axis."""
     axes, starts = normal_axes((axis1, axis2), x.ndim), (max(-offset, 0), max(offset, 0))
     m, n = (size(x, axis) - start if start else size(x, axis) for axis, start in zip(axes, starts))
-    steps = counting(
-        max(min(m, n), 0)
-        if isinstance(m, int) and isinstance(n, int)
-        else pd.maximum(pd.minimum(m, n), 0)
-    )
+    steps = counting(at_least(smaller(m, n), 0))
     rows = pd.stack([steps + start if start else steps for start in starts], axis=1)
-    found = pd.gather_nd(
-        permuted(x, [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]), rows
-    )
+    found = pd.gather_nd(moved_to_front(x, axes), rows)
     return permuted(found, [*range(1, found.ndim), 0])
 
 

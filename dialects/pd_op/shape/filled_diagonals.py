@@ -1,10 +1,10 @@
 """Writing onto a diagonal."""
 
-import numpy as np
-
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import scalar, size, sizes
-from irtool.dialects.pd_op.support.indices import counting, filled, permuted, positions
+from irtool.dialects.pd_op.support.arranging import moved_to_front, other_axes, permuted, unpermuted
+from irtool.dialects.pd_op.support.checks import require_least_rank
+from irtool.dialects.pd_op.support.formulas import filled, scalar, size, sizes
+from irtool.dialects.pd_op.support.indices import counting, positions
 from irtool.ir import (
     ANY,
     Float32,
@@ -28,12 +28,12 @@ from irtool.ir.ops.size_rules import size_rule
 def _with_diagonal(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> Value:
     """x with y on a diagonal. y is a number, or has the other axes of x and then the diagonal."""
     axes = normal_axes((dim1, dim2), x.ndim)
-    perm = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+    perm = [*axes, *other_axes(x.ndim, axes)]
     matrices = permuted(x, perm)
     rows, columns = (counting(size(x, axis)) for axis in axes)
     on_diagonal = pd.equal(pd.unsqueeze(rows, [1]) + offset, columns)
-    values = permuted(y, [y.ndim - 1, *range(y.ndim - 1)]) if y.ndim else y
-    return permuted(pd.index_put(matrices, [on_diagonal], values), np.argsort(perm).tolist())
+    values = moved_to_front(y, [y.ndim - 1]) if y.ndim else y
+    return unpermuted(pd.index_put(matrices, [on_diagonal], values), perm)
 
 
 @composite(
@@ -103,7 +103,7 @@ def fill_diagonal(x: Value, *, value: Float32 = 0.0, offset: int = 0, wrap: bool
 
     With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
     """
-    require(x.ndim >= 2, f"x is {x.type}, but must have rank 2 or more")
+    require_least_rank(x, 2)
     equal_sides = x.ndim == 2 or len(set(x.shape) - {-1}) <= 1
     require(equal_sides, f"x is {x.type}, but above rank 2 its sizes must be equal")
     column, width = positions(x, -1) - offset, size(x, -1)

@@ -95,13 +95,8 @@ def _concat_type(x: list[TensorType], axis: int | None) -> Type:
 @gradient(concat, "x")
 def _concat_gradient(x: Shapes, out_grad: Value, axis: Value) -> Value:
     (along,) = known_ints(counted(axis, 1))
-    if along is None:
-        return pd.split(
-            out_grad,
-            [pd.gather(pd.shape64(part), as_scalar(axis, DType.int64)) for part in x],
-            axis,
-        )
-    return pd.split(out_grad, [size(part, along) for part in x], axis)
+    position = as_scalar(axis, DType.int64) if along is None else along
+    return pd.split(out_grad, [_length_along(part, position) for part in x], axis)
 
 
 double_gradient(concat, "grad_x_grad axis -> grad_out")

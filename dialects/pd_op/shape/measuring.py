@@ -6,17 +6,16 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import numbers
-from irtool.dialects.pd_op.support.formulas import (
-    as_size,
-    count,
-)
+from irtool.dialects.pd_op.support.formulas import as_size, count
 from irtool.ir import (
     Array,
     ArrayShape,
     DType,
     Operation,
+    Shape,
     TensorType,
     Value,
+    composite,
     formula,
     primitive,
     real,
@@ -35,12 +34,14 @@ def shape64(input: ArrayShape) -> Array:
 
 
 shape32 = variant(shape64, "shape", doc="The sizes of a tensor, as int32.")
-size_rule(shape64)(
-    lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int64)
-)
-size_rule(shape32)(
-    lambda input: TensorType([-1 if input.dims is None else input.ndim], DType.int32)
-)
+
+
+def _shape_type(input: TensorType, dtype: DType) -> TensorType:
+    return TensorType([-1 if input.dims is None else input.ndim], dtype)
+
+
+size_rule(shape64)(lambda input: _shape_type(input, DType.int64))
+size_rule(shape32)(lambda input: _shape_type(input, DType.int32))
 
 
 @CONTENT_RULES.define(shape64, shape32)
@@ -66,6 +67,12 @@ formula(shape32)(lambda input: pd.cast(shape64(input), dtype=DType.int32))
 @formula(numel)
 def _numel_formula(x: Value) -> Value:
     return pd.prod(shape64(x)) if x.tensor.dims is None else as_size(count(x, range(x.ndim)))
+
+
+@composite(samples=[sample(real(2)), sample(real(2, 0))])
+def is_empty(x: Shape) -> Value:
+    """Does x have no elements?"""
+    return pd.equal(pd.numel(x), 0)
 
 
 ELEMENT_RULES.define(shape64, shape32)(lambda input: input)

@@ -5,19 +5,20 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import TO_THE_END, raveled
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_number,
+    as_scalar,
     at_least,
     counted,
+    filled,
     full_like,
     resized,
     scalar,
     size,
-    sizes,
-    spread,
 )
-from irtool.dialects.pd_op.support.indices import counting, entries, filled, raveled
+from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     REAL,
     Array,
@@ -53,20 +54,14 @@ Mode = Literal["constant", "reflect", "replicate", "circular"]
 
 def _bordered(x: Array, pairs: list[tuple[int, int]], value: float) -> Array:
     """A negative width crops."""
-    result = np.full(
-        [n + before + after for n, (before, after) in zip(x.shape, pairs)], value, x.dtype
-    )
-    kept = x[
-        tuple(
-            slice(max(-before, 0), max(n + min(after, 0), 0))
-            for n, (before, after) in zip(x.shape, pairs)
-        )
-    ]
-    result[
-        tuple(
-            slice(max(before, 0), max(before, 0) + n) for n, (before, _) in zip(kept.shape, pairs)
-        )
-    ] = kept
+    shape, source, target = [], [], []
+    for n, (before, after) in zip(x.shape, pairs):
+        kept = range(n)[max(-before, 0) : max(n + min(after, 0), 0)]
+        shape.append(n + before + after)
+        source.append(slice(kept.start, kept.stop))
+        target.append(slice(max(before, 0), max(before, 0) + len(kept)))
+    result = np.full(shape, value, x.dtype)
+    result[tuple(target)] = x[tuple(source)]
     return result
 
 
@@ -97,7 +92,7 @@ def _framed(x: Value, axis: int, before: Size, after: Size, value: Value) -> Val
     def border(width: Size) -> list[Value]:
         if isinstance(width, int) and width <= 0:
             return []
-        return [spread(value, resized(x, axis, at_least(width, 0)), x.dtype)]
+        return [pd.expand(as_scalar(value, x.dtype), resized(x, axis, at_least(width, 0)))]
 
     parts = [*border(before), x, *border(after)]
     joined = pd.concat(parts, axis) if len(parts) > 1 else x
@@ -123,10 +118,8 @@ def _pad_value_gradient(x: Shape, pad_value: Shape, out_grad: Value, *, paddings
 @gradient(pad, "x")
 def _pad_gradient(x: Unused, out_grad: Value, pad_value: Unused, *, paddings: Dims) -> Value:
     axes = [axis for axis in range(out_grad.ndim) if any(paddings[2 * axis : 2 * axis + 2])]
-    starts, ends = (
-        [paddings[2 * axis] for axis in axes],
-        [-paddings[2 * axis + 1] or 2**31 - 1 for axis in axes],
-    )
+    starts = [paddings[2 * axis] for axis in axes]
+    ends = [-paddings[2 * axis + 1] or TO_THE_END for axis in axes]
     return pd.slice(out_grad, starts, ends, axes=axes) if axes else out_grad
 
 
@@ -223,8 +216,7 @@ def _pad3d_gradient(
         if any(isinstance(width, Value) or width for width in pair):
             line = pd.unsqueeze(counting(size(x, axis)), range(4))
             sources = raveled(pad3d(line, [*pair, 0, 0, 0, 0], mode=mode))
-            shape = sizes(out_grad)
-            shape[axis] = size(x, axis)
+            shape = resized(out_grad, axis, size(x, axis))
             out_grad = pd.index_add(filled(shape, 0, x.dtype), sources, out_grad, axis=axis)
     return out_grad
 

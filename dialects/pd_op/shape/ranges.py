@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast
-from irtool.dialects.pd_op.support.indices import counting, filled
+from irtool.dialects.pd_op.support.checks import require_index_dtype
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, filled, widened_dtype
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     ANYWHERE,
     FLOAT,
-    HALF,
-    INDEX,
     DType,
     IntValue,
     NumberValue,
@@ -50,10 +49,6 @@ def logspace(
     return cast(base ** pd.linspace(start, stop, num, dtype=DType.float64), dtype)
 
 
-def _counting_dtype(dtype: DType) -> DType:
-    return DType.float32 if dtype in HALF else dtype
-
-
 @composite(
     lacks={"derivative": "its length depends on its operands"},
     samples=[sample(5, 0, -2, dtype=DType.int64), sample(0.0, 2.0, 0.5, dtype=DType.float32)],
@@ -67,10 +62,10 @@ def range_v2(
     place: Place = ANYWHERE,
 ) -> Value:
     """start, start + step, ... up to and including `end`."""
-    working = _counting_dtype(dtype)
+    working = widened_dtype(dtype)
     start, end, step = (as_scalar(n, working) for n in (start, end, step))
     steps = pd.floor((end - start) / step) if dtype in FLOAT else (end - start) // step
-    return cast(start + step * cast(counting(cast(steps, DType.int64) + 1), working), dtype)
+    return cast(start + step * counting(cast(steps, DType.int64) + 1, working), dtype)
 
 
 @shape_rule(range_v2)
@@ -79,7 +74,7 @@ def _range_type(
 ) -> Type:
     if start is None or end is None or step is None:
         return TensorType([-1], dtype)
-    first, last, stride = np.array([start, end, step]).astype(_counting_dtype(dtype).numpy)
+    first, last, stride = np.array([start, end, step]).astype(widened_dtype(dtype).numpy)
     require(stride != 0, "the step is 0")
     steps = math.floor((last - first) / stride if dtype in FLOAT else (last - first) // stride)
     return TensorType([max(steps + 1, 0)], dtype)
@@ -96,7 +91,7 @@ def _lower_count(rows: int, columns: int, offset: int) -> int:
 
 
 def _coordinates(chosen: Value, length: int, dtype: DType) -> Value:
-    require(dtype in INDEX, f"the dtype is {dtype}, but must be int32 or int64")
+    require_index_dtype(dtype)
     return cast(pd.reshape(pd.transpose(pd.nonzero(chosen), perm=[1, 0]), [2, length]), dtype)
 
 

@@ -5,11 +5,13 @@ from functools import reduce
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import other_axes, raveled
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     at_least,
     cast,
     counted,
+    filled,
     full_like,
     reshape_like,
     resized,
@@ -17,7 +19,7 @@ from irtool.dialects.pd_op.support.formulas import (
     sizes,
     sum_like,
 )
-from irtool.dialects.pd_op.support.indices import counting, entries, filled, raveled
+from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     ANY,
     INDEX,
@@ -120,11 +122,8 @@ double_gradient(tile, "grad_x_grad repeat_times -> grad_out")
 
 def _repeated(x: TensorType, axis: int, length: int, output_size: int) -> Type:
     require(output_size >= -1, f"output_size is {output_size}")
-    return x.like(
-        with_size(
-            x.shape, axis, *unify([length], [output_size], "the repeated size and output_size")
-        )
-    )
+    (length,) = unify([length], [output_size], "the repeated size and output_size")
+    return x.like(with_size(x.shape, axis, length))
 
 
 @primitive(
@@ -253,9 +252,8 @@ def _roll_formula(x: Value, shifts: Value, *, axis: Dims) -> Value:
 
 @gradient(roll, "x")
 def _roll_gradient(x: Unused, out_grad: Value, shifts: Value, *, axis: Dims) -> Value:
-    return roll(
-        out_grad, [-shift for shift in entries(counted(shifts, max(len(axis), 1)))], axis=axis
-    )
+    amounts = entries(counted(shifts, max(len(axis), 1)))
+    return roll(out_grad, [-shift for shift in amounts], axis=axis)
 
 
 @composite(linear="input", dtypes={"input": ANY}, samples=[sample([real(2, 1), real(3), real()])])
@@ -286,9 +284,7 @@ def meshgrid(inputs: Values) -> list[Value]:
 
 @gradient(meshgrid, "inputs")
 def _meshgrid_gradient(inputs: Shapes, out_grad: Values) -> list[Value]:
-    others = [
-        [other for other in range(len(inputs)) if other != axis] for axis in range(len(inputs))
-    ]
+    others = [other_axes(len(inputs), [axis]) for axis in range(len(inputs))]
     return [
         reshape_like(pd.sum(g, axes) if axes else g, x)
         for x, g, axes in zip(inputs, out_grad, others)

@@ -5,6 +5,7 @@ from typing import Literal
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import Size, reshape_like, size, sizes
 from irtool.ir import Value, composite, gradient, real, require, sample
+from irtool.ir.ops.shapes import divides
 
 Layout = Literal["NCHW", "NHWC"]
 
@@ -14,10 +15,14 @@ def _image_sizes(x: Value, data_format: str, factor: int, divided: str) -> list[
     require(x.ndim == 4 and factor > 0, "x must have rank 4, and the factor must be positive")
     for length in (x.shape[data_format.index(name)] for name in divided):
         require(
-            length == -1 or length % factor == 0,
+            divides(factor, length),
             f"a size of {length} is not a multiple of {factor}",
         )
     return [size(x, data_format.index(name)) for name in "NCHW"]
+
+
+def _regrouped(x: Value, split: list[Size], perm: list[int], merged: list[Size]) -> Value:
+    return pd.reshape(pd.transpose(pd.reshape(x, split), perm=perm), merged)
 
 
 @composite(
@@ -33,14 +38,8 @@ def pixel_shuffle(x: Value, *, upscale_factor: int = 1, data_format: Layout = "N
     n, c, h, w = _image_sizes(x, data_format, r * r if r > 0 else r, "C")
     c //= r * r
     if data_format == "NCHW":
-        return pd.reshape(
-            pd.transpose(pd.reshape(x, [n, c, r, r, h, w]), perm=[0, 1, 4, 2, 5, 3]),
-            [n, c, h * r, w * r],
-        )
-    return pd.reshape(
-        pd.transpose(pd.reshape(x, [n, h, w, c, r, r]), perm=[0, 1, 4, 2, 5, 3]),
-        [n, h * r, w * r, c],
-    )
+        return _regrouped(x, [n, c, r, r, h, w], [0, 1, 4, 2, 5, 3], [n, c, h * r, w * r])
+    return _regrouped(x, [n, h, w, c, r, r], [0, 1, 4, 2, 5, 3], [n, h * r, w * r, c])
 
 
 @composite(
@@ -56,14 +55,8 @@ def pixel_unshuffle(x: Value, *, downscale_factor: int = 1, data_format: Layout 
     n, c, h, w = _image_sizes(x, data_format, r, "HW")
     h, w = h // r, w // r
     if data_format == "NCHW":
-        return pd.reshape(
-            pd.transpose(pd.reshape(x, [n, c, h, r, w, r]), perm=[0, 1, 3, 5, 2, 4]),
-            [n, c * r * r, h, w],
-        )
-    return pd.reshape(
-        pd.transpose(pd.reshape(x, [n, h, r, w, r, c]), perm=[0, 1, 3, 5, 2, 4]),
-        [n, h, w, c * r * r],
-    )
+        return _regrouped(x, [n, c, h, r, w, r], [0, 1, 3, 5, 2, 4], [n, c * r * r, h, w])
+    return _regrouped(x, [n, h, r, w, r, c], [0, 1, 3, 5, 2, 4], [n, h, w, c * r * r])
 
 
 @gradient(pixel_shuffle, "x")
@@ -80,9 +73,8 @@ def _interleaved(x: Value, groups: int, data_format: str, undo: bool) -> Value:
     axis, shape = data_format.index("C"), sizes(x)
     parts: list[Size] = [groups, _image_sizes(x, data_format, groups, "C")[1] // groups]
     grouped = pd.reshape(x, [*shape[:axis], *parts[:: -1 if undo else 1], *shape[axis + 1 :]])
-    return reshape_like(
-        pd.transpose(grouped, perm=[*range(axis), axis + 1, axis, *range(axis + 2, 5)]), x
-    )
+    swapped = pd.transpose(grouped, perm=[*range(axis), axis + 1, axis, *range(axis + 2, 5)])
+    return reshape_like(swapped, x)
 
 
 @composite(

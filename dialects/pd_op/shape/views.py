@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.complex_numbers import real_dtype
 from irtool.dialects.pd_op.support.formulas import reshape_like, scalar
-from irtool.dialects.pd_op.support.indices import counting, raveled
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     Dims,
     DType,
@@ -34,7 +36,6 @@ from irtool.ir import (
     shape_rule,
 )
 from irtool.ir.core.traits import CountsBytes, MisprintedDtype
-from irtool.ir.core.types import COMPLEX
 
 
 def in_elements(byte_count: int, dtype: DType, what: str) -> int:
@@ -127,13 +128,9 @@ def _view_dtype_type(input: Type, *, dtype: DType) -> Type:
     return TensorType([*outer, last], dtype)
 
 
-def _component(dtype: DType) -> DType:
-    return DType[np.finfo(dtype.numpy).dtype.name] if dtype in COMPLEX else dtype
-
-
 def keeps_numbers(old: DType, new: DType) -> bool:
     """Does `view_dtype` leave each number as it is, or only pair or split complex parts?"""
-    return _component(old) is _component(new)
+    return real_dtype(old) is real_dtype(new)
 
 
 @gradient(view_dtype, "input")

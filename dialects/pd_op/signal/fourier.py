@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import sliced, uncorner
 from irtool.dialects.pd_op.support.complex_numbers import PARTS, complex_draw
-from irtool.dialects.pd_op.support.formulas import Size, size, sizes
-from irtool.dialects.pd_op.support.indices import filled, positions, uncorner
-from irtool.dialects.pd_op.support.linear_algebra import part
+from irtool.dialects.pd_op.support.formulas import Size, filled, resized, size, sizes
+from irtool.dialects.pd_op.support.indices import positions
 from irtool.ir import (
     Array,
     Int64,
@@ -91,7 +91,7 @@ def fft_r2c(
     """The transform of real numbers. With `onesided`, n // 2 + 1 points of the last of the axes."""
     last = _checked_axes(x, axes)[-1]
     whole = fft_c2c(pd.complex(x, 0), axes=axes, normalization=normalization, forward=forward)
-    return part(whole, last, 0, size(x, last) // 2 + 1) if onesided else whole
+    return sliced(whole, last, 0, size(x, last) // 2 + 1) if onesided else whole
 
 
 @kernel(fft_r2c)
@@ -154,8 +154,7 @@ def fft_c2r(
     last = _checked_axes(x, axes)[-1]
     points = _points(size(x, last), last_dim_size)
     doubled = pd.where(_mirrored(x, last, points), x * 2, x)
-    shape = [points if axis == last else n for axis, n in enumerate(sizes(x))]
-    whole = uncorner(doubled, filled(shape, 0, x.dtype))
+    whole = uncorner(doubled, filled(resized(x, last, points), 0, x.dtype))
     return pd.real(fft_c2c(whole, axes=axes, normalization=normalization, forward=forward))
 
 

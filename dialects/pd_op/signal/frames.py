@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column, permuted, uncorner
+from irtool.dialects.pd_op.support.checks import require_least_rank, require_rank
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
-from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
-from irtool.dialects.pd_op.support.indices import counting, filled, permuted, uncorner
-from irtool.dialects.pd_op.support.linear_algebra import as_column
+from irtool.dialects.pd_op.support.formulas import Size, cast, filled, size, sizes
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     NUMERIC,
     Array,
@@ -88,7 +89,7 @@ def _frame_kernel(x: Array, *, frame_length: int, hop_length: int, axis: int) ->
 def overlap_add(x: Value, *, hop_length: int, axis: int = -1) -> Value:
     """The sum of frames, each put where `frame` would have taken it from."""
     _check(hop_length, axis)
-    require(x.ndim >= 2, f"x is {x.type}, but must have rank 2 or more")
+    require_least_rank(x, 2)
     ordered = _time_first(x, axis)
     frames, frame_length, *rest = sizes(ordered)
     zeros = filled([(frames - 1) * hop_length + frame_length, *rest], 0, x.dtype)
@@ -137,7 +138,7 @@ def stft(
     x: Value, window: Value, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
 ) -> Value:
     """The spectra of the windowed frames of a batch of signals: [batch, frequencies, frames]."""
-    require(x.ndim == 2, f"x is {x.type}, but must have rank 2")
+    require_rank(x, 2)
     unify(window.shape, [n_fft], "the shapes of the window and of a frame")
     windowed = frame(x, frame_length=n_fft, hop_length=hop_length) * as_column(window)
     normalization = "ortho" if normalized else "backward"

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import raveled, with_trailing_axes
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     cast,
     count,
     expand_like,
+    full_like,
     reshape_like,
     size,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import counting, raveled
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import Dims, DType, Value
 from irtool.ir.core.opdef import current_builder
 
@@ -27,6 +29,11 @@ def never_negative(index: Value, length: Size) -> Value:
     """Indices as int64, with the negative ones put out of range, so that none counts back."""
     index = cast(index, DType.int64)
     return pd.where(index < 0, index - length, index)
+
+
+def require_within(index: Value, length: Size) -> Value:
+    """The indices as int64. They stop a run unless 0 <= index < length."""
+    return wrapped(never_negative(index, length), length)
 
 
 def flat_index(x: Value, coordinates: Sequence[Value]) -> Value:
@@ -44,9 +51,15 @@ def merged_front(x: Value, axes: int) -> Value:
 
 def put_slices(x: Value, index: Value, slices: Value, axis: int, reduce: str) -> Value:
     """`x`, with slices assigned or added at a list of indices along an axis."""
-    later = x.ndim - 1 - axis % x.ndim
-    line = pd.unsqueeze(index, range(1, later + 1)) if later else index
+    line = with_trailing_axes(index, x.ndim - 1 - axis % x.ndim)
     return pd.put_along_axis(x, expand_like(line, slices), slices, axis=axis, reduce=reduce)
+
+
+def take_along_axis_adjoint(x: Value, indices: Value, cotangent: Value, axis: int) -> Value:
+    """The cotangent of `x`, from that of its elements at `indices` along an axis."""
+    if not x.ndim:
+        return cotangent
+    return pd.put_along_axis(full_like(x, 0), indices, cotangent, axis=axis, reduce="add")
 
 
 def put_points(x: Value, places: Value, depth: int, values: Value, reduce: str) -> Value:
@@ -74,6 +87,6 @@ def rows_at_any_depth(x: Value, index: Value) -> tuple[Value, Value, Value]:
     return rows, raveled(places), pd.concat([pd.shape64(places), block])
 
 
-def reshaped(x: Value, shape: Value, dims: Dims | None) -> Value:
+def reshaped_to_type(x: Value, shape: Value, dims: Dims | None) -> Value:
     """`reshape` to a stated type, for when a rank is not known."""
     return current_builder().create(pd.reshape, [x, shape], {}, types=[x.tensor.like(dims)]).result

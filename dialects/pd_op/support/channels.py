@@ -4,26 +4,27 @@ from collections.abc import Sequence
 from typing import Literal
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import cast
-from irtool.ir import HALF, DType, TensorType, Value, unify
+from irtool.dialects.pd_op.support.arranging import with_trailing_axes
+from irtool.dialects.pd_op.support.formulas import cast, sizes, widened_dtype
+from irtool.dialects.pd_op.support.windows import is_channels_last
+from irtool.ir import TensorType, Value, unify
 
 Layout = Literal["NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NC", "AnyLayout"]
 
 
 def channel_axis(ndim: int, data_format: str) -> int:
-    return ndim - 1 if data_format.endswith("C") or ndim == 1 else 1
+    return ndim - 1 if is_channels_last(data_format) or ndim == 1 else 1
 
 
 def statistic_type(x: TensorType, shape: Sequence[int]) -> TensorType:
-    return TensorType(shape, DType.float32 if x.dtype in HALF else x.dtype)
+    return TensorType(shape, widened_dtype(x.dtype))
 
 
 def require_length(length: int, **parameters: TensorType | None) -> None:
     for name, parameter in parameters.items():
         if parameter is not None:
-            unify(
-                parameter.shape, [length], f"the shape of '{name}' and the one that it should have"
-            )
+            what = f"the shape of '{name}' and the one that it should have"
+            unify(parameter.shape, [length], what)
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
@@ -38,14 +39,18 @@ def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value, Value]:
 
 def per_channel(parameter: Value, x: Value, axis: int) -> Value:
     """A value for each channel, ready to broadcast against x."""
-    trailing = range(1, x.ndim - axis)
-    return cast(pd.unsqueeze(parameter, trailing) if trailing else parameter, x.dtype)
+    return cast(with_trailing_axes(parameter, x.ndim - 1 - axis), x.dtype)
+
+
+def per_position(parameter: Value, x: Value, begin: int) -> Value:
+    """A value for each position along the axes from `begin` on, ready to broadcast against x."""
+    if parameter.ndim == len(x.shape[begin:]):
+        unify(parameter.shape, x.shape[begin:], "the shape of a parameter and the last sizes of x")
+    else:
+        parameter = pd.reshape(parameter, sizes(x)[begin:])
+    return cast(parameter, x.dtype)
 
 
 def affine(y: Value, scale: Value | None, bias: Value | None, axis: int) -> Value:
     y = y if scale is None else y * per_channel(scale, y, axis)
     return y if bias is None else y + per_channel(bias, y, axis)
-
-
-def flattened(statistic: Value) -> Value:
-    return pd.flatten(statistic, start_axis=0, stop_axis=-1)

@@ -61,18 +61,8 @@ def unary(
         sample(real(low=low, high=high)),
         sample(real(0, 2)),
     ]
-    defaults: Options = {
-        "name": name,
-        "like": "x",
-        "dtypes": {"x": FLOAT},
-        "widen": True,
-        "elementwise": True,
-        "samples": samples,
-    }
-    defaults.update(options)
-    definition = primitive(kernel, **defaults)
-    if isinstance(ufunc, np.ufunc):
-        is_ufunc(definition, ufunc)
+    defaults: Options = {"name": name, "like": "x", "dtypes": {"x": FLOAT}, "samples": samples}
+    definition = _define(kernel, ufunc, defaults, options)
     if derivative:
         pointwise(definition, derivative, second=second)
     return definition
@@ -100,16 +90,20 @@ def binary(
         "name": name,
         "like": "x y",
         "dtypes": {"x y": NUMERIC},
-        "widen": True,
-        "elementwise": True,
         "samples": samples,
     }
-    defaults.update(options)
-    definition = primitive(kernel, **defaults)
-    if isinstance(ufunc, np.ufunc):
-        is_ufunc(definition, ufunc)
+    definition = _define(kernel, ufunc, defaults, options)
     if derivative:
         pointwise(definition, derivative, second=second, legacy_axis=legacy_axis)
+    return definition
+
+
+def _define(kernel: Function, ufunc: Function, defaults: Options, options: Options) -> OpDef:
+    """`ufunc` is what the kernel was made from. If that is a ufunc, the interpreter is told."""
+    common: Options = {"widen": True, "elementwise": True}
+    definition = primitive(kernel, **(common | defaults | options))
+    if isinstance(ufunc, np.ufunc):
+        is_ufunc(definition, ufunc)
     return definition
 
 
@@ -153,25 +147,18 @@ def pointwise(
         )
 
     def forward(**given: Any) -> Value | None:
-        tangents = [
-            (index, t)
-            for index, name in enumerate(names)
-            if (t := given[f"{name}_tangent"]) is not None
-        ]
-        parts = [
-            (given[names[index]], part)
-            for index, t in tangents
-            if (part := terms(t, given)[index]) is not None
-        ]
+        parts: dict[str, Value] = {}
+        for index, name in enumerate(names):
+            tangent = given[f"{name}_tangent"]
+            if tangent is not None and (part := terms(tangent, given)[index]) is not None:
+                parts[name] = part
         if not parts:
             return None
-        total = cast(reduce(add, [part for _, part in parts]), given["out"].dtype)
-        operands = [given[name] for name in names]
-        return (
-            total
-            if len(parts) == len(names)
-            else rebroadcast(total, parts[0][0], given["out"], *operands)
-        )
+        total = cast(reduce(add, parts.values()), given["out"].dtype)
+        if len(parts) == len(names):
+            return total
+        moved = given[next(iter(parts))]
+        return rebroadcast(total, moved, given["out"], *(given[name] for name in names))
 
     operands = (
         *(Operand(name, role=roles[name]) for name in saved),
@@ -183,10 +170,10 @@ def pointwise(
         adjoint(rule)
     options: Options = {}
     if len(names) == 1:
-        every = [operand.name for operand in operands]
-        allowed = FLOAT | _dtypes_of(definition)
-        dtypes = dict.fromkeys(every if definition in SHAPE_RULES else [" ".join(every)], allowed)
-        options = {"like": every[0], "dtypes": dtypes, "elementwise": True}
+        taken = [operand.name for operand in operands]
+        groups = taken if definition in SHAPE_RULES else [" ".join(taken)]
+        dtypes = dict.fromkeys(groups, FLOAT | _dtypes_of(definition))
+        options = {"like": taken[0], "dtypes": dtypes, "elementwise": True}
     grad = gradient(definition, " ".join(names), without=without, **options)(rule)
     jvp_rule(definition)(
         named_function(forward, [*names, "out", *(f"{name}_tangent" for name in names)])
@@ -212,5 +199,9 @@ def zero_derivative(definition: OpDef) -> None:
     vjp_rule(definition, " ".join(definition.operand_index))(lambda out_grad: zeros)
 
 
+POSITIVE = (0.5, 2.5)
+"""The domain of the samples of a function of positive numbers."""
+
+# The two usual signatures of `X_double_grad`.
 BY_X = "x grad_out grad_x_grad -> x grad_out"
 BY_OUT = "out grad_out grad_x_grad -> out grad_out"

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import size, sizes
+from irtool.dialects.pd_op.support.arranging import with_trailing_axes
+from irtool.dialects.pd_op.support.formulas import scaled, size, sizes
 from irtool.dialects.pd_op.support.partial import among
+from irtool.dialects.pd_op.support.windows import is_channels_last
 from irtool.ir import Value, normal_axes, require
 from irtool.ir.core.attributes import KINDS
 
@@ -39,6 +41,7 @@ _POST_OPS: dict[str, Callable[[Value, float, float], Value]] = {
 """oneDNN's activations. The name only picks a formula: "relu6" clips between alpha and beta."""
 
 PostOp = Annotated[str, among(KINDS[str], *_POST_OPS)]
+OptionalRelu = Annotated[str, among(KINDS[str], "", "relu")]
 
 
 def post_op(x: Value, activation: str, alpha: float, beta: float, scale: float = 1.0) -> Value:
@@ -49,10 +52,6 @@ def post_op(x: Value, activation: str, alpha: float, beta: float, scale: float =
 def activated(x: Value, name: str) -> Value:
     """The activation of a fused `pd_op`, which is named after the op that computes it."""
     return x if name in ("", "identity", "none") else getattr(pd, name)(x)
-
-
-def scaled(x: Value, factor: float) -> Value:
-    return x if factor == 1 else x * factor
 
 
 def plus(x: Value, term: Value | None) -> Value:
@@ -66,21 +65,21 @@ def plus_row(x: Value, bias: Value | None) -> Value:
 
 def plus_channels(x: Value, bias: Value | None, data_format: str) -> Value:
     """Add a bias with one element for each channel, whatever its shape."""
-    if bias is None or data_format.endswith("C"):
+    if bias is None or is_channels_last(data_format):
         return plus_row(x, bias)
-    return x + pd.unsqueeze(_as_vector(bias, x, 1), range(1, x.ndim - 1))
+    return x + with_trailing_axes(_as_vector(bias, x, 1), x.ndim - 2)
 
 
 def _as_vector(bias: Value, x: Value, axis: int) -> Value:
     return pd.reshape(bias, [size(x, axis)])
 
 
-def reshaped(x: Value, shape: Sequence[int]) -> Value:
+def fused_reshape(x: Value, shape: Sequence[int]) -> Value:
     """A fused `reshape`. An empty shape stands for none."""
     return pd.reshape(x, shape) if shape else x
 
 
-def unsqueezed(x: Value, axes: Sequence[int]) -> Value:
+def fused_unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     """A fused `unsqueeze`. Unlike those of the plain op, its axes are positions in the result."""
     return pd.unsqueeze(x, sorted(normal_axes(axes, x.ndim + len(axes)))) if axes else x
 

@@ -1,17 +1,15 @@
 """Idioms for bodies and rules. Each builds the plainest ops that suit what is known of sizes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.ir import DType, TensorType, Value, constant, require_broadcasts, same_shape
+from irtool.ir import HALF, DType, TensorType, Value, constant, require_broadcasts, same_shape
 from irtool.ir.analysis.same_shape import absorbs
-from irtool.ir.autodiff.reverse import pullback
 from irtool.ir.core.attributes import shortest_float32, to_float32
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.ops.expansion import Slots
 
 Size = int | Value
 """A Python integer if it is static, and else an int64 value of rank 0. Both have arithmetic."""
@@ -30,6 +28,12 @@ def full_like(x: Value, value: float, dtype: DType | None = None) -> Value:
     if x.type.static and not x.tensor.placement:
         return pd.full(shape=x.shape, value=value, dtype=dtype or x.dtype)
     return pd.full_like(x, float(value), dtype=dtype or x.dtype)
+
+
+def filled(shape: Sequence[Size], value: int, dtype: DType) -> Value:
+    if all(isinstance(n, int) for n in shape):
+        return pd.full(shape=shape, value=value, dtype=dtype)
+    return pd.full_with_tensor(float(value), shape, dtype=dtype)
 
 
 def splat(value: Value) -> Any:
@@ -54,6 +58,11 @@ def cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
 
 
+def widened_dtype(dtype: DType) -> DType:
+    """The dtype that numbers of `dtype` are computed in."""
+    return DType.float32 if dtype in HALF else dtype
+
+
 def negated(x: Value) -> Value:
     """-x, with the sign of a zero turned too. The operator is Paddle's `scale`, which adds +0."""
     if x.dtype in COMPLEX:
@@ -61,9 +70,14 @@ def negated(x: Value) -> Value:
     return x * -1
 
 
-def spread(number: Value, shape: Sequence[Size], dtype: DType) -> Value:
-    """A tensor that is filled with an operand that stands for one number."""
-    return pd.expand(as_scalar(number, dtype), shape)
+def scaled(x: Value, factor: float) -> Value:
+    return x if factor == 1 else x * factor
+
+
+def round_half_away(x: Value) -> Value:
+    """The nearest integer; halves go away from zero."""
+    whole = pd.trunc(x)
+    return whole + pd.trunc((x - whole) * 2)
 
 
 def as_scalar(number: Value, dtype: DType) -> Value:
@@ -73,11 +87,8 @@ def as_scalar(number: Value, dtype: DType) -> Value:
 
 def counted(ints: Value, length: int) -> Value:
     """An operand that stands for a list of integers, with the length that the op implies."""
-    return (
-        pd.reshape(ints, [length])
-        if isinstance(ints.type, TensorType) and not ints.type.static
-        else ints
-    )
+    is_open = isinstance(ints.type, TensorType) and not ints.type.static
+    return pd.reshape(ints, [length]) if is_open else ints
 
 
 def as_number(total: Value, number: Value) -> Value:
@@ -125,6 +136,10 @@ def at_least(amount: Size, bound: int) -> Size:
     return pd.maximum(amount, bound) if isinstance(amount, Value) else max(amount, bound)
 
 
+def smaller(m: Size, n: Size) -> Size:
+    return min(m, n) if isinstance(m, int) and isinstance(n, int) else pd.minimum(m, n)
+
+
 def one_size(number: Value) -> Size:
     """The integer that an operand stands for."""
     data = constant(number)
@@ -168,12 +183,9 @@ def sum_like(value: Value, x: Value) -> Value:
     if not (value.type.static and x.type.static):
         return pd.reduce_as(value, x)
     require_broadcasts(x.shape, value.shape, "the operand")
-    padded = (1,) * (value.ndim - x.ndim) + x.shape
-    axes = [
-        axis
-        for axis, (m, n) in enumerate(zip(value.shape, padded))
-        if m != n or axis < value.ndim - x.ndim
-    ]
+    added = value.ndim - x.ndim
+    padded = (1,) * added + x.shape
+    axes = [axis for axis, (m, n) in enumerate(zip(value.shape, padded)) if m != n or axis < added]
     return reshape_like(pd.sum(value, axes), x)
 
 
@@ -183,18 +195,5 @@ def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
 
 
 def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
-    """Stretch a term of at least the shape of `x` to `out`, which is `x` broadcast with
-    `others`.
-    """
+    """Stretch a term, of at least the shape of `x`, to `out`: `x` broadcast with `others`."""
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
-
-
-def apply_adjoint(linear: Callable[[Value], Value], like: Value, cotangent: Value) -> Value:
-    """Apply the adjoint of a linear map, whose argument has the type of `like`."""
-
-    def forward(operands: Slots) -> Slots:
-        return [linear(operand) for operand in operands if operand is not None]
-
-    found = pullback(forward, [full_like(like, 0)], [0], [cotangent])[0]
-    assert found is not None
-    return found

@@ -1,76 +1,19 @@
-"""What the ops that take indices share: checks and scatters for kernels, and idioms for bodies and
-rules.
-"""
-
-from collections.abc import Callable, Sequence
-
-import numpy as np
+"""Idioms for formulas that count the positions along an axis, or that take lists of integers."""
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.program.control import loop
+from irtool.dialects.pd_op.support.arranging import as_column, raveled, with_trailing_axes
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_scalar,
+    as_size,
+    cast,
     count,
-    full_like,
+    filled,
     reshape_like,
-    scalar,
     size,
-    sizes,
 )
-from irtool.ir import (
-    Array,
-    Dims,
-    DType,
-    Value,
-    VecType,
-    known_ints,
-    product,
-    require,
-    same_shape,
-    writeable,
-)
-
-
-def checked(index: Array, length: int, *, negative: bool = True) -> Array:
-    """Indices into an axis, counted from the front.
-
-    NumPy would not say which one is out of range.
-    """
-    low, high = int(index.min(initial=0)), int(index.max(initial=-1))
-    require(low >= (-length if negative else 0), f"index {low} is out of range for size {length}")
-    require(high < length, f"index {high} is out of range for size {length}")
-    index = index.astype(np.intp, copy=False)
-    return np.where(index < 0, index + length, index) if low < 0 else index
-
-
-def offsets(shape: Dims, indices: Sequence[Array]) -> Array:
-    """Where the elements of x[indices] lie in the flattened x.
-
-    `ufunc.at` is fast only with one such index.
-    """
-    found = np.zeros((), np.intp)
-    for index, length in zip(indices, shape):
-        found = found * length + checked(index, length)
-    block = shape[len(indices) :]
-    return (
-        np.add.outer(found * product(block), np.arange(product(block)).reshape(block))
-        if block
-        else found
-    )
-
-
-def scattered(x: Array, places: Array, values: Array, ufunc: np.ufunc | None = None) -> Array:
-    """x, with values merged into it at flat offsets; without a ufunc they are assigned, and the
-    last one wins.
-    """
-    flat, updates = writeable(x).reshape(-1), np.broadcast_to(values, places.shape).ravel()
-    if ufunc is None:
-        flat[places.ravel()] = updates
-    else:
-        ufunc.at(flat, places.ravel(), updates)
-    return flat.reshape(x.shape)
+from irtool.ir import DType, Value, VecType, known_ints
 
 
 def entries(ints: Value) -> list[Size]:
@@ -79,83 +22,44 @@ def entries(ints: Value) -> list[Size]:
     if None not in known:
         return [n for n in known if n is not None]
     parts = unpack(ints) if isinstance(ints.type, VecType) else [ints]
-    flat = (
-        pd.concat([pd.flatten(part, start_axis=0, stop_axis=-1) for part in parts])
-        if len(parts) > 1
-        else parts[0]
-    )
+    flat = pd.concat([raveled(part) for part in parts]) if len(parts) > 1 else parts[0]
     values = unpack(pd.unstack(flat, num=len(known))) if len(known) > 1 else [flat]
     return [as_scalar(value, DType.int64) if n is None else n for value, n in zip(values, known)]
 
 
-def filled(shape: Sequence[Size], value: int, dtype: DType) -> Value:
-    if all(isinstance(n, int) for n in shape):
-        return pd.full(shape=shape, value=value, dtype=dtype)
-    return pd.full_with_tensor(float(value), shape, dtype=dtype)
-
-
-def counting(length: Size) -> Value:
-    """0, 1, ... as int64."""
-    return pd.arange(
-        *(n if isinstance(n, Value) else scalar(n, DType.int64) for n in (0, length, 1)),
-        dtype=DType.int64,
-    )
+def counting(length: Size, dtype: DType = DType.int64, trailing: int = 0) -> Value:
+    """0, 1, ... short of `length`, followed by `trailing` axes of size 1."""
+    numbers = pd.arange(as_size(0), as_size(length), as_size(1), dtype=DType.int64)
+    return with_trailing_axes(cast(numbers, dtype), trailing)
 
 
 def positions(x: Value, axis: int) -> Value:
     """Each element's index along one axis, in a shape that broadcasts against `x`."""
-    line, later = counting(size(x, axis)), x.ndim - 1 - axis % x.ndim
-    return pd.unsqueeze(line, range(1, later + 1)) if later else line
+    return counting(size(x, axis), trailing=x.ndim - 1 - axis % x.ndim)
 
 
-def tickets(x: Value) -> Value:
-    """A different number for each element.
+def flat_positions(x: Value) -> Value:
+    """Each element's index in the flattened `x`.
 
-    Assigned in the place of the values, they tell which duplicate won.
+    Assigned in the place of the values, they tell which of several duplicates won.
     """
     return reshape_like(counting(count(x, range(x.ndim))), x)
 
 
-def raveled(x: Value) -> Value:
-    return x if x.ndim == 1 else pd.flatten(x, start_axis=0, stop_axis=-1)
+def largest(integers: Value, least: int) -> Value:
+    """The largest of some integers and `least`, as int64. There need not be any integers."""
+    listed = raveled(cast(integers, DType.int64))
+    return pd.max(pd.concat([listed, filled([1], least, DType.int64)]))
 
 
-def permuted(x: Value, perm: Sequence[int]) -> Value:
-    return x if list(perm) == sorted(perm) else pd.transpose(x, perm=perm)
-
-
-def corner(x: Value, part: Value) -> Value:
-    """The start of `x`, in the shape of `part`."""
-    return x if same_shape(x, part) else pd.slice(x, [0] * x.ndim, sizes(part), axes=range(x.ndim))
-
-
-def uncorner(part: Value, x: Value) -> Value:
-    """The adjoint of `corner`."""
-    if same_shape(part, x):
-        return part
-    return pd.set_value_with_tensor(
-        full_like(x, 0), part, [0] * x.ndim, sizes(part), [1] * x.ndim, axes=range(x.ndim)
-    )
-
-
-def doubling(length: Size, step: Callable[..., Sequence[Value]], *state: Value) -> Sequence[Value]:
-    """Apply `step(distance, *state)` at the distances 1, 2, 4, ... below `length`: a scan in few
-    steps.
-    """
-    if isinstance(length, Value):
-        initial = [scalar(1, DType.int64), *state]
-        return loop(
-            lambda d, *_: d < length, lambda d, *carried: [d + d, *step(d, *carried)], initial
-        )[1:]
-    for power in range(max(length - 1, 0).bit_length()):
-        state = tuple(step(2**power, *state))
-    return state
+def window_elements(starts: Value, ends: Value) -> Value:
+    """The indices in each range, along a new last axis. A short range repeats its last."""
+    steps = counting(largest(ends - starts, 1))
+    return pd.minimum(as_column(starts) + steps, as_column(ends) - 1)
 
 
 def earlier(x: Value, axis: int, distance: Size, fill: float, reverse: bool = False) -> Value:
-    """For each element, the one at a distance before it (or after it), and `fill` where there is
-    none.
-    """
+    """The element `distance` before each one, or with `reverse` after it; `fill` past the end."""
     place = positions(x, axis)
     inside = place + distance < size(x, axis) if reverse else place >= distance
     return pd.where(inside, pd.roll(x, [-distance if reverse else distance], axis=[axis]), fill)

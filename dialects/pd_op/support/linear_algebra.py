@@ -6,9 +6,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.arranging import as_column, as_row, permuted, sliced
 from irtool.dialects.pd_op.support.complex_numbers import conjugate, times_i
-from irtool.dialects.pd_op.support.formulas import Size, cast, size
-from irtool.dialects.pd_op.support.indices import counting, permuted
+from irtool.dialects.pd_op.support.formulas import Size, cast, size, smaller
+from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import Array, DType, IRError, TensorType, Value, require, unify
 from irtool.ir.ops.samples import Draw
 
@@ -41,10 +42,6 @@ def well_conditioned(*shape: int) -> Draw:
     return Draw(shape, DType.float64, draw)
 
 
-def smaller(m: Size, n: Size) -> Size:
-    return min(m, n) if isinstance(m, int) and isinstance(n, int) else pd.minimum(m, n)
-
-
 def shorter_side(x: Value) -> Size:
     return smaller(size(x, -2), size(x, -1))
 
@@ -52,15 +49,6 @@ def shorter_side(x: Value) -> Size:
 def may_exceed(m: int, n: int) -> bool:
     """Could the size m be above the size n at run time?"""
     return -1 in (m, n) or m > n
-
-
-def part(x: Value, axis: int, start: Size, end: Size | None = None) -> Value:
-    """x[start:end] along an axis."""
-    if end is None:
-        end = size(x, axis)
-    if (start, end) == (0, x.shape[axis]):
-        return x
-    return pd.slice(x, [start], [end], axes=[axis % x.ndim])
 
 
 def transposed(x: Value) -> Value:
@@ -72,21 +60,13 @@ def dagger(x: Value) -> Value:
     return transposed(conjugate(x))
 
 
-def as_row(vectors: Value) -> Value:
-    return pd.unsqueeze(vectors, [-2])
-
-
-def as_column(vectors: Value) -> Value:
-    return pd.unsqueeze(vectors, [-1])
-
-
 def per_matrix(numbers: Value) -> Value:
     """One number for each matrix of a batch, in a shape that broadcasts against the batch."""
     return as_column(as_column(numbers))
 
 
 def diagonal_mask(rows: Size, columns: Size) -> Value:
-    return pd.equal(as_column(counting(rows)), counting(columns))
+    return pd.equal(counting(rows, trailing=1), counting(columns))
 
 
 def on_diagonal(x: Value) -> Value:
@@ -123,8 +103,8 @@ def leading_columns(q: Value, q_grad: Value, count: Size) -> Value:
     The other columns are any basis of what the first leave out. They are taken to turn no more
     than they must to stay orthogonal, which is exact for whatever depends only on their span.
     """
-    first, rest = part(q, -1, 0, count), part(q, -1, count)
-    return part(q_grad, -1, 0, count) - rest @ (dagger(part(q_grad, -1, count)) @ first)
+    first, rest = sliced(q, -1, 0, count), sliced(q, -1, count)
+    return sliced(q_grad, -1, 0, count) - rest @ (dagger(sliced(q_grad, -1, count)) @ first)
 
 
 def gaps(values: Value) -> Value:
@@ -149,4 +129,4 @@ def anchor_phases(vectors: Value, cotangent: Value, anchors: Value, twists: Valu
 
 
 def row_mask(x: Value, row: Size) -> Value:
-    return as_column(pd.equal(counting(size(x, -2)), row))
+    return pd.equal(counting(size(x, -2), trailing=1), row)

@@ -24,3 +24,13 @@ def hypot(x: Value, y: Value) -> Value:
     unit = unit_near(pd.maximum(abs(x), abs(y)), 2)
     a, b = x / unit, y / unit
     return pd.sqrt(a * a + b * b) * unit
+
+
+def power_flat_at_zero(x: Value, power: float) -> Value:
+    """x to a power, for x >= 0.
+
+    At 0 it is 0 and has no slope, where the plain power would give inf or NaN.
+    """
+    zero = pd.equal(x, 0)
+    base = pd.where(zero, 1, x)
+    return pd.where(zero, 0, pd.sqrt(base) if power == 0.5 else base**power)

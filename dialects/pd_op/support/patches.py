@@ -1,5 +1,4 @@
-"""Convolution in NumPy, and its two adjoints: patches of the image, laid out as a matrix, times the
-filters.
+"""Convolution in NumPy and its two adjoints, as a matrix of patches times the filters.
 
 An image is (batch, channels, *sizes), a filter (features, channels / groups, *widths), and a
 response (batch, features, *windows).
@@ -40,10 +39,8 @@ def _patches(padded: Array, axes: Sequence[Axis]) -> Array:
     """A view of shape (batch, channels, *widths, *windows)."""
     steps = padded.strides[2:]
     shape = (*padded.shape[:2], *(a.width for a in axes), *(a.windows for a in axes))
-    within, between = (
-        (n * a.dilation for n, a in zip(steps, axes)),
-        (n * a.stride for n, a in zip(steps, axes)),
-    )
+    within = (n * a.dilation for n, a in zip(steps, axes))
+    between = (n * a.stride for n, a in zip(steps, axes))
     return as_strided(padded, shape, (*padded.strides[:2], *within, *between))
 
 
@@ -80,10 +77,8 @@ def _blocks(image: Array, axes: Sequence[Axis], sizes: Dims) -> Iterator[tuple[s
     batch, channels = image.shape[:2]
     matrix = (math.prod(a.width for a in axes), math.prod(a.windows for a in axes))
     step = min(_BLOCK // max(batch * math.prod(matrix), 1) + 1, channels)
-    padded, columns = (
-        np.zeros((batch, step, *sizes), image.dtype),
-        np.empty((batch, step, *matrix), image.dtype),
-    )
+    padded = np.zeros((batch, step, *sizes), image.dtype)
+    columns = np.empty((batch, step, *matrix), image.dtype)
     inside, patches = padded[_frame(axes)[1]], _patches(padded, axes)
     unrolled = columns.reshape(patches.shape)
     for start in range(0, channels, step):
@@ -99,10 +94,8 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) ->
     if all(a.stride == 1 and a.windows for a in axes):
         # With a window at every position of a padded row, a row of the columns is one copy. The
         # extra windows run over into a further row of padding, and are cut.
-        rest, sizes = (
-            [a._replace(windows=size) for a, size in zip(rest, sizes[1:])],
-            (sizes[0] + 1, *sizes[1:]),
-        )
+        rest = [a._replace(windows=size) for a, size in zip(rest, sizes[1:])]
+        sizes = (sizes[0] + 1, *sizes[1:])
     weights = _grouped(np.ascontiguousarray(filter), 0, image.shape[1])
     windows, kept = [a.windows for a in (first, *rest)], [slice(a.windows) for a in axes]
     targets = out.reshape(len(out), *weights.shape[:2], *out.shape[2:])
@@ -165,11 +158,8 @@ def convolve(image: Array, filter: Array, axes: Sequence[Axis], groups: int) -> 
 
 
 def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: int) -> Array:
-    if (
-        filter.shape[:2] == (groups, 1)
-        and all(a.dilation == 1 for a in axes)
-        and np.isfinite(filter).all()
-    ):
+    is_depthwise = filter.shape[:2] == (groups, 1)
+    if is_depthwise and all(a.dilation == 1 for a in axes) and np.isfinite(filter).all():
         return _depthwise_image_adjoint(response, filter, axes)
     leading, widths = (len(response), filter.shape[1] * groups), filter.shape[2:]
     columns: Array = _grouped(filter, 0, groups).swapaxes(1, 2) @ _grouped(response, 1, groups)
@@ -177,10 +167,8 @@ def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: 
         return columns.reshape(*leading, *response.shape[2:])
     sizes, inside = _frame(axes)
     padded = np.zeros((*leading, *sizes), columns.dtype)
-    targets, columns = (
-        _patches(padded, axes),
-        columns.reshape(*leading, *widths, *response.shape[2:]),
-    )
+    targets = _patches(padded, axes)
+    columns = columns.reshape(*leading, *widths, *response.shape[2:])
     for tap in np.ndindex(widths):
         target = targets[:, :, *tap]
         target += columns[:, :, *tap]
@@ -197,9 +185,8 @@ def filter_adjoint(image: Array, response: Array, axes: Sequence[Axis], groups: 
     rows = _grouped(response, 1, groups)
     if image.shape[1] == groups:
         blocks = _blocks(image, axes, _frame(axes)[0])
-        total: Array = np.concatenate(
-            [rows[:, block] @ columns.swapaxes(2, 3) for block, columns in blocks], 1
-        ).sum(0)
+        products = [rows[:, block] @ columns.swapaxes(2, 3) for block, columns in blocks]
+        total: Array = np.concatenate(products, 1).sum(0)
     else:
         total = _abreast(rows) @ _abreast(_columns(image, axes, groups)).swapaxes(1, 2)
     return total.reshape(response.shape[1], image.shape[1] // groups, *(a.width for a in axes))

@@ -9,6 +9,7 @@ from typing import Any
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.arranging import raveled, with_trailing_axes
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_float,
@@ -19,8 +20,8 @@ from irtool.dialects.pd_op.support.formulas import (
     scalar,
     size,
 )
-from irtool.dialects.pd_op.support.indices import counting, entries, raveled
-from irtool.dialects.pd_op.support.windows import is_channels_last
+from irtool.dialects.pd_op.support.indices import counting, entries
+from irtool.dialects.pd_op.support.windows import spatial_axes
 from irtool.ir import DType, Value
 from irtool.ir.ops.precision import widened
 
@@ -31,7 +32,7 @@ _Taps = list[tuple[Value, Value | None]]
 
 def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) -> Value:
     """`x`, resized. `sources` are the operands `out_size`, `size_tensor` and `scale_tensor`."""
-    axes = range(1, x.ndim - 1) if is_channels_last(data_format) else range(2, x.ndim)
+    axes = spatial_axes(x.ndim, data_format)
     old = [size(x, axis) for axis in axes]
     new, scales = _new_sizes(old, *sources, **named)
     changes: list[Any] = [abs(n - m) for n, m in zip(old, new)]
@@ -43,7 +44,7 @@ def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) 
         ratio = _ratio(length, wish, scale, named["interp_method"], named["align_corners"])
         if isinstance(change, Value):
             ratio = pd.where(change > 0, ratio, 1)
-        steps = cast(counting(wish), DType.float32)
+        steps = counting(wish, DType.float32)
         terms = [
             _weighted(pd.gather(y, elements, axis), weights, axis)
             for elements, weights in _taps(steps, ratio, length, **named)
@@ -129,5 +130,5 @@ def _weighted(x: Value, weights: Value | None, axis: int) -> Value:
     """An element that has no weight has no part in the result, even if it is infinite."""
     if weights is None:
         return x
-    line = pd.unsqueeze(cast(weights, x.dtype), range(1, x.ndim - axis))
+    line = with_trailing_axes(cast(weights, x.dtype), x.ndim - 1 - axis)
     return pd.where(pd.equal(line, 0), 0, x * line)

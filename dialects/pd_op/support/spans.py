@@ -31,24 +31,21 @@ class Spans(NamedTuple):
     def transposed(self) -> "Spans":
         """For each element, the windows that hold it."""
         elements = np.arange(self.size)
-        starts, ends = (
-            self.ends.searchsorted(elements, "right"),
-            self.starts.searchsorted(elements, "right"),
-        )
+        starts = self.ends.searchsorted(elements, "right")
+        ends = self.starts.searchsorted(elements, "right")
         return Spans(len(self.starts), starts, ends, ends - starts)
 
     def table(self) -> tuple[Array, Array]:
-        """The elements of each window in a column, filled up by repeating the last; and which are
-        such filling.
+        """The elements of each window in a column, and which of those are only filling.
+
+        A short window is filled up by repeating its last element.
         """
         elements = self.starts + np.arange((self.ends - self.starts).max(initial=1))[:, None]
         return np.minimum(elements, self.ends - 1), elements >= self.ends
 
 
 def regular_spans(axis: Axis, exclusive: bool) -> Spans:
-    """An average that counts padding takes as much of it to follow as to precede, as
-    Paddle's does.
-    """
+    """As in Paddle, an average that counts padding takes as much of it after as before."""
     first = np.arange(axis.windows) * axis.stride - axis.before
     counted = 0 if exclusive else axis.before
     divisors = np.minimum(first + axis.width, axis.size + counted) - np.maximum(first, -counted)
@@ -102,9 +99,8 @@ def maxima(x: Array, spans: Sequence[Spans]) -> Array:
     if x.size == 0:
         return np.full((*x.shape[:2], *vacant.shape), NO_MAXIMUM, x.dtype)
     for axis, span in enumerate(spans, 2):
-        taps = (
-            x.take(elements, axis, mode="clip") for elements in span.table()[0]
-        )  # "clip" spares a check
+        # The mode "clip" skips the check of the indices.
+        taps = (x.take(elements, axis, mode="clip") for elements in span.table()[0])
         x = reduce(lambda best, tap: np.maximum(best, tap, out=best), taps)
     x[:, :, vacant] = NO_MAXIMUM
     return x
@@ -119,9 +115,8 @@ def winners(x: Array, spans: Sequence[Spans]) -> Array:
         return np.full((*x.shape[:2], *vacant.shape), -1)
     area = math.prod(x.shape[2:])
     found = np.arange(area, dtype=np.min_scalar_type(-2 * area)).reshape(1, 1, *x.shape[2:])
-    for axis, span in reversed(
-        list(enumerate(spans, 2))
-    ):  # the last axis first, so that ties go by rows
+    # The last axis goes first, so that ties go by rows.
+    for axis, span in reversed(list(enumerate(spans, 2))):
         elements = span.table()[0]
         values, places = (
             np.moveaxis(array.take(elements, axis, mode="clip"), axis, 0) for array in (x, found)
@@ -134,7 +129,7 @@ def winners(x: Array, spans: Sequence[Spans]) -> Array:
     return found
 
 
-def scattered(out_grad: Array, places: Array, shape: Dims) -> Array:
+def maxima_adjoint(out_grad: Array, places: Array, shape: Dims) -> Array:
     """Zeros of `shape`, with each element of `out_grad` added at its place in its channel."""
     channels, area = math.prod(shape[:2]), math.prod(shape[2:])
     require(

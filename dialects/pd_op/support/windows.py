@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from irtool.ir import Array, Dims, TensorType, require
+from irtool.ir import Array, Dims, require
 from irtool.ir.core.sizes import maximum
 from irtool.ir.ops.shapes import may_ascend
 
@@ -37,13 +37,9 @@ class Axis(NamedTuple):
         """
         if -1 in (self.size, self.width):
             return self
-        room = (
-            self.size
-            + self.before
-            + self.after
-            - self.extent
-            + (self.stride - 1 if ceil_mode else 0)
-        )
+        room = self.size + self.before + self.after - self.extent
+        if ceil_mode:
+            room += self.stride - 1
         overhang = maximum(-room, 0) // self.stride
         windows = 1 + (room if self.stride == 1 else maximum(room, 0) // self.stride - overhang)
         require(
@@ -70,9 +66,10 @@ def padded_axes(
         len(paddings) in (rank, 2 * rank),
         f"the paddings {list(paddings)} must be {rank} or {2 * rank} numbers",
     )
-    pairs = list(
-        zip(paddings, paddings) if len(paddings) == rank else zip(paddings[::2], paddings[1::2])
-    )
+    if len(paddings) == rank:
+        pairs = list(zip(paddings, paddings))
+    else:
+        pairs = list(zip(paddings[::2], paddings[1::2]))
     if how == "SAME":
         totals = [maximum((n - 1) // s * s + k - n, 0) for n, k, s in zip(sizes, widths, strides)]
         pairs, dilations = [(total // 2, total - total // 2) for total in totals], (1,) * rank
@@ -90,13 +87,15 @@ def is_channels_last(data_format: str) -> bool:
     return data_format.endswith("C")
 
 
+def spatial_axes(ndim: int, data_format: str) -> range:
+    return range(1, ndim - 1) if is_channels_last(data_format) else range(2, ndim)
+
+
 def split_shape(shape: Dims, data_format: str) -> tuple[int, int, Dims]:
     """The batch size, the number of channels and the spatial sizes."""
-    return (
-        (shape[0], shape[-1], shape[1:-1])
-        if is_channels_last(data_format)
-        else (shape[0], shape[1], shape[2:])
-    )
+    if is_channels_last(data_format):
+        return shape[0], shape[-1], shape[1:-1]
+    return shape[0], shape[1], shape[2:]
 
 
 def join_shape(batch: int, channels: int, sizes: Dims, data_format: str) -> Dims:
@@ -110,7 +109,3 @@ def from_layout(x: Array, data_format: str) -> Array:
 
 def to_layout(x: Array, data_format: str) -> Array:
     return np.moveaxis(x, 1, -1) if is_channels_last(data_format) else x
-
-
-def require_rank(x: TensorType, rank: int, what: str) -> None:
-    require(x.ndim == rank, f"{what} is {x}, but must have rank {rank}")

@@ -9,9 +9,10 @@ from irtool.dialects.pd_op.training.steps import (
     moving_average,
     optimizer,
     step_results,
+    unless_skipped,
     working_copy,
 )
-from irtool.ir import DType, Float32, Value, given, positive, real, sample
+from irtool.ir import Float32, Value, given, positive, real, sample
 
 _STEP = (real(2), real(2), positive(1))
 _MOMENTS = (real(2), positive(2))
@@ -87,13 +88,8 @@ def lamb_(
     results = step_results(
         p - rate * update, param, master_param, multi_precision, (m, moment1), (v, moment2), *powers
     )
-    if skip_update is None:
-        return results
-    skip = as_scalar(skip_update, DType.bool)
     olds = (param, moment1, moment2, beta1_pow, beta2_pow, master_param)
-    return tuple(
-        None if old is None else pd.where(skip, old, new) for old, new in zip(olds, results)
-    )
+    return unless_skipped(skip_update, olds, results)
 
 
 _NADAM_BASE = 0.96

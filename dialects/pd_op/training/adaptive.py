@@ -2,8 +2,8 @@
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
-from irtool.dialects.pd_op.support.indices import raveled
 from irtool.dialects.pd_op.training.steps import (
     Results,
     moving_average,

@@ -5,7 +5,6 @@ from irtool.dialects.pd_op.support.formulas import as_scalar, cast, scalar
 from irtool.ir import (
     BOOL,
     FLOAT,
-    HALF,
     INDEX,
     DType,
     Float32,
@@ -19,6 +18,7 @@ from irtool.ir import (
     sample,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
 
 
@@ -36,7 +36,7 @@ def check_finite_and_unscale_(x: Values, scale: Value) -> tuple[list[Value], Val
     found, unscaled = scalar(False, DType.bool), []
     for grad in x:
         found = found | ~pd.all(pd.isfinite(grad))
-        wide = cast(grad, DType.float32) if grad.dtype in HALF else grad
+        wide = widened(grad)
         factor = pd.where(found, 0, 1 / as_scalar(scale, wide.dtype))
         unscaled.append(cast(wide * factor, grad.dtype))
     return unscaled, pd.reshape(found, [1])

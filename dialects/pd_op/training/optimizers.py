@@ -5,9 +5,14 @@ from typing import Any, Literal
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
-from irtool.dialects.pd_op.training.steps import Results, optimizer, stored, working_copy
+from irtool.dialects.pd_op.training.steps import (
+    Results,
+    optimizer,
+    step_results,
+    unless_skipped,
+    working_copy,
+)
 from irtool.ir import (
-    DType,
     Float32,
     Int64,
     IRError,
@@ -39,12 +44,8 @@ def sgd_(
 ) -> Results:
     """A step of gradient descent."""
     p = working_copy(param, master_param, multi_precision)
-    return stored(
-        p - as_scalar(learning_rate, p.dtype) * cast(grad, p.dtype),
-        param,
-        master_param,
-        multi_precision,
-    )
+    p = p - as_scalar(learning_rate, p.dtype) * cast(grad, p.dtype)
+    return step_results(p, param, master_param, multi_precision)
 
 
 @optimizer(
@@ -79,18 +80,15 @@ def momentum_(
     g = g + p * regularization_coeff if regularization_method else g
     v = cast(velocity, p.dtype) * mu + g
     step = as_scalar(learning_rate, p.dtype) * (g + v * mu if use_nesterov else v)
-    new, master = stored(p - step, param, master_param, multi_precision)
-    return new, cast(v, velocity.dtype), master
+    return step_results(p - step, param, master_param, multi_precision, (v, velocity))
 
 
 _ADAM_STATE = "param moment1 moment2 moment2_max beta1_pow beta2_pow master_param"
 
 
 def _adam_samples(**attributes: Any) -> Sequence[Sample]:
-    common, powers = (
-        (real(2), real(2), positive(), real(2), positive(2)),
-        (given([0.81]), given([0.9])),
-    )
+    common = real(2), real(2), positive(), real(2), positive(2)
+    powers = given([0.81]), given([0.9])
     return [
         sample(*common, None, *powers, None, None, 0.875, 0.9375, 1e-8, **attributes),
         sample(
@@ -144,34 +142,23 @@ def adamw_(
         for value in (learning_rate, beta1, beta2, epsilon, beta1_pow, beta2_pow)
     )
     m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g * g
-    peak = moment2_max
+    peak = None
     if amsgrad:
         if moment2_max is None:
             raise IRError("amsgrad needs the operand 'moment2_max'")
         peak = pd.maximum(v, cast(moment2_max, p.dtype))
     rate = rate if lr_ratio == 1 else rate * lr_ratio
     p = p * (1 - rate * coeff) if with_decay else p
-    p = p - rate * (m / (1 - power1)) / (
-        pd.sqrt((peak if amsgrad and peak is not None else v) / (1 - power2)) + floor
-    )
-    new, master = stored(p, param, master_param, multi_precision)
+    square = (v if peak is None else peak) / (1 - power2)
+    p = p - rate * (m / (1 - power1)) / (pd.sqrt(square) + floor)
     powers = [
-        old if use_global_beta_pow else old * cast(b, old.dtype)
-        for old, b in ((beta1_pow, b1), (beta2_pow, b2))
+        (None if use_global_beta_pow else old * cast(beta, old.dtype), old)
+        for old, beta in ((beta1_pow, b1), (beta2_pow, b2))
     ]
+    state = (m, moment1), (v, moment2), (peak, moment2_max), *powers
+    results = step_results(p, param, master_param, multi_precision, *state)
     olds = (param, moment1, moment2, moment2_max, beta1_pow, beta2_pow, master_param)
-
-    def settled(value: Value | None, old: Value | None) -> Value | None:
-        if value is None or old is None:
-            return None
-        value = cast(value, old.dtype)
-        return (
-            value
-            if skip_update is None
-            else pd.where(as_scalar(skip_update, DType.bool), old, value)
-        )
-
-    return tuple(map(settled, (new, m, v, peak, *powers, master), olds))
+    return unless_skipped(skip_update, olds, results)
 
 
 def _adam(**given: Any) -> Results:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, size
+from irtool.dialects.pd_op.support.arranging import other_axes
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, round_half_away, size
 from irtool.ir import (
     FLOAT,
     NUMERIC,
@@ -27,6 +28,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.ops.precision import widened
 
 Results = tuple[Value | None, ...]
 
@@ -40,9 +42,7 @@ def _levels(x: Value, scale: Value, top: int, round_type: int) -> Value:
     factor = top * (1 / pd.where(scale <= _TINY_SCALE, scale + _SCALE_FLOOR, scale))
     if round_type == 0:
         return pd.clip(pd.round(factor * x), -top - 1, top)
-    exact = factor * pd.minimum(pd.maximum(x, -scale), scale)
-    whole = pd.trunc(exact)
-    return whole + pd.trunc(2 * (exact - whole))
+    return round_half_away(factor * pd.minimum(pd.maximum(x, -scale), scale))
 
 
 def _largest(x: Value, axis: int | None = None) -> Value:
@@ -51,7 +51,7 @@ def _largest(x: Value, axis: int | None = None) -> Value:
     if axis is None:
         return pd.unsqueeze(pd.max(magnitudes), [0])
     axis = normal_axis(axis, x.ndim)
-    return pd.max(magnitudes, [other for other in range(magnitudes.ndim) if other != axis])
+    return pd.max(magnitudes, other_axes(magnitudes.ndim, [axis]))
 
 
 def _against(scale: Value, x: Value, axis: int | None = None) -> Value:
@@ -136,17 +136,9 @@ def fake_quantize_dequantize_moving_average_abs_max(
     scale, state, accum = in_scale, in_state, in_accum
     if not is_test:
         scale, state, accum = _observed(x, in_accum, in_state, moving_rate)
-    wide = _widened(x)
-    return (
-        cast(_fake(wide, _against(scale, wide), bit_length, round_type), x.dtype),
-        scale,
-        state,
-        accum,
-    )
-
-
-def _widened(x: Value) -> Value:
-    return x if x.dtype is DType.float64 else cast(x, DType.float32)
+    wide = widened(x)
+    out = _fake(wide, _against(scale, wide), bit_length, round_type)
+    return cast(out, x.dtype), scale, state, accum
 
 
 in_place(fake_quantize_dequantize_moving_average_abs_max, {"out_scale": "in_scale"})
@@ -182,7 +174,8 @@ def _linear_op(name: str, doc: str, convert: Callable[[Value, Value, int, int], 
         is_test: bool = True,
         only_observer: bool = False,
     ) -> Results:
-        wide, axis = _widened(x), None if quant_axis < 0 else quant_axis
+        wide = widened(x) if x.dtype in FLOAT else cast(x, DType.float32)
+        axis = None if quant_axis < 0 else quant_axis
         state, accum = in_state, in_accum
         if not is_test and convert is _levels:
             if axis is None:

@@ -6,8 +6,9 @@ Each step overwrites its parameter and its state. It has no functional twin in P
 
 from collections.abc import Callable
 
-from irtool.dialects.pd_op.support.formulas import cast
-from irtool.ir import FLOAT, HALF, DType, OpDef, Value, composite
+from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, widened_dtype
+from irtool.ir import FLOAT, DType, OpDef, Value, composite
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import Sample
@@ -30,16 +31,7 @@ def optimizer(state: str, *samples: Sample, results: str = "") -> Callable[[Func
 def working_copy(param: Value, master_param: Value | None, multi_precision: bool) -> Value:
     """The copy of the parameter that the step is computed on, in float32 or better."""
     working = master_param if multi_precision and master_param is not None else param
-    return cast(working, DType.float32) if working.dtype in HALF else working
-
-
-def stored(
-    new: Value, param: Value, master_param: Value | None, multi_precision: bool
-) -> tuple[Value, Value | None]:
-    """What the parameter and its master copy hold after a step."""
-    if multi_precision and master_param is not None:
-        master_param = cast(new, master_param.dtype)
-    return cast(new, param.dtype), master_param
+    return cast(working, widened_dtype(working.dtype))
 
 
 def step_results(
@@ -49,12 +41,24 @@ def step_results(
     multi_precision: bool,
     *state: tuple[Value | None, Value | None],
 ) -> Results:
-    """The parameter, the state and the master copy. Each new state takes the old one's dtype."""
-    param, master_param = stored(new, param, master_param, multi_precision)
+    """The parameter, the state and the master copy after a step.
+
+    `state` has pairs of a new value, or None for no change, and the old one, whose dtype it takes.
+    """
+    if multi_precision and master_param is not None:
+        master_param = cast(new, master_param.dtype)
     updated = [
         old if value is None or old is None else cast(value, old.dtype) for value, old in state
     ]
-    return param, *updated, master_param
+    return cast(new, param.dtype), *updated, master_param
+
+
+def unless_skipped(skip_update: Value | None, olds: Results, news: Results) -> Results:
+    """The results of a step, or what it would have overwritten if `skip_update` holds."""
+    if skip_update is None:
+        return news
+    skip = as_scalar(skip_update, DType.bool)
+    return tuple(None if old is None else pd.where(skip, old, new) for old, new in zip(olds, news))
 
 
 def moving_average(average: Value, value: Value, decay: float) -> Value:

@@ -81,6 +81,18 @@ def test_both_modes_agree_with_differences_over_all_ranks(name):
     assert np.vdot(pulled, tangents) == pytest.approx(np.vdot(seeds, slopes))
 
 
+@pytest.mark.parametrize("reduce_type", [1, 2])
+def test_ranks_that_tie_for_an_extreme_share_its_derivative(reduce_type):
+    def extreme(x, _):
+        return pd.all_reduce(x, reduce_type=reduce_type)
+
+    ones = np.ones((3, 6))
+    inputs = [{"x": XS[0], "x@TANGENT": ones, "y@GRAD": ones} for _ in RANKS]
+    for found in run_all(programs_of(extreme, "jvp", "vjp{of=y wrt=x}"), inputs):
+        np.testing.assert_allclose(found["y@TANGENT"], ones)
+        np.testing.assert_allclose(found["x@GRAD"], ones)
+
+
 def parallel_model(x, table, rank):
     """The layers of a tensor-parallel model. Each rank has all of the inputs, and uses its part."""
     ring = {"rank": rank, "nranks": 3}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from programs import program_of
 
-from irtool import DType, apply, pd, run
+from irtool import DType, IRError, apply, pd, run
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.formulas import size
 from irtool.dialects.pd_op.support.indices import counting
@@ -177,3 +177,51 @@ def test_arange_keeps_a_symbolic_length():
         return numbers
 
     program_of(numbered, dynamic=True, x=np.ones(3))
+
+
+MANY = 70_000  # more than float16 can count
+HALVES, FIRST = np.ones(MANY, np.float16), np.zeros(MANY, np.int64)
+
+
+@pytest.mark.parametrize(
+    "function, share",
+    [
+        (lambda x, ids: pd.max(x), 1 / MANY),
+        (lambda x, ids: pd.amin(x), 1 / MANY),
+        (lambda x, ids: pd.median(x), 1 / MANY),
+        (lambda x, ids: pd.segment_pool(x, ids, pooltype="MEAN"), 1 / MANY),
+        (lambda x, ids: pd.segment_pool(x, ids, pooltype="MAX"), 1 / MANY),
+        (lambda x, ids: pd.put_along_axis(detach(x), ids, x, axis=0, reduce="mean"), 1 / MANY),
+        (lambda x, ids: pd.put_along_axis(detach(x), ids, x, axis=0, reduce="amax"), 1 / MANY),
+        (lambda x, ids: pd.nll_loss(pd.unsqueeze(x, [1]), ids, None), -1 / MANY),
+    ],
+)
+def test_a_half_precision_gradient_is_shared_among_many_elements(function, share):
+    found = slope(lambda x, ids: function(x, ids) * 1000, x=HALVES, ids=FIRST)
+    np.testing.assert_allclose(found, 1000 * share, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "function, expected",
+    [
+        (lambda x, ids: pd.segment_pool(x, ids, pooltype="MEAN"), 1),
+        (lambda x, ids: pd.nll_loss(pd.unsqueeze(x, [1]), ids, None), -1),
+        (lambda x, ids: pd.label_smooth(x, None, epsilon=1.0), 1 / MANY),
+    ],
+)
+def test_a_half_precision_mean_of_many_elements(function, expected):
+    np.testing.assert_allclose(value(function, x=HALVES, ids=FIRST), expected, 5e-3)
+
+
+@pytest.mark.parametrize("x", [np.int8([100] * 3), np.uint8([200] * 300), np.int16([30000] * 2)])
+def test_the_mean_of_narrow_integers_does_not_wrap(x):
+    np.testing.assert_array_equal(value(lambda x: pd.mean(x, []), x=x), x[0], strict=True)
+
+
+@pytest.mark.parametrize("pipeline", ["dce", "decompose"])
+def test_a_negative_label_does_not_count_from_the_end(pipeline):
+    def loss(x, label):
+        return pd.cross_entropy_with_softmax.all(x, label)[1]
+
+    with pytest.raises(IRError, match="out of range"):
+        value(loss, pipeline, x=np.ones((1, 3)), label=np.array([[-1]]))
