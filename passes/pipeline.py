@@ -108,9 +108,8 @@ def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pa
         return fired
 
     summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."
-    return define_pass(
-        name, doc=f"{summary}\n\nexplain: say why each rule does not match the ops that are left"
-    )(rewrite)
+    option = "explain: say why each rule does not match the ops that are left"
+    return define_pass(name, doc=f"{summary}\n\n{option}")(rewrite)
 
 
 @attrs.frozen
@@ -147,25 +146,19 @@ def _parse(text: str) -> Iterable[Stage]:
     while text[position:].strip():
         stage = _STAGE.match(text, position)
         if stage is None:
-            raise UsageError(
-                "this is not a pass",
-                place(position),
-                "a pipeline is written a,b{key=value other=x,y},c",
-            )
-        if stage[1] not in registry:
-            raise UsageError(
-                f"there is no pass '{stage[1]}'", place(stage.start(1)), nearest(stage[1], registry)
-            )
-        found, options = registry[stage[1]], {}
-        position = stage.start(2) + len(stage[2] or "") - len((stage[2] or "").lstrip())
+            hint = "a pipeline is written a,b{key=value other=x,y},c"
+            raise UsageError("this is not a pass", place(position), hint)
+        name, braced = stage[1], stage[2] or ""
+        if name not in registry:
+            hint = nearest(name, registry)
+            raise UsageError(f"there is no pass '{name}'", place(stage.start(1)), hint)
+        found, options = registry[name], {}
+        position = stage.end(2) - len(braced.lstrip())
         while position < stage.end(2):
             option = _OPTION.match(text, position, stage.end(2))
             if option is None:
-                raise UsageError(
-                    "this is not an option",
-                    place(position),
-                    "write key=value, with spaces between options",
-                )
+                hint = "write key=value, with spaces between options"
+                raise UsageError("this is not an option", place(position), hint)
             parameter, value = _option(found, option[1], option[2], place(position))
             if parameter in options:
                 raise UsageError(f"the option '{option[1]}' is given twice", place(position))

@@ -17,7 +17,6 @@ from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.graph import Argument
 from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.core.regions import enclosing, link_to
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, Detaches, Loop, UsesStack
 
 
@@ -28,16 +27,10 @@ def _has_gradient(value: Value) -> bool:
     these count only if what flows into them agrees.
     """
     if isinstance(value, Argument) and (loop := value.block.parent):
-        initial = (
-            loop.operands[loop.regions[0].arguments.index(value) + 1]
-            if loop.definition.has(ControlFlow)
-            else None
-        )
-        return (
-            value.attributes.get(STOP_GRADIENT) is False
-            and initial is not None
-            and _has_gradient(initial)
-        )
+        if value.attributes.get(STOP_GRADIENT) is not False or not loop.definition.has(ControlFlow):
+            return False
+        initial = loop.operands[loop.regions[0].arguments.index(value) + 1]
+        return initial is not None and _has_gradient(initial)
     if value.op and value.op.definition.has(Loop) and not stop_flag(value):
         return all(stop_flag(source) is False for source in link_to(value).sources)
     return stop_flag(value) is False
@@ -56,13 +49,13 @@ def _would_cut(result: Value) -> bool:
     assert op is not None
     if op.definition.has(ControlFlow):
         return all(map(_has_gradient, link_to(result).sources))
-    operand = op.definition.operand
-    read = (
-        v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE
-    )
-    return _can_cut(op) and any(
-        value.type.differentiable and _has_gradient(value) for value in read
-    )
+    floats = (value for value in op.data_operands if value.type.differentiable)
+    return _can_cut(op) and any(map(_has_gradient, floats))
+
+
+def _is_written(result: Value) -> bool:
+    """Is it the result of an op that has stored it in an operand?"""
+    return result.op is not None and result.alias_of is not None and result.op.write_count > 0
 
 
 def cut_results(op: Operation) -> list[Value]:
@@ -72,15 +65,9 @@ def cut_results(op: Operation) -> list[Value]:
         return []
     if any(outer.definition is pd.pylayer for outer in enclosing(op) if outer is not op):
         return []  # Paddle never differentiates that region, so its flags are nobody's choice
-    seen = [r for r in op.results if r.uses or (op.write_count and r.alias_of is not None)]
-    return [
-        r
-        for r in seen
-        if r.type.differentiable
-        and isinstance(r.type, TensorType)
-        and stop_flag(r)
-        and _would_cut(r)
-    ]
+    seen = [result for result in op.results if result.uses or _is_written(result)]
+    floats = [r for r in seen if r.type.differentiable and isinstance(r.type, TensorType)]
+    return [result for result in floats if stop_flag(result) and _would_cut(result)]
 
 
 def _set_flag(value: Value, stop: bool) -> None:
@@ -94,19 +81,18 @@ def make_cuts_explicit(program: Program) -> dict[Value, list[Operation]]:
     cuts = [value for op in program.walk() for value in cut_results(op)]
     unread = _never_read_again(program, [value for value in cuts if value.alias_of is not None])
     made: dict[Value, list[Operation]] = {value: [] for value in unread}
-    for value in (value for value in cuts if value not in unread):
+    for value in cuts:
+        if value in unread:
+            continue
         assert value.op is not None
         with Builder.after(value.op) as builder:
             detached = detach(value)
             detached.type = value.type
-            if (
-                value.alias_of is not None and value.op.write_count
-            ):  # the cut holds under every name of the tensor
+            if _is_written(value):  # the cut holds under every name of the tensor
                 pd.assign_out_(detached, value)
             else:
-                builder.created[0].redefine(
-                    pd.share_data if value.alias_of is None else pd.share_data_
-                )
+                sharing = pd.share_data if value.alias_of is None else pd.share_data_
+                builder.created[0].redefine(sharing)
                 value.replace_uses(detached, but=detached.op)
                 detached.name, value.name = value.name, None
         _set_flag(value, False)
@@ -119,20 +105,17 @@ def _never_read_again(program: Program, written: list[Value]) -> set[Value]:
     if not written:
         return set()
     aliases = program.analysis(Aliases)
-    newest = {
-        aliases.root(v): aliases.version(v, op)
-        for op in program.walk()
-        for v in op.operands
-        if v is not None
-    }
-    return {
-        v
-        for v in written
-        if v.op
-        and not v.op.parent
-        and not v.uses
-        and newest[aliases.root(v)] < aliases.version(v, v.op)
-    }
+    last_read = {}  # the version that the last reader of each tensor sees
+    for op in program.walk():
+        for value in op.operands:
+            if value is not None:
+                last_read[aliases.root(value)] = aliases.version(value, op)
+    unread = set()
+    for value in written:
+        if value.op and not value.op.parent and not value.uses:
+            if last_read[aliases.root(value)] < aliases.version(value, value.op):
+                unread.add(value)
+    return unread
 
 
 @contextmanager
@@ -155,22 +138,14 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
 def _fold_cut(ops: list[Operation]) -> None:
     """Back into a flag, if the flag would say the same."""
     cut, source = ops[0], ops[0].operands[0]
-    if (
-        source is None
-        or source.op is None
-        or source.op.definition.has(Loop)
-        or not _would_cut(source)
-    ):
+    if source is None or source.op is None:
+        return
+    if source.op.definition.has(Loop) or not _would_cut(source):
         return
     if len(ops) == 1 and source.use_count == 1:
         source.name = cut.result.name
         cut.replace(source)
-    elif (
-        len(ops) == 2
-        and ops[1].definition is pd.assign_out_
-        and source.alias_of is not None
-        and source.op.write_count
-    ):
+    elif len(ops) == 2 and ops[1].definition is pd.assign_out_ and _is_written(source):
         for op in reversed(ops):
             op.replace(source)
     else:

@@ -8,7 +8,7 @@ from irtool.dialects import builtin
 from irtool.ir import IRError, Operation, TensorType, Value
 from irtool.ir.core.printer import value_names
 from irtool.ir.core.program import Program, input_name, location_of
-from irtool.ir.core.regions import captured, enclosing
+from irtool.ir.core.regions import enclosing, values_read
 from irtool.ir.ops.registry import qualified
 from irtool.passes.manager import apply
 
@@ -29,7 +29,7 @@ def extract(program: Program, ops: Iterable[Operation]) -> Program:
     block = blocks.pop() if len(blocks) == 1 else None
     if block is None or block.outermost is not program.block:
         raise IRError("the ops to extract must stand in one block of the program", program.location)
-    ordered = [op for op in block if op in chosen and not _is_interface(op)]
+    ordered = [op for op in block if op in chosen and not _is_boundary(op)]
     return _Extractor(program).extract(ordered, keep_unused=True)
 
 
@@ -53,9 +53,8 @@ def split(program: Program, supported: Collection[str] | Callable[[Operation], b
     return parts
 
 
-def _is_interface(op: Operation) -> bool:
-    definition = op.definition
-    return bool(definition.input_name or definition.output_name or definition.terminator)
+def _is_boundary(op: Operation) -> bool:
+    return op.definition.is_interface or op.definition.terminator
 
 
 def _is_copied(op: Operation) -> bool:
@@ -69,10 +68,6 @@ def _takes_vec_apart(op: Operation) -> bool:
     return op.definition in (builtin.split, builtin.element)
 
 
-def _reads(op: Operation) -> list[Value]:
-    return [value for value in (*op.operands, *captured(op)) if value is not None]
-
-
 def _stages(
     program: Program, accepts: Callable[[Operation], bool], first: bool
 ) -> list[tuple[bool, list[Operation]]]:
@@ -81,9 +76,9 @@ def _stages(
     stages: dict[int, list[Operation]] = defaultdict(list)
     last_effect = None
     for op in program.block:
-        if _is_interface(op):
+        if _is_boundary(op):
             continue
-        earliest = max((level[value.op] for value in _reads(op)), default=0)
+        earliest = max((level[value.op] for value in values_read(op)), default=0)
         if op.has_effects:
             earliest, last_effect = max(earliest, level[last_effect]), op
         if _is_copied(op) or _takes_vec_apart(op):
@@ -98,7 +93,7 @@ def _stages(
 
 
 def _is_plumbing(op: Operation) -> bool:
-    return _is_interface(op) or _is_copied(op) or _takes_vec_apart(op)
+    return _is_boundary(op) or _is_copied(op) or _takes_vec_apart(op)
 
 
 class _Extractor:
@@ -116,14 +111,14 @@ class _Extractor:
     def extract(self, ops: list[Operation], keep_unused: bool) -> Program:
         part, mapping, chosen = Program(), dict[Value, Value](), set(ops)
         for op in ops:
-            for value in _reads(op):
+            for value in values_read(op):
                 self._provide(value, part, mapping)
             part.block.insert(op.clone(mapping))
         outputs = {}
         for op in ops:
             for value in op.results:
-                unused = keep_unused and not value.uses and _is_visible(value)
-                if unused or _escapes(value, chosen):
+                visible = isinstance(value.type, TensorType) and not value.is_internal
+                if (keep_unused and visible and not value.uses) or _escapes(value, chosen):
                     outputs[self._name(value)] = mapping[value]
         part.add_outputs(outputs)
         return part
@@ -142,7 +137,7 @@ class _Extractor:
         if value in mapping:
             return
         if op and (name is not None or _is_copied(op)):
-            for operand in _reads(op):
+            for operand in values_read(op):
                 self._provide(operand, part, mapping)
             part.block.insert(op.clone(mapping))
         else:
@@ -155,12 +150,6 @@ class _Extractor:
             message = f"{value} is {value.type}, and only a tensor can pass between programs"
             raise IRError(message, location_of(value), "keep the ops that share it together")
         return self.names[value]
-
-
-def _is_visible(value: Value) -> bool:
-    definition = value.op.definition if value.op else None
-    name = definition.results[value.index] if definition and definition.results else None
-    return isinstance(value.type, TensorType) and not (definition and name in definition.internal)
 
 
 def _escapes(value: Value, chosen: set[Operation]) -> bool:

@@ -69,7 +69,7 @@ are known. It raises NotStaticError if it needs a rank or an axis that only a ru
 
 def axis_map(op: Operation) -> AxisMap | None:
     """None if the op has no rule, or if too little is known of this use of it."""
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
 
     def argument(name: str) -> Any:
         if name == "op":

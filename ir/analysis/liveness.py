@@ -22,10 +22,10 @@ def _is_essential(op: Operation, keep_draws: bool) -> bool:
     definition = op.definition
     if definition.has(UsesStack) or definition.input_name or not op.has_own_effects:
         return False
-    draws = definition.known and op.results and not definition.output_name
-    return keep_draws or not (
-        draws and any(value is not None and constant(value) is None for value in op.operands)
-    )
+    may_draw = definition.known and op.results and not definition.output_name
+    if keep_draws or not may_draw:
+        return True
+    return all(value is None or constant(value) is not None for value in op.operands)
 
 
 def _possibly_written(unknown: Operation) -> list[Value]:
@@ -92,9 +92,9 @@ class Liveness:
                 implied[target] += [*link.sources, *link.targets]
 
     def _note_effects(self, op: Operation) -> bool:
-        """A write is live with its tensor, and a stack op with its stack.
+        """Make a write live with its tensor, and a stack op with its stack.
 
-        Does it write an input?
+        Returns whether the op writes an input.
         """
         implied, root = self._implied, self._aliases.root
         if op.definition.has(UsesStack) and isinstance(stack := stack_of(op), Operation | Value):
@@ -148,10 +148,9 @@ def _erase_dead(program: Program, live: Liveness, inputs: bool) -> None:
     for op in ops:
         if op not in live and not op.definition.input_name:
             op.set_operands(())  # first, since dead values may feed each other round a loop
-        elif op.definition.has(ControlFlow) and (
-            dead := {i for i, result in enumerate(op.results) if result not in live}
-        ):
-            drop_results(op, dead)
+        elif op.definition.has(ControlFlow):
+            if dead := {result.index for result in op.results if result not in live}:
+                drop_results(op, dead)
     for op in reversed(ops):
         if op not in live and (inputs or not op.definition.input_name):
             op.erase()

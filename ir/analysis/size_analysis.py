@@ -27,16 +27,21 @@ from irtool.ir.analysis.size_facts import (
     in_terms_of,
     under,
 )
-from irtool.ir.analysis.size_transfer import UNTOLD, declared_shapes, result_elements, ruled_shapes
-from irtool.ir.core.companions import companion
+from irtool.ir.analysis.size_transfer import (
+    RULE_FAILURES,
+    declared_shapes,
+    result_elements,
+    ruled_shapes,
+)
+from irtool.ir.core.companions import Companion, companion
 from irtool.ir.core.graph import (
-    Argument,
     Block,
     Operation,
     StandIn,
     Value,
     ValueAnalysis,
     defining_block,
+    defining_op,
     stack_of,
 )
 from irtool.ir.core.program import input_name, output_name
@@ -58,7 +63,7 @@ _MAX_NESTED_GUESSES = 3  # the rounds of nested loops multiply
 class SizeAnalysis(ValueAnalysis[Fact]):
     def __init__(self) -> None:
         self._summaries: dict[Any, Summary] = {}
-        self._ends: dict[tuple[str, bool], Value | Operation] = {}  # inputs, and marks of outputs
+        self._interface: dict[Companion, Value | Operation] = {}  # inputs, and marks of outputs
         self._seeds: dict[Value, set[Value]] = {}  # by the value whose sizes they have
         self._guesses = 0
 
@@ -99,7 +104,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         return found
 
     def _compute(self, value: Value) -> None:
-        op = value.block.parent if isinstance(value, Argument) else value.op
+        op = defining_op(value)
         if isinstance(value, StandIn) and value.original is not None:
             self[value] = self.read(value.original)
         elif not _is_plain(value) and (name := input_name(value)) is not None:
@@ -124,8 +129,8 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         for result, sizes in zip(op.results, summary.results):
             source = op.definition.aliases.get(result.index)
             written = None if source is None else read[source]
-            told = complete(result, under(sizes, known), unknowns=unknowns)
-            self[result] = Fact(told, known, written is None or written.sole_name)
+            completed = complete(result, under(sizes, known), unknowns=unknowns)
+            self[result] = Fact(completed, known, written is None or written.sole_name)
 
     def _summary(self, op: Operation, operands: Operands) -> Summary:
         types = [result.type for result in op.results]
@@ -140,15 +145,15 @@ class SizeAnalysis(ValueAnalysis[Fact]):
     def _summarize(self, op: Operation, operands: Operands) -> Summary:
         ruled, required = ruled_shapes(op, operands)
         elements = result_elements(op, operands)
-        results, untold = [], False
+        results, incomplete = [], False
         for index, result in enumerate(op.results):
             shapes = ruled[index] if index < len(ruled) else []
             if not shapes or None in shapes:
                 shapes = declared_shapes(op, operands, index)
             results.append(Sizes(tuple(shapes), elements[index] if index < len(elements) else None))
-            untold |= not (shapes or result.type.static)
-            untold |= holds_sizes(result.type) and not elements
-        if untold and (traced := self._trace_body(op, operands)):
+            incomplete |= not (shapes or result.type.static)
+            incomplete |= holds_sizes(result.type) and not elements
+        if incomplete and (traced := self._trace_body(op, operands)):
             required = required + traced.required
             results = [
                 Sizes(own.shapes or found.shapes, own.elements or found.elements)
@@ -164,14 +169,14 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         return [None if value is None else self.read(value, op).sizes for value in op.operands]
 
     def _enter(self, op: Operation, operands: Operands) -> "tuple[Expansion, SizeAnalysis] | None":
-        definition = op.definition.functional or op.definition
+        definition = op.definition.out_of_place
         formula = None if definition in BODIES else FORMULAS.get(definition)
         if definition not in BODIES and (not formula or "op" in parameters(formula).keyword):
             return None
         known = facts(definition, op.operands)
         try:
             body = expansion(definition, op.params, known, op.wanted, formula)
-        except UNTOLD:
+        except RULE_FAILURES:
             return None
         inner = SizeAnalysis()
         inner._summaries = self._summaries
@@ -193,26 +198,26 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         """A seed has the sizes of its output, and a tangent those of its input."""
         self[value] = Fact(complete(value, Sizes(()), name))  # first: the output may depend on it
         block, key = defining_block(value), companion(name)
-        if block is None or key is None:
-            return
-        end = self._find_end(block, key)
-        if isinstance(end, Operation):
-            twin = end.results[0] if end.results else end.operands[0]
-        else:
-            twin = end
-        if twin is not None:
-            fact = self.read(twin) if key[1] else self.fact(twin)
+        primal = self._find_companion(block, key) if block and key else None
+        if key and primal is not None:
+            fact = self.read(primal) if key.is_output else self.fact(primal)
             self[value] = Fact(complete(value, Sizes(fact.sizes.shapes), name), fact.equalities)
-            self._seeds.setdefault(twin, set()).add(value)
+            self._seeds.setdefault(primal, set()).add(value)
 
-    def _find_end(self, block: Block, key: tuple[str, bool]) -> Value | Operation | None:
-        end = self._ends.get(key)
-        if end is None or _end_key(end) != key:
-            ends = [
-                op if op.definition.output_name else op.results[0] for op in block if _is_end(op)
-            ]
-            self._ends = {k: end for end in [*block.arguments, *ends] if (k := _end_key(end))}
-        return self._ends.get(key)
+    def _find_companion(self, block: Block, key: Companion) -> Value | None:
+        found = self._interface.get(key)
+        if found is None or _interface_key(found) != key:  # the index is stale
+            ops = [op for op in block if op.definition.is_interface]
+            entries = [op if op.definition.output_name else op.result for op in ops]
+            self._interface = {
+                name: entry
+                for entry in [*block.arguments, *entries]
+                if (name := _interface_key(entry))
+            }
+            found = self._interface.get(key)
+        if isinstance(found, Operation):
+            return found.results[0] if found.results else found.operands[0]
+        return found
 
     def _region_op(self, op: Operation) -> None:
         whole = _is_whole(op)
@@ -221,9 +226,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         elif whole and op.definition.has(Loop) and self._guesses < _MAX_NESTED_GUESSES:
             self._loop(op)
         else:
-            self._know_nothing(
-                [*op.results, *(a for region in op.regions for a in region.arguments)]
-            )
+            self._know_nothing(op.defined_values)
 
     def _branch(self, op: Operation) -> None:
         for link in links(op):
@@ -269,7 +272,7 @@ def _is_plain(value: Value) -> bool:
 
 def _sources(value: Value) -> list[Value]:
     """The values to analyse first. Constants count, so that a change of one reaches its users."""
-    op = value.block.parent if isinstance(value, Argument) else value.op
+    op = defining_op(value)
     if op is None or _is_plain(value):
         return []
     outer = [read for read in captured(op) if not _stands_for_inner_value(read, op)]
@@ -325,12 +328,8 @@ def _is_sole_writer(op: Operation | None, value: Value) -> bool:
     return any(op.operands[index] is value for index in op.definition.aliases.values())
 
 
-def _is_end(op: Operation) -> bool:
-    return bool(op.definition.input_name or op.definition.output_name)
-
-
-def _end_key(end: Value | Operation) -> tuple[str, bool] | None:
-    """Its name and whether it is an output; None if it has been erased."""
-    if isinstance(end, Operation):
-        return (output_name(end) or "", True) if end.block else None
-    return (input_name(end) or "", False) if defining_block(end) else None
+def _interface_key(entry: Value | Operation) -> Companion | None:
+    """For an input, or the mark of an output. None if it has been erased."""
+    if isinstance(entry, Operation):
+        return Companion(output_name(entry) or "", is_output=True) if entry.block else None
+    return Companion(input_name(entry) or "", is_output=False) if defining_block(entry) else None

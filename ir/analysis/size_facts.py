@@ -74,20 +74,22 @@ def in_terms_of(summary: Summary, operands: Operands) -> Summary:
     known = symbols_of(n for sizes in lists if isinstance(sizes, tuple) for n in sizes)
     unknowns: dict[int, int] = {}
 
-    def told(*sizes: int) -> bool:
+    def expressible(*sizes: int) -> bool:
         return symbols_of(sizes) <= known and not any(map(too_long, sizes))
 
-    def shape_told(shape: Shape) -> Shape:
+    def restricted(shape: Shape) -> Shape:
         if not isinstance(shape, tuple):
             return shape if shape in whole_shapes else None
         sizes = [n if is_symbolic(n) or n >= 0 else -1 for n in shape]
-        return tuple(n if told(n) else unknowns.setdefault(n, -2 - len(unknowns)) for n in sizes)
+        return tuple(
+            n if expressible(n) else unknowns.setdefault(n, -2 - len(unknowns)) for n in sizes
+        )
 
     results = [
-        Sizes(tuple(map(shape_told, shapes)), elements if told(*elements or ()) else None)
+        Sizes(tuple(map(restricted, shapes)), elements if expressible(*elements or ()) else None)
         for shapes, elements in summary.results
     ]
-    return Summary(results, [pair for pair in summary.required if told(*pair)])
+    return Summary(results, [pair for pair in summary.required if expressible(*pair)])
 
 
 def complete(

@@ -23,13 +23,13 @@ from irtool.ir.ops.shapes import Equality, broadcast, recording_equalities
 from irtool.ir.ops.size_rules import ELEMENT_RULES, SizeRule, holds_sizes, with_shapes
 from irtool.ir.ops.tables import KERNELS, SHAPE_RULES
 
-UNTOLD = (IRError, ArithmeticError, LookupError, ValueError, TypeError)
+RULE_FAILURES = (IRError, ArithmeticError, LookupError, ValueError, TypeError)
 """A rule cannot tell, or the op will fail. The run reports that, if it gets there."""
 
 
 def ruled_shapes(op: Operation, operands: Operands) -> tuple[list[list[Shape]], list[Equality]]:
     """The results' shapes by the op's size rule, if any, and the equalities that it needs."""
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     rule = SHAPE_RULES.get(definition)
     if not isinstance(rule, SizeRule):
         return [], []
@@ -45,7 +45,7 @@ def ruled_shapes(op: Operation, operands: Operands) -> tuple[list[list[Shape]], 
             found = call(
                 rule.function, lambda name: rule_argument(op.definition, known, name), op.params
             )
-    except UNTOLD:
+    except RULE_FAILURES:
         return [], []
     types = [found] if isinstance(found, Type) else found
     return [[tensor.dims for tensor in tensors(type)] for type in types], required
@@ -60,7 +60,7 @@ def _listed(constants: Any, sizes: Sizes, form: Form) -> Any:
 
 def declared_shapes(op: Operation, operands: Operands, index: int) -> list[Shape]:
     """The shapes of one result, if `like=` tells them."""
-    like = (op.definition.functional or op.definition).like
+    like = op.definition.out_of_place.like
     group = like[index] if index < len(like) else ()
     parents = [sizes.shapes for i in group if i < len(operands) and (sizes := operands[i])]
     if len(parents) == 1:
@@ -77,7 +77,7 @@ def declared_shapes(op: Operation, operands: Operands, index: int) -> list[Shape
 
 def result_elements(op: Operation, operands: Operands) -> list[Dims | None]:
     """For each result its elements; or an empty list if neither a rule nor the kernel tells."""
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if not all(holds_sizes(result.type) for result in op.results):
         return []
     try:
@@ -88,7 +88,7 @@ def result_elements(op: Operation, operands: Operands) -> list[Dims | None]:
             return [] if found is None else [_flat(np.array(found, object))]
         if definition.has(MovesElements) and definition in KERNELS:
             return _moved_elements(op, operands)
-    except UNTOLD:
+    except RULE_FAILURES:
         pass
     return []
 

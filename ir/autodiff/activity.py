@@ -1,14 +1,13 @@
 """Which values lie on a differentiable path from some inputs to some outputs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, FLOW_RULES, VJP_RULES
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.regions import captured, links
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, UsesStack
 from irtool.ir.ops.tables import BODIES, LACKS
 
@@ -55,25 +54,23 @@ class Activity:
         return bool(direct) and any(self._carries(op, flow) for flow in _flows(op))
 
     def _carries(self, op: Operation, flow: tuple[object, object]) -> bool:
-        # Every push and pop of an active stack takes part, or its companion falls out of step.
-        return all(
-            node in self._nodes
-            for node in flow
-            if not (op.definition.has(UsesStack) and isinstance(node, Value))
-        )
+        if op.definition.has(UsesStack):
+            # Every push and pop of an active stack takes part, or its companion falls out of step.
+            return all(node in self._nodes or isinstance(node, Value) for node in flow)
+        return all(node in self._nodes for node in flow)
 
     def operands(self, op: Operation) -> list[int]:
         """The positions of the op's active operands."""
-        operand = op.definition.operand
-        return [
-            i
-            for i, value in enumerate(op.operands)
-            if value in self._nodes and operand(i).role is not Role.SHAPE
-        ]
+        return _data_positions(op, self._nodes)
+
+
+def _data_positions(op: Operation, among: Container[object]) -> list[int]:
+    reads_data = op.definition.reads_data
+    return [i for i, value in enumerate(op.operands) if value in among and reads_data(i)]
 
 
 def _flow_rule(op: Operation) -> Function | None:
-    return FLOW_RULES.get(op.definition.functional or op.definition)
+    return FLOW_RULES.get(op.definition.out_of_place)
 
 
 def _flows(op: Operation) -> Iterator[tuple[object, object]]:
@@ -87,11 +84,7 @@ def _flows(op: Operation) -> Iterator[tuple[object, object]]:
                 yield from ((argument, link.targets[0]) for argument in link.targets[1:])
     else:
         for index, value in enumerate([*op.operands, *(captured(op) if op.regions else ())]):
-            if (
-                value is not None
-                and value.type.differentiable
-                and definition.operand(index).role is not Role.SHAPE
-            ):
+            if value is not None and value.type.differentiable and definition.reads_data(index):
                 yield value, op
                 if not definition.known and index in definition.mutated:
                     yield op, value
@@ -103,11 +96,7 @@ def sources_of(result: Value) -> list[int]:
     op = result.op
     assert op is not None
     sources = {source for source, target in _flows(op) if target is op or target is result}
-    return [
-        index
-        for index, value in enumerate(op.operands)
-        if value in sources and op.definition.operand(index).role is not Role.SHAPE
-    ]
+    return _data_positions(op, sources)
 
 
 def _reach(
@@ -128,7 +117,7 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
     faults: dict[str, Diagnostic] = {}
     complete: set[OpDef] = set()
     for op in ops:
-        definition = op.definition.functional or op.definition
+        definition = op.definition.out_of_place
         if definition in complete or op.name in faults:
             continue
         covered = {index for rule in VJP_RULES.get(definition, ()) for index in rule.wrt}
@@ -144,12 +133,13 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
 
 
 def _why_no_rule(op: Operation, uncovered: list[int]) -> str | None:
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if not definition.known:
         return "irtool does not know this op"
     if not uncovered and not op.regions:
         return None
-    stated = LACKS.get(definition, {}).get("derivative")
-    return (
-        stated or f"it has no derivative with respect to '{definition.operand(uncovered[0]).name}'"
-    )
+    if stated := LACKS.get(definition, {}).get("derivative"):
+        return stated
+    if not uncovered:
+        return "it has no rule for its regions"
+    return f"it has no derivative with respect to '{definition.operand(uncovered[0]).name}'"

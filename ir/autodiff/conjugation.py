@@ -50,10 +50,9 @@ def as_adjoint(definition: OpDef, rule: Function) -> Function:
     forward = {*definition.operand_index, *(definition.results or ())}
     operands = read_operands(rule)
     saved = {spec.name for spec in operands if spec.name in forward and spec.role is Role.DATA}
-    positional, keyword, rest, _ = parameters(rule)
+    positional, keyword, rest, takes_all = parameters(rule)
     if is_adjoint(rule) or not saved or rest:
         return rule
-    takes_all = parameters(rule).takes_all
 
     def conjugated(**given: Any) -> Any:
         arguments = [

@@ -29,7 +29,7 @@ from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.regions import add_result, carry, links
 from irtool.ir.core.signature import call
 from irtool.ir.core.traits import ComputesInFloat32, ControlFlow, Loop
-from irtool.ir.ops.expansion import Slots, as_results, expand
+from irtool.ir.ops.expansion import Slots, as_results, expand, only_wanted
 from irtool.ir.ops.precision import half_dtypes, rounded, widened
 from irtool.ir.ops.tables import BODIES
 
@@ -56,33 +56,31 @@ class Pushforward:
                 elif op.definition.has(ControlFlow):
                     self._through_regions(op)
                 else:
-                    given = {
-                        i: t
-                        for i in self.activity.operands(op)
-                        if (t := self._of(op.operands[i])) is not None
-                    }
-                    found = jvp(op, given, tuple(result in self.activity for result in op.results))
-                    for result, tangent in zip(op.results, found):
-                        if tangent is not None:
-                            self._add(result, tangent)
+                    self._through_op(op)
+
+    def _through_op(self, op: Operation) -> None:
+        given = {}
+        for index in self.activity.operands(op):
+            if (operand := op.operands[index]) in self.tangents:
+                given[index] = self.tangents[operand]
+        wanted = tuple(result in self.activity for result in op.results)
+        for result, tangent in zip(op.results, jvp(op, given, wanted)):
+            if tangent is not None:
+                self._add(result, tangent)
 
     def _add(self, value: Value, tangent: Value) -> None:
         """An intermediate value that is itself differentiated has a tangent already."""
         own, tangent = self.tangents.get(value), basis().ranked_like(tangent, value)
         self.tangents[value] = tangent if own is None else basis().add(own, tangent)
 
-    def _of(self, value: Value | None) -> Value | None:
-        return None if value is None else self.tangents.get(value)
-
     def _through_regions(self, op: Operation) -> None:
         """Tangents are carried and yielded beside their values."""
         active = [link for link in links(op) if link.targets[-1] in self.activity]
         looping = op.definition.has(Loop)
         for link in active if looping else ():
+            argument = link.targets[1]
             with Builder.before(op):
-                self.tangents[link.targets[1]] = carry(
-                    op, self.dense(link.sources[0]), link.targets[1].type
-                )
+                self.tangents[argument] = carry(op, self.dense(link.sources[0]), argument.type)
         for region in op.regions:
             self.through(region)
         for link in active:
@@ -99,10 +97,7 @@ def jvp(op: Operation, tangents: Mapping[int, Value], wanted: tuple[bool, ...]) 
         return ()
     with Builder.here() as scope:
         try:
-            found = [
-                tangent if want else None
-                for tangent, want in zip(_jvp(op, tangents, wanted), wanted)
-            ]
+            found = only_wanted(_jvp(op, tangents, wanted), wanted)
         except IRError as error:
             raise op.blame(error) from error.__cause__
         scope.prune(found)
@@ -183,12 +178,7 @@ def _transpose_reverse_rule(
     results = [index for index, want in enumerate(wanted) if want]
 
     def transposed(cotangents: Slots) -> Slots:
-        found = vjp(
-            op,
-            [g if want else None for g, want in zip(cotangents, wanted)],
-            list(tangents),
-            named=False,
-        )
+        found = vjp(op, only_wanted(cotangents, wanted), list(tangents), named=False)
         return [found.get(index) for index in tangents]
 
     # The rule's derivative does not depend on the cotangent, so the result can stand in for it.

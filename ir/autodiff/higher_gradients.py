@@ -4,6 +4,7 @@ irtool never builds one, since it differentiates the body of `X_grad`. So do the
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import attrs
@@ -14,12 +15,7 @@ from irtool.ir.autodiff.tables import VJP_RULES
 from irtool.ir.core.basis import basis
 from irtool.ir.core.graph import Value
 from irtool.ir.core.opdef import OpDef
-from irtool.ir.core.signature import (
-    Form,
-    Operand,
-    Role,
-    named_function,
-)
+from irtool.ir.core.signature import Form, Operand, Role, named_function
 from irtool.ir.core.traits import GradientOf
 from irtool.ir.ops.expansion import Slots
 from irtool.ir.ops.inference import InferredOpDef
@@ -49,9 +45,8 @@ def double_gradient(
             for name, value in given.items()
         }
         seeds = [given[f"grad_{name}_grad"] for name in factors]
-        given = _complete(
-            definition, grad, given | {cotangent: given.get("grad_out")}, dict(zip(factors, seeds))
-        )
+        given[cotangent] = given.get("grad_out")
+        given = _complete(definition, grad, given, dict(zip(factors, seeds)))
         taken = tuple(seed is not None for seed in seeds)
 
         def first(operands: Slots) -> Slots:
@@ -59,21 +54,17 @@ def double_gradient(
 
         indices = grad.indices(" ".join(targets))
         operands = [given.get(name) for name in grad.operand_index]
-        found = pullback(
-            first, operands, [index for index, want in zip(indices, wanted) if want], seeds
-        )
+        found = pullback(first, operands, list(compress(indices, wanted)), seeds)
         return _dense(found, operands, indices)
 
     known = {operand.name: operand for operand in (*definition.operands, *grad.operands)}
     operands = []
     for name in names:
-        operand = known.get(name) or Operand(
-            name, _form_of_seed(name, known), optional=name != "grad_out"
-        )
-        # Paddle's signature has forward operands that the rule may not read.
-        operands.append(
-            operand if name.endswith("_grad") else attrs.evolve(operand, role=Role.UNUSED)
-        )
+        seed = Operand(name, _form_of_seed(name, known), optional=name != "grad_out")
+        operand = known.get(name, seed)
+        if not name.endswith("_grad"):  # Paddle's signature has it, but the rule may not read it
+            operand = attrs.evolve(operand, role=Role.UNUSED)
+        operands.append(operand)
     double = InferredOpDef(
         name=definition.name + suffix,
         doc=f"The gradient of `{grad.name}`.",
@@ -104,21 +95,19 @@ def _complete(
     result = (definition.results or ())[0]
     cotangent = f"{result}_grad"
     for name, seed in seeds.items():
-        if name not in given and (
-            seed is not None or not definition.operands[definition.operand_index[name]].optional
-        ):
-            given[name] = next(
-                value for value in (seed, given[cotangent], *seeds.values()) if value is not None
-            )
+        optional = definition.operands[definition.operand_index[name]].optional
+        if name not in given and (seed is not None or not optional):
+            candidates = (seed, given[cotangent], *seeds.values())
+            given[name] = next(value for value in candidates if value is not None)
     if given.get(result) is None and (result in grad.operand_index or given[cotangent] is None):
         given[result] = build_op(definition, given).result
     if given[cotangent] is None:
         given[cotangent] = given[result]
         first = given.get("grad_x")
         if first is not None:  # an elementwise op: recover the cotangent from the gradient
-            given[cotangent] = (
-                first / build_op(grad, given | {cotangent: basis().zeros_like(first) + 1}).result
-            )
+            ones = basis().zeros_like(first) + 1
+            slope = build_op(grad, given | {cotangent: ones}).result
+            given[cotangent] = first / slope
     return given
 
 
@@ -147,7 +136,7 @@ def triple_gradient(double: OpDef, operands: str, wrt: str, *, shape_only: bool 
             named = given | dict(zip(double.operand_index, operands))
             return build_op(double, named, taken).results
 
-        asked = [index for index, want in zip(targets, wanted) if want and any(taken)]
+        asked = list(compress(targets, wanted)) if any(taken) else []
         found = pullback(second, values, asked, cotangents) if asked else {}
         return _dense(found, values, targets)
 

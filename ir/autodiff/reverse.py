@@ -8,14 +8,15 @@ from typing import Any
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.conjugation import is_complex
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES, VjpRule
+from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation, StandIn, Value
-from irtool.ir.core.opdef import current_builder
+from irtool.ir.core.opdef import OpDef, current_builder
 from irtool.ir.core.signature import Form, call
 from irtool.ir.core.types import NULL, VecType, compatible
-from irtool.ir.ops.expansion import Slots, as_results, expand
+from irtool.ir.ops.expansion import Slots, as_results, expand, only_wanted
 from irtool.ir.ops.tables import BODIES
 
 
@@ -40,11 +41,12 @@ class Backprop:
         return Backprop(self.activity, self.named, self.shared)
 
     def add(self, value: Value | None, cotangent: Value | None) -> None:
-        if value is not None and cotangent is not None and value in self.activity:
-            earlier, cotangent = self.cotangents.get(value), basis().ranked_like(cotangent, value)
-            self.cotangents[value] = (
-                cotangent if earlier is None else basis().add(earlier, cotangent)
-            )
+        if value is None or cotangent is None or value not in self.activity:
+            return
+        cotangent = basis().ranked_like(cotangent, value)
+        if value in self.cotangents:
+            cotangent = basis().add(self.cotangents[value], cotangent)
+        self.cotangents[value] = cotangent
 
     def dense(self, value: Value) -> Value:
         """The cotangent, as real zeros if there is none."""
@@ -69,7 +71,7 @@ class Backprop:
 
 def rules_for(op: Operation) -> list[VjpRule]:
     """The reverse rules that suit the op's operands, the oldest first."""
-    rules = VJP_RULES.get(op.definition.functional or op.definition, ())
+    rules = VJP_RULES.get(op.definition.out_of_place, ())
     return [rule for rule in rules if not rule.complex_only or any(map(is_complex, op.operands))]
 
 
@@ -89,7 +91,6 @@ def vjp(
     op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool
 ) -> dict[int, Value | None]:
     """The cotangents of the operands `wanted`, from those of the results."""
-    definition = op.definition.functional or op.definition
     given = [index for index, cotangent in enumerate(cotangents) if cotangent is not None]
     if not given or not wanted:
         return {}
@@ -98,36 +99,41 @@ def vjp(
         rules, left = choose_rules(op, given, wanted)
         for rule in rules:
             asked = [index for index in wanted if index in rule.wrt and index not in found]
-            values = _apply(
-                rule, op, cotangents, tuple([index in asked for index in rule.wrt]), named
-            )
+            computed = tuple([index in asked for index in rule.wrt])
+            values = _apply(rule, op, cotangents, computed, named)
             found |= {index: values[rule.wrt.index(index)] for index in asked}
-        if left and (
-            definition not in BODIES or op.has_effects
-        ):  # a random op's body would draw afresh
-            name = definition.operand(left[0]).name
-            raise IRError(f"has no derivative with respect to '{name}' for these results")
         if left:
-            wanted_results = tuple(cotangent is not None for cotangent in cotangents)
-            found |= pullback(
-                lambda xs: expand(definition, xs, op.params, wanted_results),
-                op.operands,
-                left,
-                cotangents,
-            )
+            found |= _through_body(op, cotangents, left)
     except IRError as error:
         raise op.blame(error) from error.__cause__
-    for index, cotangent in found.items():
-        operand = op.operands[index]
-        if (
-            cotangent is not None
-            and operand is not None
-            and not compatible(cotangent.type, operand.type)
-        ):
-            name = definition.operand(index).name
-            message = f"its rule gives {cotangent.type} as the gradient of '{name}'"
-            raise op.error(f"{message}, which is {operand.type}")
+    _check_types(op, found)
     return found
+
+
+def _through_body(op: Operation, cotangents: Slots, wrt: Sequence[int]) -> dict[int, Value | None]:
+    definition = op.definition.out_of_place
+    if definition not in BODIES or op.has_effects:  # a random op's body would draw afresh
+        name = definition.operand(wrt[0]).name
+        raise IRError(f"has no derivative with respect to '{name}' for these results")
+    wanted = tuple(cotangent is not None for cotangent in cotangents)
+    body = partial(expand, definition, params=op.params, wanted=wanted)
+    return pullback(body, op.operands, wrt, cotangents)
+
+
+def _check_types(op: Operation, cotangents: Mapping[int, Value | None]) -> None:
+    for index, cotangent in cotangents.items():
+        operand = op.operands[index]
+        if cotangent is None or operand is None or compatible(cotangent.type, operand.type):
+            continue
+        name = op.definition.operand(index).name
+        message = f"its rule gives {cotangent.type} as the gradient of '{name}'"
+        raise op.error(f"{message}, which is {operand.type}")
+
+
+def inherited_attributes(grad: OpDef, forward: Operation) -> dict[str, Attribute]:
+    """The attributes that a gradient op takes from its forward op, or else from its defaults."""
+    found = {spec.name: forward.attributes.get(spec.name, spec.default) for spec in grad.attributes}
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def _apply(
@@ -142,17 +148,12 @@ def _apply(
     if rule.op is None:
         with Builder.here() as scope:
             returned = call(rule.function, arguments(op, extra), op.params)
-            values = [
-                v if want else None for v, want in zip(as_results(returned, len(rule.wrt)), wanted)
-            ]
+            values = only_wanted(as_results(returned, len(rule.wrt)), wanted)
             scope.prune(values)
         return values
     lookup = arguments(op, extra, unpack=False)
     operands = [lookup(operand.name) for operand in rule.op.operands]
-    attributes = {
-        spec.name: op.attributes.get(spec.name, spec.default) for spec in rule.op.attributes
-    }
-    attributes = {name: value for name, value in attributes.items() if value is not None}
+    attributes = inherited_attributes(rule.op, op)
     if named or rule.op not in BODIES:
         results = current_builder().create(rule.op, operands, attributes, wanted=wanted).results
         return [None if result.type is NULL else result for result in results]
@@ -162,32 +163,25 @@ def _apply(
 def arguments(op: Operation, extra: Mapping[str, Any], unpack: bool = True) -> Callable[[str], Any]:
     """Finds what a rule asks for by name: an operand, a result, or a (lazy) `extra`."""
     definition = op.definition
+    results = definition.results or ()
 
     def lookup(name: str) -> Any:
-        index, listed = definition.operand_index.get(name), unpack
-        if index is not None:
-            value, listed = (
-                op.operands[index],
-                unpack and definition.operands[index].form is Form.VEC,
-            )
-        elif name in (definition.results or ()):
-            value = op.results[(definition.results or ()).index(name)]
+        as_list = unpack
+        if (index := definition.operand_index.get(name)) is not None:
+            value = op.operands[index]
+            as_list = unpack and definition.operands[index].form is Form.VEC
+        elif name in results:
+            value = op.results[results.index(name)]
         elif name in extra:
             value = extra[name]() if callable(extra[name]) else extra[name]
         else:
-            known = ", ".join(
-                [*definition.operand_index, *(definition.results or ()), *op.params, *extra]
-            )
+            known = ", ".join([*definition.operand_index, *results, *op.params, *extra])
             raise IRError(f"a rule asks for '{name}', but there are only: {known}")
         if not isinstance(value, Value):
             return value
-        return (
-            None
-            if value.type is NULL
-            else basis().unpack(value)
-            if listed and isinstance(value.type, VecType)
-            else value
-        )
+        if value.type is NULL:
+            return None
+        return basis().unpack(value) if as_list and isinstance(value.type, VecType) else value
 
     return lookup
 

@@ -5,6 +5,8 @@ cotangent of `out`. It returns a cotangent, or None for zero, for each operand i
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, Unpack
 
 import attrs
@@ -112,15 +114,12 @@ def derived_gradient(
         operands = [given.get(operand.name) for operand in definition.operands]
         operands = [basis().pack(value) if isinstance(value, list) else value for value in operands]
         indices = definition.indices(" ".join(wrt))
-        asked = [index for index, want in zip(indices, wanted) if want]
-        found = pullback(
-            lambda xs: expand(definition, xs, params, taken), operands, asked, cotangents
-        )
+        forward = partial(expand, definition, params=params, wanted=taken)
+        found = pullback(forward, operands, list(compress(indices, wanted)), cotangents)
         return tuple(found.get(index) for index in indices)
 
-    roles = dict.fromkeys([*results, *unused.split()], Role.UNUSED) | dict.fromkeys(
-        shape_only.split(), Role.SHAPE
-    )
+    roles = dict.fromkeys([*results, *unused.split()], Role.UNUSED)
+    roles |= dict.fromkeys(shape_only.split(), Role.SHAPE)
     operands = tuple(
         Operand(name, role=roles.get(name, Role.DATA), optional=name in results) for name in names
     )
@@ -217,12 +216,16 @@ def build_op(
     )
 
 
+def _cotangent_name(definition: OpDef, grad: OpDef) -> str:
+    """The first operand of `X_grad` that is the cotangent of a result of `X`."""
+    names = (f"{result}_grad" for result in definition.results or ())
+    return next(name for name in names if name in grad.operand_index)
+
+
 def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
     """Each gradient has the type of its operand, and the cotangent must have that of the result."""
     names = [operand.name for operand in definition.operands if operand.name in grad.operand_index]
-    cotangent = next(
-        f"{name}_grad" for name in definition.results or () if f"{name}_grad" in grad.operand_index
-    )
+    cotangent = _cotangent_name(definition, grad)
 
     def rule(**given: Any) -> list[Type]:
         forward = SHAPE_RULES[definition]
@@ -240,9 +243,7 @@ def _checking_shape_rule(definition: OpDef, grad: OpDef) -> Function:
 def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
     """The derivative of a linear map's adjoint is that map; a bilinear one adds the adjoint."""
     factors = [name.removesuffix("_grad") for name in grad.results or ()]
-    cotangent = next(
-        f"{name}_grad" for name in definition.results or () if f"{name}_grad" in grad.operand_index
-    )
+    cotangent = _cotangent_name(definition, grad)
 
     def rule(**given: Any) -> tuple[Value | None, ...]:
         seeds = {name: seed for name in factors if (seed := given[f"{name}_grad_grad"]) is not None}
@@ -250,9 +251,8 @@ def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
         found = {cotangent: terms[0] if len(terms) == 1 else basis().add(*terms)}
         for name, seed in seeds.items() if definition.bilinear else ():
             other = 1 - factors.index(name)
-            found[factors[other]] = build_op(
-                grad, given | {name: seed}, (other == 0, other == 1)
-            ).results[other]
+            adjoint_op = build_op(grad, given | {name: seed}, wanted=(other == 0, other == 1))
+            found[factors[other]] = adjoint_op.results[other]
         return tuple(found.get(name) for name in wrt)
 
     wrt = [cotangent, *(factors if definition.bilinear else ())]

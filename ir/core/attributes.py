@@ -101,9 +101,8 @@ def _real(value: Any) -> float:
 
 
 def _text(value: Any) -> str:
-    return str(
-        _check(value, isinstance(value, str | Verbatim | DType))
-    )  # 2023 previews left strings unquoted
+    # The previews of 2023 left strings unquoted, so a word counts as one.
+    return str(_check(value, isinstance(value, str | Verbatim | DType)))
 
 
 def list_of(item: AttributeKind, tag: str = "0.a_array") -> AttributeKind:
@@ -115,10 +114,12 @@ def list_of(item: AttributeKind, tag: str = "0.a_array") -> AttributeKind:
 
 def one_of(choices: tuple[Any, ...]) -> AttributeKind:
     base = KINDS[type(choices[0])]
-    description = " or ".join(map(format_attribute, choices))
-    return AttributeKind(
-        description, lambda v: _check(base.convert(v), base.convert(v) in choices), base.tag
-    )
+
+    def convert(value: Any) -> Any:
+        converted = base.convert(value)
+        return _check(converted, converted in choices)
+
+    return AttributeKind(" or ".join(map(format_attribute, choices)), convert, base.tag)
 
 
 INT32 = AttributeKind("int32", _integer(32), "0.a_i32")

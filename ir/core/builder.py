@@ -1,6 +1,6 @@
 """Inserting ops at a point of a block, with their result types inferred."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -102,16 +102,18 @@ class Builder:
 
     def prune(self, keep: Iterable[Value | None] = ()) -> None:
         """Erase the ops that this builder created and that nothing needs."""
-        kept = set(keep)
-        for op in reversed(self.created):
-            if op.block is None or op.definition.terminator:
-                continue
-            if (
-                not any(result.uses or result in kept for result in op.results)
-                and not op.has_effects
-            ):
-                op.erase()
+        erase_unused(self.created, set(keep))
         self.created = [op for op in self.created if op.block is not None]
+
+
+def erase_unused(ops: Sequence[Operation], keep: Container[Value | None]) -> None:
+    """Erase those of some ops, in block order, that have no effect and no used or kept result."""
+    for op in reversed(ops):
+        if op.block is None or op.definition.terminator:
+            continue
+        needed = any(result.uses or result in keep for result in op.results)
+        if not needed and not op.has_effects:
+            op.erase()
 
 
 def _block_of(op: Operation) -> Block:
@@ -157,11 +159,8 @@ def _dtypes(items: Sequence[Any]) -> list[DType]:
 
 
 def _constant(operand: Operand, item: Any, peers: Sequence[Any]) -> Value:
-    data = (
-        np.asarray(item)
-        if isinstance(item, int | float | complex | list | tuple | np.ndarray)
-        else None
-    )
+    is_numeric = isinstance(item, int | float | complex | list | tuple | np.ndarray)
+    data = np.asarray(item) if is_numeric else None
     if data is None or data.dtype.name not in DType.__members__:
         kinds = "a Value, a number, a list of numbers or an array"
         raise TypeError(f"the operand '{operand.name}' must be {kinds}, not {type(item).__name__}")

@@ -74,11 +74,9 @@ class Diagnostic:
     notes: Sequence["Diagnostic"] = ()
 
     def __str__(self) -> str:
-        message = (
-            self.message
-            if len(self.message) <= _MESSAGE_WIDTH
-            else self.message[:_MESSAGE_WIDTH] + " ..."
-        )
+        message = self.message
+        if len(message) > _MESSAGE_WIDTH:
+            message = message[:_MESSAGE_WIDTH] + " ..."
         lines = [f"{self.location or 'irtool'}: {self.severity}: {message}"]
         lines += self.location.quote() if self.location else []
         lines = [*map(printable, lines), *map(str, self.notes)]
@@ -88,12 +86,10 @@ class Diagnostic:
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would act on: names in a file are the file's, not ours."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
+    """Escape the characters that a terminal would act on, since names come from untrusted files."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def note(message: str, location: Location | None) -> Diagnostic:
@@ -148,11 +144,9 @@ def require(condition: object, message: str) -> None:
 def located(error: Exception, subject: str, location: Location | None) -> IRError:
     """`error` as an IRError about `subject` at `location`, unless it has a place already."""
     if not isinstance(error, IRError):
-        reason = (
-            "out of memory"
-            if isinstance(error, MemoryError)
-            else str(error).strip() or type(error).__name__
-        )
+        reason = str(error).strip() or type(error).__name__
+        if isinstance(error, MemoryError):
+            reason = "out of memory"
         wrapped = IRError(f"{subject}: {reason}", location)
         wrapped.__cause__ = error
         return wrapped
@@ -176,6 +170,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
 def listing(names: Iterable[object], most: int = 12) -> str:
     items = list(map(str, names))
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def plural(count: int, noun: str) -> str:
+    """As in "1 result" and "2 results"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _report_in_python(diagnostic: Diagnostic) -> None:

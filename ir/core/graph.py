@@ -24,15 +24,7 @@ T = TypeVar("T")
 class Value(Operators):
     """The result of an operation, or an argument of a block."""
 
-    __slots__ = (
-        "index",
-        "name",
-        "op",
-        "printed",
-        "type",
-        "uses",
-        "writers",
-    )
+    __slots__ = ("index", "name", "op", "printed", "type", "uses", "writers")
 
     def __init__(self, type: Type, op: Operation | None = None, index: int = 0) -> None:
         self.type = type
@@ -71,6 +63,17 @@ class Value(Operators):
     @property
     def use_count(self) -> int:
         return sum(self.uses.values())
+
+    @property
+    def result_name(self) -> str | None:
+        """Its name among the results in its op's signature, such as "out"."""
+        names = self.op.definition.results if self.op else None
+        return names[self.index] if names else None
+
+    @property
+    def is_internal(self) -> bool:
+        """Is it a result that exists for the backward pass only?"""
+        return self.op is not None and self.result_name in self.op.definition.internal
 
     @property
     def alias_of(self) -> Value | None:
@@ -193,6 +196,20 @@ class Operation:
         return tuple([result.type is not NULL for result in self.results])
 
     @property
+    def data_operands(self) -> list[Value]:
+        """The operands that are present, without those of which only the shape is read."""
+        reads_data = self.definition.reads_data
+        return [v for index, v in enumerate(self.operands) if v is not None and reads_data(index)]
+
+    @property
+    def defined_values(self) -> tuple[Value, ...]:
+        """Its results, and the arguments of its regions."""
+        if not self.regions:
+            return self.results
+        arguments = (argument for region in self.regions for argument in region.arguments)
+        return (*self.results, *arguments)
+
+    @property
     def write_count(self) -> int:
         """By how much the op raises the version of each tensor that it aliases."""
         aliasing = self.definition.trait(Aliasing)
@@ -241,6 +258,11 @@ class Operation:
         self.set_operands(
             [value if i == index else operand for i, operand in enumerate(self.operands)]
         )
+
+    def remap_operands(self, mapping: Mapping[Value, Value]) -> None:
+        """Replace the operands that are keys of `mapping`."""
+        if not mapping.keys().isdisjoint(self.operands):
+            self.set_operands([None if v is None else mapping.get(v, v) for v in self.operands])
 
     def replace_operand(self, old: Value, new: Value) -> None:
         """Read `new` wherever it reads `old`. This leaves the other operands' use lists alone."""
@@ -306,10 +328,7 @@ class Operation:
         mapping = {} if mapping is None else mapping
         copy = Operation(
             self.definition,
-            [
-                None if operand is None else mapping.get(operand, operand)
-                for operand in self.operands
-            ],
+            [None if value is None else mapping.get(value, value) for value in self.operands],
             self.attributes,
             [result.type for result in self.results],
             [region.clone(mapping) for region in self.regions] if self.regions else (),
@@ -509,7 +528,7 @@ def _dependents(op: Operation) -> Sequence[Value]:
     if op.definition.terminator and op.block and op.parent:
         return (*op.parent.results, *op.block.arguments)
     if op.regions:
-        return (*op.results, *(argument for region in op.regions for argument in region.arguments))
+        return op.defined_values
     if op.definition.has(UsesStack) and isinstance(creator := stack_of(op), Operation):
         users = (user for handle in creator.results for user in handle.uses)
         return [result for user in users for result in user.results]
@@ -518,12 +537,20 @@ def _dependents(op: Operation) -> Sequence[Value]:
 
 def stack_of(op: Operation) -> object:
     """What identifies the stack that an op uses: the op that made it, if there is one."""
-    handle = op.operands[0] if op.operands else op.results[0] if op.results else None
+    handles = op.operands or op.results
+    handle = handles[0] if handles else None
     return handle if handle is None or handle.op is None else handle.op
 
 
+def defining_op(value: Value) -> Operation | None:
+    """The op that gives a result, or whose region has a block argument."""
+    return value.block.parent if isinstance(value, Argument) else value.op
+
+
 def defining_block(value: Value) -> Block | None:
-    return value.block if isinstance(value, Argument) else value.op.block if value.op else None
+    if isinstance(value, Argument):
+        return value.block
+    return value.op.block if value.op else None
 
 
 def alias_root(value: Value) -> Value:

@@ -13,7 +13,7 @@ from irtool.ir.core import traits
 from irtool.ir.core.attributes import FLOAT32, FLOAT64, NUMBER, Attribute, format_attribute
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand
+from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand, Role
 from irtool.ir.core.traits import Trait
 from irtool.ir.core.types import Type
 
@@ -82,6 +82,10 @@ class OpDef:
             return self.operands[index]
         return self.operands[-1] if self.variadic else Operand(f"operand {index}", Form.ANY)
 
+    def reads_data(self, index: int) -> bool:
+        """May it read more than the shape of this operand?"""
+        return self.operand(index).role is not Role.SHAPE
+
     @cached_property
     def operand_index(self) -> dict[str, int]:
         return {operand.name: index for index, operand in enumerate(self.operands)}
@@ -145,6 +149,11 @@ class OpDef:
         return trait.op if (trait := self.trait(traits.InPlaceOf)) else None
 
     @cached_property
+    def out_of_place(self) -> OpDef:
+        """The op whose rules apply: `X` for both `X` and `X_`."""
+        return self.functional or self
+
+    @cached_property
     def aliases(self) -> Mapping[int, int]:
         """For each result that is the same tensor as an operand, that operand."""
         return trait.operand_of_result if (trait := self.trait(traits.Aliasing)) else {}
@@ -180,6 +189,11 @@ class OpDef:
     @cached_property
     def output_name(self) -> str | None:
         return trait.attribute if (trait := self.trait(traits.Output)) else None
+
+    @cached_property
+    def is_interface(self) -> bool:
+        """Does it declare an input of the program, or mark an output?"""
+        return self.has(traits.Input) or self.has(traits.Output)
 
     @cached_property
     def terminator(self) -> bool:

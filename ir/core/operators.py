@@ -32,12 +32,8 @@ class Operators:
     __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
     __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
     __matmul__, __and__, __or__ = _operator("@"), _operator("&"), _operator("|")
-    __lt__, __le__, __gt__, __ge__ = (
-        _operator("<"),
-        _operator("<="),
-        _operator(">"),
-        _operator(">="),
-    )
+    __lt__, __le__ = _operator("<"), _operator("<=")
+    __gt__, __ge__ = _operator(">"), _operator(">=")
 
     def __neg__(self) -> Value:
         return basis().operator("neg", self)

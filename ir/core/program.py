@@ -11,7 +11,7 @@ import numpy as np
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, Location, Source, nearest, whole_file
-from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root
+from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root, defining_op
 from irtool.ir.core.opdef import active_builder
 from irtool.ir.core.printer import kept_names, print_block
 from irtool.ir.core.signature import Array
@@ -173,13 +173,12 @@ class Program:
 
     def merge_repeated_inputs(self) -> None:
         """Two declarations of one name are one tensor, whose gradient must gather from both."""
-        first = self.inputs
+        inputs = self.inputs
         for op in self.analysis(_interface_ops):
-            if (
-                op.definition.input_name
-                and (value := first[input_name(op.result) or ""]) is not op.result
-            ):
-                op.replace(value)
+            if op.definition.input_name:
+                first = inputs[input_name(op.result) or ""]
+                if first is not op.result:
+                    op.replace(first)
 
     def renumber(self) -> dict[str, str]:
         """Name the values as the printer would, unless they still have their names from a file.
@@ -199,36 +198,33 @@ class Program:
         known = self.inputs | self.outputs if outputs_first else self.outputs | self.inputs
         found = {}
         for reference in references:
-            found[reference] = (
-                known[reference] if reference in known else self._numbered(reference, known)
-            )
+            if reference in known:
+                found[reference] = known[reference]
+            elif reference.startswith("%"):
+                found[reference] = self._numbered(reference)
+            else:
+                hint = nearest(reference, known)
+                if "=" in reference:
+                    hint = "a space separates a pass's options"
+                raise IRError(f"no input or output is named '{reference}'", self.location, hint)
         return found
 
-    def _numbered(self, reference: str, known: Iterable[str]) -> Value:
-        if not reference.startswith("%"):
-            hint = (
-                "a space separates a pass's options"
-                if "=" in reference
-                else nearest(reference, known)
-            )
-            raise IRError(f"no input or output is named '{reference}'", self.location, hint)
+    def _numbered(self, reference: str) -> Value:
         self.renumber()
         for op in self.walk():
             for value in op.results:
-                if value.name == reference and op.parent:
-                    raise IRError(
-                        f"{reference} lives inside {op.parent.name}",
-                        op.location,
-                        "use that op's result",
-                    )
-                if value.name == reference:
-                    marked = op.operands[0] if op.definition.output_name else None
-                    return value if marked is None else marked
+                if value.name != reference:
+                    continue
+                if op.parent:
+                    message = f"{reference} lives inside {op.parent.name}"
+                    raise IRError(message, op.location, "use that op's result")
+                marked = op.operands[0] if op.definition.output_name else None
+                return value if marked is None else marked
         raise IRError(f"there is no value {reference}", self.location)
 
 
 def _interface_ops(program: Program) -> list[Operation]:
-    return [op for op in program.block if op.definition.input_name or op.definition.output_name]
+    return [op for op in program.block if op.definition.is_interface]
 
 
 def _internal_results(op: Operation, internal: Container[Value | None]) -> Sequence[Value]:
@@ -238,8 +234,7 @@ def _internal_results(op: Operation, internal: Container[Value | None]) -> Seque
         return op.results if op.definition.has(MovesElements) else ()
     if not op.definition.internal:
         return ()
-    named = zip(op.definition.results or (), op.results)
-    return [result for name, result in named if name in op.definition.internal]
+    return [result for result in op.results if result.is_internal]
 
 
 def input_name(value: Value) -> str | None:
@@ -258,13 +253,13 @@ def stop_flag(value: Value | None) -> bool | None:
     if value is None or value.op is None:
         return None
     flags = value.op.attributes.get(STOP_GRADIENT)
-    return (
-        bool(flags[value.index]) if isinstance(flags, tuple) and value.index < len(flags) else None
-    )
+    if isinstance(flags, tuple) and value.index < len(flags):
+        return bool(flags[value.index])
+    return None
 
 
 def location_of(value: Value) -> Location | None:
-    op = value.block.parent if isinstance(value, Argument) else value.op
+    op = defining_op(value)
     return op.location if op else None
 
 

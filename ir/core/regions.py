@@ -6,13 +6,15 @@ and its results.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.graph import Block, Operation, Value, defining_block
 from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import Type, join
+
+T = TypeVar("T")
 
 
 class Link(NamedTuple):
@@ -88,23 +90,21 @@ def add_results(op: Operation, yielded: Sequence[Sequence[Value]]) -> list[Value
 
 def drop_results(op: Operation, dropped: set[int]) -> None:
     """Take results away, with what is carried and yielded for them."""
+
+    def kept(items: Sequence[T], start: int = 0) -> list[T]:
+        return [item for index, item in enumerate(items, start) if index not in dropped]
+
     looping = op.definition.has(Loop)
-    for user in [
-        *([op] if looping else []),
-        *(region.terminator for region in op.regions if region.terminator),
-    ]:
-        user.set_operands(
-            [value for i, value in enumerate(user.operands) if i - looping not in dropped]
-        )
+    start = -1 if looping else 0  # a loop's condition comes before the carried values
+    if looping:
+        op.set_operands(kept(op.operands, start))
     for region in op.regions:
-        region.arguments = [
-            argument for i, argument in enumerate(region.arguments) if i not in dropped
-        ]
+        if end := region.terminator:
+            end.set_operands(kept(end.operands, start))
+        region.arguments = kept(region.arguments)
     if isinstance(flags := op.attributes.get("stop_gradient"), tuple):
-        op.set_attribute(
-            "stop_gradient", tuple(flag for i, flag in enumerate(flags) if i not in dropped)
-        )
-    op.set_results([result for i, result in enumerate(op.results) if i not in dropped])
+        op.set_attribute("stop_gradient", kept(flags))
+    op.set_results(kept(op.results))
 
 
 def enclosing(op: Operation) -> Iterator[Operation]:
@@ -134,9 +134,7 @@ def defined_in(block: Block) -> set[Value]:
     """The values that are defined in a block, at any depth."""
     values: set[Value] = set(block.arguments)
     for op in block.walk():
-        values.update(op.results)
-        for region in op.regions:
-            values.update(region.arguments)
+        values.update(op.defined_values)
     return values
 
 
@@ -150,13 +148,16 @@ def captured(op: Operation) -> list[Value]:
     return list(found)
 
 
+def values_read(op: Operation) -> list[Value]:
+    """The operands that are present, and the outer values that the op's regions read."""
+    present = [value for value in op.operands if value is not None]
+    return present + captured(op) if op.regions else present
+
+
 def substitute(block: Block, mapping: dict[Value, Value]) -> None:
     """Make the ops of a block, at any depth, read other values."""
     for op in block.walk():
-        if any(value in mapping for value in op.operands):
-            op.set_operands(
-                [None if value is None else mapping.get(value, value) for value in op.operands]
-            )
+        op.remap_operands(mapping)
 
 
 def inline(region: Block, before: Operation) -> list[Value | None]:

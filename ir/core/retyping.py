@@ -6,7 +6,7 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import joined, links
 from irtool.ir.core.seeds import SeedTypes
-from irtool.ir.core.traits import ControlFlow, InternalResults, Loop, MisprintedDtype
+from irtool.ir.core.traits import ControlFlow, Loop, MisprintedDtype
 from irtool.ir.core.types import (
     NULL,
     DType,
@@ -34,10 +34,7 @@ def infer_types(program: Program) -> None:
         if op.definition.known and (key := (op.definition, *op.attributes)) not in seen:
             seen.add(key)
             _check_attribute_names(op)
-        for value in (
-            *op.results,
-            *(argument for region in op.regions for argument in region.arguments),
-        ):
+        for value in op.defined_values:
             if value.printed is value.type:
                 value.printed = None
             elif value.printed is not None:
@@ -95,11 +92,8 @@ def _retype_regions(op: Operation) -> None:
 
 def _lost_rank(inferred: Type, declared: Type) -> bool:
     """For a variable that only a region defines, Paddle passes in a scalar that no run reads."""
-    return (
-        isinstance(inferred, TensorType)
-        and inferred.dims is None
-        and compatible(inferred, declared)
-    )
+    unranked = isinstance(inferred, TensorType) and inferred.dims is None
+    return unranked and compatible(inferred, declared)
 
 
 def _sanitized(type: Type) -> Type:
@@ -110,13 +104,15 @@ def _sanitized(type: Type) -> Type:
 
 def _misprinted(value: Value) -> bool:
     printed, inferred = value.printed or value.type, value.type
-    # A size of 0, or a rank, where we infer that none can be known is Paddle computing with its -1.
-    invented = any(
-        p.dims is not None
-        and (t.dims is None or any(m == 0 and n == -1 for m, n in zip(p.dims, t.dims)))
-        for p, t in zip(tensors(printed), tensors(inferred))
-    )
+    invented = any(map(_is_invented, tensors(printed), tensors(inferred)))
     return invented or not compatible(printed, inferred)
+
+
+def _is_invented(printed: TensorType, inferred: TensorType) -> bool:
+    """A rank, or a size of 0, where none can be known comes from Paddle computing with its -1."""
+    if printed.dims is None:
+        return False
+    return inferred.dims is None or (0, -1) in zip(printed.dims, inferred.dims)
 
 
 def _may_be_mistyped(op: Operation) -> bool:
@@ -144,9 +140,7 @@ def _is_placeholder(op: Operation, value: Value, printed: Type) -> bool:
     """Is it a result that Paddle does not infer (tensor<0xf32>), or that only its kernels read?"""
     if not _may_be_mistyped(op):
         return False
-    internal = op.definition.trait(InternalResults)
-    name = (op.definition.results or ())[value.index]
-    return printed is TensorType([0], DType.float32) or bool(internal and name in internal.names)
+    return printed is TensorType([0], DType.float32) or value.is_internal
 
 
 def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
@@ -160,25 +154,16 @@ def _compare_with_file(op: Operation, value: Value, printed: Type) -> None:
     harmless = (_mistyped(value) and not value.uses) or _is_placeholder(op, value, printed)
     if _misprinted(value) and not (inherited or harmless):
         message = f"{op.name}: {value} is written as {printed}, but its operands make it {inferred}"
-        warn(
-            message,
-            op.location,
-            "Paddle prints some shapes wrongly; irtool works from the inferred type",
-        )
+        hint = "Paddle prints some shapes wrongly; irtool works from the inferred type"
+        warn(message, op.location, hint)
 
 
 def _check_attribute_names(op: Operation) -> None:
     declared = {spec.name: spec for spec in op.definition.attributes}
-    for name in op.attributes.keys() - declared.keys() - BOOKKEEPING:
-        warn(
-            f"{op.name} has no attribute '{name}', so it has no effect",
-            op.location,
-            nearest(name, declared),
-        )
-    for name in declared.keys() - op.attributes.keys() - BOOKKEEPING:
-        if declared[name].default is not None:
-            warn(
-                f"{op.name}: the attribute '{name}' is missing,"
-                f" and is taken as {declared[name].default}",
-                op.location,
-            )
+    for name in sorted(op.attributes.keys() - declared.keys() - BOOKKEEPING):
+        message = f"{op.name} has no attribute '{name}', so it has no effect"
+        warn(message, op.location, nearest(name, declared))
+    for name in sorted(declared.keys() - op.attributes.keys() - BOOKKEEPING):
+        if (default := declared[name].default) is not None:
+            message = f"{op.name}: the attribute '{name}' is missing, and is taken as {default}"
+            warn(message, op.location)

@@ -4,6 +4,7 @@ Positional parameters are operands, and keyword-only ones are attributes.
 """
 
 import enum
+import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -130,10 +131,9 @@ def parameters(function: Callable[..., Any]) -> Parameters:
         return function.parameters
     code = function.__code__
     names, count = code.co_varnames, code.co_argcount + code.co_kwonlyargcount
-    rest = names[count] if code.co_flags & 0x04 else None
-    return Parameters(
-        names[: code.co_argcount], names[code.co_argcount : count], rest, bool(code.co_flags & 0x08)
-    )
+    rest = names[count] if code.co_flags & inspect.CO_VARARGS else None
+    takes_all = bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return Parameters(names[: code.co_argcount], names[code.co_argcount : count], rest, takes_all)
 
 
 def call(

@@ -31,9 +31,8 @@ class Symbol:
     signed: bool = False
 
     def __str__(self) -> str:
-        return (
-            f"value({self.owner})[{self.index}]" if self.signed else f"{self.owner}[{self.index}]"
-        )
+        owner = f"value({self.owner})" if self.signed else self.owner
+        return f"{owner}[{self.index}]"
 
     @property
     def nameless(self) -> bool:
@@ -151,9 +150,8 @@ class SymbolicSize(_Integer):
         """About how long it is when it is written out."""
         powers = [pair for monomial in self.terms for pair in monomial]
         inner = [n for atom, _ in powers if isinstance(atom, Call) for n in atom.arguments]
-        own = (
-            sum(power for _, power in powers) + max(self.terms.values(), key=abs).bit_length() // 8
-        )
+        coefficient_bytes = max(self.terms.values(), key=abs).bit_length() // 8
+        own = sum(power for _, power in powers) + coefficient_bytes
         return own + sum(n.weight for n in inner if isinstance(n, SymbolicSize))
 
     def at(self, shapes: Mapping[str, Sequence[int]]) -> int:
@@ -256,10 +254,10 @@ def floor_divide(a: int, b: int) -> int:
         quotients = {_quotient(monomial, divisor): n for monomial, n in _terms(a).items()}
         if None not in quotients:
             return _polynomial({m: n for m, n in quotients.items() if m is not None}) // factor
-    natural = value_range(a)[0] >= 0 and value_range(b)[0] >= 0
-    return _call(
-        "//", (a, b), 0 if natural else -math.inf, value_range(a)[1] if natural else math.inf
-    )
+    low, high = value_range(a)
+    if low >= 0 and value_range(b)[0] >= 0:
+        return _call("//", (a, b), 0, high)
+    return _call("//", (a, b), -math.inf, math.inf)
 
 
 def _quotient(monomial: Monomial, divisor: Monomial) -> Monomial | None:
@@ -312,7 +310,8 @@ def _extreme(function: str, pick: Callable[..., Any], sizes: Sequence[int]) -> i
 def termwise_maximum(sizes: Sequence[int]) -> int:
     """One polynomial that is at least each of them, if no atom is negative."""
     terms = list(map(_terms, sizes))
-    return _polynomial({m: max(each.get(m, 0) for each in terms) for some in terms for m in some})
+    monomials = [monomial for each in terms for monomial in each]
+    return _polynomial({m: max(each.get(m, 0) for each in terms) for m in monomials})
 
 
 def nonzero(size: int) -> int:
@@ -383,8 +382,9 @@ def format_size(size: int, name: Callable[[Symbol], str] = str) -> str:
             _format_atom(atom, name, alone) + (f"**{power}" if power > 1 else "")
             for atom, power in monomial
         )
-        text = "*".join([str(abs(factor))] * (abs(factor) != 1 or not factors) + factors)
-        terms.append((-sum(power for _, power in monomial), factor < 0, factors, text))
+        coefficient = [] if abs(factor) == 1 and factors else [str(abs(factor))]
+        degree = sum(power for _, power in monomial)
+        terms.append((-degree, factor < 0, factors, "*".join(coefficient + factors)))
     signed = [(" - " if negative else " + ") + text for _, negative, _, text in sorted(terms)]
     text = "".join(signed)
     return text[3:] if text.startswith(" + ") else "-" + text[3:]

@@ -90,11 +90,8 @@ class Placement:
             f"Shard(dim={mapping.index(m)})" if m in mapping else "Replicate()"
             for m in range(len(mesh.shape))
         ]
-        return cls(
-            mesh,
-            mapping,
-            f"mesh_{mesh},dims_mappings:[{_commas(mapping)}], placements:[{', '.join(axes)}]",
-        )
+        text = f"mesh_{mesh},dims_mappings:[{_commas(mapping)}], placements:[{', '.join(axes)}]"
+        return cls(mesh, mapping, text)
 
 
 def _commas(items: Iterable[object]) -> str:
@@ -150,9 +147,8 @@ class TensorType(Type):
             found.dtype, found.placement = dtype, placement
             found.static = not (found.dims is None or symbolic or min(found.dims, default=0) < 0)
             found.differentiable = dtype in FLOAT or dtype in COMPLEX
-            body = (
-                "*x" if found.dims is None else "".join(f"{n}x" for n in found.dims)
-            ) + dtype.value
+            sizes = "*x" if found.dims is None else "".join(f"{n}x" for n in found.dims)
+            body = sizes + dtype.value
             found.text = (
                 f"pd_dist.tensor<{body}, {placement.text}>" if placement else f"tensor<{body}>"
             )
@@ -283,9 +279,8 @@ def join(a: Type, b: Type) -> Type | None:
     if isinstance(a, TensorType) and isinstance(b, TensorType) and a.dtype is b.dtype:
         if a.dims is None or b.dims is None or len(a.dims) != len(b.dims):
             return a.like(None)
-        return TensorType(
-            [m if m == n else -1 for m, n in zip(a.dims, b.dims)], a.dtype, a.placement
-        )
+        dims = [m if m == n else -1 for m, n in zip(a.dims, b.dims)]
+        return TensorType(dims, a.dtype, a.placement)
     if isinstance(a, VecType) and isinstance(b, VecType) and len(a.elements) == len(b.elements):
         joined = [t for t in map(join, a.elements, b.elements) if t is not None]
         return VecType(joined) if len(joined) == len(a.elements) else None

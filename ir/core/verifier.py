@@ -2,16 +2,12 @@
 
 from collections.abc import Sequence
 
-from irtool.ir.core.diagnostics import IRError, NotStaticError, note
+from irtool.ir.core.diagnostics import IRError, NotStaticError, note, plural
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, input_name, location_of, output_name
 from irtool.ir.core.regions import joined, links
 from irtool.ir.core.traits import ControlFlow, Loop
-from irtool.ir.core.types import (
-    NULL,
-    Type,
-    compatible,
-)
+from irtool.ir.core.types import NULL, Type, compatible
 
 
 def verify(program: Program) -> None:
@@ -72,44 +68,45 @@ def inferred_types(op: Operation) -> Sequence[Type] | None:
     except IRError as error:
         raise op.blame(error) from error.__cause__
     if len(types) != len(op.results):
-        raise op.error(f"has {len(types)} result{'s' * (len(types) != 1)}, not {len(op.results)}")
+        raise op.error(f"has {plural(len(types), 'result')}, not {len(op.results)}")
     return types
 
 
 def check_form(op: Operation) -> None:
+    """Check all but the types: the attributes, the op's place, and the numbers of its parts."""
     definition = op.definition
     if not definition.known:
         return
     op.params  # noqa: B018 - checks the attributes
     if definition.results is not None and len(op.results) != len(definition.results):
-        count = len(definition.results)
-        raise op.error(f"has {count} result{'s' * (count != 1)}, not {len(op.results)}")
+        raise op.error(f"has {plural(len(definition.results), 'result')}, not {len(op.results)}")
     control = definition.trait(ControlFlow)
     region_count = control.region_count if control else 0
     if len(op.regions) != region_count:
         raise op.error(f"takes {region_count} regions, not {len(op.regions)}")
     if definition.terminator and (op.next or op.parent is None):
         raise op.error("must be the last op of a region")
-    if (definition.input_name or definition.output_name) and op.parent:
+    if definition.is_interface and op.parent:
         raise op.error(f"an input or output cannot stand inside {op.parent.name}")
-    if definition.has(ControlFlow):
-        looping = definition.has(Loop)
-        for region in op.regions:
-            given = len(region.terminator.operands) if region.terminator else 0
-            if given != len(op.results) + looping:
-                where = region.terminator or op
-                raise where.error(
-                    f"{op.name} needs {len(op.results) + looping} values from this region,"
-                    f" not {given}"
-                )
-            if len(region.arguments) != len(op.results) * looping:
-                raise op.error(
-                    f"has {len(op.results)} results, but {len(region.arguments)} block arguments"
-                )
-        if looping and len(op.operands) != len(op.results) + 1:
-            raise op.error(f"has {len(op.results)} results, but {len(op.operands) - 1} inputs")
-        if None in op.operands:
-            raise op.error("an operand is absent")
+    if control:
+        _check_regions(op)
+
+
+def _check_regions(op: Operation) -> None:
+    count, looping = len(op.results), op.definition.has(Loop)
+    yield_count, argument_count = (count + 1, count) if looping else (count, 0)
+    for region in op.regions:
+        end = region.terminator
+        given = len(end.operands) if end else 0
+        if given != yield_count:
+            message = f"{op.name} needs {yield_count} values from this region, not {given}"
+            raise (end or op).error(message)
+        if len(region.arguments) != argument_count:
+            raise op.error(f"has {count} results, but {len(region.arguments)} block arguments")
+    if looping and len(op.operands) != count + 1:
+        raise op.error(f"has {count} results, but {len(op.operands) - 1} inputs")
+    if None in op.operands:
+        raise op.error("an operand is absent")
 
 
 def check_interface(program: Program) -> None:

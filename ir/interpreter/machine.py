@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError, require
+from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.limits import Limits
 from irtool.ir.core.opdef import remember
@@ -116,10 +116,8 @@ class _Sizer:
     def __call__(self, values: list[Any], machine: Machine) -> Sequence[Type]:
         key = [value.shape if type(value) is np.ndarray else _sizes(value) for value in values]
         for index in self.informative:
-            key[index] = (
-                key[index],
-                CONVERTERS[self.op.definition.operands[index].form](values[index]),
-            )
+            convert = CONVERTERS[self.op.definition.operands[index].form]
+            key[index] = key[index], convert(values[index])
         types = self.seen.get(frozen := (machine.limits.max_bytes, *key))
         if types is None:
             types = self._infer(key)
@@ -140,10 +138,8 @@ class _Sizer:
         except NotStaticError:
             return declared
         for type, expected in zip(types, declared):
-            require(
-                compatible(type, expected),
-                f"the result would be {type}, but the program says {expected}",
-            )
+            if not compatible(type, expected):
+                raise IRError(f"the result would be {type}, but the program says {expected}")
         return types
 
 
@@ -165,7 +161,15 @@ def _require_room(types: Sequence[Type], machine: Machine) -> None:
             raise LimitError(message, hint="if that is meant, raise the limit with --max-bytes")
 
 
-def size_check(op: Operation, reads: list[int]) -> Action:
+def release_slots(slots: list[Any], release: Release) -> None:
+    freed, shape_only = release
+    for slot in freed:
+        slots[slot] = None
+    for slot in shape_only:
+        slots[slot] = to_meta(slots[slot])
+
+
+def size_check(op: Operation, reads: list[int], release: Release) -> Action:
     """The step that checks a composite's operands by its own rules, on the sizes of one run."""
     sizer = _Sizer(op)
 
@@ -174,8 +178,23 @@ def size_check(op: Operation, reads: list[int]) -> Action:
             sizer([machine.slots[slot] for slot in reads], machine)
         except IRError as error:
             raise op.blame(error) from error.__cause__
+        release_slots(machine.slots, release)
 
     return step
+
+
+def _donors(op: Operation, kernel: BoundKernel, reads: list[int], release: Release) -> list[int]:
+    """The positions of the kernel's arguments that die at this step, and so may be donated."""
+    if op.regions or op.definition.out_of_place.has(MovesElements):
+        return []
+    dying = release[0] + release[1]
+    positions = []
+    for position, (index, convert) in enumerate(zip(kernel.picks, kernel.converters)):
+        value = op.operands[index]
+        is_tensor = value is not None and isinstance(value.type, TensorType)
+        if is_tensor and not convert and reads[index] in dying:
+            positions.append(position)
+    return positions
 
 
 def kernel_step(
@@ -192,23 +211,14 @@ def kernel_step(
 
     `prepared` holds the kernel's constant arguments by position.
     """
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     function, picks, single = kernel.function, kernel.picks, kernel.single
     freed, shape_only = release
     conversions = [
         (i, convert) for i, convert in enumerate(kernel.converters) if convert and i not in prepared
     ]
     constants = list(prepared.items())
-    donors = [
-        position
-        for position, index in enumerate(picks)
-        if not regions
-        and not definition.has(MovesElements)
-        and (value := op.operands[index]) is not None
-        if isinstance(value.type, TensorType)
-        and not kernel.converters[position]
-        and reads[index] in (*freed, *shape_only)
-    ]
+    donors = _donors(op, kernel, reads, release)
     declared = [result.type for result in op.results]
     largest = max(map(byte_size, declared), default=0)
     sized = definition not in CONTEXT_TYPE_RULES
@@ -229,26 +239,25 @@ def kernel_step(
                 arguments[position] = value
             for position, convert in conversions:
                 arguments[position] = convert(arguments[position])
-            if regions:
-                results = function(
-                    *arguments, machine=machine, regions=[partial(r, machine) for r in regions]
-                )
-            for slot in freed:
+            if regions:  # they read outer slots, so those are released only afterwards
+                runners = [partial(region, machine) for region in regions]
+                results = function(*arguments, machine=machine, regions=runners)
+            for slot in freed:  # `release_slots`, without the cost of a call
                 slots[slot] = None
             for slot in shape_only:
                 slots[slot] = to_meta(slots[slot])
             if not regions:
                 for position in donors if machine.donates else ():
                     donate(arguments, position)
-                results = (
-                    function(*arguments, machine=machine) if needs_machine else function(*arguments)
-                )
+                if needs_machine:
+                    results = function(*arguments, machine=machine)
+                else:
+                    results = function(*arguments)
             for slot, result, type in zip(writes, (results,) if single else results or (), types):
                 if slot:
                     slots[slot] = conform(result, type)
         except Exception as error:
-            raise origin.blame(error) from (
-                error.__cause__ if isinstance(error, IRError) else error
-            )
+            cause = error.__cause__ if isinstance(error, IRError) else error
+            raise origin.blame(error) from cause
 
     return step

@@ -16,10 +16,17 @@ from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
-from irtool.ir.core.signature import Form, Role
+from irtool.ir.core.signature import Form
 from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.chains import Link, Scheduled, with_chains
-from irtool.ir.interpreter.machine import Action, Machine, Release, kernel_step, size_check
+from irtool.ir.interpreter.machine import (
+    Action,
+    Machine,
+    Release,
+    kernel_step,
+    release_slots,
+    size_check,
+)
 from irtool.ir.interpreter.ufuncs import stages_of
 from irtool.ir.ops import kernels
 from irtool.ir.ops.constants import constant
@@ -62,9 +69,8 @@ class Plan:
             steps = self._block(program.block, scope)
             if not self.outputs:
                 self.outputs = {name: scope[value] for name, value in program.outputs.items()}
-            self.actions, self.needs = self._schedule(
-                steps, dict.fromkeys(self.outputs.values(), _DATA), 0
-            )
+            live = dict.fromkeys(self.outputs.values(), _DATA)
+            self.actions, self.needs = self._schedule(steps, live, first_local=0)
 
     def _new_slot(self, value: Any = None) -> int:
         self.slots.append(value)
@@ -78,9 +84,7 @@ class Plan:
             if op.definition.terminator:
                 break
             if self._observed:
-                steps.append(
-                    _observe("enter", op, [NOWHERE if v is None else scope[v] for v in op.operands])
-                )
+                steps.append(_observe("enter", op, _operand_slots(op, scope)))
             if op.definition.input_name:
                 scope[op.result] = self.inputs[input_name(op.result) or ""]
             elif op.definition.output_name and op.operands[0] is not None:
@@ -99,46 +103,54 @@ class Plan:
         return steps
 
     def _op(self, op: Operation, origin: Operation, scope: Scope, steps: list[_Step]) -> None:
-        definition = op.definition.functional or op.definition
+        """Add the steps of `op`, which is the program's op `origin` or part of its body."""
         if len(op.results) == 1 and not op.result.writers and not op.definition.aliases:
             if (data := constant(op.result)) is not None and not op.has_effects:
                 scope[op.result] = self._new_slot(data)
                 return
-        reads = [NOWHERE if value is None else scope[value] for value in op.operands]
+        reads = _operand_slots(op, scope)
         for result in op.results:
             source = result.alias_of
             scope[result] = self._new_slot() if source is None else scope[source]
         writes = [scope[result] if want else NOWHERE for result, want in zip(op.results, op.wanted)]
-        if definition in KERNELS:
+        if op.definition.out_of_place in KERNELS:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
-        body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
-        checked = (
-            self._check_sizes(op, reads, steps)
-            if op is origin and definition.origin is None
-            else {}
-        )
-        inner: Scope = {
-            value: slot for value, slot in zip(body.operands, reads) if value is not None
-        }
-        for part in body.block:
-            self._op(part, origin, inner, steps)
-        # Through fresh slots: a result may be an operand that another result will overwrite.
-        moves = [
-            (inner[v], self._new_slot(), slot)
-            for v, slot in zip(body.results, writes)
-            if v is not None and slot
-        ]
-        if op.definition.aliases:
-            steps += [_move(source, between) for source, between, _ in moves]
-        for computed, between, slot in moves:
-            steps.append(_move(between if op.definition.aliases else computed, slot))
-            steps[-1].needs |= checked
-            if not op.definition.aliases:
-                steps[-1].link = Link(origin, [computed])
+        self._inline(op, origin, reads, writes, steps)
         for result in op.results if op.write_count else ():
             for position, tensor in enumerate(combined_tensors(result)):
                 steps.append(_move(scope[result], scope[tensor], position))
+
+    def _inline(
+        self,
+        op: Operation,
+        origin: Operation,
+        reads: list[int],
+        writes: list[int],
+        steps: list[_Step],
+    ) -> None:
+        """Add the steps of a composite's body, and those that move its results to `writes`."""
+        definition, in_place = op.definition.out_of_place, bool(op.definition.aliases)
+        body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
+        checked = {}
+        if op is origin and definition.origin is None:
+            checked = self._check_sizes(op, reads, steps)
+        inner = {value: slot for value, slot in zip(body.operands, reads) if value is not None}
+        for part in body.block:
+            self._op(part, origin, inner, steps)
+        moves = []
+        for value, target in zip(body.results, writes):
+            if value is None or target == NOWHERE:
+                continue
+            source = inner[value]
+            if in_place:  # a result may be an operand that another result will overwrite
+                source = self._new_slot()
+                steps.append(_move(inner[value], source))
+            move = _move(source, target)
+            move.needs |= checked
+            move.link = None if in_place else Link(origin, [source])
+            moves.append(move)
+        steps += moves
 
     def _check_sizes(self, op: Operation, reads: list[int], steps: list[_Step]) -> dict[int, int]:
         """Check sizes of -1, since a body may broadcast what its op forbids.
@@ -149,16 +161,8 @@ class Plan:
             return {}
         needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in informative(op.definition)}
         needs.pop(NOWHERE, None)
-        check, done = size_check(op, reads), self._new_slot()
-
-        def make(_: list[int], release: Release) -> Action:
-            def action(machine: Machine) -> None:
-                check(machine)
-                _release(machine.slots, release)
-
-            return action
-
-        steps.append(_Step(needs, [done], False, make))
+        done = self._new_slot()
+        steps.append(_Step(needs, [done], False, lambda _, release: size_check(op, reads, release)))
         return {done: _SHAPE}
 
     def _kernel(
@@ -167,13 +171,9 @@ class Plan:
         definition, needs = op.definition, dict[int, int]()
         picks = kernels.bind(op).picks
         for index, (value, slot) in enumerate(zip(op.operands, reads)):
-            level = (
-                _DATA
-                if index in picks and definition.operand(index).role is not Role.SHAPE
-                else _SHAPE
-            )
             if value is None:
                 continue
+            level = _DATA if index in picks and definition.reads_data(index) else _SHAPE
             if level == _SHAPE and isinstance(value.type, TensorType) and value.type.static:
                 reads[index] = self._new_slot(kernels.meta_tensor(value.shape, value.dtype.numpy))
             else:
@@ -199,11 +199,8 @@ class Plan:
         first_local = len(self.slots)
         arguments = [scope.setdefault(argument, self._new_slot()) for argument in block.arguments]
         steps = self._block(block, scope)
-        yielded = [
-            scope[value]
-            for value in (block.terminator.operands if block.terminator else ())
-            if value is not None
-        ]
+        yielded_values = block.terminator.operands if block.terminator else ()
+        yielded = [scope[value] for value in yielded_values if value is not None]
         actions, inner = self._schedule(steps, dict.fromkeys(yielded, _DATA), first_local)
         for slot, level in inner.items():
             if slot < first_local:
@@ -227,7 +224,7 @@ class Plan:
 
     def _schedule(
         self, steps: Sequence[_Step], live: dict[int, int], first_local: int
-    ) -> tuple[list[Action], Any]:
+    ) -> tuple[list[Action], dict[int, int]]:
         """Walk backwards with what is still needed of each slot.
 
         Slots below `first_local` outlive the block.
@@ -258,6 +255,10 @@ class Plan:
         return with_chains(reversed(scheduled)), live
 
 
+def _operand_slots(op: Operation, scope: Scope) -> list[int]:
+    return [NOWHERE if value is None else scope[value] for value in op.operands]
+
+
 def _link(op: Operation, origin: Operation, reads: list[int]) -> Link | None:
     stages = stages_of(op)
     if not stages:
@@ -276,20 +277,13 @@ def _read_only(argument: Any) -> Any:
     return argument
 
 
-def _release(slots: list[Any], release: Release) -> None:
-    for slot in release[0]:
-        slots[slot] = None
-    for slot in release[1]:
-        slots[slot] = kernels.to_meta(slots[slot])
-
-
 def _move(source: int, target: int, position: int | None = None) -> _Step:
     """Copy a slot, or one tensor of the vec that it holds."""
 
     def make(_: list[int], release: Release) -> Action:
         def action(machine: Machine) -> None:
             value = machine.slots[source]
-            _release(machine.slots, release)
+            release_slots(machine.slots, release)
             machine.slots[target] = value if position is None else value[position]
 
         return action
@@ -303,7 +297,7 @@ def _observe(event: str, op: Operation, slots: list[int]) -> _Step:
             others = getattr(machine.observer, event)(op, [machine.slots[slot] for slot in slots])
             for slot, data in zip(slots, others or ()):
                 machine.slots[slot] = data
-            _release(machine.slots, release)
+            release_slots(machine.slots, release)
 
         return action
 
@@ -312,16 +306,11 @@ def _observe(event: str, op: Operation, slots: list[int]) -> _Step:
 
 def _require_runnable(program: Program) -> None:
     faults: dict[str, Diagnostic] = {}
+    hint: str | None = "`irtool ops` lists the known ops, and a plugin can add one (--load)"
     for op in program.walk():
         if not op.definition.known and op.name not in faults:
-            hint = (
-                None
-                if faults
-                else "`irtool ops` lists the known ops, and a plugin can add one (--load)"
-            )
-            reason = op.definition.doc or "irtool does not know it"
-            faults[op.name] = Diagnostic(
-                "error", f"cannot run {op.name}: {reason}", op.location, hint
-            )
+            message = f"cannot run {op.name}: {op.definition.doc or 'irtool does not know it'}"
+            faults[op.name] = Diagnostic("error", message, op.location, hint)
+            hint = None  # once is enough
     if faults:
         raise IRError.of(list(faults.values()))

@@ -11,14 +11,14 @@ from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.companions import companion as companion
+from irtool.ir.core.companions import agree_but_for_batch, companion
 from irtool.ir.core.diagnostics import IRError, listing, nearest, warn
 from irtool.ir.core.graph import Value, defining_block
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.signature import Array
 from irtool.ir.core.sizes import SymbolicSize, is_symbolic
-from irtool.ir.core.types import COMPLEX, FLOAT, INTEGER, DType, TensorType, sizes_fit
+from irtool.ir.core.types import COMPLEX, INTEGER, DType, TensorType, sizes_fit
 from irtool.ir.interpreter.machine import Machine, Observer, donate
 from irtool.ir.interpreter.plan import Plan
 from irtool.ir.ops.kernels import meta_tensor
@@ -62,17 +62,14 @@ def run(
             return {output: found[name] for output, name in names.items()}
         for name in outputs:
             if name not in known:
-                raise IRError(
-                    f"no output is named '{name}'", program.location, nearest(str(name), known)
-                )
+                hint = nearest(str(name), known)
+                raise IRError(f"no output is named '{name}'", program.location, hint)
     wants_all = outputs is None or len(set(outputs)) == len(known)
     wanted = None if wants_all else frozenset(map(str, outputs or ()))
     plan, declared = program.analysis(_Planner(wanted, observer is not None))
     arrays = convert_inputs(program, declared, inputs or {})
-    require_inputs(
-        declared,
-        [name for name, slot in plan.inputs.items() if slot in plan.needs and name not in arrays],
-    )
+    needed = [name for name, slot in plan.inputs.items() if slot in plan.needs]
+    require_inputs(declared, [name for name in needed if name not in arrays])
     machine = Machine(plan.slots.copy(), seed, limits, observer)
     for name, array in arrays.items():
         machine.slots[plan.inputs[name]] = array
@@ -133,19 +130,17 @@ def require_inputs(declared: Mapping[str, Value], missing: list[str]) -> None:
         first = declared[missing[0]]
         others = f", nor for {listing(repr(name) for name in missing[1:])}" if missing[1:] else ""
         hint = "give it with --input, --inputs or --params, or draw it with --random-inputs"
-        raise IRError(
-            f"there is no value for the input '{missing[0]}' ({first.type}){others}",
-            location_of(first),
-            hint,
-        )
+        message = f"there is no value for the input '{missing[0]}' ({first.type}){others}"
+        raise IRError(message, location_of(first), hint)
 
 
-def without_strangers(
+def only_declared(
     program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]
 ) -> dict[str, Any]:
-    if strangers := [name for name in inputs if name not in declared]:
-        message = f"no input is named {listing(map(repr, strangers), 4)}, so that is not used"
-        warn(message, program.location, nearest(str(strangers[0]), declared))
+    """The given inputs that the program has. It warns of the others."""
+    if unknown := [name for name in inputs if name not in declared]:
+        message = f"no input is named {listing(map(repr, unknown), 4)}, so that is not used"
+        warn(message, program.location, nearest(str(unknown[0]), declared))
     return {name: data for name, data in inputs.items() if name in declared}
 
 
@@ -155,7 +150,7 @@ def convert_inputs(
     """The program's weights and the given inputs, as read-only arrays of the declared types."""
     program.update_weights()
     weights = {name: array for name, array in program.weights.items() if name in declared}
-    given = weights | without_strangers(program, declared, inputs)
+    given = weights | only_declared(program, declared, inputs)
     return {name: _convert(name, data, declared[name]) for name, data in given.items()}
 
 
@@ -178,27 +173,17 @@ def _convert(name: str, data: Any, value: Value) -> Array:
         if type.dtype is DType.bfloat16 and array.dtype == "V2":  # how an .npy file holds bfloat16
             array = array.view(target)
         kind = "f" if array.dtype.name == "bfloat16" else array.dtype.kind
-        kinds = (
-            "fc"
-            if type.dtype in COMPLEX
-            else "f"
-            if type.dtype in FLOAT
-            else "iu"
-            if type.dtype in INTEGER
-            else "b"
-        )
-        literal = not isinstance(data, np.ndarray | np.generic)  # Python's 1 may well mean 1.0
-        if kind not in kinds and not (
-            literal and (array.size == 0 or (kind in "iu" and "f" in kinds))
-        ):
-            raise fault(
-                f"the given array is {array.dtype}", "convert it yourself, if that is what you mean"
-            )
+        kinds = _convertible_kinds(type.dtype)
+        inexact = "f" in kinds
+        is_literal = not isinstance(data, np.ndarray | np.generic)
+        # Python's [] has no dtype of its own, and its 1 may well mean 1.0.
+        adapts = is_literal and (array.size == 0 or (kind in "iu" and inexact))
+        if kind not in kinds and not adapts:
+            hint = "convert it yourself, if that is what you mean"
+            raise fault(f"the given array is {array.dtype}", hint)
         with np.errstate(all="ignore"):
             converted = array.astype(target)
-            lost = (
-                np.isfinite(converted) != np.isfinite(array) if "f" in kinds else converted != array
-            )
+            lost = np.isfinite(converted) != np.isfinite(array) if inexact else converted != array
         if lost.any():
             raise fault(f"the given value {array[lost].flat[0]} does not fit in {type.dtype}")
         array = converted
@@ -207,9 +192,13 @@ def _convert(name: str, data: Any, value: Value) -> Array:
     return view
 
 
-def _agree_but_for_batch(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-    """After `vmap`, one of the two may have leading axes that the other lacks."""
-    return all(m == n for m, n in zip(reversed(a), reversed(b)))
+def _convertible_kinds(dtype: DType) -> str:
+    """The kinds of NumPy dtype that an input of this dtype accepts."""
+    if dtype is DType.bool:
+        return "b"
+    if dtype in INTEGER:
+        return "iu"
+    return "fc" if dtype in COMPLEX else "f"
 
 
 def _omitted_outputs(
@@ -233,11 +222,13 @@ def _omitted_outputs(
 def check_companions(
     declared: Mapping[str, Value], inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> None:
-    """Sizes of -1 would let a misshapen seed broadcast without a word."""
+    """Sizes of -1 would let a misshapen seed broadcast without an error."""
     for name, array in inputs.items():
-        if not declared[name].type.static and (found := companion(name)):
-            twin = (outputs if found[1] else inputs).get(found[0])
-            if twin is not None and not _agree_but_for_batch(twin.shape, array.shape):
-                given, expected = list(array.shape), list(twin.shape)
-                message = f"the input '{name}' has shape {given}, but '{found[0]}' has {expected}"
-                raise IRError(message, location_of(declared[name]))
+        key = None if declared[name].type.static else companion(name)
+        if key is None:
+            continue
+        primal = (outputs if key.is_output else inputs).get(key.name)
+        if primal is not None and not agree_but_for_batch(primal.shape, array.shape):
+            given, expected = list(array.shape), list(primal.shape)
+            message = f"the input '{name}' has shape {given}, but '{key.name}' has {expected}"
+            raise IRError(message, location_of(declared[name]))

@@ -11,12 +11,13 @@ import numpy as np
 
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import Operation, StandIn, Value, ValueAnalysis
-from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_RANK, MAX_VEC_LENGTH
+from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_VEC_LENGTH
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import Array, KnownInts, Role
 from irtool.ir.core.traits import Effects, MovesElements
 from irtool.ir.core.types import INDEX, TensorType, Type, VecType, tensors
 from irtool.ir.ops.kernels import bind, conform, meta_tensor
+from irtool.ir.ops.size_rules import holds_sizes
 from irtool.ir.ops.tables import CONTENT_RULES, KERNELS, rule_cache
 
 UNKNOWN = -(2**31) + 7
@@ -79,7 +80,7 @@ def contents(value: Value) -> Any:
             known[current] = contents(current)
             continue
         foldable = not _reads_unknown(op, known) and _foldable(op)
-        operands = _data_operands(op) if foldable else []
+        operands = op.data_operands if foldable else []
         if unvisited := [v for v in operands if v not in known and not v.mutable]:
             pending += [current, *unvisited]
             continue
@@ -98,7 +99,7 @@ def _reads_unknown(op: Operation, known: _Contents) -> bool:
     """Does it need the data of an operand of which nothing is known? That settles most ops."""
     needs = _needs.get(op.definition)
     if needs is None:
-        definition = op.definition.functional or op.definition
+        definition = op.definition.out_of_place
         partial = definition in CONTENT_RULES or definition.has(MovesElements)
         needs = [not partial and spec.role is not Role.SHAPE for spec in definition.operands]
         _needs[op.definition] = needs
@@ -109,19 +110,12 @@ def _reads_unknown(op: Operation, known: _Contents) -> bool:
 
 
 def _foldable(op: Operation) -> bool:
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if definition in CONTENT_RULES:
         return True
     if definition not in KERNELS or op.regions or definition.has(Effects):
         return False
     return all(small(result.type) for result in op.results)
-
-
-def _data_operands(op: Operation) -> list[Value]:
-    operand = op.definition.operand
-    return [
-        v for i, v in enumerate(op.operands) if v is not None and operand(i).role is not Role.SHAPE
-    ]
 
 
 def _has_gaps(data: Any) -> bool:
@@ -134,18 +128,13 @@ def _all_gaps(type: Type) -> Any:
     if isinstance(type, VecType):
         parts = [_all_gaps(element) for element in type.elements]
         return None if any(part is None for part in parts) else parts
-    if (
-        isinstance(type, TensorType)
-        and type.static
-        and type.dtype in INDEX
-        and type.size <= MAX_RANK
-    ):
+    if isinstance(type, TensorType) and holds_sizes(type):
         return np.broadcast_to(type.dtype.numpy.type(UNKNOWN), type.shape)
     return None
 
 
 def _evaluate(op: Operation, known: _Contents) -> list[Any]:
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if rule := CONTENT_RULES.get(definition):
         return list(rule(op))
     keeps_gaps = definition.has(MovesElements) and all(
@@ -168,8 +157,7 @@ def _evaluate(op: Operation, known: _Contents) -> list[Any]:
                     return []
             operands.append(data)
         with np.errstate(all="ignore"):
-            return [
-                conform(data, result.type) for data, result in zip(bind(op)(operands), op.results)
-            ]
+            computed = bind(op)(operands)
+            return [conform(data, result.type) for data, result in zip(computed, op.results)]
     except Exception:  # the fault belongs to the run, which reports it if it gets there
         return []

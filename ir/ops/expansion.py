@@ -47,14 +47,13 @@ def expansion(
         token = active_builder.set(None)  # the traced ops belong to no one place in a source
         try:
             with Builder(block):
-                found = Expansion(
-                    operands, block, expand(definition, operands, params, wanted, body)
-                )
+                results = expand(definition, operands, params, wanted, body)
         except IRError as error:
             first = error.diagnostics[0]
             raise type(error)(f"in its body, {first.message}", hint=first.hint) from error.__cause__
         finally:
             active_builder.reset(token)
+        found = Expansion(operands, block, results)
         remember(_expansions, key, found)
     return found
 
@@ -97,8 +96,7 @@ def _call_body(
     given = call(body, argument, params)
     if definition.results is None and not wanted:  # the body decides how many there are
         wanted = (True,) * len(given)
-    returned = as_results(given, len(wanted))
-    results = [value if want else None for value, want in zip(returned, wanted)]
+    results = only_wanted(as_results(given, len(wanted)), wanted)
     for index, group in enumerate(definition.like):  # a gradient's body gives None for zero
         like = operands[group[0]] if group else None
         if wanted[index] and results[index] is None and like is not None:
@@ -117,6 +115,10 @@ def _narrow_types(
         if present := [value for i in group if (value := operands[i]) is not None]:
             types[index] = present[0].type
     return types
+
+
+def only_wanted(values: Slots, wanted: Sequence[bool]) -> list[Value | None]:
+    return [value if want else None for value, want in zip(values, wanted)]
 
 
 def as_results(returned: Any, count: int) -> list[Value | None]:

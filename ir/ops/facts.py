@@ -27,7 +27,7 @@ def informative(definition: OpDef) -> frozenset[int]:
     """The operands whose data, and not only their type, may decide the result types or the body."""
     found = _informative.get(definition)
     if found is None:
-        rule = SHAPE_RULES.get(definition.functional or definition)
+        rule = SHAPE_RULES.get(definition.out_of_place)
         named = parameters(rule).positional if rule else ()
         found = _informative[definition] = frozenset(
             index

@@ -8,7 +8,7 @@ only on the attributes and on the operands' facts, and is cached by those.
 from collections.abc import Sequence
 from typing import Any
 
-from irtool.ir.core.diagnostics import IRError, NotStaticError, require
+from irtool.ir.core.diagnostics import IRError, NotStaticError, plural, require
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.opdef import OpDef, Params, Wanted, remember
@@ -50,7 +50,7 @@ class InferredOpDef(OpDef):
         return infer(self, op.params, known, op.wanted)
 
     def verified_by_types(self) -> bool:
-        placed = self.terminator or self.input_name or self.output_name
+        placed = self.terminator or self.is_interface
         return not (placed or self in CONTEXT_TYPE_RULES or informative(self))
 
 
@@ -85,9 +85,10 @@ def _check_results(types: Sequence[Type]) -> None:
 
 def _check_operands(definition: OpDef, known: Sequence[Fact]) -> None:
     count = len(definition.operands)
-    if len(known) < count - 1 if definition.variadic else len(known) != count:
+    fits = len(known) >= count - 1 if definition.variadic else len(known) == count
+    if not fits:
         names = ", ".join(definition.operand_index)
-        raise IRError(f"takes {count} operand{'s' * (count != 1)} ({names}), but has {len(known)}")
+        raise IRError(f"takes {plural(count, 'operand')} ({names}), but has {len(known)}")
     types = list(map(type_of, known))
     for index, type in enumerate(types):
         _check_form(definition.operand(index), type)

@@ -2,11 +2,7 @@
 
 from irtool.ir.core.basis import basis
 from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.opdef import (
-    Function,
-    Wanted,
-    current_builder,
-)
+from irtool.ir.core.opdef import Function, Wanted, current_builder
 from irtool.ir.core.types import TensorType
 from irtool.ir.ops.constants import contents, small
 from irtool.ir.ops.expansion import expand, expansion

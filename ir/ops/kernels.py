@@ -24,9 +24,9 @@ Converter = Callable[[Any], Any]
 def scratch(*operands: Array) -> Array | None:
     """For a ufunc's `out=`: a donated operand that has the broadcast shape, if there is one."""
     for array in operands:
-        if array.flags.writeable and (
-            len(operands) == 1 or array.shape == np.broadcast(*operands).shape
-        ):
+        if not array.flags.writeable:
+            continue
+        if len(operands) == 1 or array.shape == np.broadcast(*operands).shape:
             return array
     return None
 
@@ -88,16 +88,17 @@ class BoundKernel(NamedTuple):
     converters: list[Converter | None]
     single: bool  # it returns its one result bare
 
+    def arguments(self, operands: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.picks, self.converters)
+        return [convert(operands[i]) if convert else operands[i] for i, convert in pairs]
+
     def __call__(self, operands: Sequence[Any], **injected: Any) -> Sequence[Any]:
-        arguments = [operands[index] for index in self.picks]
-        results = self.function(
-            *[c(a) if c else a for c, a in zip(self.converters, arguments)], **injected
-        )
+        results = self.function(*self.arguments(operands), **injected)
         return (results,) if self.single else results or ()
 
 
 def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
-    definition, params = op.definition.functional or op.definition, op.params
+    definition, params = op.definition.out_of_place, op.params
     kernel = KERNELS[definition]
     positional, keyword, rest, takes_all = parameters(kernel)
     picks = [definition.operand_index[name] for name in positional]
@@ -113,17 +114,13 @@ def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
             converters.append(widened if narrow else None)
         else:
             converters.append(CONVERTERS.get(form))
-    keywords = (
-        dict(params) if takes_all else {name: params[name] for name in keyword if name in params}
-    )
+    keywords = {name: value for name, value in params.items() if takes_all or name in keyword}
     if "wanted" in keyword:
         keywords["wanted"] = op.wanted if wanted is None else wanted
     if "op" in keyword:
         keywords["op"] = op
     function = partial(kernel, **keywords) if keywords else kernel
-    return BoundKernel(
-        function, picks, converters, definition.results is not None and len(definition.results) == 1
-    )
+    return BoundKernel(function, picks, converters, single=len(definition.results or ()) == 1)
 
 
 def conform(value: Any, type: Type) -> Any:
@@ -137,9 +134,7 @@ def conform(value: Any, type: Type) -> Any:
         array.setflags(write=False)
         return array
     if isinstance(type, VecType):
-        require(
-            len(value) == len(type.elements),
-            f"the result has {len(value)} parts, but its type is {type}",
-        )
+        if len(value) != len(type.elements):
+            raise IRError(f"the result has {len(value)} parts, but its type is {type}")
         return list(map(conform, value, type.elements))
     return None if type is NULL else value

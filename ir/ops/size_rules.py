@@ -30,9 +30,9 @@ class SizeRule:
 
     def __call__(self, /, *operands: Any, **attributes: Any) -> Any:
         found = self.function(*map(_with_symbols, operands), **attributes)
-        return (
-            _without_symbols(found) if isinstance(found, Type) else [*map(_without_symbols, found)]
-        )
+        if isinstance(found, Type):
+            return _without_symbols(found)
+        return list(map(_without_symbols, found))
 
 
 def size_rule(*definitions: OpDef) -> Callable[[F], F]:

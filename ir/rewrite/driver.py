@@ -11,7 +11,7 @@ from irtool.ir.core.diagnostics import IRError, listing
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.program import Program
-from irtool.ir.rewrite.matcher import Glance
+from irtool.ir.rewrite.matcher import Prefilter
 from irtool.ir.rewrite.rules import Rewrite, Rule
 
 
@@ -30,9 +30,9 @@ def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
         if op.definition not in by_root:
             fitting = [r for r in rules if r.roots is None or op.definition in r.roots]
             by_root[op.definition] = fitting
-        glance = Glance(op)
+        prefilter = Prefilter(op)
         for rule in by_root[op.definition]:
-            if rule.pattern and not glance.allows(rule.pattern):
+            if rule.pattern and not prefilter.allows(rule.pattern):
                 continue
             if rewrite := rule.attempt(op):
                 break

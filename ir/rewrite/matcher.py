@@ -1,4 +1,4 @@
-"""Holding a pattern against a program.
+"""Matching a pattern against a program.
 
 Matching walks from a root towards its operands, and backtracks: each step yields every way in which
 it can extend the bindings. A further root is looked for among the users of what is bound already.
@@ -28,7 +28,7 @@ class Match(NamedTuple):
     roots: Sequence[Value] = ()
 
 
-class Glance:
+class Prefilter:
     """A quick look at an op's operands, which rules out most patterns."""
 
     def __init__(self, op: Operation) -> None:

@@ -1,7 +1,7 @@
 """Patterns: expressions that are traced on placeholders, so that they become small programs.
 
 The operands of a pattern's ops are other ops' results, or the nodes that this module defines.
-`matcher` holds a pattern against a program.
+`matcher` finds them in a program.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

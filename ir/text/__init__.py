@@ -1,1 +1,1 @@
-"""PIR as text: finding dumps in a file, parsing them, and printing."""
+"""The grammars of PIR text and of the compact syntax, and their parsers."""

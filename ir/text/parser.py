@@ -42,11 +42,8 @@ def _integers(text: str) -> tuple[int, ...]:
 
 
 def _real(text: str) -> int | float:
-    return (
-        int(text)
-        if text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25
-        else float(text)
-    )
+    is_integer = text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25
+    return int(text) if is_integer else float(text)
 
 
 def _dictionary(entries: list[tuple[str, Attribute]]) -> dict[str, Attribute]:
@@ -101,11 +98,10 @@ class _Build(Transformer[Token, Any]):
         dims = None if sizes == "*x" else [int(size) for size in (sizes or "").split("x")[:-1]]
         if len(dims or ()) > MAX_RANK:
             raise IRError(f"a tensor has rank {len(dims or ())}, and the limit is {MAX_RANK}")
-        return TensorType(
-            dims,
-            _element(element),
-            placement and parse_placement(" ".join(placement.split()), dims),
-        )
+        dtype = _element(element)
+        if placement:
+            placement = parse_placement(" ".join(placement.split()), dims)
+        return TensorType(dims, dtype, placement)
 
     def array(self, parts: list[Any]) -> Type:
         return ArrayType(_element(parts[1]))
@@ -195,18 +191,17 @@ class Parser:
         """Operand types, if the op prints them, and result types."""
         found: Signature | None = self._pieces.get(text := token.value)
         if found is None:
-            found = self._pieces[text] = self._piece(
-                "signature" if _SIGNATURE.match(text) else "result_types", token
-            )
+            start = "signature" if _SIGNATURE.match(text) else "result_types"
+            found = self._pieces[text] = self._piece(start, token)
         return found
 
     def attributes(self, token: Token | None) -> Mapping[str, Attribute]:
-        found: Mapping[str, Attribute] | None = (
-            {} if token is None else self._pieces.get(token.value)
-        )
-        if token is not None and found is None:
+        if token is None:
+            return {}
+        found: Mapping[str, Attribute] | None = self._pieces.get(token.value)
+        if found is None:
             found = self._pieces[token.value] = self._attributes(token)
-        return found or {}
+        return found
 
     def _attributes(self, token: Token) -> dict[str, Attribute]:
         # `struct_name` makes most dictionaries unique, so remember their entries one by one.
@@ -222,12 +217,10 @@ class Parser:
         found: tuple[str, Attribute] | None = self._pieces.get(text)
         if found is None:
             name, _, value = text.partition(":")
-            parsed = (
-                {name: value[1:-1]}
-                if value[0] == '"'
-                else self._parse("attributes", Token("", f"{{{text}}}"))
-            )
-            (found,) = parsed.items()
+            if value[0] == '"':
+                found = name, value[1:-1]
+            else:
+                (found,) = self._parse("attributes", Token("", f"{{{text}}}")).items()
             self._pieces[text] = found
         return found
 
@@ -255,23 +248,18 @@ class Parser:
         offset = len(token.rstrip()) if ended else error.pos_in_stream or 0
         rest = token[offset : offset + 20].partition("\n")[0]
         terminals = getattr(error, "expected", None) or getattr(error, "allowed", None) or ()
-        expected = " or ".join(
-            [text for name, text in self.expected.items() if name in terminals][:3]
-        )
+        expected = [text for name, text in self.expected.items() if name in terminals]
+        is_whole_dump = token.type == ""
+        is_unclosed = ended or not token.rstrip().endswith("}")
+        on_last_line = token.find("\n", offset) < 0
         hint = None
         if rest.startswith(("..", "…")):
             hint = "lines were left out here, so this is a fragment; irtool needs the whole program"
-        elif (
-            token.type == ""
-            and (ended or not token.rstrip().endswith("}"))
-            and token.find("\n", offset) < 0
-        ):
+        elif is_whole_dump and is_unclosed and on_last_line:
             hint = "the dump is cut off" if ended else "the dump ends on this line; is it cut off?"
         elif "ATTRIBUTES" in terminals and rest.startswith("{"):
             hint = "a quote or a brace of these attributes is never closed"
-        found = "the text ends" if ended else f"unexpected {rest!r}"
-        return IRError(
-            f"syntax error: {found}" + (f"; expected {expected}" * bool(expected)),
-            self.location(token, offset),
-            hint,
-        )
+        message = "the text ends" if ended else f"unexpected {rest!r}"
+        if expected:
+            message += f"; expected {' or '.join(expected[:3])}"
+        return IRError(f"syntax error: {message}", self.location(token, offset), hint)

@@ -18,8 +18,7 @@ from irtool.dialects import cf, pd
 from irtool.dialects.pd_op.program.control import if_, while_
 from irtool.ir import NULL, Block, NotStaticError, Operation, TensorType, Value, same_shape
 from irtool.ir.core.graph import stack_of
-from irtool.ir.core.regions import captured, enclosing, links
-from irtool.ir.core.signature import Role
+from irtool.ir.core.regions import enclosing, links, values_read
 from irtool.ir.core.traits import ControlFlow, UsesStack
 from irtool.passes.batching.rules import can_batch
 from irtool.passes.transforms.decompose import next_expansion, replace_by
@@ -33,15 +32,10 @@ def may_draw(op: Operation) -> bool:
     """Might its results differ between two runs on the same operands?"""
     if not op.has_own_effects or op.definition.has(UsesStack):
         return False
-    if _is_boundary(op) or op.name in _OBSERVERS:
+    if op.definition.is_interface or op.name in _OBSERVERS:
         return False
     has_fixed_seed = op.definition in (pd.uniform, pd.gaussian) and op.params["seed"]
     return not has_fixed_seed
-
-
-def reads(op: Operation) -> list[Value]:
-    """The operands, and the outer values that the regions read."""
-    return [value for value in op.operands if value is not None] + captured(op)
 
 
 def stack_entry(op: Operation, position: int) -> object:
@@ -66,18 +60,18 @@ class Plan:
             self._schedule(block)
 
     def is_varying(self, op: Operation) -> bool:
-        return not self.batched.isdisjoint(reads(op)) or (self.redraw and may_draw(op))
+        return not self.batched.isdisjoint(values_read(op)) or (self.redraw and may_draw(op))
 
     def _schedule(self, block: Block) -> bool:
         """Find the block's steps. Returns False if it would yield a private value."""
         steps = self.steps[block] = []
         span = _OpenSpan()
-        pending = [op for op in block if not _is_boundary(op)][::-1]
+        pending = [op for op in block if not op.definition.is_interface][::-1]
         while pending:
             op = pending.pop()
             if op in span.awaited and op.definition.terminator:
                 return False
-            reads_span = bool(span.ops) and not span.results.isdisjoint(reads(op))
+            reads_span = bool(span.ops) and not span.results.isdisjoint(values_read(op))
             if reads_span and span.awaited:
                 self.looped.add(op)
             if op not in self.looped and (parts := self._visit(op)) is not None:
@@ -109,11 +103,7 @@ class Plan:
             self.looped.add(op)
             return None
         body = next_expansion(op)
-        shapes_only = all(
-            op.definition.operand(index).role is Role.SHAPE
-            for index, value in enumerate(op.operands)
-            if value in self.batched
-        )
+        shapes_only = self.batched.isdisjoint(op.data_operands)
         # The expansion of an op that reads only shapes is not batched at all.
         if can_batch(op, self.batched) and not (body and shapes_only):
             if op.definition is not pd.shape64:
@@ -187,12 +177,13 @@ class _OpenSpan:
         for result in op.results:
             if result.uses and not self._has_one_shape(result, op):
                 self._private.add(result)
-                self.awaited.update(user for user in users_beside(result) if not _is_boundary(user))
+                users = users_beside(result)
+                self.awaited.update(user for user in users if not user.definition.is_interface)
 
     def _has_one_shape(self, result: Value, op: Operation) -> bool:
         if not isinstance(result.type, TensorType):
             return False
-        shared = (value for value in reads(op) if value not in self._private)
+        shared = (value for value in values_read(op) if value not in self._private)
         return result.type.static or any(same_shape(result, value) for value in shared)
 
 
@@ -201,10 +192,6 @@ def users_beside(result: Value) -> list[Operation]:
     assert result.op is not None
     block = result.op.block
     return [op for user in result.uses for op in enclosing(user) if op.block is block]
-
-
-def _is_boundary(op: Operation) -> bool:
-    return bool(op.definition.input_name or op.definition.output_name)
 
 
 def _conditions(op: Operation) -> list[Value | None]:

@@ -10,11 +10,11 @@ from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.graph import Argument
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.program import Program
-from irtool.ir.core.regions import links
+from irtool.ir.core.regions import links, values_read
 from irtool.ir.core.traits import ControlFlow, Loop, UsesStack
 from irtool.ir.ops.expansion import Slots
 from irtool.passes.batching.batch import Batch
-from irtool.passes.batching.plan import Plan, Span, reads, stack_entry, users_beside
+from irtool.passes.batching.plan import Plan, Span, stack_entry, users_beside
 from irtool.passes.batching.rules import batch_op
 from irtool.passes.distributed.placement import on_mesh
 
@@ -103,7 +103,7 @@ class Vectorizer:
             assert op.parent is not None
             return builder.create(op.definition, self._passed_on(op, op.parent), {}).results
         if op.definition is cf.tuple_push:
-            inlet, *values = [self.new[value] for value in reads(op)]
+            inlet, *values = [self.new[value] for value in values_read(op)]
             fitted = (self._fitted(v, stack_entry(op, index)) for index, v in enumerate(values))
             return cf.tuple_push.all(inlet, *fitted)
         operands = [None if value is None else self.new[value] for value in op.operands]
@@ -149,7 +149,7 @@ class Vectorizer:
         """A loop over the members, which gathers each result that is read later in an array."""
         inside = set(span)
         made = [result for op in span for result in op.results]
-        needed = dict.fromkeys(v for op in span for v in reads(op) if v.op not in inside)
+        needed = dict.fromkeys(v for op in span for v in values_read(op) if v.op not in inside)
         kept = [result for result in made if not inside.issuperset(users_beside(result))]
         for value in kept:
             if not isinstance(value.type, TensorType):

@@ -41,12 +41,14 @@ def vmap(program: Program, *, over: Names = (), size: int = -1, loop: bool = Fal
     vectorizer.report()
 
 
+def _is_weight(value: Value) -> bool:
+    definition = value.op.definition if value.op else None
+    return definition in (builtin.parameter, builtin.named_constant)
+
+
 def _inputs_named(program: Program, names: Names) -> dict[str, Value]:
     inputs = program.inputs
-    weights = (builtin.parameter, builtin.named_constant)
-    names = names or tuple(
-        n for n, v in inputs.items() if not (v.op and v.op.definition in weights)
-    )
+    names = names or tuple(name for name, value in inputs.items() if not _is_weight(value))
     if not names:
         raise IRError("there is no input to batch", program.location, "name some with over=")
     for name in names:

@@ -2,13 +2,16 @@
 
 import enum
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irtool.ir import Array, IRError, OpDef, Operation, TensorType, Type, Value, VecType, constant
+from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.limits import DEFAULT_LIMITS
-from irtool.ir.core.signature import Form, Role, parameters
+from irtool.ir.core.opdef import Function
+from irtool.ir.core.signature import Form, Operand, Role, parameters
 from irtool.ir.core.traits import MovesElements
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops import kernels
@@ -29,39 +32,35 @@ def body_reads(op: Operation, wanted: tuple[bool, ...] | None = None) -> list[Re
 
     Inner ops are looked into in turn.
     """
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     body = expansion(definition, op.params, facts(definition, op.operands), wanted or op.wanted)
-    return [
-        Read.NOTHING if value is None else Read.DATA if value in body.results else _uses(value)
-        for value in body.operands
-    ]
+
+    def read(value: Value | None) -> Read:
+        if value is None:
+            return Read.NOTHING
+        return Read.DATA if value in body.results else _read_by_users(value)
+
+    return list(map(read, body.operands))
 
 
 def reads_of(op: Operation) -> list[Read]:
     """By the body, if there is one, and else as declared."""
     if op.definition in BODIES:
         return body_reads(op)
-    roles = [op.definition.operand(index).role for index in range(len(op.operands))]
-    return [Read.SHAPE if role is Role.SHAPE else Read.DATA for role in roles]
+    reads_data = op.definition.reads_data
+    return [Read.DATA if reads_data(index) else Read.SHAPE for index in range(len(op.operands))]
 
 
-def _uses(value: Value) -> Read:
-    read = Read.NOTHING
+def _read_by_users(value: Value) -> Read:
+    reads = [Read.NOTHING]
     for user in value.uses:
-        if (
-            user.definition.has(MovesElements) and user.definition.results is None
-        ):  # takes a vec apart
-            read = max(read, Read.SHAPE, *map(_uses, user.results))
+        takes_vec_apart = user.definition.has(MovesElements) and user.definition.results is None
+        if takes_vec_apart:
+            reads += [Read.SHAPE, *map(_read_by_users, user.results)]
         else:
-            read = max(
-                read,
-                *(
-                    found
-                    for operand, found in zip(user.operands, reads_of(user))
-                    if operand is value
-                ),
-            )
-    return read
+            pairs = zip(user.operands, reads_of(user))
+            reads += [read for operand, read in pairs if operand is value]
+    return max(reads)
 
 
 class _DataRead(BaseException):
@@ -118,43 +117,32 @@ def _holds_spy(value: Any) -> bool:
 def kernel_reads(op: Operation, operands: Sequence[Any]) -> list[Read]:
     """By running the kernel once for each operand, with a spy in its place."""
     kernel = kernels.bind(op)
-    function = KERNELS[op.definition.functional or op.definition]
-    extra = (
-        {"machine": Machine([], 0, DEFAULT_LIMITS, None)}
-        if "machine" in parameters(function).keyword
-        else {}
-    )
-    arguments = [
-        c(operands[i]) if c else operands[i] for i, c in zip(kernel.picks, kernel.converters)
-    ]
+    source = KERNELS[op.definition.out_of_place]
+    function = kernel.function
+    if "machine" in parameters(source).keyword:
+        function = partial(function, machine=Machine([], 0, DEFAULT_LIMITS, None))
+    arguments = kernel.arguments(operands)
     reads = [Read.NOTHING] * len(operands)
     with np.errstate(all="ignore"):
-        kernel.function(*arguments, **extra)
+        function(*arguments)
         for position, index in enumerate(kernel.picks):
-            given, seen = arguments[position], [Read.NOTHING]
-            if op.definition.operand(index).form not in (Form.TENSOR, Form.VEC):
-                reads[index] = (
-                    Read.DATA
-                    if _mentions(function, op.definition.operand(index).name)
-                    else Read.NOTHING
-                )
-            elif given is not None:
-                spy = (
-                    [_Spy(part, seen) for part in given]
-                    if isinstance(given, list)
-                    else _Spy(given, seen)
-                )
-                try:
-                    result = kernel.function(
-                        *arguments[:position], spy, *arguments[position + 1 :], **extra
-                    )
-                    reads[index] = Read.DATA if _holds_spy(result) else max(seen)
-                except (
-                    _DataRead,
-                    Exception,
-                ):  # it ran on the real operand, so it wanted more than a shape
-                    reads[index] = Read.DATA
+            operand = op.definition.operand(index)
+            if operand.form not in (Form.TENSOR, Form.VEC):
+                reads[index] = Read.DATA if _mentions(source, operand.name) else Read.NOTHING
+            elif arguments[position] is not None:
+                reads[index] = _spy_on(function, arguments, position)
     return reads
+
+
+def _spy_on(function: Function, arguments: list[Any], position: int) -> Read:
+    """What a kernel reads of one argument. It must run without an error on the real ones."""
+    given, seen = arguments[position], [Read.NOTHING]
+    spy = [_Spy(part, seen) for part in given] if isinstance(given, list) else _Spy(given, seen)
+    try:
+        result = function(*arguments[:position], spy, *arguments[position + 1 :])
+    except (_DataRead, Exception):
+        return Read.DATA
+    return Read.DATA if _holds_spy(result) else max(seen)
 
 
 def _mentions(function: Any, name: str) -> bool:
@@ -166,19 +154,11 @@ def _mentions(function: Any, name: str) -> bool:
     return any(name == loaded or (isinstance(loaded, tuple) and name in loaded) for loaded in loads)
 
 
-def _body_consults(op: Operation) -> list[Read]:
+def _body_consults(definition: OpDef, operand: Operand) -> Read:
     """A body may read a constant or a static shape while it is traced, which leaves no use."""
-    definition = op.definition.functional or op.definition
-
-    asked = [_mentions(BODIES[definition], operand.name) for operand in definition.operands]
-    return [
-        Read.NOTHING
-        if not used
-        else Read.SHAPE
-        if operand.form in (Form.TENSOR, Form.VEC)
-        else Read.DATA
-        for operand, used in zip(definition.operands, asked)
-    ]
+    if not _mentions(BODIES[definition], operand.name):
+        return Read.NOTHING
+    return Read.SHAPE if operand.form in (Form.TENSOR, Form.VEC) else Read.DATA
 
 
 def _stand_in(type: Type, fill: int, size: int) -> Any:
@@ -189,72 +169,70 @@ def _stand_in(type: Type, fill: int, size: int) -> Any:
     return kernels.conform(np.full([size if n == -1 else n for n in type.shape], fill), type)
 
 
+def _operand_data(value: Value | None, arrays: dict[Value, Any], fill: int, size: int) -> Any:
+    if value is None:
+        return None
+    data = arrays[value] if value in arrays else constant(value)
+    return _stand_in(value.type, fill, size) if data is None else data
+
+
 def _observe(op: Operation, arrays: dict[Value, Any]) -> Iterator[list[Read]]:
-    definition = op.definition.functional or op.definition
+    """What the body reads, and what the kernel does if operands can be found that it runs on."""
+    definition = op.definition.out_of_place
     if definition in BODIES:
-        yield body_reads(
-            op,
-            tuple(
-                result.type.differentiable or want for result, want in zip(op.results, op.wanted)
-            ),
-        )
-        yield _body_consults(op)
+        pairs = zip(op.results, op.wanted)
+        yield body_reads(op, tuple(want or result.type.differentiable for result, want in pairs))
+        yield [_body_consults(definition, operand) for operand in definition.operands]
     if definition in KERNELS and not op.regions:
         for fill, size in ((1, 2), (0, 8)):
             try:
-                operands = [
-                    None
-                    if v is None
-                    else arrays[v]
-                    if v in arrays
-                    else data
-                    if (data := constant(v)) is not None
-                    else _stand_in(v.type, fill, size)
-                    for v in op.operands
-                ]
-                yield kernel_reads(op, operands)
-                return
+                operands = [_operand_data(value, arrays, fill, size) for value in op.operands]
+                reads = kernel_reads(op, operands)
             except Exception:  # made-up operands did not suit it
                 continue
+            yield reads
+            return
 
 
 def _sampled(definition: OpDef) -> Iterator[tuple[Operation, dict[Value, Any]]]:
     for sample in SAMPLES[forward_definition(definition)]:
         if built := sample_program(definition, sample):
-            values = built.program.inputs
-            yield (
-                built.op,
-                {
-                    values[name]: kernels.conform(array, values[name].type)
-                    for name, array in built.inputs.items()
-                },
-            )
+            inputs = built.program.inputs
+            arrays = {inputs[name]: array for name, array in built.inputs.items()}
+            yield built.op, {x: kernels.conform(array, x.type) for x, array in arrays.items()}
 
 
 def operand_faults(definition: OpDef, uses: Iterable[Operation]) -> dict[int, str]:
     """Where the declaration differs from the most that the op reads in its samples, or `uses`."""
+    distinct = {(op.params, tuple(v is None for v in op.operands)): op for op in uses}
+    cases = list(_sampled(definition)) or [(op, {}) for op in distinct.values()]
     most: dict[int, Read] = {}
-    distinct = list(
-        {(op.params, tuple(v is None for v in op.operands)): op for op in uses}.values()
-    )
-    sampled = list(_sampled(definition))
-    for op, arrays in sampled or [(op, {}) for op in distinct]:
+    for op, arrays in cases:
         for reads in _observe(op, arrays):
             for index, read in enumerate(reads[: len(definition.operands)]):
                 if op.operands[index] is not None:
                     most[index] = max(read, most.get(index, Read.NOTHING))
-    faults = {}
-    for index, read in most.items():
-        name, role = definition.operands[index].name, definition.operands[index].role
-        overwritten = index in definition.mutated
-        if read is Read.NOTHING and role is not Role.UNUSED and not overwritten:
-            faults[index] = f"{definition.name} never reads its operand '{name}'"
-        elif read is Read.SHAPE and role is Role.DATA and not overwritten:
-            faults[index] = (
-                f"{definition.name} declares its operand '{name}' as data, but reads only its shape"
-            )
-        elif read is Read.DATA and role is Role.SHAPE:
-            faults[index] = (
-                f"{definition.name} declares its operand '{name}' shape-only, but reads its data"
-            )
-    return faults
+    unchecked = [] if most else [op for op in distinct.values() if _has_tensor_operand(op)]
+    if unchecked:
+        message = f"the kernel of {definition.name} could not be run, so its reads are not checked"
+        warn(message, unchecked[0].location, "give the op samples")
+    faults = {index: _fault(definition, index, read) for index, read in most.items()}
+    return {index: f"{definition.name} {fault}" for index, fault in faults.items() if fault}
+
+
+def _has_tensor_operand(op: Operation) -> bool:
+    pairs = zip(op.definition.operands, op.operands)
+    return any(value is not None and spec.form is not Form.ANY for spec, value in pairs)
+
+
+def _fault(definition: OpDef, index: int, read: Read) -> str | None:
+    name, role = definition.operands[index].name, definition.operands[index].role
+    if read is Read.DATA and role is Role.SHAPE:
+        return f"declares its operand '{name}' shape-only, but reads its data"
+    if index in definition.mutated:
+        return None
+    if read is Read.NOTHING and role is not Role.UNUSED:
+        return f"never reads its operand '{name}'"
+    if read is Read.SHAPE and role is Role.DATA:
+        return f"declares its operand '{name}' as data, but reads only its shape"
+    return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irtool.ir import NULL, Array, Builder, DType, OpDef, Operation, TensorType, Value, VecType
+from irtool.ir.autodiff.reverse import inherited_attributes
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Retypes, SharedDtypes
@@ -59,16 +60,17 @@ def expose(program: Program, op: Operation) -> None:
     outputs = {}
     with Builder(program.block):
         for result in op.results:
-            name = (
-                op.definition.results[result.index]
-                if op.definition.results
-                else f"out{result.index}"
-            )
-            parts = basis().unpack(result) if isinstance(result.type, VecType) else [result]
-            for index, part in enumerate(parts if name not in op.definition.internal else ()):
+            name = result.result_name or f"out{result.index}"
+            parts = _parts(result)
+            for index, part in enumerate(() if result.is_internal else parts):
                 if isinstance(part.type, TensorType):
                     outputs[f"result {name}" + ("" if part is result else f".{index}")] = part
     program.add_outputs(outputs)
+
+
+def _parts(value: Value) -> list[Value]:
+    """The elements of a vec, or else the value alone."""
+    return basis().unpack(value) if isinstance(value.type, VecType) else [value]
 
 
 def sample_program(
@@ -90,9 +92,7 @@ class _SampleBuilder:
         self.program = Program()
         self.inputs: dict[str, Array] = {}
         self.random = np.random.default_rng(0)
-        self.named: dict[
-            str, Value | None
-        ] = {}  # the operands and results so far, as rules name them
+        self.named: dict[str, Value | None] = {}  # operands and results, as rules name them
 
     def build(self, definition: OpDef, sample: Sample) -> Operation | None:
         origin = definition.origin
@@ -105,28 +105,22 @@ class _SampleBuilder:
         source = self.build(origin, sample)
         if source is None:
             return None
-        attributes = {
-            spec.name: source.attributes.get(spec.name, spec.default)
-            for spec in definition.attributes
-        }
-        attributes = {name: value for name, value in attributes.items() if value is not None}
         if definition.functional:
             return self.overwrite(definition, source)
+        return self.gradient(definition, source)
+
+    def gradient(self, definition: OpDef, source: Operation) -> Operation | None:
         operands = [self.gradient_operand(operand.name, source) for operand in definition.operands]
-        if any(
-            value is None and not operand.optional
-            for value, operand in zip(operands, definition.operands)
-        ):
-            return None
-        subjects = [
-            self.subject(name.removesuffix("_grad"), source) for name in definition.results or ()
-        ]
+        for value, operand in zip(operands, definition.operands):
+            if value is None and not operand.optional:
+                return None
+        names = [name.removesuffix("_grad") for name in definition.results or ()]
+        subjects = [self.subject(name, source) for name in names]
         wanted = tuple(value is not None and value.type.differentiable for value in subjects)
-        return (
-            self.remember(Builder.here().create(definition, operands, attributes, wanted=wanted))
-            if any(wanted)
-            else None
-        )
+        if not any(wanted):
+            return None
+        attributes = inherited_attributes(definition, source)
+        return self.remember(Builder.here().create(definition, operands, attributes, wanted=wanted))
 
     def overwrite(self, definition: OpDef, source: Operation) -> Operation | None:
         for result, index in definition.aliases.items() if not definition.has(Retypes) else ():
@@ -139,9 +133,8 @@ class _SampleBuilder:
 
     def remember(self, op: Operation) -> Operation:
         results = [None if result.type is NULL else result for result in op.results]
-        self.named |= dict(zip(op.definition.results or (), results)) | dict(
-            zip(op.definition.operand_index, op.operands)
-        )
+        self.named.update(zip(op.definition.results or (), results))
+        self.named.update(zip(op.definition.operand_index, op.operands))
         return op
 
     def subject(self, name: str, source: Operation) -> Value | None:
@@ -157,7 +150,7 @@ class _SampleBuilder:
         like = self.subject(name.removesuffix("_grad"), source)
         if like is None or not like.type.differentiable:
             return None
-        parts = basis().unpack(like) if isinstance(like.type, VecType) else [like]
+        parts = _parts(like)
         seeds = [
             self.input(name, random_array(self.random, shape, part.dtype.numpy), part.tensor)
             for part, shape in zip(parts, self.shapes(like))
@@ -171,11 +164,7 @@ class _SampleBuilder:
         mapping: dict[Value, Value] = {}
         probe = Program(self.program.block.clone(mapping))
         with Builder(probe.block):
-            parts = (
-                basis().unpack(mapping[value])
-                if isinstance(value.type, VecType)
-                else [mapping[value]]
-            )
+            parts = _parts(mapping[value])
         probe.add_outputs({str(index): part for index, part in enumerate(parts)})
         return [array.shape for array in run(probe, self.inputs).values()]
 

@@ -49,7 +49,7 @@ def _referent(value: Value | None) -> Value | None:
         whole = _referent(op.operands[0])
         return value if whole is op.operands[0] else whole
     saves = op.definition.trait(SavesByReference)
-    if saves and (op.definition.results or ())[value.index] == saves.result:
+    if saves and value.result_name == saves.result:
         return op.operands[op.definition.operand_index[saves.operand]]
     return value
 
@@ -125,14 +125,11 @@ def _backward_reads(op: Operation) -> Iterator[tuple[OpDef, Value]]:
     """For a backward op: the kind of its forward op, with each value of that which it reads."""
     origin = op.definition.origin
     if origin and op.definition.has(GradientOf):
+        forward_names = (*origin.operand_index, *(origin.results or ()))
         for index in data_operands(op):
-            if op.definition.operand(index).name in (
-                *origin.operand_index,
-                *(origin.results or ()),
-            ):
-                yield from (
-                    (origin, part) for part, _ in _with_elements(op, _referent(op.operands[index]))
-                )
+            if op.definition.operand(index).name in forward_names:
+                for part, _ in _with_elements(op, _referent(op.operands[index])):
+                    yield origin, part
     elif _is_conditional(op) and any(inner.definition.has(GradientOf) for inner in op.walk()):
         yield from ((op.definition, cond) for cond in op.operands if cond is not None)
 

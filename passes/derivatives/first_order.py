@@ -98,14 +98,11 @@ def tangent_inputs(program: Program, sources: Named, suffix: str) -> Iterator[di
     for name, tangent in _add_inputs(program, sources, suffix).items():
         source = sources[name]
         if source in tangents:
-            raise IRError(
-                f"'{name}' is a second name for a value that is in `wrt` already",
-                location_of(source),
-            )
+            message = f"'{name}' is a second name for a value that is in `wrt` already"
+            raise IRError(message, location_of(source))
         assert tangent.op is not None
-        program.block.insert(
-            tangent.op, source.op.next if source.op and source.op.definition.input_name else first
-        )
+        declaration = source.op if source.op and source.op.definition.input_name else None
+        program.block.insert(tangent.op, declaration.next if declaration else first)
         tangents[source] = tangent
     yield tangents
     for name, source in sources.items():
@@ -119,7 +116,7 @@ def tangent_inputs(program: Program, sources: Named, suffix: str) -> Iterator[di
 
 
 def _checked_by_name(name: str, suffix: str) -> bool:
-    """Does a run hold the seed to its value's shape, as it holds `Y@GRAD` to that of `Y`?
+    """Does a run check the seed's shape against its value's, as it does for `Y@GRAD` and `Y`?
 
     Any other seed is broadcast to its value, so that it cannot be the larger one.
     """
@@ -157,24 +154,18 @@ def prepare(program: Program, of: Names, wrt: Names, seed: Names) -> tuple[Named
     numbered = {name: replaced.get(value, value) for name, value in numbered.items()}
 
     def find(names: Names, outputs_first: bool = False) -> Named:
-        found = (
-            program.find([name for name in names if name not in numbered], outputs_first) | numbered
-        )
+        others = [name for name in names if name not in numbered]
+        found = program.find(others, outputs_first) | numbered
         return {name: found[name] for name in names}
 
-    results, sources, seeds = (
-        find(of or default_of(program), True),
-        find(wrt or default_wrt(program)),
-        find(seed),
-    )
+    results = find(of or default_of(program), outputs_first=True)
+    sources = find(wrt or default_wrt(program))
+    seeds = find(seed)
     if not results:
         raise IRError("there is no float output to differentiate", program.location)
     if not sources:
-        raise IRError(
-            "no float input is without stop_gradient",
-            program.location,
-            "name the inputs, as in vjp{wrt=x,w} or --wrt x,w",
-        )
+        hint = "name the inputs, as in vjp{wrt=x,w} or --wrt x,w"
+        raise IRError("no float input is without stop_gradient", program.location, hint)
     _require_floats([*results.items(), *sources.items()])
     return results, sources, seeds
 
@@ -191,11 +182,8 @@ def _add_inputs(program: Program, values: Named, suffix: str) -> Named:
     taken, added = program.inputs, {}
     for name, value in values.items():
         if name + suffix in taken:
-            raise IRError(
-                f"there is already an input named '{name}{suffix}'",
-                program.location,
-                "choose another suffix",
-            )
+            message = f"there is already an input named '{name}{suffix}'"
+            raise IRError(message, program.location, "choose another suffix")
         with Builder(program.block, location=location_of(value)):
             added[name] = program.add_input(name + suffix, value.type, stop_gradient=True)
     return added

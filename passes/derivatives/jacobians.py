@@ -29,10 +29,11 @@ from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.program import Program, input_name, location_of, output_name
+from irtool.ir.core.regions import values_read
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.expansion import Slots
 from irtool.passes.batching.batch import Batch
-from irtool.passes.batching.plan import Plan, may_draw, reads
+from irtool.passes.batching.plan import Plan, may_draw
 from irtool.passes.batching.vectorize import Vectorizer, normalize
 from irtool.passes.derivatives.first_order import Named, prepare
 from irtool.passes.pipeline import Names, define_pass
@@ -136,7 +137,7 @@ def _marked(values: Named) -> dict[str, Operation]:
 
 
 def _unmarked(marks: dict[str, Operation]) -> Named:
-    values = {name: reads(mark)[0] for name, mark in marks.items()}
+    values = {name: values_read(mark)[0] for name, mark in marks.items()}
     for mark in marks.values():
         mark.erase()
     return values
@@ -215,7 +216,7 @@ def _recompute(copy: Block, copies: dict[Value, Value]) -> None:
             value.replace_uses(original)
             copies[original] = original
     for op in copy:
-        if not (op.definition.input_name or op.definition.output_name):
+        if not op.definition.is_interface:
             current_builder().insert(op)
 
 
@@ -244,7 +245,7 @@ class _RowVectorizer(Vectorizer):
     def build_op(self, op: Operation) -> Slots:
         if op is not self.row:
             return super().build_op(op)
-        self.batch.size = one_size(self.new[reads(op)[0]])
+        self.batch.size = one_size(self.new[values_read(op)[0]])
         return [self.batch.add(counting(self.batch.size))]
 
     def shared(self, old: Value) -> Value:
@@ -261,9 +262,8 @@ def _blocks(
         shape = _shape(vectorizer, value)
         end = start + math.prod(shape)
         for other, derivative in derivatives.items():
-            rows = pd.slice(
-                vectorizer.batch.spread(vectorizer.new[derivative]), [start], [end], axes=[0]
-            )
+            stacked = vectorizer.batch.spread(vectorizer.new[derivative])
+            rows = pd.slice(stacked, [start], [end], axes=[0])
             block = pd.reshape(rows, [*shape, *sizes(rows)[1:]])
             if forward:
                 block = permuted(block, [*range(value.ndim, block.ndim), *range(value.ndim)])

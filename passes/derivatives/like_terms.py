@@ -16,8 +16,9 @@ from irtool.dialects.pd_op.support.formulas import splat
 from irtool.ir import Builder, DType, Operation, TensorType, Value
 from irtool.ir.autodiff.forward import reapply
 from irtool.ir.autodiff.reverse import tracing
+from irtool.ir.core.builder import erase_unused
 from irtool.ir.core.traits import Elementwise
-from irtool.passes.derivatives.sharing import Computations, erase_unused
+from irtool.passes.derivatives.sharing import Computations
 
 _DTYPES = (DType.float32, DType.float64)  # half precision has no range to spare
 _MAX_COEFFICIENT = 64

@@ -32,7 +32,6 @@ from irtool.ir.autodiff.reverse import tracing
 from irtool.ir.autodiff.tables import FORWARD_HOOKS
 from irtool.ir.core.basis import basis
 from irtool.ir.core.regions import add_result, carry, links
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import ControlFlow, Loop
 from irtool.ir.ops.expansion import Slots, expand
 from irtool.passes.derivatives.rates import Rates, product_derivative, quotient_derivative
@@ -142,12 +141,7 @@ def _data_reads(ops: Iterable[Operation]) -> list[Value]:
     """The differentiable values from elsewhere whose data some ops read."""
     inside = [inner for op in ops for inner in op.walk()]
     defined = {result for op in inside for result in op.results}
-    read = {
-        value: None
-        for op in inside
-        for index, value in enumerate(op.operands)
-        if value is not None and op.definition.operand(index).role is not Role.SHAPE
-    }
+    read = dict.fromkeys(value for op in inside for value in op.data_operands)
     return [value for value in read if value.type.differentiable and value not in defined]
 
 
@@ -181,6 +175,7 @@ class _Series:
         self.recurrences: dict[Value, _Recurrence] = {}
 
     def derivative(self, value: Value | None, order: int) -> Value | None:
+        """As `Rates.derivative`, but it builds the rates that are missing."""
         for _ in range(order):
             value = None if value is None else self._rate(value)
         return value

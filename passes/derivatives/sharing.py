@@ -13,6 +13,7 @@ from irtool.ir import Builder, IRError, Operation, Value
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import tracing
 from irtool.ir.autodiff.tables import VJP_RULES
+from irtool.ir.core.builder import erase_unused
 from irtool.ir.core.traits import GradientOf
 from irtool.ir.ops.expansion import Slots, expand
 from irtool.ir.ops.tables import BODIES
@@ -75,7 +76,7 @@ class SharedValues:
     def _rewire(self, op: Operation) -> None:
         if not self._stand_ins.keys().isdisjoint(op.operands):
             self._operands[op] = op.operands
-            op.set_operands([None if value is None else self[value] for value in op.operands])
+            op.remap_operands(self._stand_ins)
 
     def _expand(self, op: Operation, wanted: tuple[bool, ...]) -> None:
         with Builder.before(op), tracing() as body:
@@ -95,16 +96,8 @@ class SharedValues:
         in_bodies = set(self.bodies)
         originals = {value: old for old, value in self._stand_ins.items() if value.op in in_bodies}
         for op in (*self.bodies, *new):
-            if not originals.keys().isdisjoint(op.operands):
-                op.set_operands([None if x is None else originals.get(x, x) for x in op.operands])
+            op.remap_operands(originals)
         erase_unused(self.bodies, outputs)
         for op in self.bodies:
             if op.block is not None:
                 op.block.insert(op, new[0] if new else None)
-
-
-def erase_unused(ops: Sequence[Operation], keep: Collection[Value | None]) -> None:
-    for op in reversed(ops):
-        needed = any(result.uses or result in keep for result in op.results)
-        if op.block is not None and not needed and not op.has_effects:
-            op.erase()

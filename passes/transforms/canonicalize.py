@@ -26,11 +26,11 @@ from irtool.ir import (
     same_shape,
 )
 from irtool.ir.analysis.same_shape import absorbs
+from irtool.ir.core.basis import basis
 from irtool.ir.core.opdef import Function, OpDef, current_builder
-from irtool.ir.core.signature import Role
-from irtool.ir.core.types import COMPLEX, NULL
+from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.constants import contents, small
-from irtool.ir.ops.expansion import expand
+from irtool.ir.ops.expansion import expand, only_wanted
 from irtool.ir.ops.tables import KERNELS
 from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.pipeline import rewrite_pass
@@ -55,25 +55,22 @@ def _literal(data: Array, dtype: DType) -> Value | None:
     values = (data.astype(np.int8) if dtype is DType.bool else data).ravel().tolist()
     if dtype is DType.int64 and data.ndim == 1:
         return pd.full_int_array(value=values) if data.size <= _MAX_LISTED else None
-    if dtype in COMPLEX or (
-        dtype in INTEGER and any(abs(n) > 2**53 for n in values)
-    ):  # Paddle keeps these as doubles
+    too_large = dtype in INTEGER and any(abs(n) > 2**53 for n in values)
+    if dtype in COMPLEX or too_large:  # Paddle keeps the attributes below as doubles
         return None
     if dtype is DType.float32:
         values = [float(str(number)) for number in data.ravel()]
     if data.tobytes() == data.ravel()[:1].tobytes() * data.size:
         return pd.full(shape=data.shape, value=values[0] if values else 0, dtype=dtype)
-    return (
-        pd.assign_value(shape=data.shape, dtype=dtype, values=values)
-        if data.size <= _MAX_LISTED
-        else None
-    )
+    if data.size > _MAX_LISTED:
+        return None
+    return pd.assign_value(shape=data.shape, dtype=dtype, values=values)
 
 
 def _reads_constants(op: Operation) -> bool:
     for index, value in enumerate(op.operands):
         if value is not None and contents(value) is None:
-            if not (value.type.static and op.definition.operand(index).role is Role.SHAPE):
+            if op.definition.reads_data(index) or not value.type.static:
                 return False
     return bool(op.operands) and not op.regions
 
@@ -234,12 +231,9 @@ def needless_expand(x: Value, y: Value) -> Value:
 )
 def times_a_fill(x: Value, like: Value, op: Operation) -> Value | None:
     filled = op.operands[1 if op.operands[0] is x else 0]
-    if (
-        filled is None
-        or filled.dtype is not x.dtype
-        or like.mutable
-        or (fill := splat(filled)) is None
-    ):
+    if filled is None or filled.dtype is not x.dtype or like.mutable:
+        return None
+    if (fill := splat(filled)) is None:
         return None
     if absorbs(x, like):
         return pd.multiply(x, fill)
@@ -281,21 +275,15 @@ def static_full_like(op: Operation) -> Value:
     return pd.full(shape=op.result.shape, value=splat(op.result) * 1, dtype=op.result.dtype)
 
 
-def _combined(vec: Value) -> list[Value | None] | None:
-    return list(vec.op.operands) if vec.op and vec.op.definition is builtin.combine else None
-
-
 @_rule(builtin.split)
 def split_of_combine(x: Value, op: Operation) -> list[Value | None] | None:
-    elements = _combined(x)
-    return elements and [
-        None if old.type is NULL else new for old, new in zip(op.results, elements)
-    ]
+    elements = basis().packed(x)
+    return None if elements is None else only_wanted(elements, op.wanted)
 
 
 @_rule(builtin.element)
 def element_of_combine(x: Value, index: int) -> Value | None:
-    return elements[index] if (elements := _combined(x)) else None
+    return elements[index] if (elements := basis().packed(x)) else None
 
 
 @_rule(builtin.combine)

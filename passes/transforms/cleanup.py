@@ -4,7 +4,6 @@ from irtool.ir import Block, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.program import Program
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import Commutative, Detaches
 from irtool.passes.pipeline import define_pass
 
@@ -27,8 +26,7 @@ def _merge(
     """Make each op read the first of equal values. Return the ops that are no longer read."""
     outer, duplicates = len(seen), []
     for op in block:
-        if merged and not merged.keys().isdisjoint(op.operands):
-            op.set_operands([None if v is None else merged.get(v, v) for v in op.operands])
+        op.remap_operands(merged)
         for region in op.regions:
             duplicates += _merge(region, seen, merged)
         if is_pure(op) and (first := seen.setdefault(computation_key(op), op)) is not op:
@@ -60,7 +58,7 @@ def _reads(op: Operation) -> tuple[object, ...]:
     for index, value in enumerate(op.operands):
         if value is None or value.type.static or not isinstance(value.type, TensorType):
             continue
-        if value.type.dims and op.definition.operand(index).role is Role.SHAPE:
+        if value.type.dims and not op.definition.reads_data(index):
             reads[index] = value.type, symbolic_shape(value)
     return tuple(reads)
 

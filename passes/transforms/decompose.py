@@ -18,7 +18,7 @@ from irtool.ir.core.graph import alias_root
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import call, named_function, parameters
-from irtool.ir.core.traits import Detaches, Input, Output, Retypes
+from irtool.ir.core.traits import Detaches, Retypes
 from irtool.ir.ops.inlining import expand_op
 from irtool.ir.ops.registry import qualified, registry
 from irtool.ir.ops.tables import BODIES, FORMULAS
@@ -73,7 +73,7 @@ def _is_target(listed: set[OpDef], core: bool, op: Operation) -> bool:
     definition = op.definition
     if definition in listed or (core and is_core(definition)):
         return True
-    if definition.has(Input) or definition.has(Output):
+    if definition.is_interface:
         return not core
     is_structural = definition.known and op.name.startswith(_STRUCTURAL_DIALECTS)
     is_cut = definition.has(Detaches) and not definition.aliases
@@ -90,7 +90,7 @@ def body_of(definition: OpDef) -> Function | None:
 
 
 def _is_expandable(definition: OpDef) -> bool:
-    return bool(body_of(definition)) or (definition.functional or definition) in FORMULAS
+    return bool(body_of(definition)) or definition.out_of_place in FORMULAS
 
 
 def is_core(definition: OpDef) -> bool:
@@ -109,7 +109,7 @@ def next_expansion(op: Operation) -> Function | None:
 
 
 def _formula(op: Operation) -> Function | None:
-    formula = FORMULAS.get(op.definition.functional or op.definition)
+    formula = FORMULAS.get(op.definition.out_of_place)
     if formula is None or "op" not in parameters(formula).keyword:
         return formula
     operands = [name for name in parameters(formula).positional if name not in op.params]
@@ -237,5 +237,5 @@ def _stored_in_vec(op: Operation, new: Value, target: Value) -> Value:
         if user is not op:
             with Builder.before(user):
                 fresh = combine(*tensors)
-            user.set_operands([fresh if value is vec else value for value in user.operands])
+            user.remap_operands({vec: fresh})
     return combine(*map(pd.assign_out_, unpack(new), tensors))

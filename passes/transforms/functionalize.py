@@ -118,9 +118,8 @@ class _Functionalizer:
         else:
             with Builder.before(op):
                 new = expand(definition, op.operands, op.params, op.wanted)
-                new = [
-                    pd.assign(v) if v is not None and v in op.operands else v for v in new
-                ]  # a name of its own
+                # A result that is just an operand needs a name of its own.
+                new = [pd.assign(v) if v is not None and v in op.operands else v for v in new]
         stores = [(names[operand], new[index]) for index, operand in definition.aliases.items()]
         for name, value in [*stores, *self.stores_through_vecs(op, stores)]:
             if name is None or value is None:
@@ -145,21 +144,24 @@ class _Functionalizer:
                     parts = unpack(value)
                 yield from zip(tensors, parts)
 
+    def views_written_in(self, op: Operation) -> list[Value]:
+        """All views of the tensors that the op's regions overwrite."""
+        origins: dict[Value, Value] = {}  # an in-place result -> the start of its chain
+        for inner in op.walk():
+            for result in inner.results:
+                if (source := result.alias_of) is not None:
+                    origins[result] = origins.get(source, source)
+        views: dict[Value, object] = {}
+        for inner in op.walk():
+            for name in written(inner):
+                view = self.view(origins.get(name, name))
+                if view not in views:
+                    views |= self.tensors[view].views if view in self.tensors else {view: None}
+        return list(views)
+
     def regions(self, op: Operation) -> None:
         """Outer tensors that the regions write become results, and in a loop are carried too."""
-        entered: dict[
-            Value, Value
-        ] = {}  # an in-place result -> the name that its chain starts from
-        for result in (result for inner in op.walk() for result in inner.results):
-            if (source := result.alias_of) is not None:
-                entered[result] = entered.get(source, source)
-        targets = (
-            self.view(entered.get(name, name)) for inner in op.walk() for name in written(inner)
-        )
-        views: dict[Value, object] = {}
-        for target in targets:
-            if target not in views:
-                views |= self.tensors[target].views if target in self.tensors else {target: None}
+        views = self.views_written_in(op)
         outer = [view for view in views if not any(inside(view, region) for region in op.regions)]
         if outer and not op.definition.has(ControlFlow):
             raise op.error(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from irtool.dialects import cf
 from irtool.ir import Dims, IRError, TensorType, Value
 from irtool.ir.analysis.same_shape import symbolic_shape
-from irtool.ir.core.companions import companion
+from irtool.ir.core.companions import agree_but_for_batch, companion
 from irtool.ir.core.diagnostics import UsageError, handling, nearest
 from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.program import Program, location_of
@@ -97,19 +97,18 @@ def _check_companions(program: Program) -> None:
     """A run compares a seed with its output only while the seed has a size of -1."""
     inputs, outputs = program.inputs, program.outputs
     for name, value in inputs.items():
-        twin_name, is_output = companion(name) or ("", False)
-        twin = (outputs if is_output else inputs).get(twin_name, value)
-        for own, other in zip(tensors(value.type), tensors(twin.type)):
-            if not sizes_fit(own.dims, other.dims):
-                message = f"the input '{name}' would be {own}, but '{twin_name}' is {other}"
+        primal_name, is_output = companion(name) or ("", False)
+        primal = (outputs if is_output else inputs).get(primal_name, value)
+        for own, other in zip(tensors(value.type), tensors(primal.type)):
+            if not agree_but_for_batch(own.dims, other.dims):
+                message = f"the input '{name}' would be {own}, but '{primal_name}' is {other}"
                 raise IRError(message, location_of(value))
 
 
 def _values(program: Program) -> Iterator[Value]:
     yield from program.block.arguments
     for op in program.walk():
-        yield from op.results
-        yield from (argument for region in op.regions for argument in region.arguments)
+        yield from op.defined_values
 
 
 def _infer_again(program: Program) -> bool:

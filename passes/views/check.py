@@ -15,7 +15,6 @@ from irtool.ir.ops.kernels import bind
 from irtool.ir.ops.tables import KERNELS
 from irtool.passes.pipeline import define_pass
 from irtool.passes.views.families import Families, unbind_as_slices
-from irtool.passes.views.materialize import data_reads
 
 _MAX_COMPARED = 1 << 22
 """Views of a larger tensor are taken to overlap."""
@@ -39,7 +38,7 @@ class _Checker:
         self.reads: dict[Value, list[tuple[Operation, Value]]] = defaultdict(list)  # by base
         self.places: dict[Value, Array | None] = {}
         for op in self.order:
-            for value in data_reads(op):
+            for value in op.data_operands:
                 self.reads[families.base(value)].append((op, value))
 
     def faults(self) -> Iterator[Diagnostic]:
@@ -59,16 +58,13 @@ class _Checker:
                 continue
             is_view_op = bool(reader.results) and reader.result in self.families.views
             if self._overlap(target, reader.result if is_view_op else tensor):
-                missed = note(
-                    f"{reader.name} reads it here, and sees the old data", reader.location
-                )
-                return Diagnostic(
-                    "error", f"{message} {describe(value)}", write.location, _HINT, [missed]
-                )
+                missed = f"{reader.name} reads it here, and sees the old data"
+                message += f" {describe(value)}"
+                notes = [note(missed, reader.location)]
+                return Diagnostic("error", message, write.location, _HINT, notes)
         if target is not base and input_name(base) is not None:
-            return Diagnostic(
-                "error", f"{message} the input {describe(base)}", write.location, _HINT
-            )
+            message += f" the input {describe(base)}"
+            return Diagnostic("error", message, write.location, _HINT)
         return None
 
     def _may_follow(self, reader: Operation, write: Operation, tensor: Value) -> bool:

@@ -57,14 +57,20 @@ class Families:
 
     def _visit(self, op: Operation) -> None:
         source = op.operands[0] if op.operands else None
-        rule = VIEW_RULES.get(op.definition.functional or op.definition)
+        rule = VIEW_RULES.get(op.definition.out_of_place)
         if op.definition.has(Retypes) and (rule or _changes_type(op)):
             for tensor in map(self.root, written(op)):
                 for view in [tensor, *self._children[tensor]]:
                     self._doubts[view] = ("its layout changes in place", op)
-        if rule is None or source is None or not _is_ranked(source, op.result):
+        if rule is None or source is None or not isinstance(source.type, TensorType):
             return
-        parent, shape = self.root(source), symbolic_shape(op.result)
+        parent = self.root(source)
+        if source.type.dims is None or op.result.tensor.dims is None:
+            if not op.definition.functional:
+                self._doubts[op.result] = ("a rank is not known; use specialize", op)
+                self._add_view(op, parent)
+            return
+        shape = symbolic_shape(op.result)
         layout = self._layouts.get(parent) or contiguous(symbolic_shape(source))
         strides = rule.strides(op, layout, shape)
         if op.definition.functional:
@@ -77,6 +83,9 @@ class Families:
         if op.definition is pd.as_strided and not self._is_whole_memory(parent):
             self._doubts[op.result] = ("it reads the memory behind another view", op)
         self._layouts[op.result] = contiguous(shape) if strides is None else Layout(shape, strides)
+        self._add_view(op, parent)
+
+    def _add_view(self, op: Operation, parent: Value) -> None:
         self.views[op.result] = View(op, parent, self.base(parent))
         self._children[parent].append(op.result)
 
@@ -91,10 +100,6 @@ class Families:
 def _changes_type(op: Operation) -> bool:
     pairs = ((result.alias_of, result) for result in op.results)
     return any(old is not None and not compatible(old.type, new.type) for old, new in pairs)
-
-
-def _is_ranked(*values: Value) -> bool:
-    return all(isinstance(v.type, TensorType) and v.type.dims is not None for v in values)
 
 
 def unbind_as_slices(program: Program) -> None:

@@ -11,7 +11,6 @@ from collections import ChainMap, Counter
 from irtool.dialects import pd
 from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.core.program import Program
-from irtool.ir.core.signature import Role
 from irtool.passes.views.families import Families, unbind_as_slices
 from irtool.passes.views.rules import VIEW_RULES, reapplied
 
@@ -21,11 +20,6 @@ def materialize_views(program: Program) -> None:
         return
     unbind_as_slices(program)
     _Materializer(Families(program)).block(program.block, ChainMap())
-
-
-def data_reads(op: Operation) -> list[Value]:
-    pairs = ((value, op.definition.operand(index)) for index, value in enumerate(op.operands))
-    return [value for value, spec in pairs if value is not None and spec.role is not Role.SHAPE]
 
 
 Seen = ChainMap[Value, int]
@@ -41,7 +35,7 @@ class _Materializer:
         families = self.families
         for op in list(block):
             with Builder.before(op):
-                for value in data_reads(op):
+                for value in op.data_operands:
                     self.refresh(families.root(value), seen)
                 if op.results and op.result in families.views:
                     _freeze_bounds(op)

@@ -25,7 +25,7 @@ from irtool.ir.core.diagnostics import (
 from irtool.ir.core.limits import DEFAULT_LIMITS, MAX_RANK, Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import Dims
-from irtool.ir.interpreter.run import without_strangers
+from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.cli.archives import load_array, load_arrays, under_names
@@ -267,7 +267,7 @@ def input_source(arguments: argparse.Namespace, program: Program | None = None) 
     for path in arguments.inputs:
         loaded = load_arrays(path)
         if program is not None:
-            loaded = without_strangers(program, program.inputs, under_names(loaded, program.inputs))
+            loaded = only_declared(program, program.inputs, under_names(loaded, program.inputs))
         given |= loaded
     for word in arguments.input:
         name, text = assignment(word, "--input x=x.npy")

@@ -12,11 +12,12 @@ import numpy as np
 from irtool.ir import FLOAT, Array, Dims, IRError, TensorType, Value
 from irtool.ir.analysis.fitting import fitting_sizes
 from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.types import byte_size, sizes_fit
-from irtool.ir.interpreter.run import companion, convert_inputs, run
+from irtool.ir.interpreter.run import convert_inputs, run
 from irtool.tools.numerics.sizes import Sizes, guesses, largest, neighbours
 from irtool.tools.numerics.styles import Style, draw_values
 

@@ -11,7 +11,7 @@ from irtool.ir import Array, IRError, Operation, TensorType, Value
 from irtool.ir.core.diagnostics import listing
 from irtool.ir.core.program import UPDATED, Program, location_of, output_name
 from irtool.ir.core.types import sizes_fit
-from irtool.ir.interpreter.run import convert_inputs, without_strangers
+from irtool.ir.interpreter.run import convert_inputs, only_declared
 from irtool.passes.distributed.layout import Group
 from irtool.passes.distributed.partition import Partition
 from irtool.passes.distributed.shards import Shard, join, marked, marked_rank
@@ -79,7 +79,7 @@ class Ranks:
         """Each rank's part of global inputs."""
         declared, interface = self._inputs(), self.interface()
         local: dict[int, dict[str, Any]] = {rank: {} for rank in self.programs}
-        for name, data in without_strangers(interface, interface.inputs, inputs).items():
+        for name, data in only_declared(interface, interface.inputs, inputs).items():
             holders = declared[name]
             for position, (rank, value) in enumerate(holders.items()):
                 shard = marked(value) or _shard_by_shape(value, data, position, len(holders))

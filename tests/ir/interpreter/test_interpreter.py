@@ -200,3 +200,10 @@ def test_a_misshapen_seed_is_refused_when_its_output_is_not_asked_for():
     gradient = irtool.apply(build(lambda x: pd.sin(pd.concat([x, x])), x=[-1]), "vjp")
     with pytest.raises(IRError, match=r"'y@GRAD' has shape \[1\], but 'y' has \[4\]"):
         irtool.run(gradient, {"x": [1, 2], "y@GRAD": [1]}, outputs=["x@GRAD"])
+
+
+def test_an_input_of_eight_bit_floats_takes_floats_and_not_booleans():
+    program = build(lambda x: pd.cast(x, dtype=DType.float32), DType.float8_e4m3fn, x=[2])
+    assert irtool.run(program, {"x": [0.5, 2.0]})["y"].tolist() == [0.5, 2.0]
+    with pytest.raises(IRError, match="the given array is bool"):
+        irtool.run(program, {"x": np.array([True, False])})

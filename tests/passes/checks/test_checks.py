@@ -129,6 +129,13 @@ def test_what_an_op_reads_is_observed(define, function, message):
     irtool.apply(program, "check-unused-inputs{allow=my.op}")
 
 
+@pytest.mark.usefixtures("scratch_definitions")
+def test_a_kernel_that_cannot_be_run_is_reported_as_unchecked():
+    singular = primitive(lambda x, y: np.linalg.inv(x), name="my.op", like="x")
+    with pytest.warns(irtool.IRWarning, match="my.op could not be run"):
+        irtool.apply(build(singular, x=[2, 2], w=[2]), "check-unused-inputs")
+
+
 def test_an_input_that_feeds_only_a_dead_carried_value_is_unused():
     program = build(lambda x, u: repeat(2, lambda a, b: [a * a, b * a], x, u)[0], x=[2], u=[2])
     with pytest.raises(IRError, match="no output depends on the input 'u'"):

@@ -56,6 +56,13 @@ def test_shapes_that_do_not_fit_are_refused(option, message):
         irtool.apply(program, f"specialize{{{option}}}")
 
 
+def test_a_seed_may_lack_the_batch_axis_of_its_output():
+    x, seed = np.arange(6.0).reshape(2, 3), np.array([1.0, 2.0, 3.0])
+    pipeline = "vjp,vmap{over=x},specialize{to=x:2x3}"
+    found = run(build(pd.sin, x=[3]), pipeline, x=x, **{"y@GRAD": seed})
+    assert_close(found["x@GRAD"], np.cos(x) * seed)
+
+
 def test_infer_types_replaces_stale_types():
     right = str(build(lambda x: pd.relu(pd.tile(x, [2])), x=[3]))
     stale = right.replace("<6x", "<9x")

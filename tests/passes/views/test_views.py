@@ -114,6 +114,23 @@ def test_a_view_whose_layout_changed_in_place_is_refused():
         irtool.apply(build(function, x=X.shape), EAGER)
 
 
+def test_a_write_through_a_view_of_unknown_rank_is_not_lost():
+    program = irtool.parse("""
+        %x = data() {name:"x",shape:[2,3],dtype:float64}
+        %shape = data() {name:"shape",shape:[-1],dtype:int64}
+        %h = sin(%x)
+        %view = reshape(%h, %shape) : tensor<*xf64>
+        %written = exp_(%view)
+        fetch(%h) {name:"y"}
+    """)
+    with pytest.raises(IRError, match="in eager mode also changes"):
+        irtool.apply(program, "check-views")
+    with pytest.raises(IRError, match="a rank is not known"):
+        irtool.apply(program, EAGER)
+    fixed = irtool.apply(program, "specialize{to=shape:1}")
+    assert_close(run(fixed, EAGER, x=np.zeros((2, 3)), shape=[6])["y"], np.ones((2, 3)))
+
+
 @pytest.mark.paddle
 def test_the_view_ops_are_those_of_eager_paddle():
     import paddle
