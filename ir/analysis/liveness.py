@@ -1,4 +1,9 @@
-"""Which ops and values a program's outputs and effects depend on, and removing the rest."""
+"""Which ops and values a program's outputs and effects depend on, and removing the rest.
+
+Marking starts at the outputs, at the writes to inputs and at the ops with effects, and goes from
+each op to its operands. Further edges lead from a tensor to its writes, from a stack to its pushes
+and pops, and from a result of a branch or a loop to the values that flow into it.
+"""
 
 from collections import defaultdict
 from collections.abc import Container

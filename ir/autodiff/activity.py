@@ -1,4 +1,8 @@
-"""Which values lie on a differentiable path from some inputs to some outputs."""
+"""Which values lie on a differentiable path from some inputs to some outputs.
+
+Each op gives edges along which a derivative can flow. A node is active if the inputs reach it, and
+it reaches an output. Nodes are values, ops, and whatever a flow rule adds, such as stack entries.
+"""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator

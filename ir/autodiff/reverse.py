@@ -1,4 +1,11 @@
-"""Reverse mode. A cotangent of None is a zero that is never built."""
+"""Reverse mode.
+
+`Backprop` walks the active ops backwards, and sums the cotangents that reach each value. For one
+op, `vjp` applies the newest rules that cover the wanted operands. For the operands that are left,
+`pullback` builds the op's body on stand-ins, walks that backwards, and erases what is not needed.
+
+A cotangent of None is a zero that is never built.
+"""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -17,6 +17,7 @@ from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops import kernels
 from irtool.ir.ops.expansion import expansion
 from irtool.ir.ops.facts import facts
+from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import BODIES, KERNELS, SAMPLES
 from irtool.passes.checks.sampling import forward_definition, sample_program
 
@@ -212,17 +213,12 @@ def operand_faults(definition: OpDef, uses: Iterable[Operation]) -> dict[int, st
             for index, read in enumerate(reads[: len(definition.operands)]):
                 if op.operands[index] is not None:
                     most[index] = max(read, most.get(index, Read.NOTHING))
-    unchecked = [] if most else [op for op in distinct.values() if _has_tensor_operand(op)]
-    if unchecked:
+    # Some built-in ops run only in a whole program or on several ranks. A user cannot mend that.
+    if definition.operands and not most and not registry.is_built_in(definition.name, definition):
         message = f"the kernel of {definition.name} could not be run, so its reads are not checked"
-        warn(message, unchecked[0].location, "give the op samples")
+        warn(message, next(iter(distinct.values())).location, "give the op samples")
     faults = {index: _fault(definition, index, read) for index, read in most.items()}
     return {index: f"{definition.name} {fault}" for index, fault in faults.items() if fault}
-
-
-def _has_tensor_operand(op: Operation) -> bool:
-    pairs = zip(op.definition.operands, op.operands)
-    return any(value is not None and spec.form is not Form.ANY for spec, value in pairs)
 
 
 def _fault(definition: OpDef, index: int, read: Read) -> str | None:
