@@ -114,12 +114,20 @@ def _cross_entropy(logits: Value, targets: Value | float) -> Value:
 
 def _ignored(centre: Value, extent: Value, truth: Value, real: Value, threshold: float) -> Value:
     """Does a prediction overlap some true box so well that it is not taught to be background?"""
-    centre, extent = pd.unsqueeze(_listed(centre), [2]), pd.unsqueeze(_listed(extent), [2])
-    true_centre, true_extent = halves(pd.unsqueeze(truth, [1]))
-    low = pd.maximum(centre - extent / 2, true_centre - true_extent / 2)
-    high = pd.minimum(centre + extent / 2, true_centre + true_extent / 2)
-    overlap = _overlap(pd.relu(high - low), extent, true_extent)
-    return pd.any((overlap > threshold) & pd.unsqueeze(real, [1]), axis=[2])
+    true_centre, true_extent = halves(truth)
+    common, lengths, true_lengths = [], [], []
+    for axis in (0, 1):  # each as [batch, true box, prediction], since a last axis of 2 is slow
+        middle, length = (pd.unsqueeze(_listed(entry(v, 4, axis)), [1]) for v in (centre, extent))
+        true_middle = sliced(true_centre, 2, axis, axis + 1)
+        true_length = sliced(true_extent, 2, axis, axis + 1)
+        low = pd.maximum(middle - length / 2, true_middle - true_length / 2)
+        high = pd.minimum(middle + length / 2, true_middle + true_length / 2)
+        common.append(pd.relu(high - low))
+        lengths.append(length)
+        true_lengths.append(true_length)
+    intersection = common[0] * common[1]
+    union = lengths[0] * lengths[1] + true_lengths[0] * true_lengths[1] - intersection
+    return pd.any((intersection / union > threshold) & pd.unsqueeze(real, [2]), axis=[1])
 
 
 @composite(
@@ -177,9 +185,12 @@ def yolo_loss(
     each = pd.unsqueeze(taught, [2])
     centre, extent = pd.where(each, centre, 0) * grid, pd.where(each, extent, 1)
     cell = require_within(centre, side)
-    place = (pd.maximum(slot, 0) * side + entry(cell, 2, 1)) * side + entry(cell, 2, 0)
-    places = pd.expand(as_column(place), [*sizes(place), 5 + class_num])
-    chosen = pd.take_along_axis(_listed(fields), places, axis=1)
+    anchor, within = pd.maximum(slot, 0), entry(cell, 2, 1) * side + entry(cell, 2, 0)
+    place = anchor * side * side + within
+    channels = as_column(anchor) * (5 + class_num) + counting(5 + class_num)
+    elements = pd.flatten(channels * side * side + as_column(within), start_axis=1, stop_axis=2)
+    chosen = pd.take_along_axis(_listed(x), elements, axis=1)
+    chosen = pd.reshape(chosen, [*sizes(place), 5 + class_num])
 
     growth = pd.log(extent * pixels / pd.gather_nd(shapes, pd.unsqueeze(best, [2])))
     location = _cross_entropy(sliced(chosen, 2, 0, 2), centre - cast(cell, dtype))
@@ -198,7 +209,7 @@ def yolo_loss(
     mask = pd.pad(0 - cast(ignored, dtype), paddings=[0, 0, 0, 1])
     mask = pd.put_along_axis(mask, pd.where(taught, place, extra), score, axis=1)
     mask = sliced(mask, 1, 0, extra)
-    objectness = entry(_listed(fields), 2, 4)
+    objectness = _listed(entry(fields, 4, 4))
     background = pd.where(mask > -0.5, _cross_entropy(objectness, 0), 0)
     object_loss = pd.where(mask > 1e-5, _cross_entropy(objectness, 1) * mask, background)
     loss = pd.sum(pd.where(taught, box_loss, 0), [1]) + pd.sum(object_loss, [1])
