@@ -7,13 +7,14 @@ import attrs
 import numpy as np
 
 from irtool.ir import Array, IRError, Operation, Value
-from irtool.tools.numerics.compare import compare, distance, is_inexact, widened
+from irtool.tools.numerics.compare import compare, distance, is_inexact, magnitude, widened
 from irtool.tools.numerics.inputs import Arrays
 from irtool.tools.numerics.pair import Pair
 from irtool.tools.numerics.report import Report
 
 Outcome = Literal[
     "agree",
+    "zeros",  # they agree, and both gave only zeros
     "differ",
     "hidden",  # a value inside differs, and the result would not show it
     "lost",  # the result is the same for all operands
@@ -53,7 +54,8 @@ def compare_pieces(
     if must_vary and "inner" not in pair.first.outputs and _is_constant(results):
         return "lost", ""
     report.add_compared(min(precisions))
-    return "agree", ""
+    has_zeros_only = all(is_inexact(y) and y.size and not magnitude(y).any() for y in results)
+    return "zeros" if has_zeros_only else "agree", ""
 
 
 def _is_constant(results: list[Array]) -> bool:

@@ -126,7 +126,11 @@ class PieceCheck:
             if depth and not self._cutter.grow(piece):
                 break
             latest = self._compare(piece, suspect, report, self._drawn)
-            if latest[0] == "agree":
+            if latest[0] == "zeros":
+                # A context that feeds zeros hides any change, unless the change is to say so.
+                if found[0] != "differ" or self._cutter.has_constant_root(piece):
+                    return "agree", ""
+            elif latest[0] == "agree":
                 return latest
             if found[0] == "nothing":
                 found = latest

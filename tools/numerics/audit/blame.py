@@ -22,7 +22,7 @@ from irtool.tools.numerics.audit.known_faults import (
     wiring_faults,
 )
 from irtool.tools.numerics.audit.matching import Misread, changed_attributes
-from irtool.tools.numerics.audit.pairing import Step
+from irtool.tools.numerics.audit.pairing import Step, inner_steps
 from irtool.tools.numerics.audit.signatures import differentiated
 from irtool.tools.numerics.audit.subject import Subject, ancestors, parts, plain
 from irtool.tools.numerics.audit.truth import Run, Truth, claim_name, total, true_name
@@ -180,7 +180,7 @@ class Blame:
             notes.append(
                 note("the PyLayer's `backward` is not the derivative of its `forward`", None)
             )
-        for inner in [each for each in _inner_steps(step) if each.misreads][:1]:
+        for inner in [each for each in inner_steps(step) if each.misreads][:1]:
             notes += [self._misread_note(inner, misread) for misread in inner.misreads]
             notes += [forward_note(inner.forward)] if inner.forward else []
         overwritten = [m.actual for m in step.misreads if self._is_overwrite(m)]
@@ -214,9 +214,3 @@ class Blame:
 
 def _first(claim: Claim) -> Sequence[Value]:
     return claim.candidates[0] if len(claim.candidates) == 1 else ()
-
-
-def _inner_steps(step: Step) -> Iterator[Step]:
-    for inner in step.inner:
-        yield inner
-        yield from _inner_steps(inner)

@@ -10,11 +10,12 @@ missing their gradients, unless they are parameters in a training step.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 import attrs
 
 from irtool.dialects import pd
-from irtool.ir import Operation, TensorType, Value
+from irtool.ir import Operation, TensorType, Value, constant
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.core.companions import companion
 from irtool.ir.core.program import input_name, location_of, stop_flag
@@ -40,6 +41,25 @@ class Claim:
     primal: Value
     candidates: Sequence[Sequence[Value]]
     certain: bool = True  # otherwise a mismatch only shows that the gradient was not found
+    route: Sequence[Value] = ()  # from the operand of an optimizer op back to the backward pass
+
+    def rescaling(self, candidate: int) -> Operation | None:
+        """An op that multiplies by a constant between that candidate and the optimizer op.
+
+        Clipping and loss scaling compute their factors, so this may be a fault of the pass.
+        """
+        if not self.route:
+            return None
+        (gradient,) = self.candidates[candidate]
+        later = takewhile(lambda value: value is not gradient, self.route)
+        return next((value.op for value in later if value.op and _rescales(value.op)), None)
+
+
+def _rescales(op: Operation) -> bool:
+    if op.definition not in (pd.scale, pd.multiply, pd.divide):
+        return False
+    factors = (constant(value) for value in reads(op))
+    return any(factor is not None and (factor != 1).any() for factor in factors)
 
 
 class Claims:
@@ -101,7 +121,7 @@ class Claims:
             own = (source for source in sources if pairing.primals.get(source) is parameter)
             chain.append(next(own, sources[0]))
         found = chain[-1:] if chain[-1] in pairing.primals else chain
-        return Claim(parameter, [[each] for each in found])
+        return Claim(parameter, [[each] for each in found], route=chain)
 
     def _structural(self, claimed: set[Value]) -> Iterator[Claim]:
         backward = self._backward
@@ -192,5 +212,6 @@ def _same_dims(first: Value, second: Value) -> bool:
 
 def _is_trainable(value: Value) -> bool:
     op = value.op
-    is_parameter = op is not None and op.definition is not pd.data
-    return is_parameter and op is not None and op.attributes.get("trainable") != (False,)
+    if op is None or op.definition is pd.data:
+        return False
+    return op.attributes.get("trainable") != (False,)

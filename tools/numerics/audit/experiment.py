@@ -1,4 +1,4 @@
-"""Holding the claims of one backward pass against the truth, on as many inputs as that takes."""
+"""Comparing the claims of one backward pass with the truth, on as many inputs as that takes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -32,6 +32,7 @@ from irtool.tools.numerics.audit.truth import (
     total,
     true_name,
 )
+from irtool.tools.numerics.audit.visibility import Visibility, well_wired
 from irtool.tools.numerics.compare import Agreement
 from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.diff import inputs_note
@@ -63,6 +64,7 @@ class Experiment:
         self._precisions: dict[Claim, float] = {}
         self._seen: set[Claim] = set()  # compared where the true gradient was not all zeros
         self._not_found: set[Claim] = set()
+        self._rescalings: dict[Claim, Operation | None] = {}
         self._reach = Reach()
 
     def run(self) -> None:
@@ -75,11 +77,12 @@ class Experiment:
         _vary_fed_seeds(subject, self._backward)
         try:
             wrt = [claim.primal for claim in self._claims.all]
-            self._truth = Truth(subject.program, self._backward, wrt)
+            self._truth = Truth(subject.program, self._backward, wrt, well_wired(self._claims))
         except IRError as error:
             for fault in error.diagnostics:
                 report.add_unknown(fault.message, fault.location, fault.hint)
             return
+        self._visibility = Visibility(self._truth)
         self._targets = self._named_targets()
         program = computing(subject.program, self._targets | self._gradients())
         if not can_run(program, report):
@@ -124,16 +127,18 @@ class Experiment:
                     self._source.run(program, inputs, observer=self._reach)
                 if best is None or compared > best[0]:
                     best = compared, inputs
-                is_done = len(self._seen) == len(self._claims.all) and not self._reach.incomplete(
-                    program
-                )
-                if is_done and len(self._backward.forward) > _FEW_OPS:
+                if len(self._backward.forward) > _FEW_OPS and self._has_seen_all(program):
                     break
         except LimitError:
             raise
         except IRError as error:
             self._explain_failure(program, error)
         return best and best[1]
+
+    def _has_seen_all(self, program: Program) -> bool:
+        if self._visibility.hidden or self._reach.incomplete(program):
+            return False
+        return len(self._seen) == len(self._claims.all)
 
     def _explain_failure(self, program: Program, error: IRError) -> None:
         """It is the backward pass that is wrong, if all else runs."""
@@ -160,6 +165,8 @@ class Experiment:
                     self._seen.add(claim)
         if wrong:
             self._report_wrong(run, wrong, right, forced)
+        else:
+            self._visibility.look_at(run)
         return len(right)
 
     def _agreement(self, run: Run, index: int, claim: Claim) -> Agreement:
@@ -167,6 +174,7 @@ class Experiment:
         for number in range(len(claim.candidates) or 1):
             found.append(run.compare(claim_name(index, number)))
             if not found[-1].problem:
+                self._rescalings.setdefault(claim, claim.rescaling(number))
                 return found[-1]
         return found[0]
 
@@ -282,13 +290,31 @@ class Experiment:
             else:
                 report.add_compared(self._precisions[claim])
                 if claim not in self._seen:
-                    report.add_note(f"the gradient of {name} was all zeros, and rightly", location)
+                    report.add_note(
+                        f"the gradient of {name} was all zeros, as it should be", location
+                    )
+            if op := self._rescalings.get(claim):
+                message = f"{op.name} scales the right gradient of {name} before the optimizer op"
+                hint = "if that is meant, name the gradient before it with --gradient"
+                report.add_unknown(message, op.location, hint)
         for op in self._reach.incomplete(program):
             if draws:
                 message = f"no inputs were found that reach all of {op.name}"
                 report.add_unknown(message, op.location, "give some, with --input")
             else:
                 report.add_note(f"the inputs do not reach all of {op.name}", op.location)
+        if not report.gaps:
+            self._report_hidden(draws)
+
+    def _report_hidden(self, draws: bool) -> None:
+        for op in self._visibility.hidden:
+            message = f"the backward pass of {op.name} was not checked"
+            message += ": it is not the usual op, and its share of the gradients was zero or tiny"
+            if draws:
+                hint = "give inputs and weights at which this op matters"
+                self._report.add_unknown(message, op.location, hint)
+            else:
+                self._report.add_note(message, op.location)
 
 
 def _vary_fed_seeds(subject: Subject, backward: BackwardPass) -> None:

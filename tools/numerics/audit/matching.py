@@ -105,7 +105,7 @@ def misreads(op: Operation, forward: Operation, primals: Mapping[Value, Value]) 
     found = []
     for name, value in named_operands(op):
         if (expected := counterpart(forward, name)) is not None:
-            if not _same(value, expected):
+            if not same_value(value, expected):
                 found.append(Misread(name, plain(value), plain(expected)))
         elif (expected := primal(forward, name)) is not None and not is_zero(value):
             if primals.get(plain(value)) is not expected:
@@ -125,12 +125,12 @@ def _misfits(op: Operation, forward: Operation) -> int:
     return types + len(changed_attributes(op, forward))
 
 
-def _same(first: Value, second: Value) -> bool:
+def same_value(first: Value, second: Value) -> bool:
     first, second = plain(first), plain(second)
     if first is second:
         return True
     if first.op and second.op and first.op.combines and second.op.combines:
         ours, theirs = list(reads(first.op)), list(reads(second.op))
-        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+        return len(ours) == len(theirs) and all(map(same_value, ours, theirs))
     data, other = constant(first), constant(second)
     return data is not None and other is not None and data.tolist() == other.tolist()

@@ -6,7 +6,7 @@ without a primal.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
@@ -37,6 +37,12 @@ class Step:
     cotangents: dict[Value, Value]  # those that it reads, by the primal that they should have
     misreads: list[Misread] = attrs.Factory(list)
     inner: list["Step"] = attrs.Factory(list)  # those in its regions
+
+
+def inner_steps(step: Step) -> Iterator[Step]:
+    for inner in step.inner:
+        yield inner
+        yield from inner_steps(inner)
 
 
 class Pairing:

@@ -63,7 +63,9 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
             message = f"'{name}' is {value.type}, and only floats have gradients"
             raise IRError(message, location_of(value))
     marked = list(program.outputs) if program.marks_outputs else []
-    _distinguish_locations(program)
+    for op in program.walk():
+        if op.regions or op.parent:
+            op.location = distinct_location(op, program)
     writes = {op.location for op in program.walk() if op.write_count}
     updates = _mark_updates(program)
     for value, cuts in make_cuts_explicit(program).items():
@@ -86,15 +88,13 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
     )
 
 
-def _distinguish_locations(program: Program) -> None:
-    """Give the ops of branches and loops locations that print as before, and that are not equal.
+def distinct_location(op: Operation, program: Program) -> Location:
+    """A location that prints as the op's own, and that is equal to no other.
 
-    An op is then known by its location in any copy, even if a pass or a builder made it.
+    An op that has it is known by it in any copy of the program.
     """
-    for op in program.walk():
-        if op.regions or op.parent:
-            location = op.location or program.location
-            op.location = location._replace(source=copy.copy(location.source))
+    location = op.location or program.location
+    return location._replace(source=copy.copy(location.source))
 
 
 def read_in_place_gradients(program: Program) -> None:

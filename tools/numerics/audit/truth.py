@@ -5,7 +5,7 @@ and take the same side of each kink.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from itertools import islice
 
@@ -17,9 +17,12 @@ from irtool.ir import Array, Builder, Operation, Value
 from irtool.ir.analysis.liveness import only_outputs, remove_dead
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import Backprop
+from irtool.ir.core.diagnostics import Location
 from irtool.ir.core.program import Program
+from irtool.ir.interpreter.machine import Observer
+from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.numerics.audit.backward_passes import BackwardPass
-from irtool.tools.numerics.audit.subject import ancestors
+from irtool.tools.numerics.audit.subject import ancestors, distinct_location
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.precision import in_float64
@@ -31,28 +34,65 @@ _JUMP = 1e-3  # a larger part of the largest gradient is not rounding
 _FAR = 1e4  # a difference of this many times the first estimates of rounding needs no more of them
 
 
-class Truth(Backprop):
+Term = tuple[Operation | None, Value]
+"""A forward op, or None for a seed, and the value to whose cotangent it adds."""
+
+
+class _Recording(Backprop):
+    """Records the terms of each cotangent in its block, and marks those that are not `trusted`."""
+
+    def __init__(self, activity: Activity, program: Program, trusted: Container[Term]) -> None:
+        super().__init__(activity, named=True)
+        self.terms: dict[Term, list[Value]] = defaultdict(list)
+        self.marks: dict[Location, Operation] = {}  # shared with the regions
+        self._program, self._trusted = program, trusted
+        self._current: Operation | None = None
+
+    def nested(self) -> Backprop:
+        inner = _Recording(self.activity, self._program, self._trusted)
+        inner.shared, inner.marks = self.shared, self.marks
+        return inner
+
+    def through(self, ops: Iterable[Operation]) -> None:
+        for op in reversed(list(ops)):
+            self._current = op
+            super().through([op])
+        self._current = None
+
+    def add(self, value: Value | None, cotangent: Value | None) -> None:
+        if value is not None and cotangent is not None and value in self.activity:
+            self.terms[self._current, value].append(cotangent)
+            if self._current and is_float(value) and (self._current, value) not in self._trusted:
+                cotangent = self._marked(self._current, cotangent)
+        super().add(value, cotangent)
+
+    def _marked(self, forward: Operation, term: Value) -> Value:
+        """A copy, made by an op that can be found by its location."""
+        marked: Value = pd.assign(term)
+        assert marked.op is not None
+        marked.op.location = location = distinct_location(forward, self._program)
+        self.marks[location] = forward
+        return marked
+
+
+class Truth(_Recording):
     """Differentiates the forward pass. `terms` has what each op adds to each value's cotangent."""
 
-    def __init__(self, program: Program, backward: BackwardPass, wrt: Iterable[Value]) -> None:
-        super().__init__(Activity(backward.forward, wrt, backward.targets), named=True)
-        self.program = program
-        self.terms: dict[tuple[Operation | None, Value], list[Value]] = defaultdict(list)
-        self._current: Operation | None = None
+    def __init__(
+        self,
+        program: Program,
+        backward: BackwardPass,
+        wrt: Iterable[Value],
+        trusted: Container[Term],
+    ) -> None:
+        super().__init__(Activity(backward.forward, wrt, backward.targets), program, trusted)
         with Builder(program.block):
             for seed in backward.seeds:
                 assert seed.target is not None
                 given = None if seed.is_ones else seed.value
                 start = full_like(seed.target, 1) if given is None else given
                 self.add(seed.target, expand_like(cast(start, seed.target.dtype), seed.target))
-            for op in reversed(backward.forward):
-                self._current = op
-                self.through([op])
-
-    def add(self, value: Value | None, cotangent: Value | None) -> None:
-        if value is not None and cotangent is not None and value in self.activity:
-            self.terms[self._current, value].append(cotangent)
-        super().add(value, cotangent)
+            self.through(backward.forward)
 
 
 def total(terms: Sequence[Value]) -> Value:
@@ -79,8 +119,11 @@ class Run:
         source: InputSource,
         folded: Folded,
     ) -> None:
-        self.inputs, self.outputs = inputs, outputs
-        self._program, self._source, self._folded = program, source, folded
+        self.program, self.inputs, self.outputs = program, inputs, outputs
+        self._source, self._folded = source, folded
+
+    def repeat(self, observer: Observer) -> Arrays:
+        return self._source.run(self.program, self.inputs, observer=observer)
 
     def compare(self, name: str) -> Agreement:
         """Elements whose true value is not finite are left out."""
@@ -107,7 +150,7 @@ class Run:
     def _noise(self) -> Noise:
         """It keeps the outputs of each of its runs, so it gets only those that need it."""
         names = {name for name, agreement in self._plainly.items() if agreement.problem}
-        program = only_outputs(self._program, names | set(map(true_name, names)))
+        program = only_outputs(self.program, names | set(map(true_name, names)))
         return Noise(program, self.inputs, self._source, folded=self._folded)
 
     def _estimates(self, name: str) -> Iterator[Array]:
@@ -135,6 +178,10 @@ def true_name(claim: str) -> str:
 
 def is_claim(name: str) -> bool:
     return name.startswith("\0claim")
+
+
+def is_truth(name: str) -> bool:
+    return name.startswith("\0true")
 
 
 def rounded_constants(backward: BackwardPass) -> Folded:
