@@ -93,6 +93,12 @@ def add_in_place(x):
     return h * x
 
 
+def rarely_sin(x):
+    if x.sum() > 1000:
+        return paddle.sin(x)
+    return x * 2
+
+
 def noisy(x):
     dropped = nn.functional.dropout(x, 0.3) * paddle.rand(x.shape)
     return dropped + paddle.randn(x.shape) * x + nn.functional.rrelu(x)

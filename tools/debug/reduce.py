@@ -1,8 +1,15 @@
-"""Shrinking a program for as long as it stays interesting."""
+"""Shrinking a program for as long as it stays interesting.
+
+This is delta debugging. Each move edits some ops: first half of those that it applies to, then a
+quarter, and so on down to one. An edit is kept if the program gets smaller and stays interesting.
+The moves are repeated until none of them helps.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+
+import attrs
 
 from irtool.dialects.paddle_files.files import parse
 from irtool.ir import Builder, IRError, Operation, TensorType, Type, Value, VecType
@@ -16,6 +23,16 @@ from irtool.passes.pipeline import Pass
 from irtool.passes.transforms.cleanup import dce
 
 Edit = Callable[[Program], None]
+
+
+@attrs.frozen
+class _Move:
+    select: Callable[[Program], list[Operation]]
+    change: Callable[[Program, Sequence[Operation]], None]
+    in_groups: bool = False  # otherwise it is tried on one op at a time
+
+    def apply(self, part: slice, program: Program) -> None:
+        self.change(program, self.select(program)[part])
 
 
 def reduce(
@@ -38,19 +55,20 @@ def reduce(
             on_progress(best, len(seen) - 1)
         return found
 
+    def sweep(move: _Move, width: int) -> None:
+        """From the back, so that a success leaves the earlier positions as they were."""
+        end = len(move.select(best))
+        while end > 0:
+            improve(partial(move.apply, slice(max(end - width, 0), end)))
+            end = min(end - width, len(move.select(best)))
+
     while True:
         size = _size(best)
-        improve(lambda _: None)
-        for select, change in _MOVES:
-            count = len(select(best))
-            width = max(count // 2, 1) if change in (_drop_outputs, _cut, _cut_tail) else 1
+        improve(lambda _: None)  # only removes dead code
+        for move in _MOVES:
+            width = max(len(move.select(best)) // 2, 1) if move.in_groups else 1
             while width:
-                end = len(select(best))
-                while (
-                    end > 0
-                ):  # from the back, so that a success leaves the earlier positions as they were
-                    improve(partial(_apply, select, change, slice(max(end - width, 0), end)))
-                    end = min(end - width, len(select(best)))
+                sweep(move, width)
                 width //= 2
         if _size(best) == size:
             return best
@@ -72,24 +90,14 @@ def _edited(program: Program, edit: Edit) -> Program | None:
 
     try:
         with handling(lambda _: None):
-            candidate = parse(
-                str(apply(program, Pass("reduce", change, "rewrite", ""))), name="<candidate>"
-            )
+            edited = apply(program, Pass("reduce", change, "rewrite", ""))
+            candidate = parse(str(edited), name="<candidate>")
     except IRError:
         return None
     candidate.weights = {
         name: data for name, data in program.weights.items() if name in candidate.inputs
     }
     return candidate
-
-
-def _apply(
-    select: Callable[[Program], list[Operation]],
-    change: Callable[[Program, Sequence[Operation]], None],
-    part: slice,
-    program: Program,
-) -> None:
-    change(program, select(program)[part])
 
 
 def _outputs(program: Program) -> list[Operation]:
@@ -136,14 +144,10 @@ def _cut(program: Program, ops: Sequence[Operation]) -> None:
 def _cut_tail(program: Program, ops: Sequence[Operation]) -> None:
     """As `_cut`, but the values that only these ops read replace their outputs."""
     read = dict.fromkeys(value for op in ops for value in op.operands if value is not None)
-    _drop_outputs(
-        program,
-        [
-            mark
-            for mark in _outputs(program)
-            if mark.operands[0] is not None and mark.operands[0].op in ops
-        ],
-    )
+    marks = [
+        op for op in _outputs(program) if any(v is not None and v.op in ops for v in op.operands)
+    ]
+    _drop_outputs(program, marks)
     _cut(program, ops)
     left = [
         v for v in read if v.op and v.op.block is program.block and v.op.operands and not v.uses
@@ -153,13 +157,10 @@ def _cut_tail(program: Program, ops: Sequence[Operation]) -> None:
 
 
 def _bypass(program: Program, ops: Sequence[Operation]) -> None:
+    """Replace each result by an operand of its type."""
     for op in ops:
-        op.replace(
-            [
-                next((v for v in op.operands if v is not None and v.type is r.type), None)
-                for r in op.results
-            ]
-        )
+        by_type = {value.type: value for value in reversed(op.operands) if value is not None}
+        op.replace([by_type.get(result.type) for result in op.results])
 
 
 def _flatten(choice: int, program: Program, ops: Sequence[Operation]) -> None:
@@ -173,13 +174,11 @@ def _flatten(choice: int, program: Program, ops: Sequence[Operation]) -> None:
         op.replace(yielded[len(yielded) - len(op.results) :])
 
 
-_MOVES: list[
-    tuple[Callable[[Program], list[Operation]], Callable[[Program, Sequence[Operation]], None]]
-] = [
-    (_outputs, _drop_outputs),
-    (_computing, _cut_tail),
-    (_with_regions, partial(_flatten, 0)),
-    (_with_regions, partial(_flatten, 1)),
-    (_computing, _cut),
-    (_computing, _bypass),
+_MOVES = [
+    _Move(_outputs, _drop_outputs, in_groups=True),
+    _Move(_computing, _cut_tail, in_groups=True),
+    _Move(_with_regions, partial(_flatten, 0)),
+    _Move(_with_regions, partial(_flatten, 1)),
+    _Move(_computing, _cut, in_groups=True),
+    _Move(_computing, _bypass),
 ]

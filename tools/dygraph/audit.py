@@ -1,7 +1,8 @@
 """Are the outputs and gradients of a call right, in eager mode and under `to_static`?
 
 Each of the two sides is compared with the truth. Where one differs, the sublayers and PyLayers are
-audited alone, on the inputs that they had, to find the smallest one that is wrong.
+audited alone, on the inputs that they had, to find the smallest one that is wrong. Where none
+differs, the PyLayers are audited alone all the same, since the rest of the call may hide a fault.
 """
 
 import sys
@@ -13,17 +14,18 @@ import attrs
 import numpy as np
 import paddle
 
+from irtool.dialects import pd
 from irtool.ir import Array, IRError
 from irtool.ir.core.diagnostics import Diagnostic, UsageError, handling, listing, note
 from irtool.ir.core.program import UPDATED, Program
-from irtool.tools.dygraph.blame import causes, loops, parts
+from irtool.tools.dygraph.blame import Part, causes, loops, parts
 from irtool.tools.dygraph.calls import Call
 from irtool.tools.dygraph.sharing import origins
 from irtool.tools.dygraph.sides import EAGER, STATIC, Results, fresh, run_eagerly, run_statically
 from irtool.tools.dygraph.state import to_array
 from irtool.tools.dygraph.tracing import trace
 from irtool.tools.dygraph.truth import COARSE, Progress, Truth
-from irtool.tools.numerics.compare import Agreement, compare, is_inexact
+from irtool.tools.numerics.compare import Agreement, compare, is_inexact, magnitude
 from irtool.tools.numerics.report import Report
 
 _QUIET_SECONDS = 3
@@ -38,6 +40,8 @@ def audit_call(call: Call) -> Report:
         found = _audit_all_inputs(call, progress)
         if found.faults:
             found.add_faults(list(_culprit(found, progress)))
+        elif any(op.definition is pd.pylayer for op in found.program.walk()):
+            _audit_py_layers(found, progress)
     return found.report
 
 
@@ -72,13 +76,34 @@ def _culprit(whole: "_Audit", progress: Progress) -> Iterator[Diagnostic]:
         progress(f"auditing {part.title} alone")
         found = _Audit(part.call, lambda _: None)
         if found.faults.keys() & whole.faults.keys():
-            first = next(iter(found.faults.values()))[0]
-            message = f"{part.title} is wrong by itself: {first.subject} {first.problem}"
-            yield note(message, part.location)
+            yield note(_wrong_alone(part, found), part.location)
             smallest = found
             break
     notes = causes(smallest.call, smallest.program, smallest.sides, smallest.truth)
     yield from notes or (loops(smallest.program) if EAGER not in smallest.faults else [])
+
+
+def _audit_py_layers(whole: "_Audit", progress: Progress) -> None:
+    """A zero weight, a saturated op or a larger term keeps a wrong one out of the gradients."""
+    for part in parts(whole.call, whole.program):
+        if not part.is_py_layer:
+            continue
+        progress(f"auditing {part.title} alone")
+        found = _Audit(part.call, lambda _: None)
+        if not found.faults:
+            continue
+        message = _wrong_alone(part, found)
+        if len(found.program.outputs) == 1:
+            hidden = note("at these inputs and weights, the rest of the call hides it", None)
+            whole.report.add_wrong(message, part.location, [hidden])
+        else:
+            hint = "that is harmless if it only ignores the cotangent of an unused result"
+            whole.report.add_unknown(message, part.location, hint)
+
+
+def _wrong_alone(part: Part, found: "_Audit") -> str:
+    first = next(iter(found.faults.values()))[0]
+    return f"{part.title} is wrong by itself: {first.subject} {first.problem}"
 
 
 class _Fault(NamedTuple):
@@ -94,6 +119,7 @@ class _Audit:
         self.report = Report()
         self.program = Program()
         self.wrt: list[str] = []
+        self._labels: dict[str, str] = {}  # the path of each weight in its layer
         self.sides: dict[str, Results] = {}
         self.truth: Truth | None = None
         self.faults: dict[str, list[_Fault]] = {}  # by side
@@ -154,17 +180,12 @@ class _Audit:
             (self._gradient_of(x), eager.gradients[x], static.gradients.get(x))
             for x in eager.gradients
         ]
-        sizes = [
-            np.abs(data[np.isfinite(data)]).max(initial=0)
-            for _, data, _ in pairs
-            if is_inexact(data)
-        ]
+        sizes = [magnitude(data).max(initial=0) for _, data, _ in pairs if is_inexact(data)]
+        gross = COARSE * float(max(sizes, default=0))
         for subject, expected, actual in pairs:
             actual = np.zeros_like(expected) if actual is None else actual
-            noise = [np.broadcast_to(COARSE * float(max(sizes, default=0)), expected.shape)]
-            if problem := compare(
-                expected, actual, noise=noise if is_inexact(expected) else ()
-            ).problem:
+            noise = [np.broadcast_to(gross, expected.shape)] if is_inexact(expected) else []
+            if problem := compare(expected, actual, noise=noise).problem:
                 side = f"{STATIC}, against {EAGER}"
                 self.faults.setdefault(side, []).append(_Fault(subject, problem))
 
@@ -229,6 +250,8 @@ class _Audit:
                 lost.append(subject)
             else:
                 report.add_compared(agreement.precision)
+        for op in truth.unreached:
+            report.add_note(f"the inputs do not reach all of {op.name}", op.location)
         if lost:
             add = report.add_unknown if 2 * len(lost) > gradients else report.add_note
             add(f"lost in rounding error: {listing(lost, 4)}", None)

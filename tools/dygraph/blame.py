@@ -35,6 +35,7 @@ class Part(NamedTuple):
     call: Call
     location: Location | None
     size: int  # how many parts it calls
+    is_py_layer: bool
 
 
 def parts(whole: Call, program: Program) -> list[Part]:
@@ -56,7 +57,8 @@ def parts(whole: Call, program: Program) -> list[Part]:
         before = count = count + 1
         result = run()
         types = tuple((tuple(x.shape), x.dtype, x.stop_gradient) for x in call.inputs.values())
-        found.setdefault((kind, types), Part(title, call, location, count - before))
+        is_py_layer = isinstance(kind, type)
+        found.setdefault((kind, types), Part(title, call, location, count - before, is_py_layer))
         return result
 
     def on_layer(layer: Any, *args: Any, **kwargs: Any) -> Any:

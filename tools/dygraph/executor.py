@@ -9,7 +9,7 @@ from paddle.base.dygraph.base import switch_to_static_graph
 from irtool.dialects import pd
 from irtool.ir import Builder, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
-from irtool.ir.core.diagnostics import Diagnostic, handling
+from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, output_name, stop_flag
 from irtool.tools.backends.paddle.bridge import reason_in, to_paddle
 from irtool.tools.dygraph.calls import Tensor
@@ -57,7 +57,7 @@ class Executable:
         self._feeds: dict[str, str] = {}  # Paddle sees inputs and outputs by number
         self._outputs: list[str] = []
         self._number_interface(program)
-        with handling(_ignore):  # remarks on repairs
+        with handling(lambda _: None):  # remarks on repairs
             self._program = to_paddle(program)
         self._executor = paddle.static.Executor(paddle.framework._current_expected_place())
         self._scope = paddle.static.Scope()
@@ -108,7 +108,3 @@ class Executable:
             for name, result in zip(self._outputs, results, strict=True)
             if result._is_initialized() or 0 in result.shape()
         }
-
-
-def _ignore(_: Diagnostic) -> None:
-    pass

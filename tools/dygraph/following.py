@@ -7,11 +7,10 @@ import numpy as np
 
 from irtool.ir import Array, Operation, Value
 from irtool.ir.core.program import input_name
-from irtool.tools.numerics.against import BACKEND_MARGIN
+from irtool.tools.numerics.against import noise_of_op
 from irtool.tools.numerics.compare import TOLERANCES, compare, is_inexact
 from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.isolate import can_isolate, isolate
-from irtool.tools.numerics.rounding import EPSILONS, Noise, is_exact
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, EPSILONS, is_exact
 
 _FINEST = 1e-6
 """Paddle's float64 kernels hold some of their constants in float32."""
@@ -70,8 +69,10 @@ class Follower:
         self._operands: Sequence[Any] = ()
         self.followed: dict[Value, Array] = {}
         self.departure: tuple[Operation, str] | None = None  # the first result that is not right
+        self.reached: set[Operation] = set()
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        self.reached.add(op)
         self._operands = operands
 
     def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any]:
@@ -93,17 +94,11 @@ class Follower:
         return [self.followed.get(value, ours) for value, ours in zip(op.results, results)]
 
     def _noise(self, value: Value, ours: Array) -> Iterator[Array]:
-        op = value.op
-        assert op is not None
         if not is_inexact(ours):
             return
         if ours.size > _MANY:
             yield np.broadcast_to((tolerance_of(ours) or 0) * typical(ours), ours.shape)
-        if can_isolate(op):
-            program, inputs = isolate(op, self._operands)
-            name = op.definition.results[value.index] if op.definition.results else None
-            noise = Noise(program, inputs, InputSource(), margin=BACKEND_MARGIN)
-            yield from noise.of(f"result {name or f'out{value.index}'}")
+        yield from noise_of_op(value, self._operands, InputSource())
 
 
 class Jitter:

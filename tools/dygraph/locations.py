@@ -22,7 +22,7 @@ _LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parent)
 _NOT_THE_USERS = (*(os.path.join(folder, "") for folder in _LIBRARIES), "<")
 
 
-def frames_in(text: str) -> list[Frame]:
+def _frames_in(text: str) -> list[Frame]:
     return [(file, int(line)) for file, line in _FRAME.findall(text)]
 
 
@@ -69,6 +69,6 @@ def _call_stacks(block: Any, prefix: str) -> Iterator[tuple[str, list[Frame]]]:
         ]
         yield from inner
         if op.has_attr("op_callstack"):
-            yield path, frames_in("\n".join(op.callstack))
+            yield path, _frames_in("\n".join(op.callstack))
         elif inner:
             yield path, inner[0][1]

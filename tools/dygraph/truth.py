@@ -18,7 +18,7 @@ import attrs
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.ir import Array, Builder, IRError, Operation, TensorType, Value
+from irtool.ir import Array, Block, Builder, IRError, Operation, TensorType, Value
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import GradientOf
@@ -31,11 +31,10 @@ from irtool.tools.dygraph.executor import Executable, inline_py_layers
 from irtool.tools.dygraph.following import Follower, Jitter, is_ranking, tolerance_of, typical
 from irtool.tools.dygraph.sides import cotangent, next_draw
 from irtool.tools.dygraph.state import generators_kept, to_array, to_tensor
-from irtool.tools.numerics.against import BACKEND_MARGIN
 from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare, distance, widened
 from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.rounding import Noise
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
 
 Progress = Callable[[str], None]
 
@@ -135,6 +134,13 @@ class Truth:
             output = outputs[name]
             self._inputs[name + self.suffix] = cotangent(name, output.shape, output.dtype)
 
+    @property
+    def unreached(self) -> list[Operation]:
+        """The branches and loops that ran, and have a region that did not."""
+        reached = self.follower.reached
+        ran = [op for op in self._program.walk() if op in reached]
+        return [op for op in ran if any(_is_idle(region, reached) for region in op.regions)]
+
     def is_followed_by(self, outputs: Mapping[str, Array]) -> bool:
         """Do these outputs show, by their every bit, that they came from the recorded values?"""
         recorded = self._recorded_outputs
@@ -187,6 +193,10 @@ class Truth:
             with suppress(IRError):  # a size or an index was computed from floats, say
                 self._trials[-1] = run(program, self._inputs, observer=jitter)
         return self._trials[trial]
+
+
+def _is_idle(region: Block, reached: set[Operation]) -> bool:
+    return any(op not in reached for op in region if not op.definition.terminator)
 
 
 def _relative_error(expected: Array, actual: Array) -> float:

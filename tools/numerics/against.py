@@ -5,7 +5,7 @@ tensor, and each op is run here on the operands that it had there. So an error n
 later ops nor spreads to them.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,7 @@ from irtool.tools.numerics.diff import Outputs
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.isolate import can_isolate, isolate
 from irtool.tools.numerics.report import Report, can_run
-from irtool.tools.numerics.rounding import Noise
-
-BACKEND_MARGIN = 32  # other kernels add in other orders, and approximate more boldly
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
 
 
 def diff_backend(
@@ -139,7 +137,8 @@ class OpCheck:
             if theirs is None or not isinstance(ours, np.ndarray):
                 continue
             if not is_random(op):
-                self._add(op, compare(ours, theirs, self._tolerance, self._noise(value)))
+                noise = noise_of_op(value, self._operands, self._source, self._tolerance)
+                self._add(op, compare(ours, theirs, self._tolerance, noise))
             if (theirs.shape, theirs.dtype) == (ours.shape, ours.dtype):
                 substituted[index] = theirs.view()
                 substituted[index].setflags(write=False)
@@ -159,12 +158,15 @@ class OpCheck:
         elif agreement.compared:
             self.precisions.append(agreement.precision)
 
-    def _noise(self, value: Value) -> Iterable[Array]:
-        op = value.op
-        assert op is not None
-        if can_isolate(op):
-            program, inputs = isolate(op, self._operands)
-            name = op.definition.results[value.index] if op.definition.results else None
-            source = InputSource(seed=self._source.seed, limits=self._source.limits)
-            noise = Noise(program, inputs, source, self._tolerance, margin=BACKEND_MARGIN)
-            yield from noise.of(f"result {name or f'out{value.index}'}")
+
+def noise_of_op(
+    result: Value, operands: Sequence[Any], source: InputSource, tolerance: float | None = None
+) -> Iterator[Array]:
+    """Estimates of the rounding error that one op of another back end may put into its result."""
+    op = result.op
+    assert op is not None
+    if can_isolate(op):
+        program, inputs = isolate(op, operands)
+        noise = Noise(program, inputs, source.for_inputs(()), tolerance, margin=BACKEND_MARGIN)
+        name = op.definition.results[result.index] if op.definition.results else None
+        yield from noise.of(f"result {name or f'out{result.index}'}")

@@ -175,9 +175,8 @@ class Alignment:
             key: object = (signature(op), *(self.numbers[v] for v in _present(op.operands)))
             if op.definition.input_name:
                 name = input_name(op.result)
-                self._assign(
-                    op.result, side, ((), name, side) if self._differs(name) else ((), name)
-                )
+                key = ((), name, side) if name in self._changed_weights else ((), name)
+                self._assign(op.result, side, key)
                 continue
             if op.has_own_effects:  # two draws are two values
                 draws[key] += 1
@@ -194,9 +193,6 @@ class Alignment:
             number = self._table.setdefault((number, *inner), len(self._table))
             for result in op.results:
                 self._assign(result, side, ("result", number, result.index))
-
-    def _differs(self, name: str | None) -> bool:
-        return name in self._changed_weights
 
     def _assign(self, value: Value, side: int, key: object) -> None:
         self.numbers[value] = self._table.setdefault(key, len(self._table))

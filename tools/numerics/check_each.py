@@ -56,7 +56,7 @@ class CheckEach:
             self._add(_check_derivative(stage, before, source), f"the pass '{stage.text}': ")
 
     def _against_loop(self, stage: Stage, before: Program, program: Program) -> Report:
-        """Hold a pass that batches against its form that runs once for each member."""
+        """Compare a pass that batches with its form that runs once for each member."""
         from irtool.passes.batching.plan import may_draw  # it loads many ops
 
         draws = [op for op in before.walk() if op.definition.known and may_draw(op)]
@@ -72,7 +72,7 @@ class CheckEach:
         return diff_programs(reference, program, source, self.tolerance)
 
     def _against_ranks(self, before: Program) -> Report:
-        """One rank's program cannot run alone, so hold all of them against the global one."""
+        """One rank's program cannot run alone, so compare all of them with the global one."""
         from irtool.tools.ranks.diff import diff_ranks  # they load many ops
         from irtool.tools.ranks.ranks import Ranks
 

@@ -6,12 +6,12 @@ dropped, added or moved one.
 
 import attrs
 
-from irtool.ir import IRError
+from irtool.ir import IRError, Operation
 from irtool.ir.core.program import Program
 from irtool.passes.derivatives import first_order
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Stage
-from irtool.tools.numerics.alignment import changed_weights
+from irtool.tools.numerics.alignment import Trace, changed_weights
 from irtool.tools.numerics.diff import diff_programs
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.precision import is_cut
@@ -32,9 +32,14 @@ def diff_cuts(
     is_dropped = counts[1] < counts[0]
     try:
         ours, theirs = (_tangents(program, of, wrt) for program in (first, second))
-        if not is_dropped:
-            source = attrs.evolve(source, given=source.draw(ours))
-        found = diff_programs(ours, theirs, source, tolerance)
+        one_draw = source if is_dropped else attrs.evolve(source, given=source.draw(ours))
+        found = diff_programs(ours, theirs, one_draw, tolerance)
+        if not is_dropped and not found.mismatches and source.draws(first):
+            unreached = _unreached_cuts((first, second), one_draw)
+            if unreached and diff_programs(ours, theirs, source, tolerance).mismatches:
+                message = "the derivatives differ on some inputs: by this cut, or only at a kink"
+                hint = "give inputs that reach the cut, with --input"
+                report.add_unknown(message, unreached[0].location, hint)
     except IRError as error:
         if is_dropped:
             message = f"the stop_gradient cuts were not compared: {error.diagnostics[0].message}"
@@ -43,6 +48,15 @@ def diff_cuts(
     if found.mismatches or is_dropped:
         report.include(found, "in the derivatives, which stop_gradient cuts: ")
     return report
+
+
+def _unreached_cuts(programs: tuple[Program, Program], source: InputSource) -> list[Operation]:
+    trace = Trace()
+    nested = [[op for op in program.walk() if op.parent and is_cut(op)] for program in programs]
+    for program, cuts in zip(programs, nested):
+        if cuts:
+            source.run(program, source.given, observer=trace)
+    return [op for cuts in nested for op in cuts if op not in trace.reached]
 
 
 def _shared_floats(first: Program, second: Program) -> tuple[str, ...]:

@@ -15,18 +15,17 @@ from irtool.tools.numerics.compare import first_true, magnitude
 from irtool.tools.numerics.derivatives import Linearization, dot
 from irtool.tools.numerics.inputs import Arrays
 from irtool.tools.numerics.mismatch import Mismatch, locate, locate_adjoint
-from irtool.tools.numerics.probes import (
-    USEFUL,
-    adjoint_holds,
-    probe_along,
-)
+from irtool.tools.numerics.probes import USEFUL, adjoint_holds, probe_along
 
-_STEPS: Sequence[Callable[[Array], Array]] = (
+Step = Callable[[Array], Array]
+"""How far to move each element, given its magnitude."""
+
+_STEPS: Sequence[Step] = (
     lambda size: np.maximum(1e-6, 1e-9 * size),
     lambda size: np.minimum(1e-6, 1e-6 * size),  # near a pole at 0
     lambda size: np.maximum(1e-8, 1e-14 * size),  # near a kink, or in a fast wave
 )
-_LONG_STEPS: Sequence[Callable[[Array], Array]] = (  # for a slope that rounding hides
+_LONG_STEPS: Sequence[Step] = (  # for a slope that rounding hides
     lambda size: np.maximum(1e-4, 1e-7 * size),
     lambda size: np.maximum(1e-2, 1e-5 * size),
 )
@@ -71,7 +70,7 @@ class Point(Linearization):
             long = step in _LONG_STEPS
             if long and (hidden is None or not (hidden & ~settled).any()):
                 break
-            direction = {n: unit[n] * mask[n] * step(magnitude(self.inputs[n])) for n in mask}
+            direction = self._direction(unit, mask, step)
             probe = probe_along(self, direction, hidden if long else None)
             if probe.wrong.any():
                 found.mismatches += locate(self, probe)
@@ -91,11 +90,23 @@ class Point(Linearization):
             settled = settled | clear
             if np.count_nonzero(~settled) <= np.count_nonzero(clear) // 4:
                 break
+        if not confirmed and settled.all() and self._has_faint_slope(unit, mask, found):
+            return
         found.compared += bool(confirmed or (settled.all() and self.finite.any()))
         if confirmed:
             found.varied.update(mask)
         elif not settled.all() or (self.finite.size and not self.finite.any()):
             found.unclear.update(mask)
+
+    def _has_faint_slope(self, unit: Arrays, mask: Arrays, found: Findings) -> bool:
+        """A rule gives 0 and a short step moves nothing. Does the longest step show a slope?"""
+        probe = probe_along(self, self._direction(unit, mask, _LONG_STEPS[-1]))
+        if probe.wrong.any():
+            found.mismatches += locate(self, probe)
+        return bool(found.mismatches)
+
+    def _direction(self, unit: Arrays, mask: Arrays, step: Step) -> Arrays:
+        return {n: unit[n] * mask[n] * step(magnitude(self.inputs[n])) for n in mask}
 
     def _check_not_finite(self, name: str, broken: Array, found: Findings) -> None:
         """A gradient that is not finite is wrong where the outputs are finite and smooth."""

@@ -37,7 +37,7 @@ def check_dumps(
     if outside := [*dumps[: whole[0][0] - 1], *dumps[whole[-1][0] :]]:
         message = "this dump of a region is not between two whole programs, so it was not compared"
         report.add_unknown(message, outside[0].location)
-    before, text = None, None
+    before, text, unread = None, None, False
     for number, dump in whole:
         if dump.text == text:
             continue
@@ -47,17 +47,19 @@ def check_dumps(
         except IRError as error:
             fault = error.diagnostics[0]
             report.add_unknown(f"{step}: the dump cannot be read: {fault.message}", fault.location)
-            after = None
-        if after:
-            known = weights | (before.weights if before else {})
-            after.weights = {name: known[name] for name in after.inputs if name in known}
-        if before and after:
+            text, unread = dump.text, True
+            continue
+        known = weights | (before.weights if before else {})
+        after.weights = {name: known[name] for name in after.inputs if name in known}
+        if before:
+            if unread:  # so it is compared with the last dump that could be read
+                step = f"a step up to {step}"
             changes += 1
             found = _check_step(before, after, source, tolerance)
             report.include(
                 found, f"{step} changes the results: " if found.mismatches else f"{step}: "
             )
-        before, text = after, dump.text
+        before, text, unread = after, dump.text, False
     precision = f" to {report.precision:.1g}" if report.precision else ""
     differ = f"{changes} differ{'s' * (changes == 1)} from the one before"
     report.summary = f"same results{precision} in {len(whole)} dumps, of which {differ}"

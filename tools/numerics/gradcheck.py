@@ -2,7 +2,7 @@
 
 The program is widened to float64. It is checked as a whole (`differences`), which tests how the
 rules are put together, and op by op (`rules`), which is far more sensitive. The next order is the
-first order of the vjp and of the jvp.
+first order of the vjp and of the jvp. Last, `narrow` checks the rules in the program's own dtypes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -27,10 +27,11 @@ from irtool.tools.numerics.differences import Findings, Point
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.levels import Level
 from irtool.tools.numerics.mismatch import Mismatch
-from irtool.tools.numerics.precision import in_float64
+from irtool.tools.numerics.narrow import check_narrow_rules
+from irtool.tools.numerics.precision import in_float64, widened_inputs
 from irtool.tools.numerics.probes import TOLERANCE
 from irtool.tools.numerics.report import Report, can_run, needing_inputs
-from irtool.tools.numerics.rules import Fault, Rules
+from irtool.tools.numerics.rules import Fault, Rules, describe_surrogate
 from irtool.tools.numerics.styles import Style
 
 _MOST_GROUPS = 8  # more inputs than this move in groups, where each op is checked alone too
@@ -63,7 +64,7 @@ def _point_to_audit(program: Program, report: Report) -> None:
     backward = (op for op in program.walk() if _is_backward(op))
     if first := next(backward, None):
         message = "the program has a backward pass, and gradcheck does not check that it is right"
-        hint = "`irtool audit` holds it against the forward pass"
+        hint = "`irtool audit` compares it with the forward pass"
         report.notes.append(Diagnostic("note", message, first.location, hint))
 
 
@@ -132,7 +133,9 @@ class _Check:
         wide = in_float64(program)
         first = Level(Derivatives(wide, of, wrt))
         with np.errstate(all="ignore"):
-            self._check_orders(first, self._widened(wide, inputs), order)
+            self._check_orders(first, widened_inputs(inputs), order)
+            if self.settings.each_op and not report.mismatches:
+                check_narrow_rules(program, of, wrt, inputs, self.source, report)
         if self.settings.each_op and not report.compared and report.verdict == "ok":
             report.add_unknown("there was no derivative to compare", program.location)
         reached = f"to {max(report.precision, TOLERANCE):.1g} in both modes"
@@ -142,7 +145,7 @@ class _Check:
         points = [(first, Point(first.derivatives, inputs, self.source))]
         for number in range(1, order + 1):
             for level, point in points:
-                self._check_level(level, point, first.derivatives.program)
+                self._check_level(level, point)
                 if self.report.mismatches:
                     return
             if number < order:
@@ -153,10 +156,7 @@ class _Check:
         inputs = level.extended(point, mode)
         return higher, Point(higher.derivatives, inputs, self.source, len(higher.passes))
 
-    def _widened(self, wide: Program, inputs: Arrays) -> Arrays:
-        return convert_inputs(wide, wide.inputs, inputs)
-
-    def _check_level(self, level: Level, point: Point, wide: Program) -> None:
+    def _check_level(self, level: Level, point: Point) -> None:
         found, unseen = self._check_whole(level, point), _not_finite(point)
         if self.settings.each_op or found.mismatches:
             progress = self.settings.progress
@@ -165,9 +165,9 @@ class _Check:
             self._check_rules(level, point, found, rules)
             is_small = len(rules.ops) <= _FEW_OPS
             if unseen or rules.unreached or is_small:
-                unseen = self._check_other_styles(level, rules, wide, unseen)
+                unseen = self._check_other_styles(level, rules, unseen)
             if is_small:
-                self._check_other_sizes(level, rules, wide)
+                self._check_other_sizes(level, rules)
             if not self.report.mismatches:
                 self._finish_rules(level, rules)
         outputs = level.derivatives.program.outputs
@@ -178,28 +178,26 @@ class _Check:
             hint = "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
             self.report.add_unknown(message, location_of(outputs[name]), hint)
 
-    def _check_other_styles(
-        self, level: Level, rules: Rules, wide: Program, unseen: set[str]
-    ) -> set[str]:
+    def _check_other_styles(self, level: Level, rules: Rules, unseen: set[str]) -> set[str]:
         """Gives those of the `unseen` outputs that are still never finite."""
         for inputs, _ in self.drawing.styled(self.program, _OTHER_STYLES) if self.drawing else ():
             if self.report.mismatches:
                 break
             with suppress(IRError):  # a loop that these inputs keep from ending, say
-                other = level.point(self._widened(wide, inputs), self.source)
+                other = level.point(widened_inputs(inputs), self.source)
                 new = unseen - _not_finite(other) or rules.unreached
                 more = self._check_whole(level, other) if new else Findings()
                 self._check_rules(level, other, more, rules)
                 unseen = unseen & _not_finite(other)
         return unseen
 
-    def _check_other_sizes(self, level: Level, rules: Rules, wide: Program) -> None:
+    def _check_other_sizes(self, level: Level, rules: Rules) -> None:
         """A rule may be wrong only where a -1 turns out to be 1, and broadcasts."""
         for inputs, _ in self.drawing.resized(self.program) if self.drawing else ():
             if self.report.mismatches:
                 break
             try:
-                other = level.point(self._widened(wide, inputs), self.source)
+                other = level.point(widened_inputs(inputs), self.source)
                 found = other.check([level.derivatives.wrt], elementwise=1, directions=1)
                 # Right rules give 0 times infinity there, as for the deviation of one element.
                 found.mismatches = [m for m in found.mismatches if np.isfinite(m.actual)]
@@ -232,6 +230,8 @@ class _Check:
     def _check_rules(self, level: Level, point: Point, found: Findings, rules: Rules) -> None:
         """Check each op at the point, and report that and what the whole has shown."""
         rules.check_at(point.inputs)
+        if rules.surrogates:  # the whole is then meant to differ
+            found = Findings()
         if found.mismatches and not rules.fault and self._is_kink(level, point, found, rules):
             message = "the inputs lie on a kink of this op, so the whole was checked beside them"
             self.report.add_note(message, rules.kinked[0].location)
@@ -260,6 +260,9 @@ class _Check:
         return bool(again.compared) and not again.mismatches
 
     def _finish_rules(self, level: Level, rules: Rules) -> None:
+        for op in rules.surrogates:
+            hint = "differences cannot check it, or the whole; the other ops were checked alone"
+            self.report.add_unknown(describe_surrogate(op), op.location, hint)
         for op in rules.unreached if not self.drawing else ():
             self.report.add_note(f"the inputs do not reach {op.name}", op.location)
         for op in dict.fromkeys(rules.kinked) if not self.drawing else ():

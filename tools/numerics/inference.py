@@ -21,13 +21,12 @@ from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor
 from irtool.tools.debug.bisection import failing_prefix, first_failing
-from irtool.tools.numerics.against import BACKEND_MARGIN
 from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.diff import Outputs, diff_programs, inputs_note
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.report import Report, can_run
-from irtool.tools.numerics.rounding import Noise
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
 
 
 class Kind(enum.Enum):

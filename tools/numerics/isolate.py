@@ -44,13 +44,8 @@ def isolate(
 
     def operand(name: str, data: Any, fixed: bool, declared: Value | None = None) -> Value | None:
         if isinstance(data, list):
-            return basis().pack(
-                [
-                    v
-                    for i, part in enumerate(data)
-                    if (v := operand(f"{name}.{i}", part, fixed)) is not None
-                ]
-            )
+            parts = [operand(f"{name}.{index}", part, fixed) for index, part in enumerate(data)]
+            return basis().pack([part for part in parts if part is not None])
         if data is None:
             return None
         if fixed:
@@ -65,15 +60,9 @@ def isolate(
     with Builder(program.block, location=op.location) as builder:
         values = []
         for index, data in enumerate(operands):
-            fixed = op.definition.operand(index).form in (Form.INTS, Form.INT, Form.NUMBER)
-            values.append(
-                operand(
-                    _operand_name(op, index),
-                    data,
-                    fixed and index not in varied,
-                    op.operands[index],
-                )
-            )
+            is_number = op.definition.operand(index).form in (Form.INTS, Form.INT, Form.NUMBER)
+            fixed = is_number and index not in varied
+            values.append(operand(_operand_name(op, index), data, fixed, op.operands[index]))
         attributes = {
             spec.name: op.attributes[spec.name]
             for spec in op.definition.attributes

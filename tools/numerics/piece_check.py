@@ -126,12 +126,9 @@ class PieceCheck:
             if depth and not self._cutter.grow(piece):
                 break
             latest = self._compare(piece, suspect, report, self._drawn)
-            if latest[0] == "zeros":
-                # A context that feeds zeros hides any change, unless the change is to say so.
-                if found[0] != "differ" or self._cutter.has_constant_root(piece):
-                    return "agree", ""
-            elif latest[0] == "agree":
-                return latest
+            # A context that gives only zeros would hide any difference.
+            if latest[0] == "agree" or (latest[0] == "zeros" and found[0] != "differ"):
+                return "agree", ""
             if found[0] == "nothing":
                 found = latest
         return found

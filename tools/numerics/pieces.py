@@ -92,9 +92,6 @@ class Cutter:
 
         return all(any(is_lone(v) for op in ops for v in op.results) for ops in piece.ops)
 
-    def has_constant_root(self, piece: Piece) -> bool:
-        return not self._varying.issuperset(piece.roots)
-
     def can_grow(self, value: Value) -> bool:
         op = value.op
         return op is not None and not op.definition.input_name and not op.definition.has(UsesStack)

@@ -71,6 +71,7 @@ def narrow_epsilon(program: Program) -> float:
 
 
 def widened_inputs(inputs: Arrays) -> Arrays:
+    """The inputs of a program, for its form in float64."""
     return {name: widened(x) if is_inexact(x) else x for name, x in inputs.items()}
 
 

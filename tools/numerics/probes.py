@@ -1,7 +1,7 @@
-"""Holding jvp against central differences, and vjp against jvp, along one direction.
+"""Checking jvp against central differences, and vjp against jvp, along one direction.
 
 The inputs are moved along a random direction. Each element of the outputs then gives one central
-difference, and jvp must agree with it within that element's own tolerance. vjp is held against jvp
+difference, and jvp must agree with it within that element's own tolerance. vjp is tied to jvp
 by the identity <seed, jvp(direction)> = <vjp(seed), direction>, which holds to rounding. For
 complex numbers the product is the real part of the Hermitian one, which is Paddle's convention.
 
@@ -67,7 +67,7 @@ def probe_along(point: Linearization, direction: Arrays, only: Array | None = No
 
 
 def _doubted(point: Linearization, probe: Probe) -> Probe:
-    """Widen the tolerance of the elements that fail, by all that can be held against them."""
+    """Widen the tolerance of the elements that fail, by their drift and their rounding error."""
     for factor in (3.7, 0.27, 0.001):
         slope, _, rounding = point.differences(probe.direction, factor)
         drift = np.maximum(np.abs(slope - probe.slope) - rounding, 0)

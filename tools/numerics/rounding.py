@@ -38,6 +38,7 @@ EPSILONS = {
 }
 _TRIALS = 12
 _MARGIN = 8  # an error may be this many times the largest that the trials show
+BACKEND_MARGIN = 32  # other kernels add in other orders, and approximate more boldly
 
 
 def _ops(names: str) -> frozenset[str]:

@@ -15,7 +15,9 @@ import numpy as np
 
 from irtool.ir import IRError, Operation, TensorType, Value
 from irtool.ir.autodiff.activity import Activity
+from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Elementwise, GradientOf
+from irtool.ir.ops.tables import LACKS
 from irtool.passes.derivatives.first_order import default_of, default_wrt
 from irtool.tools.debug.observers import arrays_in
 from irtool.tools.numerics.alignment import data_operands, signature
@@ -39,6 +41,21 @@ class Fault:
     drawn: bool  # whether the operands were
 
 
+def activity_between(program: Program, of: Sequence[str], wrt: Sequence[str]) -> Activity:
+    sources = program.find(wrt).values()
+    sinks = program.find(of, outputs_first=True).values()
+    return Activity(list(program.block), sources, sinks, need_rules=False)
+
+
+def is_surrogate(op: Operation) -> bool:
+    """Is its gradient not meant to be a derivative, as that of a fake quantization is not?"""
+    return "derivative" in LACKS.get(op.definition, {})
+
+
+def describe_surrogate(op: Operation) -> str:
+    return f"{op.name} has no true derivative: {LACKS[op.definition]['derivative']}"
+
+
 class Rules:
     """The ops of a functional float64 program that lie between `wrt` and `of`. Also an observer."""
 
@@ -49,15 +66,12 @@ class Rules:
         progress: Callable[[float, float], None] | None = None,
     ) -> None:
         self._program = program = derivatives.program
-        self._source, self._progress = InputSource(seed=source.seed, limits=source.limits), progress
-        sources = program.find(derivatives.wrt).values()
-        sinks = program.find(derivatives.of, outputs_first=True).values()
-        self._activity = Activity(list(program.block), sources, sinks, need_rules=False)
-        self.ops = {
-            op: None
-            for op in program.walk()
-            if op in self._activity.ops and can_isolate(op) and self._activity.operands(op)
-        }
+        self._source, self._progress = source.for_inputs(()), progress
+        self._activity = activity = activity_between(program, derivatives.of, derivatives.wrt)
+        active = [op for op in program.walk() if op in activity.ops and can_isolate(op)]
+        active = [op for op in active if activity.operands(op)]
+        self.surrogates = [op for op in active if is_surrogate(op)]
+        self.ops = {op: None for op in active if not is_surrogate(op)}
         self.fault: Fault | None = None
         self.kinked: list[Operation] = []
         self.compared, self.precision = 0, 0.0

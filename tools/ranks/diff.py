@@ -22,14 +22,20 @@ from irtool.ir.core.program import Program
 from irtool.ir.interpreter.machine import Observer
 from irtool.passes.manager import apply
 from irtool.passes.transforms.functionalize import remove_writes
-from irtool.tools.numerics.against import BACKEND_MARGIN
 from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.diff import Outputs
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.precision import in_float64, narrow_epsilon, widened_inputs
 from irtool.tools.numerics.report import Report, can_run, knows_ops
-from irtool.tools.numerics.rounding import Folded, Noise, constants_of, decomposed, estimates
+from irtool.tools.numerics.rounding import (
+    BACKEND_MARGIN,
+    Folded,
+    Noise,
+    constants_of,
+    decomposed,
+    estimates,
+)
 from irtool.tools.numerics.styles import Style
 from irtool.tools.ranks.blame import first_difference
 from irtool.tools.ranks.ranks import Arrays, Ranks, ReplicasDifferError

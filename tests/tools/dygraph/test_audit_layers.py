@@ -65,6 +65,17 @@ def test_a_wrong_py_layer_is_named_with_its_line(models):
     assert "'second.weight'" not in str(report)
 
 
+def test_a_zero_weight_hides_no_wrong_py_layer(paddle, models):
+    for function, verdict in ((models.Tanh, "ok"), (models.NearlyTanh, "wrong")):
+        layer = models.Activated(function)
+        layer.second.weight.set_value(paddle.zeros([4, 2]))
+        explains(irtool.audit(layer, X), verdict)
+
+
+def test_a_branch_that_is_not_taken_is_named(models):
+    explains(irtool.audit(models.rarely_sin, X), "ok", "do not reach all of pd_op.if")
+
+
 def test_paddles_gradient_of_a_frozen_layer_norm_is_traced_to_its_kernel(paddle):
     nn = paddle.nn
     net = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.Linear(4, 2))

@@ -226,6 +226,63 @@ def test_a_branch_that_no_drawn_input_takes_is_forced():
     assert given.verdict == "ok" and "do not reach all of pd_op.if" in str(given)
 
 
+HIDING = {
+    "small term": lambda x, w: pd.exp(x) * w + pd.sin(x) * 1e-12,
+    "saturated": lambda x, w: pd.tanh(pd.sin(x) + 50) * w,
+    "never selected": lambda x, w: pd.where(x > 1000, pd.sin(x), x) * w,
+    "zero weight": lambda x, w: pd.sin(x) * w + x,
+    "in a branch": lambda x, w: irtool.branch(
+        pd.sum(x) > 0, lambda: [pd.sin(x) * w + x], lambda: [x]
+    )[0],
+}
+
+
+def scale_result(op):
+    with irtool.Builder.after(op):
+        scaled = op.result * 1.001
+    op.result.replace_uses(scaled, but=scaled.op)
+
+
+PLANTS = {
+    "factor": scale_result,
+    "operand": lambda op: op.set_operand(0, op.operands[1]),
+    "kind": lambda op: op.redefine(pd.cos_grad),
+    "dropped": lambda op: op.replace(op.operands[1:]),
+}
+
+
+@pytest.mark.parametrize("name", HIDING)
+def test_a_fault_that_the_gradients_cannot_show_does_not_pass(name):
+    program = differentiated(HIDING[name], x=[4], w=[4])
+    program.weights["w"] = np.zeros(4) if name != "small term" else np.ones(4)
+    report = irtool.audit(program)
+    assert report.verdict != "wrong" if name == "in a branch" else report.verdict == "ok"
+    for kind, plant in PLANTS.items():
+        planted = program.clone()
+        plant(find(planted, "sin_grad"))
+        report = irtool.audit(planted)
+        assert report.verdict != "ok", kind
+        assert "pd_op.sin" in str(report), kind
+
+
+def test_given_inputs_that_hide_a_backward_op_get_a_note():
+    program = differentiated(HIDING["zero weight"], x=[2], w=[2])
+    scale_result(find(program, "sin_grad"))
+    report = irtool.audit(program, {"x": [1, 2], "w": [0, 0], "y@GRAD": [1, 1]})
+    assert report.verdict == "ok"
+    assert "the backward pass of pd_op.sin was not checked" in str(report)
+
+
+def test_a_constant_factor_before_an_optimizer_op_does_not_pass():
+    program = load("batch_norm")
+    update = find(program, "momentum_")
+    with irtool.Builder.before(update):
+        update.set_operand(1, update.operands[1] * 1.001)
+    report = irtool.audit(program)
+    assert report.verdict == "unknown"
+    assert "scales the right gradient" in str(report)
+
+
 def test_a_loop_that_never_runs_is_unknown():
     def shrunk(x):
         return irtool.loop(lambda y: pd.sum(y) > 1000, lambda y: [pd.sin(y)], [x])[0]

@@ -66,6 +66,12 @@ def test_what_cannot_be_compared_is_unknown(check):
     assert (status, "dump of a region" in err) == (3, True)
 
 
+def test_a_dump_that_cannot_be_read_hides_no_wrong_pass(check):
+    status, _, err = check(START, str(RIGHT).replace("(%0,", "(%99,"), WRONG)
+    assert status == 1
+    assert "a step up to p2_pass (dump 3) changes the results" in err
+
+
 def test_one_program_is_no_log(check, cli, tmp_path):
     assert "fewer than two programs" in check(START).err
     irtool.save(START, tmp_path / "model.json")

@@ -240,6 +240,47 @@ def test_right_passes_raise_no_alarm(function, first, second):
     assert report.verdict == "ok", str(report)
 
 
+@pytest.mark.usefixtures("scratch_definitions")
+def test_a_rule_that_is_wrong_only_in_float32_does_not_pass():
+    sine = irtool.unary("my.sin", np.sin, lambda g, x: g * pd.cos(x) * (1 + (x.dtype is F32) / 1e3))
+    assert irtool.gradcheck(build(sine, F64, x=[4])).verdict == "ok"
+    report = irtool.gradcheck(build(lambda x: sine(x) * 1e-9 + x, F32, x=[4]))
+    assert report.verdict == "unknown"
+    assert "in float32, the gradient of my.sin" in str(report)
+
+
+@pytest.mark.usefixtures("scratch_definitions")
+def test_a_gradient_of_zero_is_wrong_if_only_a_long_step_shows_the_slope():
+    faint = irtool.unary("my.faint", lambda x: 1e11 + x, lambda g, x: g * 0)
+    assert irtool.gradcheck(build(faint, x=[4]), {"x": [1, 2, 3, 4]}).verdict == "wrong"
+    assert irtool.gradcheck(build(lambda x: pd.floor(x * 1e3), x=[40])).verdict == "ok"
+
+
+def test_a_straight_through_gradient_is_unknown_and_hides_no_wrong_rule(wrong_sines):
+    def quantized(f):
+        return build(lambda x: pd.fake_quantize_dequantize_abs_max(f(x)), F32, x=[6])
+
+    report = irtool.gradcheck(quantized(pd.sin))
+    assert report.verdict == "unknown"
+    assert "passes straight through the rounding" in str(report)
+    assert irtool.gradcheck(quantized(wrong_sines["a thousandth"])).verdict == "wrong"
+
+
+@pytest.mark.parametrize("before", [lambda x: x * pd.sin(x), lambda x: detach(x) * pd.sin(x)])
+def test_a_cut_that_is_added_or_moved_in_an_untaken_branch_does_not_pass(before):
+    programs = [program_of("untaken branch", f) for f in (before, lambda x: x * detach(pd.sin(x)))]
+    assert irtool.diff(*programs).verdict != "ok"
+    assert irtool.diff(programs[1], programs[1]).verdict == "ok"
+
+
+def test_a_change_that_only_zeros_reach_does_not_pass():
+    def gated(f):
+        return build(lambda x: f(pd.relu(-pd.exp(x))) + x, x=[4])
+
+    assert irtool.diff(gated(pd.sin), gated(lambda x: pd.sin(x) * 2)).verdict == "unknown"
+    assert irtool.diff(gated(lambda x: x + x), gated(lambda x: x * 2)).verdict == "ok"
+
+
 def test_integers_that_cannot_be_guessed_give_unknown():
     program = build(lambda x: pd.reshape(ones(7, 11), x), I64, x=[1])
     assert irtool.diff(program, program).verdict == "unknown"

@@ -9,10 +9,9 @@ from irtool import DType, IRError, pd
 from irtool.dialects.paddle_files.lowering import lower
 from irtool.ir.core.diagnostics import handling
 from irtool.tools.backends import interface
-from irtool.tools.numerics.against import BACKEND_MARGIN
 from irtool.tools.numerics.compare import compare
 from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.rounding import Noise
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
 
 F32 = DType.float32
 

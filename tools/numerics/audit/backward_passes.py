@@ -9,14 +9,8 @@ import attrs
 from irtool.ir import Operation, Value
 from irtool.ir.core.program import input_name
 from irtool.tools.numerics.audit.seeds import Seed, data_users, find_seeds, top_level_op
-from irtool.tools.numerics.audit.signatures import (
-    differentiated,
-)
-from irtool.tools.numerics.audit.subject import (
-    Subject,
-    ancestors,
-    descendants,
-)
+from irtool.tools.numerics.audit.signatures import differentiated
+from irtool.tools.numerics.audit.subject import Subject, ancestors, descendants
 
 
 @attrs.define(eq=False)

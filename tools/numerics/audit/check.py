@@ -6,7 +6,7 @@
    that is done several times, and a branch that none of them takes is forced.
 3. If they differ, `blame` finds the first op at fault. If they agree, `visibility` makes sure that
    a fault in any one op would have shown.
-4. The truth comes from the rules that also give `X_grad` its meaning. So those rules are held
+4. The truth comes from the rules that also give `X_grad` its meaning. So those rules are checked
    against central differences, op by op, on the operands that the ops had.
 5. With a back end, `kernels` compares each op there with the same op here.
 """

@@ -14,7 +14,6 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import Diagnostic, LimitError, Location, listing, note
 from irtool.ir.core.program import Program, input_name, location_of
-from irtool.ir.ops.tables import LACKS
 from irtool.passes.derivatives.first_order import default_wrt
 from irtool.tools.numerics.alignment import signature
 from irtool.tools.numerics.audit.backward_passes import BackwardPass
@@ -38,7 +37,7 @@ from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.diff import inputs_note
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.report import Report, can_run
-from irtool.tools.numerics.rules import Rules
+from irtool.tools.numerics.rules import Rules, describe_surrogate
 from irtool.tools.numerics.styles import Style
 
 Progress = Callable[[str, float, float], None]
@@ -251,17 +250,14 @@ class Experiment:
         try:
             derivatives = Derivatives(forward, list(self._targets), wrt)
         except IRError as error:
-            message = f"the rules were not held against differences: {error.diagnostics[0].message}"
+            message = f"the rules were not checked by differences: {error.diagnostics[0].message}"
             self._report.add_unknown(message, error.diagnostics[0].location)
             return
         rules = Rules(
             derivatives, self._source, lambda *work: self._progress("checking the rules", *work)
         )
-        surrogates = [op for op in rules.ops if "derivative" in LACKS.get(op.definition, {})]
-        for op in surrogates:
-            del rules.ops[op]
-            message = f"{op.name} has no true derivative: {LACKS[op.definition]['derivative']}"
-            self._report.add_note(message, op.location)
+        for op in rules.surrogates:
+            self._report.add_note(describe_surrogate(op), op.location)
         if len(rules.ops) > _FEW_OPS:
             rules.ops = dict.fromkeys({signature(op): op for op in rules.ops}.values())
         rules.check_at(inputs)

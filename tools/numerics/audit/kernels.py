@@ -13,7 +13,7 @@ from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter.run import with_outputs
 from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.backends.interface import Backend, Options
-from irtool.tools.numerics.against import BACKEND_MARGIN, OpCheck, values_in
+from irtool.tools.numerics.against import OpCheck, values_in
 from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.audit.blame import forward_note, in_layer
 from irtool.tools.numerics.audit.known_faults import kernel_faults
@@ -23,7 +23,7 @@ from irtool.tools.numerics.audit.subject import operand, read_in_place_gradients
 from irtool.tools.numerics.compare import compare
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.report import Report, can_run
-from irtool.tools.numerics.rounding import Noise
+from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
 
 
 def check_kernels(

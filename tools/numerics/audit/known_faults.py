@@ -29,9 +29,8 @@ class KnownFault:
     always: bool = False  # whatever the inputs are
 
     def fits(self, op: Operation) -> bool:
-        return op.name.removeprefix("pd_op.").removesuffix("_") in self.ops.split() and self.when(
-            op
-        )
+        name = op.name.removeprefix("pd_op.").removesuffix("_")
+        return name in self.ops.split() and self.when(op)
 
     def note(self) -> Diagnostic:
         message = f"this is a known fault of Paddle: {self.fault}"

@@ -23,7 +23,7 @@ from irtool.ir.interpreter.machine import Observer
 from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.numerics.audit.backward_passes import BackwardPass
 from irtool.tools.numerics.audit.subject import ancestors, distinct_location
-from irtool.tools.numerics.compare import Agreement, compare
+from irtool.tools.numerics.compare import Agreement, compare, magnitude
 from irtool.tools.numerics.inputs import Arrays, InputSource
 from irtool.tools.numerics.precision import in_float64
 from irtool.tools.numerics.rounding import Folded, Noise, numbers_in
@@ -163,7 +163,7 @@ class Run:
     def _most_noise(self) -> float:
         """A disturbed run may break a tie and jump. That is no excuse: both sides share the tie."""
         truths = (self.outputs[true_name(name)] for name in self._plainly)
-        largest = max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in truths)
+        largest = max(magnitude(x).max(initial=0) for x in truths)
         return _JUMP * max(float(largest), _JUMP)
 
 

@@ -16,6 +16,7 @@ import attrs
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.formulas import splat
 from irtool.ir import IRError, Operation, Value
 from irtool.ir.core.diagnostics import Location
 from irtool.ir.core.traits import MovesElements
@@ -72,6 +73,8 @@ def _is_exact(step: Step) -> bool:
         return kind is kind_of(forward) and not is_changed
     if op.definition is pd.scale and forward.definition is pd.scale:
         return op.params["bias"] == 0 and same_value(operand(op, 1), operand(forward, 1))
+    if forward.definition is pd.sign:  # its gradient op is a `scale` by 0
+        return op.params["bias"] == 0 and splat(operand(op, 1)) == 0
     if op.definition is forward.definition and op.definition is not pd.cast:
         return not op.regions and not changed_attributes(op, forward)
     return op.definition.has(MovesElements)
