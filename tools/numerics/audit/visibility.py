@@ -25,14 +25,14 @@ from irtool.tools.numerics.audit.matching import changed_attributes, same_value
 from irtool.tools.numerics.audit.pairing import Step, inner_steps
 from irtool.tools.numerics.audit.signatures import differentiated, kind_of
 from irtool.tools.numerics.audit.subject import operand, plain
-from irtool.tools.numerics.audit.truth import TOLERANCE, Run, Truth, is_truth
+from irtool.tools.numerics.audit.truth import TOLERANCE, Run, Term, Truth, is_truth
 from irtool.tools.numerics.compare import compare, magnitude
 
 _CHANGE = 2e-4  # of a term, relative to it
 _MOST_TRIALS = 64  # each is a run; with more terms than this, any that is not zero counts as seen
 
 
-def well_wired(claims: Claims) -> set[tuple[Operation, Value]]:
+def well_wired(claims: Claims) -> set[Term]:
     """The pairs of a forward op and an operand whose term passes the first test."""
     pairing = claims.pairing
     steps = [each for step in pairing.steps for each in (step, *inner_steps(step))]
@@ -56,7 +56,7 @@ def well_wired(claims: Claims) -> set[tuple[Operation, Value]]:
                     pending.append(user.result)
         return False
 
-    wired, broken = set(), set()
+    wired, broken = set[Term](), set[Term]()
     for step in steps:
         for result in step.op.results:
             if step.forward is not None and result in pairing.primals:
@@ -72,9 +72,9 @@ def _is_exact(step: Step) -> bool:
         is_changed = bool(step.misreads or changed_attributes(op, forward))
         return kind is kind_of(forward) and not is_changed
     if op.definition is pd.scale and forward.definition is pd.scale:
-        return op.params["bias"] == 0 and same_value(operand(op, 1), operand(forward, 1))
+        return not op.params["bias"] and same_value(operand(op, 1), operand(forward, 1))
     if forward.definition is pd.sign:  # its gradient op is a `scale` by 0
-        return op.params["bias"] == 0 and splat(operand(op, 1)) == 0
+        return not op.params["bias"] and splat(operand(op, 1)) == 0
     if op.definition is forward.definition and op.definition is not pd.cast:
         return not op.regions and not changed_attributes(op, forward)
     return op.definition.has(MovesElements)
