@@ -38,7 +38,7 @@ def summary(definition: OpDef) -> str:
 
 
 def derivative(definition: OpDef) -> str:
-    definition = definition.functional or definition
+    definition = definition.out_of_place
     lacks = LACKS.get(definition, {})
     if "derivative" in lacks:
         return f"none: {lacks['derivative']}"

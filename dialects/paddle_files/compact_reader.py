@@ -15,7 +15,7 @@ from irtool.dialects.paddle_files.dumps import Dump
 from irtool.dialects.paddle_files.signatures import check_unknown_ops, paddle_signature
 from irtool.dialects.paddle_files.text_reader import UNDEFINED_HINT, Scope
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.diagnostics import nearest
+from irtool.ir.core.diagnostics import nearest, plural
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.opdef import OpDef, current_builder
@@ -124,7 +124,7 @@ class _Reader:
         else:
             count = 1 if nested else len(names)
         if len(names) > count or (nested and count == 0):
-            message = f"{definition.name}: has {count} result{'s' * (count != 1)}"
+            message = f"{definition.name}: has {plural(count, 'result')}"
             raise self.parser.error(f"{message}, not {len(names) or 1}", statement.call)
         if statement.types:
             operand_types, types = self.parser.types(statement.types)

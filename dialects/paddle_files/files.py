@@ -12,7 +12,7 @@ from irtool.dialects.paddle_files.dumps import Dump, decode, find_dumps
 from irtool.dialects.paddle_files.noise import without_decoration
 from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
 from irtool.dialects.paddle_files.text_reader import read_dump
-from irtool.ir.core.diagnostics import IRError, Location, Source, note, whole_file
+from irtool.ir.core.diagnostics import IRError, Location, Source, note, plural, whole_file
 from irtool.ir.core.program import Program
 
 _MAX_LISTED = 1000
@@ -33,7 +33,7 @@ def _parse(text: str, name: str, dump: int | None, reader: Reader) -> Program:
         return read(candidates[0])
     if dump is not None and 1 <= dump <= len(dumps):
         return read(dumps[dump - 1])
-    holds = f"this holds {len(dumps)} program{'s' * (len(dumps) != 1)}"
+    holds = f"this holds {plural(len(dumps), 'program')}"
     # A location with no text, so that each entry is one line.
     entries = [
         note(

@@ -115,7 +115,7 @@ class _Estimator:
     def _payload(self, op: Operation, sizes: SizeAnalysis) -> int | None:
         if not (is_collective(op) and op.has_own_effects):
             return 0
-        if (op.definition.functional or op.definition) in BODIES:
+        if op.definition.out_of_place in BODIES:
             traced = sizes.inside(op)
             return traced and _total([self._payload(part, traced[1]) for part in traced[0].block])
         return _total([self.bytes(value, sizes) for value in data_operands(op)])
@@ -138,7 +138,7 @@ class _Estimator:
             return None if op.definition.has(Loop) else _total(parts)
         if _only_names_tensors(op) or not touches_floats(op):
             return 0
-        definition = op.definition.functional or op.definition
+        definition = op.definition.out_of_place
         if definition not in BODIES:
             try:
                 counted = primitive_flops(op, self._named_shapes(op, sizes))

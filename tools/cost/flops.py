@@ -116,7 +116,7 @@ def _no_arithmetic(op: Operation, shapes: Shapes) -> int:
 
 def primitive_flops(op: Operation, shapes: Shapes) -> int | None:
     """None if there is no rule for the op."""
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if rule := _RULES.get(definition.name):
         return rule(op, shapes)
     if definition.has(MovesElements):

@@ -76,7 +76,7 @@ def _largest(array: Array) -> float:
 
 def _kind(value: Value) -> tuple[object, int]:
     assert value.op is not None
-    return value.op.definition.functional or value.op.definition, value.index
+    return value.op.definition.out_of_place, value.index
 
 
 def first_difference(

@@ -88,7 +88,7 @@ def types(definition: OpDef) -> None:
     """
     for static, dynamic in zip(shared_cases(definition), shared_cases(definition, dynamic=True)):
         assert_close(dynamic.outputs, static.outputs, 1e-12, dynamic.program)
-    is_gradient = forward_definition(definition) is not (definition.functional or definition)
+    is_gradient = forward_definition(definition) is not definition.out_of_place
     for dtype, tolerance in _NARROW.items():
         found = representative(definition, shared_cases(definition, dtype))
         if dtype is DType.bfloat16 or (is_gradient and dtype in HALF):

@@ -125,6 +125,7 @@ def binomial(count: Value, prob: Value) -> Value:
     unify(count.shape, prob.shape, "the shapes of count and prob")
     trials, p = pd.floor(_parameter(count)), _parameter(prob)
     require_all(pd.isfinite(trials) & (trials >= 0), trials)
+    require_all(~pd.isnan(p), p)
     return cast(_successes(trials, p), DType.int64)
 
 

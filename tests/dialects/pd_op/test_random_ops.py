@@ -90,6 +90,7 @@ def test_dropout_with_a_seed_tensor_depends_on_the_seed_alone():
     [
         (pd.bernoulli, [1.5]),
         (pd.poisson, [np.inf]),
+        (lambda x: pd.binomial(pd.full_like(x, 5, dtype=x.dtype), x), [np.nan]),
         (lambda x: pd.multinomial(x, 2), [1, 0]),
         (lambda x: pd.multinomial(x, 1), [2, -1]),
         (pd.check_numerics, [np.nan]),
