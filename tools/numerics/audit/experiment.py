@@ -45,6 +45,7 @@ Progress = Callable[[str, float, float], None]
 
 _STYLES: Sequence[Style] = ("plain", "positive", "negative", "wide", "small")
 _FEW_OPS = 100  # a forward pass up to this size is tried in each style, and all its ops alone
+_FEW_TRIALS, _TRIALS = 8, 64  # runs that look for hidden terms, in a large and a small program
 
 
 class Experiment:
@@ -59,6 +60,7 @@ class Experiment:
     ) -> None:
         self._subject, self._backward, self._claims = subject, backward, claims
         self._source, self._report, self._progress = source, report, progress
+        self._is_large = len(backward.forward) > _FEW_OPS
         self._folded = rounded_constants(backward)
         self._precisions: dict[Claim, float] = {}
         self._seen: set[Claim] = set()  # compared where the true gradient was not all zeros
@@ -81,7 +83,7 @@ class Experiment:
             for fault in error.diagnostics:
                 report.add_unknown(fault.message, fault.location, fault.hint)
             return
-        self._visibility = Visibility(self._truth)
+        self._visibility = Visibility(self._truth, _FEW_TRIALS if self._is_large else _TRIALS)
         self._targets = self._named_targets()
         program = computing(subject.program, self._targets | self._gradients())
         if not can_run(program, report):
@@ -126,7 +128,7 @@ class Experiment:
                     self._source.run(program, inputs, observer=self._reach)
                 if best is None or compared > best[0]:
                     best = compared, inputs
-                if len(self._backward.forward) > _FEW_OPS and self._has_seen_all(program):
+                if self._is_large and self._has_seen_all(program):
                     break
         except LimitError:
             raise

@@ -29,7 +29,6 @@ from irtool.tools.numerics.audit.truth import TOLERANCE, Run, Term, Truth, is_tr
 from irtool.tools.numerics.compare import compare, magnitude
 
 _CHANGE = 2e-4  # of a term, relative to it
-_MOST_TRIALS = 64  # each is a run; with more terms than this, any that is not zero counts as seen
 
 
 def well_wired(claims: Claims) -> set[Term]:
@@ -81,11 +80,15 @@ def _is_exact(step: Step) -> bool:
 
 
 class Visibility:
-    """The second test, for the terms that `truth` has marked, over several runs."""
+    """The second test, for the terms that `truth` has marked, over several runs.
 
-    def __init__(self, truth: Truth) -> None:
+    Each term takes a run of its own. With more than `most_trials` terms, any that is not zero
+    counts as seen.
+    """
+
+    def __init__(self, truth: Truth, most_trials: int) -> None:
         self._hidden = dict(truth.marks)
-        self._has_trials = len(self._hidden) <= _MOST_TRIALS
+        self._has_trials = len(self._hidden) <= most_trials
 
     @property
     def hidden(self) -> list[Operation]:
