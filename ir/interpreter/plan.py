@@ -104,7 +104,7 @@ class Plan:
 
     def _op(self, op: Operation, origin: Operation, scope: Scope, steps: list[_Step]) -> None:
         """Add the steps of `op`, which is the program's op `origin` or part of its body."""
-        if len(op.results) == 1 and not op.result.writers and not op.definition.aliases:
+        if self._may_compute_ahead(op):
             if (data := constant(op.result)) is not None and not op.has_effects:
                 scope[op.result] = self._new_slot(data)
                 return
@@ -120,6 +120,12 @@ class Plan:
         for result in op.results if op.write_count else ():
             for position, tensor in enumerate(combined_tensors(result)):
                 steps.append(_move(scope[result], scope[tensor], position))
+
+    def _may_compute_ahead(self, op: Operation) -> bool:
+        if len(op.results) != 1 or op.result.writers or op.definition.aliases:
+            return False
+        # An observer may replace the floats that the op reads.
+        return not (self._observed and op.operands and op.result.type.differentiable)
 
     def _inline(
         self,

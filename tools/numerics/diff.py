@@ -15,7 +15,7 @@ import numpy as np
 from irtool.ir import Array, IRError
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.analysis.liveness import only_outputs
-from irtool.ir.core.diagnostics import Diagnostic, handling, listing, note
+from irtool.ir.core.diagnostics import Diagnostic, handling, listing, note, plural
 from irtool.ir.core.program import UPDATED, Program, location_of
 from irtool.passes.manager import apply
 from irtool.tools.numerics.alignment import Alignment, Trace
@@ -97,7 +97,7 @@ class Outputs:
                 message = f"the output '{name}' held only NaNs, so it was not compared"
                 hint = "give other inputs; `irtool run --check-nan` finds the op that makes them"
                 self._report.add_unknown(message, location_of(value), hint)
-        self._report.summary = f"same results on {sets} set{'s' * (sets > 1)} of inputs"
+        self._report.summary = f"same results on {plural(sets, 'set')} of inputs"
 
 
 def inputs_note(program: Program, inputs: Arrays) -> list[Diagnostic]:

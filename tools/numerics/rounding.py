@@ -220,7 +220,7 @@ class _Jitter:
 
 
 def is_exact(op: Operation) -> bool:
-    definition = op.definition.functional or op.definition
+    definition = op.definition.out_of_place
     if op.regions or definition.output_name or definition.has(UsesStack):
         return True
     if definition.name == "pd_op.cast":

@@ -107,6 +107,6 @@ def _domain(value: Value) -> tuple[float, float] | None:
 
 def _sample_operands(value: Value) -> Iterator[Any]:
     for user in value.uses:
-        for sample in SAMPLES.get(user.definition.functional or user.definition, ())[:1]:
+        for sample in SAMPLES.get(user.definition.out_of_place, ())[:1]:
             pairs = zip(user.operands, sample.operands)
             yield from (given for operand, given in pairs if operand is value)

@@ -219,3 +219,25 @@ def test_the_noise_of_a_power_of_negative_numbers_is_finite():
     inputs = {"x": np.array([-1.3, -0.7], "float32")}
     noise = Noise(irtool.apply(cube, "vjp{seed=ones}"), inputs, InputSource())
     assert all(np.isfinite(estimate).all() for estimate in noise.of("x@GRAD"))
+
+
+def test_the_rounding_of_a_folded_constant_carries_through_other_constants():
+    def function(x):
+        counts = pd.assign_value(shape=[48], dtype=DType.float32, values=[1, 2] * 24)
+        thirds = pd.divide(counts, 3)  # small enough to be folded, which twice as many are not
+        return {"x": x * 2, "thirds": pd.clip(pd.concat([thirds, thirds]), 0.0, 1.0)}
+
+    program = build(function, DType.float32, x=[4])
+    assert irtool.diff(program, irtool.apply(program, "canonicalize")).verdict == "ok"
+
+
+def test_an_audit_for_which_no_inputs_can_be_drawn_is_unknown():
+    program = irtool.parse("""
+        %x = data() {name:"x"} : tensor<2x1x4x4xf32>
+        %boxes = data() {name:"boxes",stop_gradient:[true]} : tensor<9x4xf32>
+        %counts = data() {name:"counts"} : tensor<2xi32>
+        fetch(roi_align(%x, %boxes, %counts)) {name:"y"}
+    """)
+    report = irtool.audit(irtool.apply(program, "vjp"))
+    assert report.verdict == "unknown"
+    assert "fails on all inputs that were drawn" in str(report)

@@ -17,7 +17,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.ir import Value
-from irtool.ir.core.diagnostics import handling, listing
+from irtool.ir.core.diagnostics import handling, listing, plural
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.tools.backends.interface import REFERENCE, backend_named
@@ -30,7 +30,7 @@ from irtool.tools.numerics.audit.signatures import differentiated, kind_of
 from irtool.tools.numerics.audit.subject import Subject, prepare
 from irtool.tools.numerics.audit.truth import TOLERANCE
 from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.report import Report
+from irtool.tools.numerics.report import Report, needing_inputs
 
 
 def audit_program(
@@ -65,7 +65,8 @@ def audit_program(
         claims = {each: Claims(subject, passes, each, report) for each in passes}
         for each in passes:
             if _has_targets(subject, each, report) and (claims[each].all or not gradients):
-                Experiment(subject, each, claims[each], source, report, progress).run()
+                with needing_inputs(report):
+                    Experiment(subject, each, claims[each], source, report, progress).run()
             _note_cuts(subject, each, report)
             if report.mismatches:  # a later pass may differentiate this one
                 break
@@ -76,8 +77,8 @@ def audit_program(
             paired = (op for each in claims.values() for op in each.pairing.forward.differentiated)
             report.notes += [found for op in paired for found in unseen_faults(op)]
     targets = listing([_described(subject, y) for each in passes for y in each.targets], 4)
-    count = f"{report.compared} gradient{'s' * (report.compared != 1)}"
-    report.summary = f"ok: {count} of {targets} agree{'s' * (report.compared == 1)} with the truth"
+    count, verb = plural(report.compared, "gradient"), "agrees" if report.compared == 1 else "agree"
+    report.summary = f"ok: {count} of {targets} {verb} with the truth"
     report.summary += f" to {max(report.precision, TOLERANCE):.1g}"
     if other is not None:
         report.summary += f", and so does each op in {other.title}"

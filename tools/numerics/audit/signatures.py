@@ -11,7 +11,7 @@ from irtool.tools.numerics.audit.subject import operand, plain
 
 def kind_of(op: Operation) -> OpDef:
     """Its definition, whether or not it is in place."""
-    return op.definition.functional or op.definition
+    return op.definition.out_of_place
 
 
 def differentiated(op: Operation) -> OpDef | None:
@@ -19,7 +19,7 @@ def differentiated(op: Operation) -> OpDef | None:
     if op.name == "pd_op.set_value_window_grad":  # what the readers make of `set_value_grad`
         return pd.set_value
     trait = kind_of(op).trait(GradientOf)
-    return None if trait is None else trait.op.functional or trait.op
+    return None if trait is None else trait.op.out_of_place
 
 
 def named_operands(op: Operation) -> Iterator[tuple[str, Value]]:
