@@ -37,3 +37,16 @@ def cli(capsys, monkeypatch):
 def scratch_definitions():
     with definitions_restored():
         yield
+
+
+@pytest.fixture
+def paddle():
+    """Paddle in eager mode, and seeded."""
+    import paddle
+
+    was_static = not paddle.in_dynamic_mode()
+    paddle.disable_static()
+    paddle.seed(0)
+    yield paddle
+    if was_static:
+        paddle.enable_static()

@@ -6,7 +6,6 @@ block, `...` stands for any text. A command must fail just if an error is shown.
 """
 
 import contextlib
-import importlib
 import inspect
 import io
 import re
@@ -72,8 +71,8 @@ def shows(shown, printed):
         for with_paddle in {bool(NEEDS_PADDLE.search(code)) for _, code in blocks(page)}
     ],
 )
-def test_snippets(cli, page, with_paddle):
-    scope = {"paddle": importlib.import_module("paddle")} if with_paddle else {}
+def test_snippets(cli, request, page, with_paddle):
+    scope = {"paddle": request.getfixturevalue("paddle")} if with_paddle else {}
     printed = None
     for language, code in blocks(page):
         if language == "output" and printed is not None:
