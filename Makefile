@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-pythons test-install test-paddle test-onnx test-browser bench docs values index signatures
+.PHONY: demo test lint test-thorough test-pythons test-install test-paddle test-onnx test-browser bench docs values index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -18,6 +18,9 @@ demo: .venv/stamp-test
 
 test: .venv/stamp-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+test-thorough: .venv/stamp-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m thorough
 
 lint: .venv/stamp-dev
 	$(BIN)/ruff check .

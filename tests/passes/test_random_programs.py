@@ -105,6 +105,11 @@ def model(steps, tensors):
     return tensors
 
 
+def seeds(quick, thorough):
+    later = (pytest.param(seed, marks=pytest.mark.thorough) for seed in range(quick, thorough))
+    return [*range(quick), *later]
+
+
 def case(seed):
     rng = random.Random(seed)
     steps, shape = script(rng, 10), [2, 2] if seed % 2 else [-1, -1]
@@ -123,7 +128,7 @@ def case(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", seeds(50, 200))
 def test_random_pipelines_keep_the_meaning(seed):
     program, inputs, expected, _ = case(seed)
     passes = random.Random(seed).choices(
@@ -146,7 +151,7 @@ def test_functionalize_is_complete_and_idempotent(seed):
         assert_close(found.get(f"{name}@UPDATED", inputs[name]), value, 1e-10)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(8, 40))
 def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
     program, inputs, _, _ = case(seed)
     report = gradcheck(program, inputs, order=2, settings=Settings(elementwise=1, directions=1))
@@ -162,7 +167,7 @@ def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
             assert_close(found[name], plain[name], 1e-9)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(8, 20))
 def test_random_programs_and_their_gradients_can_be_batched(seed):
     program, inputs, _, _ = case(seed)
     gradient = irtool.apply(program, "vjp{seed=ones}")

@@ -4,7 +4,7 @@ Each raises AssertionError or IRError on a fault. They show that an op's kernel,
 rules agree with each other. Whether the op means what it should takes values from elsewhere.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import islice
 
 import numpy as np
@@ -190,11 +190,12 @@ CHECKS: dict[str, Callable[[OpDef], None]] = {
 }
 
 
-def check_family(definition: OpDef) -> None:
-    """Put an op, and those generated from it, through every check. Reports each that fails."""
+def check_family(definition: OpDef, names: Collection[str] = CHECKS) -> None:
+    """Put an op, and those generated from it, through some checks. Reports each that fails."""
     faults: list[Exception] = []
     for member in (definition, *generated(definition)):
-        for name, check in CHECKS.items():
+        for name in names:
+            check = CHECKS[name]
             try:
                 check(member)
             except (AssertionError, IRError) as fault:
