@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from irtool.ir.core import traits
-from irtool.ir.core.attributes import FLOAT32, FLOAT64, NUMBER, Attribute, format_attribute
+from irtool.ir.core.attributes import Attribute, format_attribute
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand, Role
@@ -100,7 +100,7 @@ class OpDef:
     def bind(self, attributes: Mapping[str, Attribute]) -> Params:
         """The declared attributes: checked, converted, and with defaults filled in."""
         given = tuple([attributes.get(spec.name, spec.default) for spec in self.attributes])
-        key = repr(given) if self._holds_floats else given  # 0.0 == -0.0, and nan != nan
+        key = repr(given)  # as values, True == 1 and 0.0 == -0.0, and nan != nan
         params = self._bound.get(key)
         if params is None:
             pairs = zip(self.attributes, given)
@@ -109,13 +109,8 @@ class OpDef:
         return params
 
     @cached_property
-    def _bound(self) -> dict[Any, Params]:
+    def _bound(self) -> dict[str, Params]:
         return {}
-
-    @cached_property
-    def _holds_floats(self) -> bool:
-        kinds = (spec.kind.item or spec.kind for spec in self.attributes)
-        return any(kind in (FLOAT32, FLOAT64, NUMBER) for kind in kinds)
 
     # Traits.
 

@@ -32,6 +32,21 @@ def test_fractions_do_not_become_integers():
         build(lambda x: x * [0.5, 1], DType.int64, x=[2])
 
 
+@pytest.mark.parametrize(
+    ("definition", "number", "truth"), [(pd.softmax, 1, True), (pd.flip, [1], [True])]
+)
+def test_true_is_no_axis_even_after_the_axis_one(definition, number, truth):
+    build(lambda x: definition(x, axis=number), x=[2, 2])
+    with pytest.raises(IRError, match=r"the attribute 'axis' is \[?true"):
+        build(lambda x: definition(x, axis=truth), x=[2, 2])
+
+
+def test_an_unknown_word_is_no_bool_even_after_true():
+    text = str(build(lambda x: pd.sum(x, [0], keepdim=True), x=[2, 2]))
+    with pytest.raises(IRError, match="the attribute 'keepdim' is True, but must be bool"):
+        irtool.parse(text.replace("keepdim:true", "keepdim:True"))
+
+
 def test_an_attribute_may_be_set_to_a_list():
     program = build(lambda x: pd.flip(x, axis=[0]), x=[2, 2])
     program.outputs["y"].op.set_attribute("axis", [1])
