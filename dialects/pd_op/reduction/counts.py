@@ -71,6 +71,10 @@ def _histogram_range(x: Value, low: float, high: float) -> tuple[Value, Value]:
     require(math.isfinite(high - low), "min and max must be finite")
     if low < high:
         return scalar(low, x.dtype), scalar(high, x.dtype)
+    if x.dtype in FLOAT:  # NaNs take no part in the range
+        missing = pd.isnan(x)
+        largest_number = pd.max(pd.where(missing, -math.inf, x))
+        x = pd.where(missing, pd.where(pd.all(missing), 0, largest_number), x)
     # The first element, or else a zero, is repeated so that an empty x has extremes.
     first = pd.slice(pd.concat([x, filled([1], 0, x.dtype)]), [0], [1], axes=[0])
     padded = pd.concat([x, first])

@@ -34,6 +34,8 @@ def ints(x):
         (lambda x: pd.unique(x, axis=[-1]), [[1, 0, 1], [2, 5, 2]], [[0, 1], [5, 2]]),
         (pd.unique, [], []),
         (lambda x: pd.histogram(x, bins=2), [], [0, 0]),
+        (lambda x: pd.histogram(x, bins=2), [1, NAN, 3, 2.5], [1, 2]),
+        (lambda x: pd.histogram(x, bins=2), [NAN], [0, 0]),
         (lambda x: pd.as_strided(x, dims=[2], stride=[-1], offset=16), [5, 6, 7], [7, 6]),
         (lambda x: pd.view_dtype(x, dtype=DType.float32), [1], [0, 1.875]),
         (lambda x: pd.reverse(x, [ints(pd.min(x))]), [[1, 2], [3, 4]], [[2, 1], [4, 3]]),
