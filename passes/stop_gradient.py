@@ -6,7 +6,7 @@ false. A pass that rewires operands would make and lose such cuts by accident. S
 each cut is an explicit `share_data`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from irtool.dialects import pd
@@ -160,9 +160,17 @@ def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> Non
     """
     if op.definition.has(Loop) or op.definition.has(UsesStack):
         return
-    stopped = _can_cut(op) and all(
-        v is None or not v.type.differentiable or stop_flag(v) for v in op.operands
-    )
+    stopped = _all_stopped(op.operands) and _can_cut(op)
     flags = tuple([stopped or not result.type.differentiable for result in op.results])
     key = (op.definition, op.params, flags) if len(op.attributes) == len(op.params) else op
-    op.attributes = shared.setdefault(key, {**op.attributes, STOP_GRADIENT: flags})
+    attributes = shared.get(key)
+    if attributes is None:
+        attributes = shared[key] = {**op.attributes, STOP_GRADIENT: flags}
+    op.attributes = attributes
+
+
+def _all_stopped(values: Iterable[Value | None]) -> bool:
+    for value in values:
+        if value is not None and value.type.differentiable and not stop_flag(value):
+            return False
+    return True

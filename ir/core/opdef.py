@@ -32,9 +32,7 @@ class Params(dict[str, Any]):
     """An op's attributes as its rules see them. Equal ones are one object, and so a cheap key."""
 
     __slots__ = ()
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return id(self)
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 @attrs.frozen(eq=False, slots=False, kw_only=True, repr=False)

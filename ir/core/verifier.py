@@ -25,8 +25,10 @@ def _verify_block(block: Block, visible: set[Value | None], sound: set[object]) 
             raise op.error(
                 f"operand {index} ({value}) is not defined before it, or is out of scope"
             )
-        types = [None if value is None else value.type for value in op.operands + op.results]
-        key = (op.definition, op.params, len(op.operands), *types)
+        parts: list[object] = [op.definition, op.params, len(op.operands)]
+        for value in op.operands + op.results:
+            parts.append(None if value is None else value.type)
+        key = tuple(parts)
         if op.regions or key not in sound:
             _verify_op(op, visible, sound)
             if op.definition.verified_by_types():
@@ -113,6 +115,8 @@ def check_interface(program: Program) -> None:
     inputs: dict[str | None, Value] = {}
     outputs: dict[str | None, Operation] = {}
     for op in program.block:
+        if not op.definition.is_interface:
+            continue
         if op.definition.input_name:
             first = inputs.setdefault(name := input_name(op.result), op.result)
             if first.type is not op.result.type:

@@ -11,6 +11,7 @@ from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.traits import Commutative
 from irtool.ir.core.types import TensorType
 from irtool.ir.ops.constants import constant
@@ -32,15 +33,19 @@ class Prefilter:
     """A quick look at an op's operands, which rules out most patterns."""
 
     def __init__(self, op: Operation) -> None:
-        self.operands = [value for value in op.operands if value is not None]
-        self.producers = {value.op.definition for value in self.operands if value.op}
-        self.has_number: bool | None = None  # found when a pattern first asks
+        self.operands = op.operands
+        # Each is found when a pattern first asks.
+        self.producers: set[OpDef] | None = None
+        self.has_number: bool | None = None
 
     def allows(self, pattern: Pattern) -> bool:
         if pattern.producers:
+            if self.producers is None:
+                self.producers = {v.op.definition for v in self.operands if v is not None and v.op}
             return pattern.producers <= self.producers
         if pattern.has_number and self.has_number is None:
-            numbers = list(map(basis().splat, self.operands))
+            splat = basis().splat
+            numbers = [splat(value) for value in self.operands if value is not None]
             self.has_number = numbers.count(None) < len(numbers)
         return not pattern.has_number or bool(self.has_number)
 

@@ -197,7 +197,8 @@ def replace_by(op: Operation, body: Function) -> list[Operation]:
     created = []
     for new in builder.created:
         created.append(new)
-        created += (inner for region in new.regions for inner in region.walk())
+        for region in new.regions:
+            created += region.walk()
     return created
 
 
