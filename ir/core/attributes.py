@@ -17,7 +17,7 @@ class Verbatim:
 
     text: str
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.text
 
 

@@ -98,7 +98,8 @@ class OpDef:
     def bind(self, attributes: Mapping[str, Attribute]) -> Params:
         """The declared attributes: checked, converted, and with defaults filled in."""
         given = tuple([attributes.get(spec.name, spec.default) for spec in self.attributes])
-        key = repr(given)  # as values, True == 1 and 0.0 == -0.0, and nan != nan
+        # As values, True == 1 and 0.0 == -0.0, and nan != nan. As text, a Verbatim is any word.
+        key = (repr(given), *map(type, given))
         params = self._bound.get(key)
         if params is None:
             pairs = zip(self.attributes, given)
@@ -107,7 +108,7 @@ class OpDef:
         return params
 
     @cached_property
-    def _bound(self) -> dict[str, Params]:
+    def _bound(self) -> dict[Any, Params]:
         return {}
 
     # Traits.
