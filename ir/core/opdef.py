@@ -98,12 +98,13 @@ class OpDef:
     def bind(self, attributes: Mapping[str, Attribute]) -> Params:
         """The declared attributes: checked, converted, and with defaults filled in."""
         given = tuple([attributes.get(spec.name, spec.default) for spec in self.attributes])
-        # As values, True == 1 and 0.0 == -0.0, and nan != nan. As text, a Verbatim is any word.
-        key = (repr(given), *map(type, given))
+        key = _exact_key(given)
         params = self._bound.get(key)
         if params is None:
-            pairs = zip(self.attributes, given)
-            params = Params((spec.parameter, _convert(spec, value)) for spec, value in pairs)
+            converted = tuple(map(_convert, self.attributes, given))
+            params = Params(zip([spec.parameter for spec in self.attributes], converted))
+            # Two spellings of one value, such as the axes 1 and 1.0, share their Params.
+            params = self._bound.setdefault(_exact_key(converted), params)
             remember(self._bound, key, params)
         return params
 
@@ -203,6 +204,11 @@ def _convert(spec: AttributeSpec, value: Any) -> Any:
         shown = format_attribute(value)[:80]
         message = f"the attribute '{spec.name}' is {shown}, but must be {spec.kind.description}"
         raise IRError(message) from None
+
+
+def _exact_key(values: tuple[Any, ...]) -> tuple[object, ...]:
+    """A key that tells True from 1, 0.0 from -0.0, and a Verbatim from the word that it spells."""
+    return (repr(values), *map(type, values))
 
 
 def remember(cache: dict[Any, Any], key: object, value: object) -> None:
