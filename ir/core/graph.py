@@ -393,14 +393,10 @@ class Block:
 
     def walk(self) -> Iterator[Operation]:
         """The ops in order, each followed by those in its regions."""
-        op = self.first
-        while op is not None:  # as `__iter__`: a second generator would double the cost
-            following = op.next
-            if op.block is self:
-                yield op
-                if op.regions:
-                    yield from _walk_regions(op)
-            op = following
+        for op in self:
+            yield op
+            if op.regions:
+                yield from _walk_regions(op)
 
     @property
     def terminator(self) -> Operation | None:
@@ -467,8 +463,7 @@ class Block:
     def invalidate(self, values: Sequence[Value]) -> None:
         """Drop the facts about some values, and all that were derived from those."""
         for analysis in (self.outermost if self.parent else self).value_analyses.values():
-            if not analysis.keys().isdisjoint(values):
-                analysis.invalidate(values)
+            analysis.invalidate(values)
 
 
 class ValueAnalysis(dict[Value, T]):

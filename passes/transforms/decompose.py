@@ -194,12 +194,7 @@ def replace_by(op: Operation, body: Function) -> list[Operation]:
             builder.prune()
             raise op.blame(error) from error.__cause__
     op.replace(results)
-    created = []
-    for new in builder.created:
-        created.append(new)
-        for region in new.regions:
-            created += region.walk()
-    return created
+    return [inner for new in builder.created for inner in new.walk()]
 
 
 def _needed(op: Operation) -> tuple[bool, ...]:
