@@ -1,6 +1,7 @@
 """Which attributes `cse` takes as equal."""
 
 import pytest
+from programs import op_names
 
 import irtool
 from irtool import pd
@@ -23,4 +24,5 @@ def test_attributes_count_by_value_and_not_by_spelling(definition, name, first, 
     with irtool.Builder(program.block):
         y = definition(x, **{name: first}) + definition(x, **{name: second})
     program.add_outputs({"y": y})
-    assert [op.definition for op in irtool.apply(program, "cse").walk()].count(definition) == left
+    names = op_names(irtool.apply(program, "cse"))
+    assert names.count(definition.name.removeprefix("pd_op.")) == left
