@@ -1,4 +1,4 @@
-"""Write dialects/paddle_files/signatures.txt from the op registry of the installed Paddle.
+"""Write dialects/paddle/signatures.txt from the op registry of the installed Paddle.
 
 Run it with `make signatures`. It needs g++, since the registry has only a C++ interface.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 import paddle
 
 HERE = Path(__file__).resolve().parent
-TABLE = HERE.parent / "dialects" / "paddle_files" / "signatures.txt"
+TABLE = HERE.parent / "dialects" / "paddle" / "signatures.txt"
 
 KINDS = {
     "BoolAttribute": "bool",

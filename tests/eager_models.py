@@ -1,4 +1,4 @@
-"""Layers and functions for the tests of tools/dygraph. Importing this imports Paddle."""
+"""Layers and functions for the tests of tools/eager. Importing this imports Paddle."""
 
 import numpy as np
 import paddle

@@ -11,8 +11,8 @@ from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.types import Mesh
 from irtool.passes.distributed.layout import Layout
 from irtool.passes.distributed.placement import place_ops
-from irtool.tools.ranks.ranks import Ranks
-from irtool.tools.ranks.simulation import simulate
+from irtool.tools.backends.ranks.ranks import Ranks
+from irtool.tools.backends.ranks.simulation import simulate
 
 LINE = Mesh((2,), (0, 1))
 GRID = Mesh((2, 2), (0, 1, 2, 3))

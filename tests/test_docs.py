@@ -18,8 +18,8 @@ import pytest
 
 import irtool
 import irtool.match
-from irtool.tools.catalogue import markdown_table
 from irtool.tools.cli import COMMANDS
+from irtool.tools.inspect.catalogue import markdown_table
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

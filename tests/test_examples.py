@@ -4,7 +4,7 @@ import runpy
 
 import pytest
 
-from irtool.tools.catalogue import generated
+from irtool.tools.inspect.catalogue import generated
 from irtool.tools.testing.op_suite import CHECKS
 
 

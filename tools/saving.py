@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from irtool.dialects.paddle_files import files
-from irtool.dialects.paddle_files.output import PathLike
+from irtool.dialects.formats import files
+from irtool.dialects.formats.output import PathLike
 from irtool.ir.core.program import Program
 
 

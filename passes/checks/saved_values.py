@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from irtool.dialects import builtin
-from irtool.dialects.paddle_files.kernel_reads import only_paddle_reads
+from irtool.dialects.paddle.kernel_reads import only_paddle_reads
 from irtool.ir import Block, Builder, OpDef, Operation, Value
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.autodiff.activity import Activity

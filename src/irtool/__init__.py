@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
-from irtool.dialects.paddle_files.files import load, parse
+from irtool.dialects.formats.files import load, parse
 from irtool.dialects.pd_op.program.control import branch, loop
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
@@ -54,7 +54,7 @@ from irtool.tools.saving import save
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
-    from irtool.tools.dygraph.api import audit, capture, to_layer
+    from irtool.tools.eager.api import audit, capture, to_layer
     from irtool.tools.numerics.api import diff, gradcheck
 
 __all__ = [
@@ -121,14 +121,14 @@ __all__ = [
 
 
 _LAZY = {
-    "audit": "irtool.tools.dygraph.api",
-    "capture": "irtool.tools.dygraph.api",
+    "audit": "irtool.tools.eager.api",
+    "capture": "irtool.tools.eager.api",
     "diff": "irtool.tools.numerics.api",
     "extract": "irtool.passes.subprograms",
     "from_paddle": "irtool.tools.backends.paddle.bridge",
     "gradcheck": "irtool.tools.numerics.api",
     "split": "irtool.passes.subprograms",
-    "to_layer": "irtool.tools.dygraph.api",
+    "to_layer": "irtool.tools.eager.api",
     "to_paddle": "irtool.tools.backends.paddle.bridge",
 }
 
@@ -141,7 +141,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _draw(program: Program) -> str:
-    from irtool.tools.view.svg import in_notebook
+    from irtool.tools.inspect.view.svg import in_notebook
 
     return in_notebook(program)
 

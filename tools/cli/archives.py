@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from irtool.dialects.paddle_files.output import replacing
+from irtool.dialects.formats.output import replacing
 from irtool.ir.core.diagnostics import IRError, warn, whole_file
 from irtool.ir.core.signature import Array
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from irtool.dialects.paddle_files import files
-from irtool.dialects.paddle_files.output import replacing
+from irtool.dialects.formats import files
+from irtool.dialects.formats.output import replacing
 from irtool.ir.core.diagnostics import (
     Diagnostic,
     IRError,
@@ -29,7 +29,7 @@ from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.cli.archives import load_array, load_arrays, under_names
-from irtool.tools.debug.crashes import CrashGuard
+from irtool.tools.reduce.crashes import CrashGuard
 
 if TYPE_CHECKING:
     from irtool.tools.numerics.inputs import InputSource

@@ -11,7 +11,7 @@ examples:
 import argparse
 from collections.abc import Sequence
 
-from irtool.dialects.paddle_files.text_reader import GlobalTypesError
+from irtool.dialects.formats.text.reader import GlobalTypesError
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir.core.diagnostics import listing, printable
 from irtool.ir.core.program import Program
@@ -21,9 +21,9 @@ from irtool.passes.distributed.placement import on_mesh
 from irtool.passes.distributed.propagation import world_of
 from irtool.passes.distributed.shards import marked_rank
 from irtool.passes.transforms.specialize import fix_sizes
+from irtool.tools.backends.ranks.reading import load_rank, with_local_types
 from irtool.tools.cli import common
-from irtool.tools.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
-from irtool.tools.ranks.reading import load_rank, with_local_types
+from irtool.tools.inspect.cost.estimate import Abbreviation, Cost, OpCost, Trips, estimate
 
 _WIDEST_ALIGNED = 40
 

@@ -4,8 +4,8 @@ import argparse
 import os
 from pathlib import Path
 
-from irtool.dialects.paddle_files.files import files_of
-from irtool.dialects.paddle_files.output import PathLike, require_writable
+from irtool.dialects.formats.files import files_of
+from irtool.dialects.formats.output import PathLike, require_writable
 from irtool.ir.core.diagnostics import UsageError
 
 

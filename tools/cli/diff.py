@@ -14,8 +14,8 @@ examples:
 
 import argparse
 
-from irtool.dialects.paddle_files import files
-from irtool.dialects.paddle_files.dumps import Dump
+from irtool.dialects.formats import files
+from irtool.dialects.formats.text.dumps import Dump
 from irtool.ir.core.diagnostics import IRError, UsageError, whole_file
 from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import BACKENDS

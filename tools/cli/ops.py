@@ -8,8 +8,8 @@ import argparse
 
 from irtool.ir.core.diagnostics import UsageError, nearest
 from irtool.ir.ops.registry import qualified, registry
-from irtool.tools import catalogue
 from irtool.tools.cli import common
+from irtool.tools.inspect import catalogue
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -15,13 +15,13 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
-from irtool.dialects.paddle_files import files
+from irtool.dialects.formats import files
 from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling
 from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common, printing
-from irtool.tools.debug import instruments
+from irtool.tools.inspect import instruments
 from irtool.tools.testing.expectations import unmet
 
 if TYPE_CHECKING:

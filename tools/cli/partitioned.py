@@ -12,13 +12,13 @@ from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.transforms.specialize import fix_sizes
 from irtool.tools.backends.interface import REFERENCE
 from irtool.tools.backends.paddle.ranks import launched_position, started
+from irtool.tools.backends.ranks.ranks import Arrays, Ranks
+from irtool.tools.backends.ranks.reading import load_rank, without_collectives
+from irtool.tools.backends.ranks.simulation import simulate
 from irtool.tools.cli import common
 from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.numerics.ranks_diff import Runner, diff_ranks
 from irtool.tools.numerics.report import Report
-from irtool.tools.ranks.diff import Runner, diff_ranks
-from irtool.tools.ranks.ranks import Arrays, Ranks
-from irtool.tools.ranks.reading import load_rank, without_collectives
-from irtool.tools.ranks.simulation import simulate
 
 
 def run(

@@ -16,7 +16,7 @@ def add_compact_flag(parser: argparse.ArgumentParser) -> None:
 def printer(arguments: argparse.Namespace) -> Callable[[Program], str]:
     if not arguments.compact:
         return str
-    from irtool.dialects.paddle_files.compact_printer import print_compact
+    from irtool.dialects.formats.compact.printer import print_compact
 
     return print_compact
 

@@ -28,12 +28,12 @@ from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor
 from irtool.tools.cli import common, paddle_inference, printing
-from irtool.tools.debug.reduce import reduce
-from irtool.tools.debug.reduce_inference import reduce_inference, require_vacant, write_report
 from irtool.tools.numerics.api import PADDLE_INFERENCE
 from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
 from irtool.tools.numerics.inference import Checker
 from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.reduce.inference import reduce_inference, require_vacant, write_report
+from irtool.tools.reduce.shrinking import reduce
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -17,7 +17,7 @@ from irtool.tools.backends.interface import BACKENDS, REFERENCE, run
 from irtool.tools.cli import common
 from irtool.tools.cli.archives import save_arrays
 from irtool.tools.cli.losses import add_losses
-from irtool.tools.debug.observers import NanCheck, Observers, Profile, Trace
+from irtool.tools.inspect.observers import NanCheck, Observers, Profile, Trace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -16,10 +16,10 @@ from irtool.ir.core.diagnostics import UsageError
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common
-from irtool.tools.view.dot import to_dot
-from irtool.tools.view.graph import graph_of
-from irtool.tools.view.page import Page
-from irtool.tools.view.svg import to_svg
+from irtool.tools.inspect.view.dot import to_dot
+from irtool.tools.inspect.view.graph import graph_of
+from irtool.tools.inspect.view.page import Page
+from irtool.tools.inspect.view.svg import to_svg
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

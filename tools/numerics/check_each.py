@@ -73,8 +73,8 @@ class CheckEach:
 
     def _against_ranks(self, before: Program) -> Report:
         """One rank's program cannot run alone, so compare all of them with the global one."""
-        from irtool.tools.ranks.diff import diff_ranks  # they load many ops
-        from irtool.tools.ranks.ranks import Ranks
+        from irtool.tools.backends.ranks.ranks import Ranks
+        from irtool.tools.numerics.ranks_diff import diff_ranks  # they load many ops
 
         source = self.source.for_inputs(before.inputs)
         return diff_ranks(before, Ranks.of_mesh_program(before), source, self.tolerance)

@@ -8,7 +8,7 @@ stood in its place; the others are drawn.
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from irtool.dialects.paddle_files.dumps import Dump
+from irtool.dialects.formats.text.dumps import Dump
 from irtool.ir import Array, IRError, Value, constant
 from irtool.ir.core.diagnostics import listing
 from irtool.ir.core.program import Program, input_name

@@ -15,12 +15,12 @@ from functools import cached_property
 
 import attrs
 
-from irtool.dialects.paddle_files.weights import stored_inputs
+from irtool.dialects.formats.saved.weights import stored_inputs
 from irtool.ir import IRError, Operation
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor
-from irtool.tools.debug.bisection import failing_prefix, first_failing
+from irtool.tools.check.bisection import failing_prefix, first_failing
 from irtool.tools.numerics.alignment import is_random
 from irtool.tools.numerics.compare import Agreement, compare
 from irtool.tools.numerics.diff import Outputs, diff_programs, inputs_note

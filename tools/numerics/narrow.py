@@ -13,7 +13,7 @@ from irtool.ir.core.program import Program
 from irtool.passes.derivatives.first_order import default_of, default_wrt, free_suffix, vjp
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Stage
-from irtool.tools.debug.observers import arrays_in
+from irtool.tools.inspect.observers import arrays_in
 from irtool.tools.numerics.alignment import is_random, signature
 from irtool.tools.numerics.compare import compare
 from irtool.tools.numerics.inputs import Arrays, InputSource

@@ -19,7 +19,7 @@ from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Elementwise, GradientOf
 from irtool.ir.ops.tables import LACKS
 from irtool.passes.derivatives.first_order import default_of, default_wrt
-from irtool.tools.debug.observers import arrays_in
+from irtool.tools.inspect.observers import arrays_in
 from irtool.tools.numerics.alignment import data_operands, signature
 from irtool.tools.numerics.derivatives import Derivatives
 from irtool.tools.numerics.differences import Findings, Point

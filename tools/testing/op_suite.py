@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from irtool.dialects.paddle_files.files import parse
+from irtool.dialects.formats.files import parse
 from irtool.ir import HALF, DType, IRError, OpDef, Operation, TensorType
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES
 from irtool.ir.core.program import UPDATED
@@ -22,7 +22,7 @@ from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.derivatives.first_order import default_of
 from irtool.passes.manager import apply
 from irtool.passes.transforms.decompose import body_of
-from irtool.tools.catalogue import generated
+from irtool.tools.inspect.catalogue import generated
 from irtool.tools.testing.batching_checks import batching
 from irtool.tools.testing.cases import Case, assert_close, cases, representative, shared_cases
 from irtool.tools.testing.derivative_checks import (

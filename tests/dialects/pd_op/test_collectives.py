@@ -8,8 +8,8 @@ from meshes import assert_same, build
 
 import irtool
 from irtool import DType, IRError, pd
-from irtool.tools.ranks.ranks import Ranks
-from irtool.tools.ranks.simulation import World
+from irtool.tools.backends.ranks.ranks import Ranks
+from irtool.tools.backends.ranks.simulation import World
 
 RANKS = range(3)
 XS = np.random.default_rng(0).normal(size=(3, 3, 6))

@@ -8,7 +8,7 @@ from programs import build
 
 import irtool
 from irtool import IRError, TensorType, pd
-from irtool.dialects.paddle_files.kernel_reads import ALSO_READ, NOT_READ
+from irtool.dialects.paddle.kernel_reads import ALSO_READ, NOT_READ
 from irtool.ir.ops.registry import registry
 from irtool.passes.checks.reads import Read, reads_of
 from irtool.passes.checks.saved_values import data_operands

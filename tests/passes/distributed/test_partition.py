@@ -20,8 +20,8 @@ import irtool
 from irtool import IRError, pd
 from irtool.ir.core.types import Mesh
 from irtool.passes.distributed.layout import Layout
-from irtool.tools.ranks.diff import functional
-from irtool.tools.ranks.simulation import simulate
+from irtool.tools.backends.ranks.simulation import simulate
+from irtool.tools.numerics.ranks_diff import functional
 
 
 def data_parallel_loss(x, a, b, c):

@@ -12,7 +12,7 @@ from irtool.ir.core.traits import Elementwise
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import FORMULAS
 from irtool.passes.transforms.decompose import is_core
-from irtool.tools import catalogue
+from irtool.tools.inspect import catalogue
 
 
 def names(program):

@@ -6,9 +6,9 @@ import pytest
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
 from irtool.tools.backends.paddle.inference import Pipeline, Prediction
-from irtool.tools.debug.reduce_inference import reduce_inference
 from irtool.tools.numerics.inference import Checker
 from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.reduce.inference import reduce_inference
 
 PASSES = ("first_pass", "second_pass", "third_pass", "fourth_pass")
 

@@ -6,7 +6,7 @@ from programs import build, op_names
 
 import irtool
 from irtool import DType, IRError, pd
-from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir.core.diagnostics import handling
 from irtool.tools.backends import interface
 from irtool.tools.numerics.compare import compare

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from irtool.dialects.paddle_files.output import PathLike
+from irtool.dialects.formats.output import PathLike
 from irtool.ir import IRError
 from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import Options, Session

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import irtool.tools.backends.onnx.rules  # noqa: F401
-from irtool.dialects.paddle_files.output import PathLike, replacing, restored_on_failure
+from irtool.dialects.formats.output import PathLike, replacing, restored_on_failure
 from irtool.ir import Array, DType, IRError, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead, without_unneeded_unknown_ops
 from irtool.ir.analysis.same_shape import symbolic_shape

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irtool.dialects.paddle_files.lowering import lower
-from irtool.dialects.paddle_files.saved_reader import read_saved
-from irtool.dialects.paddle_files.saved_writer import to_json
-from irtool.dialects.paddle_files.weights import is_stored
+from irtool.dialects.formats.saved.lowering import lower
+from irtool.dialects.formats.saved.reader import read_saved
+from irtool.dialects.formats.saved.weights import is_stored
+from irtool.dialects.formats.saved.writer import to_json
 from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError

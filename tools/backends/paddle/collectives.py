@@ -27,8 +27,8 @@ from irtool.ir.core.types import COMPLEX, compatible
 from irtool.passes.distributed.layout import Group
 from irtool.passes.transforms.decompose import next_expansion, replace_by
 from irtool.passes.transforms.functionalize import remove_writes
-from irtool.tools.ranks.ranks import Ranks, Rings
-from irtool.tools.ranks.simulation import World, peer_of
+from irtool.tools.backends.ranks.ranks import Ranks, Rings
+from irtool.tools.backends.ranks.simulation import World, peer_of
 
 _TRANSFERS = (pd.send_v2, pd.recv_v2)
 _RESTATED = (

@@ -14,9 +14,9 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from irtool.dialects.paddle_files.files import load, save
-from irtool.dialects.paddle_files.lowering import lower
-from irtool.dialects.paddle_files.weights import is_stored
+from irtool.dialects.formats.files import load, save
+from irtool.dialects.formats.saved.lowering import lower
+from irtool.dialects.formats.saved.weights import is_stored
 from irtool.ir import Array, Builder, DType, IRError, TensorType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError, handling, listing

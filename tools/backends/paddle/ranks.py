@@ -18,7 +18,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir import IRError
 from irtool.ir.core.diagnostics import LimitError, UsageError
 from irtool.ir.core.program import Program
@@ -26,8 +26,8 @@ from irtool.passes.distributed.layout import Group
 from irtool.tools.backends.paddle import bridge, child, rank_child, store
 from irtool.tools.backends.paddle.collectives import depends_on_data, restated
 from irtool.tools.backends.paddle.ring_steps import write_steps
-from irtool.tools.ranks.ranks import Arrays, Ranks
-from irtool.tools.ranks.simulation import simulate
+from irtool.tools.backends.ranks.ranks import Arrays, Ranks
+from irtool.tools.backends.ranks.simulation import simulate
 
 MAX_PROCESSES = 64
 

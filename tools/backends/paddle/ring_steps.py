@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from irtool.dialects import pd
-from irtool.dialects.paddle_files.saved_writer import to_json
+from irtool.dialects.formats.saved.writer import to_json
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Builder, Operation
 from irtool.ir.core.program import Program

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from irtool.dialects.paddle_files.lowering import lower
+from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir import Array, IRError
 from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import Options

@@ -15,8 +15,8 @@ from irtool import DType, IRError, pd
 from irtool.ir.core.types import Mesh
 from irtool.tools.backends.paddle import store
 from irtool.tools.backends.paddle.ranks import started
-from irtool.tools.ranks.ranks import Ranks
-from irtool.tools.ranks.simulation import simulate
+from irtool.tools.backends.ranks.ranks import Ranks
+from irtool.tools.backends.ranks.simulation import simulate
 
 
 @pytest.fixture(autouse=True)

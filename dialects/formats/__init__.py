@@ -1,0 +1,1 @@
+"""The files that hold programs: text, logs, the compact syntax and saved models."""

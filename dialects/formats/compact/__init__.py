@@ -1,0 +1,1 @@
+"""The compact syntax, for programs that people write and read."""

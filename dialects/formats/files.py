@@ -1,0 +1,176 @@
+"""Loading and saving programs, whatever their format."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from irtool.dialects.formats import recognition
+from irtool.dialects.formats.compact.dumps import find_compact_dumps, is_compact
+from irtool.dialects.formats.output import PathLike, replacing, restored_on_failure
+from irtool.dialects.formats.text.dumps import Dump, decode, find_dumps
+from irtool.dialects.formats.text.noise import without_decoration
+from irtool.dialects.formats.text.reader import read_dump
+from irtool.ir.core.diagnostics import IRError, Location, Source, note, plural, whole_file
+from irtool.ir.core.program import Program
+
+_MAX_LISTED = 1000
+Reader = Callable[[Dump], Program]
+
+
+def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
+    """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
+    return _parse(text, name, dump, read_dump)
+
+
+def _parse(text: str, name: str, dump: int | None, reader: Reader) -> Program:
+    if recognition.is_saved(text):
+        return _parse_saved(text, name, dump)
+    dumps, read = _dumps_in(text, name, reader)
+    candidates = [found for found in dumps if not found.empty] or dumps
+    if dump is None and len(candidates) == 1:
+        return read(candidates[0])
+    if dump is not None and 1 <= dump <= len(dumps):
+        return read(dumps[dump - 1])
+    holds = f"this holds {plural(len(dumps), 'program')}"
+    # A location with no text, so that each entry is one line.
+    entries = [
+        note(
+            f"dump {number}: {found.title or 'no title'}",
+            Location(Source(name), found.location.line),
+        )
+        for number, found in enumerate(dumps[:_MAX_LISTED], 1)
+    ]
+    message = holds if dump is None else f"there is no dump {dump}: {holds}"
+    raise IRError(message, whole_file(name), "pick one with --dump N", entries)
+
+
+def _dumps_in(text: str, name: str, reader: Reader = read_dump) -> tuple[list[Dump], Reader]:
+    text = without_decoration(text)
+    if is_compact(text):
+        from irtool.dialects.formats.compact.reader import read_compact
+
+        return find_compact_dumps(text, name), read_compact
+    return find_dumps(text, name), reader
+
+
+def _parse_saved(text: str, name: str, dump: int | None) -> Program:
+    from irtool.dialects.formats.saved.reader import read_saved
+
+    if dump not in (None, 1):
+        raise IRError(f"there is no dump {dump}: a saved model holds one program", whole_file(name))
+    return read_saved(text.lstrip("\ufeff"), name)
+
+
+def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = None) -> Program:
+    """Read text, a saved model or a folder that holds one; "-" is standard input.
+
+    The weights come from `params` or, for a saved model, from any `.pdiparams` beside it.
+    """
+    return load_with(read_dump, path, dump, params)
+
+
+def load_with(
+    reader: Reader, path: PathLike, dump: int | None = None, params: PathLike | None = None
+) -> Program:
+    """As `load`, with another reader for Paddle's text."""
+    piped = str(path) == "-"
+    if not piped and os.path.isdir(path):
+        path, _ = files_of(path)
+    text = read_text(path)
+    if recognition.is_saved(text) or (_names_saved(path) and recognition.is_json(text)):
+        program = _parse_saved(text, str(path), dump)
+        if params is None and not piped and os.path.lexists(_weights_path(path)):
+            params = _weights_path(path)
+    else:
+        program = _parse(text, str(path), dump, reader)
+    if params is not None:
+        load_weights(program, params)
+    return program
+
+
+def load_dumps(path: PathLike) -> tuple[list[Dump], Reader]:
+    """The programs in a log, and the function that reads one. A saved model has none."""
+    text = read_text(path)
+    return ([], read_dump) if recognition.is_saved(text) else _dumps_in(text, str(path))
+
+
+def read_text(path: PathLike) -> str:
+    """The text of a file that may hold a program; "-" is standard input."""
+    with (
+        _reading(path),
+        nullcontext(sys.stdin.buffer) if str(path) == "-" else open(path, "rb") as file,
+    ):
+        head = file.read(recognition.HEAD_BYTES)
+        recognition.refuse_non_programs(Path(path), head)
+        return decode(head + file.read(), whole_file(path))
+
+
+def files_of(path: PathLike) -> tuple[Path, Path]:
+    """The files that `load(path)` may read: the program and its weights."""
+    with _reading(path):
+        model = recognition.model_in(Path(path)) if Path(path).is_dir() else Path(path)
+    return model, _weights_path(model)
+
+
+def load_weights(program: Program, path: PathLike) -> None:
+    from irtool.dialects.formats.saved.weights import read_weights
+
+    with _reading(path):
+        data = Path(path).read_bytes()  # not mapped: Paddle saves a model again in place
+    recognition.refuse_stand_ins(Path(path), data[: recognition.HEAD_BYTES])
+    program.weights = read_weights(data, program, whole_file(path))
+
+
+def _names_saved(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".json"
+
+
+def _weights_path(path: PathLike) -> Path:
+    return Path(path).with_suffix(recognition.WEIGHTS_SUFFIX)
+
+
+def save(program: Program, path: PathLike) -> None:
+    """Write text or, if the name ends in `.json`, a saved model with its weights beside it."""
+    if _names_saved(path):
+        _save_model(program, path)
+        return
+    with replacing(path) as file:
+        file.write(str(program).encode())
+
+
+def _save_model(program: Program, path: PathLike) -> None:
+    from irtool.dialects.formats.saved.weights import write_weights
+    from irtool.dialects.formats.saved.writer import write_saved
+
+    text, weights = write_saved(program)
+    params = _weights_path(path)
+    if weights is None and os.path.exists(params):
+        hint = (
+            f"give them with --params {params} if they are this program's; if not, remove that file"
+        )
+        raise IRError(
+            "the program has no values for its weights, so these would pass for them",
+            whole_file(params),
+            hint,
+        )
+    with restored_on_failure(params), replacing(path) as file:
+        file.write(text.encode())
+        file.flush()
+        if weights:
+            with replacing(params) as weights_file:
+                write_weights(weights_file, weights)
+        else:
+            params.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reading(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        hint = f"did you mean {path}.json?" if os.path.isfile(f"{path}.json") else None
+        raise IRError(
+            f"cannot read it: {error.strerror}", whole_file(error.filename or path), hint
+        ) from None

@@ -1,0 +1,1 @@
+"""Saved models: the `.json` program and the `.pdiparams` weights."""

@@ -1,0 +1,155 @@
+"""The `.pdiparams` file: one nameless record for each weight, in the order of their names."""
+
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from irtool.dialects.formats.saved.encoding import PARAMETER, is_set
+from irtool.ir.core.diagnostics import IRError, Location, note, require
+from irtool.ir.core.graph import Value
+from irtool.ir.core.limits import MAX_RANK
+from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.signature import Array
+from irtool.ir.core.types import DType, TensorType, compatible
+
+_DTYPES = {
+    0: DType.bool, 1: DType.int16, 2: DType.int32, 3: DType.int64, 4: DType.float16,
+    5: DType.float32, 6: DType.float64, 20: DType.uint8, 21: DType.int8, 22: DType.bfloat16,
+    23: DType.complex64, 24: DType.complex128, 32: DType.float8_e4m3fn, 33: DType.float8_e5m2,
+}  # fmt: skip
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_DTYPE_KEY, _SIZE_KEY = 0x08, 0x10  # of the descriptor, which is a protobuf
+_STORED_BY_DEFAULT = {PARAMETER: True, "pd_op.data": False}
+_MAX_LEVELS = 64
+_NOT_DENSE = "does not start as that of a dense tensor does"
+_OTHER_MODEL = "the file holds no names, so it suits only the program that it was saved with"
+
+
+def is_stored(value: Value) -> bool:
+    """Has this input a record in the file?"""
+    if value.op is None or value.op.name not in _STORED_BY_DEFAULT:
+        return False
+    return is_set(value.op.attributes.get("persistable", _STORED_BY_DEFAULT[value.op.name]))
+
+
+def stored_inputs(program: Program) -> dict[str, Value]:
+    """The inputs that have a record, in the file's order."""
+    inputs = program.inputs
+    return {name: inputs[name] for name in sorted(inputs) if is_stored(inputs[name])}
+
+
+def read_weights(data: bytes, program: Program, location: Location) -> dict[str, Array]:
+    """Read-only views of `data`, by name. Every type is compared, to catch another model's file."""
+    stored, cursor = stored_inputs(program), _Cursor(data)
+    weights: dict[str, Array] = {}
+    for name, value in stored.items():
+        if cursor.offset == len(data):
+            counts = f"this holds {len(weights)} weights, but the program has {len(stored)}"
+            raise IRError(f"{counts}; '{name}' is missing", location, _OTHER_MODEL)
+        where = location._replace(path=f"byte {cursor.offset}")
+        try:
+            type = cursor.header()
+            if compatible(type, value.type):
+                weights[name] = cursor.elements(type)
+                continue
+        except IRError as error:
+            raise IRError(f"the record of '{name}' {error.diagnostics[0].message}", where) from None
+        declared = note(f"'{name}' is declared here", location_of(value))
+        raise IRError(
+            f"the record of '{name}' is {type}, but the program has {value.type}",
+            where,
+            _OTHER_MODEL,
+            [declared],
+        )
+    if left := len(data) - cursor.offset:
+        raise IRError(
+            f"{left} bytes are left after the program's {len(stored)} weights",
+            location,
+            _OTHER_MODEL,
+        )
+    return weights | dropout_states(program)
+
+
+def dropout_states(program: Program) -> dict[str, Array]:
+    """Each recurrent layer has a parameter that is never saved, and that may hold anything."""
+    return {
+        name: np.zeros([max(size, 0) for size in value.shape], np.uint8)
+        for name, value in program.inputs.items()
+        if name.endswith("dropout_state__non_persistable") and not is_stored(value)
+    }
+
+
+class _Cursor:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.offset = 0
+
+    def skip(self, count: int) -> int:
+        """Pass over some bytes, and give the offset of the first."""
+        left = len(self.data) - self.offset
+        require(count <= left, f"is cut off: {count} more bytes are needed, and {left} are left")
+        self.offset += count
+        return self.offset - count
+
+    def unpack(self, layout: str) -> tuple[int, ...]:
+        return struct.unpack_from(layout, self.data, self.skip(struct.calcsize(layout)))
+
+    def header(self) -> TensorType:
+        version, levels = self.unpack("<IQ")
+        require(version == 0 and levels <= _MAX_LEVELS, _NOT_DENSE)
+        for _ in range(levels):  # the offsets of sequences (LoD), which no op here reads
+            self.skip(*self.unpack("<Q"))
+        tensor_version, length = self.unpack("<II")
+        require(tensor_version == 0, _NOT_DENSE)
+        require(length <= 11 * (MAX_RANK + 1), f"has a descriptor of {length} bytes")
+        numbers = list(_varints(self.data[self.skip(length) : self.offset]))
+        keys, values = numbers[::2], numbers[1::2]
+        require(
+            keys == [_DTYPE_KEY] + [_SIZE_KEY] * (len(values) - 1) and values,
+            "has a malformed descriptor",
+        )
+        require(values[0] in _DTYPES, f"has the unknown dtype code {values[0]}")
+        require(len(values) <= MAX_RANK + 1 and max(values) < 1 << 63, "has an impossible shape")
+        return TensorType(values[1:], _DTYPES[values[0]])
+
+    def elements(self, type: TensorType) -> Array:
+        dtype = type.dtype.numpy
+        flat = np.frombuffer(self.data, dtype, type.size, self.skip(type.size * dtype.itemsize))
+        require(
+            math.prod(filter(None, type.shape)) * dtype.itemsize < 1 << 63,
+            "has an impossible shape",
+        )
+        require(
+            type.dtype is not DType.bool or flat.view(np.uint8).max(initial=0) <= 1,
+            "holds a bool above 1",
+        )
+        return flat.reshape(type.shape)
+
+
+def _varints(data: bytes) -> Iterator[int]:
+    number = shift = 0
+    for byte in data:
+        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            yield number
+            number = shift = 0
+    require(shift == 0, "has a malformed descriptor")
+
+
+def _varint(number: int) -> bytes:
+    if number < 0x80:
+        return bytes([number])
+    return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def write_weights(file: BinaryIO, arrays: Iterable[Array]) -> None:
+    for array in arrays:
+        numbers = [_DTYPE_KEY, _CODES[DType[array.dtype.name]]]
+        for size in array.shape:
+            numbers += [_SIZE_KEY, size]
+        descriptor = b"".join(map(_varint, numbers))
+        file.write(struct.pack("<IQII", 0, 0, 0, len(descriptor)) + descriptor)
+        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

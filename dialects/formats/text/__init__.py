@@ -1,0 +1,1 @@
+"""Programs as Paddle prints them, alone or in a log."""

@@ -1,0 +1,1 @@
+"""Paddle itself: its signatures, its older versions, and what it cannot run."""

@@ -1,1 +1,0 @@
-"""Paddle's files: text, logs, saved models, older versions, and what Paddle cannot run."""

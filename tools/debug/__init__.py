@@ -1,1 +1,0 @@
-"""Watching and shrinking programs."""

@@ -1,0 +1,74 @@
+"""Pointing captured ops, and errors of tracing, at the lines of the user's code."""
+
+import linecache
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from irtool.ir.core.diagnostics import Location, Source
+from irtool.ir.core.program import Program
+from irtool.tools.eager import calls
+
+Frame = tuple[str, int]
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_PADDLE = Path(paddle.__file__).parent
+_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parent)
+_NOT_THE_USERS = (*(os.path.join(folder, "") for folder in _LIBRARIES), "<")
+
+
+def _frames_in(text: str) -> list[Frame]:
+    return [(file, int(line)) for file, line in _FRAME.findall(text)]
+
+
+class Lines:
+    """Makes locations, and reads each file once."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Source] = {}
+
+    def innermost(self, frames: list[Frame], in_paddle: bool = True) -> Location | None:
+        """The last frame in the user's code. With `in_paddle`, else the last in Paddle's layers."""
+        entries = [index for index, (file, _) in enumerate(frames) if file == calls.__file__]
+        frames = frames[entries[-1] :] if entries else []  # the others led to irtool
+        users = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
+        layers = [frame for frame in frames if frame[0].startswith(str(_PADDLE / "nn" / "layer"))]
+        if not users and not (layers and in_paddle):
+            return None
+        file, line = (users or layers)[-1]
+        if file not in self._sources:
+            name = file if users else os.path.relpath(file, _PADDLE.parent)
+            self._sources[file] = Source(name, "".join(linecache.getlines(file)))
+        text = linecache.getline(file, line)
+        return Location(self._sources[file], line, len(text) - len(text.lstrip()) + 1)
+
+
+def relocate(program: Program, block: Any) -> None:
+    """Give the ops that were read from Paddle's `block` the places where they were called."""
+    lines = Lines()
+    stacks = dict(_call_stacks(block, ""))
+    for op in program.walk():
+        # An unknown op needs its place in the saved form, which has the kinds of its attributes.
+        if op.definition.known and op.location and op.location.path in stacks:
+            op.location = lines.innermost(stacks[op.location.path]) or op.location
+
+
+def _call_stacks(block: Any, prefix: str) -> Iterator[tuple[str, list[Frame]]]:
+    """By the paths that the reader of saved programs gives."""
+    for index, op in enumerate(block.ops):
+        path = f"{prefix}ops[{index}]"
+        inner = [
+            entry
+            for number, region in enumerate(op.blocks())
+            for entry in _call_stacks(region, f"{path}.regions[{number}].")
+        ]
+        yield from inner
+        if op.has_attr("op_callstack"):
+            yield path, _frames_in("\n".join(op.callstack))
+        elif inner:
+            yield path, inner[0][1]

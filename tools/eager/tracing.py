@@ -1,0 +1,230 @@
+"""Tracing a call into a program, with the translator of `paddle.jit.to_static`.
+
+The user's layer is never decorated. A function of ours is, which takes a flat list of tensors,
+and calls a translated form of the user's code.
+"""
+
+import inspect
+import os
+import traceback
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import paddle
+from paddle.autograd import ir_backward
+from paddle.base.dygraph.base import switch_to_static_graph
+from paddle.jit.dy2static import convert_call_func, error, program_translator, py_layer
+
+from irtool.ir import IRError
+from irtool.ir.core.diagnostics import warn
+from irtool.ir.core.program import Program
+from irtool.passes.views.check import check_views
+from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
+from irtool.tools.eager.calls import Call
+from irtool.tools.eager.locations import Lines, relocate
+from irtool.tools.eager.sharing import add_weight
+from irtool.tools.eager.state import (
+    attributes_kept,
+    decorators_ignored,
+    generators_kept,
+    replaced,
+)
+from irtool.tools.eager.writes import writes_traced
+
+_ALLOW_WRITES_TO_VIEWS = {"stride_in_no_check_dy2st_diff": "1"}
+"""Paddle refuses some of these writes and loses others. `check-views` finds both kinds."""
+
+_HINT = (
+    "a traced tensor has no data, so NumPy and Python cannot compute with it;"
+    " `if` and `while` on a tensor must be in a `def` whose source is in a file"
+)
+
+
+class StaticCall:
+    """The call as a `to_static` function of a list of tensors, which gives a list of tensors."""
+
+    def __init__(self, call: Call) -> None:
+        self.output_names: list[str] = []  # known once it has been traced
+
+        @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
+        def entry(tensors: list[Any]) -> list[Any]:
+            with decorators_ignored(), _py_layers_traced():
+                outputs = call.invoke(_translated(call.target), tensors)
+            self.output_names = list(outputs)
+            return [paddle.pir.core._convert_into_value(value) for value in outputs.values()]
+
+        self.function = paddle.jit.to_static(entry, full_graph=True)
+
+
+def _translated(target: Any) -> Any:
+    """The target with its `if` and `while` on tensors turned into ops, if it has source code."""
+    function = program_translator.unwrap_decorators(target)[1]
+    if isinstance(function, partial):
+        return partial(_translated(function.func), *function.args, **function.keywords)
+    if not inspect.isfunction(function):
+        return convert_call_func.convert_call(function)
+    if function.__name__ != "<lambda>":
+        with suppress(OSError):
+            return program_translator.convert_to_static(function)
+    return _rebound(function)
+
+
+def _rebound(function: Any) -> Any:
+    """A copy of a function that cannot be translated, in which the variables that it reads are."""
+
+    def traced(value: Any) -> Any:
+        if inspect.isfunction(value) and value.__globals__ is function.__globals__:
+            return lambda *args, **kwargs: _translated(value)(*args, **kwargs)
+        return paddle.pir.core._convert_into_value(value)
+
+    variables = inspect.getclosurevars(function)
+    scope = function.__globals__ | {name: traced(v) for name, v in variables.globals.items()}
+    cells = [types.CellType(traced(cell.cell_contents)) for cell in function.__closure__ or ()]
+    defaults = tuple(map(traced, function.__defaults__ or ()))
+    copy = types.FunctionType(function.__code__, scope, function.__name__, defaults, tuple(cells))
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+@contextmanager
+def _py_layers_traced() -> Iterator[None]:
+    """Paddle's translator finds the PyLayers in code that it translates. This finds the rest."""
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        with replaced(py_layer, "convert_to_static", _translated):
+            return py_layer.StaticPyLayer(cls).apply(*args, **kwargs)
+
+    with replaced(paddle.autograd.PyLayer, "apply", classmethod(apply)):
+        yield
+
+
+def _trace_in_paddle(call: Call) -> tuple[Any, dict[str, Any]]:
+    """Paddle's record of the trace, and the values of the outputs."""
+    static = StaticCall(call)
+    specs = [_spec(name, example) for name, example in call.inputs.items()]
+    with (
+        attributes_kept(call.layers().values()),
+        generators_kept(),
+        paddle.enable_grad(),
+        writes_traced(),
+        mock.patch.dict(os.environ, _ALLOW_WRITES_TO_VIEWS),
+        explained(f"Paddle cannot trace {call.title}", _HINT),
+    ):
+        traced, _ = static.function.get_concrete_program(specs)
+    if not static.output_names:
+        raise IRError(f"{call.title} returns no tensor")
+    return traced, dict(zip(static.output_names, paddle.utils.flatten(traced.outputs), strict=True))
+
+
+def trace(call: Call) -> Program:
+    traced, outputs = _trace_in_paddle(call)
+    _drop_saved_tensors(traced.main_program.global_block())
+    return _read(traced, outputs, call)
+
+
+@switch_to_static_graph  # type: ignore[untyped-decorator]
+def _append_backward(main: Any, outputs: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
+    with paddle.static.program_guard(main, paddle.static.Program()):
+        seeds = [
+            paddle.static.data(f"{name}@GRAD", y.shape, y.dtype) for name, y in outputs.items()
+        ]
+        found = ir_backward.grad([*outputs.values()], [*sources.values()], seeds, allow_unused=True)
+    return {f"{name}@GRAD": value for name, value in zip(sources, found) if value is not None}
+
+
+def trace_with_backward(call: Call) -> Program:
+    """The program with Paddle's own backward pass, from inputs Y@GRAD to outputs X@GRAD."""
+    traced, outputs = _trace_in_paddle(call)
+    sources = dict(zip(call.inputs, paddle.utils.flatten(traced.inputs)))
+    sources |= {tensor.name: value for tensor, value in zip(*traced.parameters)}
+    of, wrt = (
+        {name: value for name, value in values.items() if not value.stop_gradient}
+        for values in (outputs, sources)
+    )
+    with explained("Paddle cannot build the backward pass"):
+        gradients = _append_backward(traced.main_program, of, wrt)
+    return _read(traced, outputs | gradients, call)
+
+
+def _read(traced: Any, outputs: dict[str, Any], call: Call) -> Program:
+    block = traced.main_program.global_block()
+    positions = {op.id(): position for position, op in enumerate(block.ops)}
+    program = from_paddle(traced.main_program, paddle.static.Scope())
+    ops = {op.location.path: op for op in program.block if op.location}
+    relocate(program, block)
+    program.add_outputs(
+        {
+            name: ops[f"ops[{positions[value.get_defining_op().id()]}]"].results[value.index()]
+            for name, value in outputs.items()
+        }
+    )
+    _add_weights(program, traced.parameters[0], call)
+    return program
+
+
+def _spec(name: str, example: Any) -> Any:
+    return paddle.static.InputSpec(example.shape, example.dtype, name, example.stop_gradient)
+
+
+def _drop_saved_tensors(block: Any) -> None:
+    """A PyLayer pushes what it saves on a stack, which only its backward function would pop."""
+    for op in block.ops:
+        for region in op.blocks():
+            _drop_saved_tensors(region)
+    for op in block.ops:
+        if op.name() == "cf.stack_create" and op.result(2).use_empty():
+            for push in op.result(1).all_used_ops():
+                push.get_parent_block().remove_op(push)
+            block.remove_op(op)
+
+
+def _add_weights(program: Program, tensors: list[Any], call: Call) -> None:
+    """Also drop the parameters that nothing reads."""
+    declared = program.inputs
+    for tensor in tensors:
+        value = declared[tensor.name]
+        if tensor.name in call.inputs:
+            raise IRError(f"'{tensor.name}' is the name of both an argument and a weight")
+        if not value.uses and value.op:
+            value.op.erase()
+        elif tensor._is_initialized():
+            add_weight(program, tensor.name, tensor)
+        else:  # the dropout state of a recurrent layer
+            shape = [max(size, 0) for size in value.shape]
+            program.weights[tensor.name] = np.zeros(shape, value.dtype.numpy)
+
+
+@contextmanager
+def explained(message: str, hint: str | None = None) -> Iterator[None]:
+    """Turn any failure into an IRError of one line, at the innermost line of the user's code."""
+    try:
+        with replaced(error.ErrorData, "raise_new_exception", _raise_original):
+            yield
+    except Exception as failure:
+        frames = [(f.filename, f.lineno or 0) for f in traceback.extract_tb(failure.__traceback__)]
+        location = Lines().innermost(list(map(_before_translation, frames)))
+        reason = reason_in(f"{type(failure).__name__}: {str(failure).strip()}")
+        raise IRError(f"{message}: {reason}", location, hint) from failure
+
+
+def _raise_original(data: Any) -> None:
+    """Paddle would raise a new exception, with a page of text and no traceback."""
+    raise data.error_value
+
+
+def _before_translation(frame: tuple[str, int]) -> tuple[str, int]:
+    origin = paddle.jit.dy2static.origin_info.global_origin_info_map.get(frame)
+    return frame if origin is None else (origin.location.filepath, origin.location.lineno)
+
+
+def warn_of_lost_writes(program: Program) -> None:
+    try:
+        check_views(program)
+    except IRError as faults:
+        for fault in faults.diagnostics:
+            warn(fault.message, fault.location, fault.hint)

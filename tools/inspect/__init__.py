@@ -1,0 +1,1 @@
+"""Looking at programs and runs: drawings, costs, the catalogue of ops, and traces."""

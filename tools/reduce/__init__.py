@@ -1,0 +1,1 @@
+"""Shrinking a program that shows a fault."""
