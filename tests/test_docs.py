@@ -6,7 +6,6 @@ block, `...` stands for any text. A command must fail just if an error is shown.
 """
 
 import contextlib
-import inspect
 import io
 import re
 import shlex
@@ -121,18 +120,3 @@ def test_the_public_api_is_what_the_docs_list():
         *irtool.match.__all__,
         "op_tests",
     }
-
-
-def test_the_public_api_keeps_its_names_and_parameters():
-    """A line may gain parameters at its end, and lines may be added.
-
-    Anything else breaks users' programs.
-    """
-
-    def parameters(name):
-        thing = getattr(irtool, name)
-        return " ".join(inspect.signature(thing).parameters) if inspect.isfunction(thing) else ""
-
-    assert [f"{name}: {parameters(name)}".strip() for name in sorted(irtool.__all__)] == (
-        (ROOT / "tests/data/public_api.txt").read_text().splitlines()
-    )

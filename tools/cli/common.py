@@ -101,7 +101,6 @@ def add_output_flag(parser: argparse.ArgumentParser, metavar: str, help: str) ->
 def add_pipeline_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pass",
-        "-p",
         dest="pipeline",
         action="append",
         default=[],
@@ -117,9 +116,6 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--input", action="append", default=[], metavar="NAME=VALUE", help="x=x.npy or x='[1,2]'"
-    )
-    group.add_argument(
-        "--random-inputs", action="store_true", help="draw the inputs that are not given"
     )
     group.add_argument(
         "--shape",

@@ -27,6 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_output_flag(parser, "OUT.npz", "write the outputs here")
     common.add_input_flags(parser)
     parser.add_argument(
+        "--random-inputs", action="store_true", help="draw the inputs that are not given"
+    )
+    parser.add_argument(
         "--backend",
         choices=[REFERENCE, *BACKENDS],
         default=REFERENCE,

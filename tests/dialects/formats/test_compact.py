@@ -198,7 +198,9 @@ def test_damaged_text_is_refused_or_read_consistently():
 
 
 def test_the_commands_print_and_read_it(cli, tmp_path):
-    outcome = cli("opt", "examples/silu.ir", "-p", "cse,vjp", "--compact", "--print-ir-after-all")
+    outcome = cli(
+        "opt", "examples/silu.ir", "--pass", "cse,vjp", "--compact", "--print-ir-after-all"
+    )
     assert "= sigmoid_grad(" in outcome.out and outcome.err.endswith(outcome.out)
     (log := tmp_path / "passes.log").write_text(outcome.err)
     assert "dump 2: IR after vjp" in cli("opt", log).err
