@@ -1,13 +1,8 @@
 """Handing programs to PaddlePaddle and back, through the saved format, which keeps every digit."""
 
-import importlib.util
 import re
-import signal
-import subprocess
-import sys
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +11,7 @@ from irtool.dialects.formats.saved.lowering import lower
 from irtool.dialects.formats.saved.reader import read_saved
 from irtool.dialects.formats.saved.weights import is_stored
 from irtool.dialects.formats.saved.writer import to_json
+from irtool.dialects.paddle.versions import installed_version
 from irtool.ir import Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError
@@ -23,18 +19,25 @@ from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.run import convert_inputs, require_inputs
 from irtool.ir.ops.registry import lookup
-from irtool.tools.backends.paddle import child
+from irtool.tools.backends.paddle import executor
+from irtool.tools.backends.paddle.worker import Failure, Worker, shared_worker
+from irtool.tools.backends.paddle.worker import reason_in as reason_in
 
 _DEVICE = re.compile(r"[a-z_]+(:\d+)?")
-_REASON = re.compile(r"^\s*(?:\w+: )?(\(\w+\) .*|\w+Error: (?!In user code)\S.*)", re.MULTILINE)
 
 
 class Job(NamedTuple):
-    """A program ready for the child process. Paddle sees its inputs and outputs by number."""
+    """A program ready for a worker. Paddle sees its inputs and outputs by number."""
 
     program: Program
-    inputs: dict[str, Array]
-    outputs: dict[str, Value]
+    inputs: dict[str, Array]  # by Paddle's names
+    outputs: dict[str, Value]  # by the user's names, in order
+    names: dict[str, str]  # the user's name for each of Paddle's
+
+    def named(self, arrays: Sequence[Array | None]) -> dict[str, Array]:
+        """The outputs that were computed, from those that Paddle gives in order."""
+        pairs = zip(self.outputs, arrays)
+        return {name: from_bits(array) for name, array in pairs if array is not None}
 
 
 def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
@@ -44,29 +47,43 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
     return job_of(program, inputs)
 
 
-def job_of(program: Program, inputs: Mapping[str, Any]) -> Job:
-    """Make a lowered program feed every input and fetch every output, whichever op stood for it."""
+def job_of(program: Program, inputs: Mapping[str, Any], keep_weights: bool = False) -> Job:
+    """Make a lowered program feed every input and fetch every output, whichever op stood for it.
+
+    With `keep_weights`, those stay parameters, and their values go into the program.
+    """
     declared = program.inputs
     arrays = convert_inputs(program, declared, inputs)
     missing = [name for name, value in declared.items() if value.uses and name not in arrays]
     require_inputs(declared, missing)
-    job = Job(program, {}, {})
+    job, weights = Job(program, {}, {}, {}), {}
     for op in program.block:
         with Builder.before(op):
             if op.definition.input_name:
-                if op.result.uses:
+                own_name = input_name(op.result) or ""
+                if not op.result.uses:
+                    op.erase()
+                elif keep_weights and is_stored(op.result):
+                    weights[own_name] = arrays[own_name]
+                else:
                     key = f"input_{len(job.inputs)}"
-                    job.inputs[key] = to_bits(arrays[input_name(op.result) or ""])
-                    op.result.replace_uses(basis().input(key, op.result.type, True))
-                op.erase()
+                    job.names[key] = own_name
+                    job.inputs[key] = to_bits(np.asarray(arrays[own_name], order="C"))
+                    op.replace([basis().input(key, op.result.type, True)])
             elif (name := output_name(op)) is not None and (value := op.operands[0]) is not None:
                 if not isinstance(value.type, TensorType):
                     raise IRError(f"the output '{name}' is {value.type}, not a tensor", op.location)
                 if name not in job.outputs:
                     position = len(job.outputs)
-                    job.outputs[name] = basis().output(f"output_{position}", value, position)
-                op.replace(job.outputs[name])
+                    job.names[output_key(position)] = name
+                    job.outputs[name] = basis().output(output_key(position), value, position)
+                op.replace([value] * len(op.results))
+    program.weights = weights
     return job
+
+
+def output_key(position: int) -> str:
+    return f"output_{position}"
 
 
 def to_bits(array: Array) -> Array:
@@ -84,73 +101,27 @@ def run_jobs(
     """The outputs of each job, or why there are none. Paddle restarts after an abort or timeout."""
     if not _DEVICE.fullmatch(device):
         raise UsageError(f"'{device}' is not a device", hint="write cpu, gpu or gpu:N")
-    texts = [to_json(job.program) for job in jobs]
     require_paddle()
-    with tempfile.TemporaryDirectory(prefix="irtool-") as root:
-        folders = [Path(root, f"{index:08}") for index in range(len(jobs))]
-        for job, text, folder in zip(jobs, texts, folders):
-            folder.mkdir()
-            (folder / child.PROGRAM).write_text(text, "utf-8")
-            arrays: dict[str, Any] = job.inputs
-            np.savez(folder / child.INPUTS, **arrays)
-        command = [sys.executable, "-P", child.__file__, device, str(seed), root]
-        while pending := [folder for folder in folders if not child.is_done(folder)]:
-            ending = _run_child(command, timeout)
-            # Blame only the first job of a process: it may have corrupted the heap for the others.
-            if not child.is_done(pending[0]):
-                (pending[0] / child.ERROR).write_text(ending, "utf-8")
-        return list(map(_result, jobs, folders))
-
-
-def _run_child(command: Sequence[str], timeout: float | None) -> str:
-    """How the process ended."""
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, check=False, timeout=timeout
-        )
-    except subprocess.TimeoutExpired:
-        return f"it did not finish in {timeout} s"
-    return describe_ending(done.returncode, done.stderr.decode("utf-8", "replace"))
-
-
-def describe_ending(status: int, log: str = "") -> str:
-    ending = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    reasons = _REASON.findall(log)
-    return f"its process ended ({ending})" + (f": {reasons[-1]}" if reasons else "")
-
-
-def _result(job: Job, folder: Path) -> dict[str, Array] | IRError:
-    if (folder / child.ERROR).exists():
-        return _failure((folder / child.ERROR).read_text("utf-8"), job.program)
-    return read_outputs(job, folder / child.OUTPUTS)
-
-
-def read_outputs(job: Job, path: Path) -> dict[str, Array]:
-    with np.load(path, allow_pickle=False) as arrays:
-        return {
-            name: from_bits(arrays[str(i)])
-            for i, name in enumerate(job.outputs)
-            if str(i) in arrays
-        }
+    results: list[dict[str, Array] | IRError] = []
+    # A worker that stayed would keep a device's memory.
+    with nullcontext(shared_worker()) if device == "cpu" else Worker() as worker:
+        for job in jobs:
+            arguments = to_json(job.program), job.inputs, device, seed
+            try:
+                arrays = worker.call(executor.run_seeded, *arguments, timeout=timeout)
+                results.append(job.named(arrays))
+            except Failure as failure:
+                results.append(IRError(f"Paddle failed: {failure.reason}", job.program.location))
+    return results
 
 
 def _failure(report: str, program: Program | None = None) -> IRError:
     return IRError(f"Paddle failed: {reason_in(report)}", program.location if program else None)
 
 
-def reason_in(report: str) -> str:
-    """Paddle's reports run to pages of call stacks, of which one line says what is wrong."""
-    match = _REASON.search(report)
-    reason = match[1] if match else report.strip().partition("\n")[0]
-    return re.sub(r"\s*\(at \S+:\d+\)", "", reason)[:400]
-
-
 def require_paddle() -> None:
-    if importlib.util.find_spec("paddle") is None:
-        raise IRError(
-            "PaddlePaddle is not installed",
-            hint="pip install paddlepaddle==3.3.1 setuptools, as the extra [paddle] does",
-        )
+    """Raises IRError unless a Paddle that irtool works with is installed."""
+    installed_version()
 
 
 def from_paddle(program: Any, scope: Any = None) -> Program:
@@ -161,13 +132,11 @@ def from_paddle(program: Any, scope: Any = None) -> Program:
     if not isinstance(program, paddle.pir.Program):
         raise TypeError(f"expected a PIR paddle.static.Program, not {type(program).__name__}")
     _refuse_stacks(program.global_block())
-    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
-        path = Path(folder, child.PROGRAM)
-        try:
-            paddle.base.core.serialize_pir_program(program, str(path))
-        except Exception as error:
-            raise _failure(f"{type(error).__name__}: {error}") from error
-        result = read_saved(path.read_text("utf-8"), "<paddle>")
+    try:
+        text = executor.serialized(program)
+    except Exception as error:
+        raise _failure(f"{type(error).__name__}: {error}") from error
+    result = read_saved(text, "<paddle>")
     scope = paddle.static.global_scope() if scope is None else scope
     found = {}
     for name, value in result.inputs.items():
@@ -196,14 +165,10 @@ def to_paddle(program: Program, scope: Any = None) -> Any:
     require_paddle()
     import paddle
 
-    result = paddle.pir.Program()
-    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
-        path = Path(folder, child.PROGRAM)
-        path.write_text(text, "utf-8")
-        try:
-            paddle.base.core.deserialize_pir_program(str(path), result)
-        except Exception as error:
-            raise _failure(f"{type(error).__name__}: {error}", program) from error
+    try:
+        result = executor.deserialized(text)
+    except Exception as error:
+        raise _failure(f"{type(error).__name__}: {error}", program) from error
     scope = paddle.static.global_scope() if scope is None else scope
     place = paddle.set_device(paddle.get_device())
     for name, array in weights.items():

@@ -1,13 +1,8 @@
 """Running a program with Paddle Inference, through all of its passes or the first few."""
 
-import json
 import re
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,19 +11,12 @@ import numpy as np
 
 from irtool.dialects.formats.files import load, save
 from irtool.dialects.formats.saved.lowering import lower
-from irtool.dialects.formats.saved.weights import is_stored
 from irtool.ir import Array, Builder, DType, IRError, TensorType
-from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import UsageError, handling, listing
-from irtool.ir.core.program import Program, input_name, output_name
-from irtool.tools.backends.paddle import inference_child as child
-from irtool.tools.backends.paddle.bridge import (
-    describe_ending,
-    from_bits,
-    reason_in,
-    require_paddle,
-    to_bits,
-)
+from irtool.ir.core.program import Program
+from irtool.tools.backends.paddle.bridge import Job, job_of, output_key, require_paddle
+from irtool.tools.backends.paddle.reproduce import INPUTS, MODEL, OPTIMIZED, predict
+from irtool.tools.backends.paddle.worker import Failure, Worker
 
 _RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
 _UNUSED = "irtool.unused"
@@ -54,46 +42,39 @@ class Prediction:
 
 
 class Predictor:
-    """A context manager that owns the child process and its files."""
+    """A context manager that owns the worker.
+
+    Runs are isolated, so that none sees what another has left in oneDNN's caches.
+    """
 
     def __init__(self, timeout: float = 300) -> None:
         self.timeout = timeout
         self._stages: dict[Pipeline, list[tuple[str, Pipeline]]] = {}
+        self._worker = Worker(isolated=True)
 
     def __enter__(self) -> Self:
         require_paddle()
-        self._root = tempfile.TemporaryDirectory(prefix="irtool-")
-        command = [sys.executable, "-P", child.__file__, str(self.timeout)]
-        pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-        self._process = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=quiet)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with self._process as process:
-            process.terminate()
-        self._root.cleanup()
+        self._worker.close()
 
     def run(
         self, program: Program, inputs: Mapping[str, Array], pipeline: Pipeline, keep: bool = False
     ) -> Prediction:
         """Paddle's results. With `keep`, also the program that its passes made."""
-        folder = Path(self._root.name, "run")
-        with suppress(FileNotFoundError):
-            shutil.rmtree(folder)
-        folder.mkdir()
-        names = export(program, inputs, folder)
-        request = {"folder": str(folder), "keep": keep, **attrs.asdict(pipeline)}
-        (folder / child.LOG).touch()
-        status = self._serve(request)
-        passes = tuple(_RUNNING.findall((folder / child.LOG).read_text("utf-8", "replace")))
-        optimized = _optimized(folder, names) if keep else None
-        if error := self._error(status, folder):
-            return Prediction({}, error, passes, optimized, timed_out=status is None)
-        with np.load(folder / child.OUTPUTS, allow_pickle=False) as arrays:
-            outputs = {
-                names[key]: from_bits(array) for key, array in arrays.items() if key in names
-            }
-        return Prediction(outputs, None, passes, optimized)
+        with tempfile.TemporaryDirectory(prefix="irtool-") as root:
+            folder, error, timed_out = Path(root), None, False
+            job = _write(program, inputs, folder)
+            settings = pipeline.onednn, pipeline.passes, pipeline.deleted, keep
+            try:
+                found = self._worker.call(predict, folder, *settings, timeout=self.timeout)
+            except Failure as failure:
+                found, error, timed_out = {}, failure.reason, failure.kind == "timeout"
+            optimized = _optimized(folder, job.names) if keep else None
+        outputs = job.named([found.get(output_key(i)) for i in range(len(job.outputs))])
+        passes = tuple(_RUNNING.findall(self._worker.log))
+        return Prediction(outputs, error, passes, optimized, timed_out)
 
     def stages(self, pipeline: Pipeline) -> list[tuple[str, Pipeline]]:
         """Each pass, with the settings that stop after it. The first has no pass, and no name.
@@ -129,71 +110,33 @@ class Predictor:
         names = (name.replace("_mkldnn_", "_onednn_") for name in found.passes)
         return tuple(name for name in names if name != _ESSENTIAL)
 
-    def _serve(self, request: Mapping[str, Any]) -> int | None:
-        """The exit code of the run, or None if it took too long."""
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests is not None and replies is not None
-        with suppress(BrokenPipeError):
-            requests.write(json.dumps(request).encode() + b"\n")
-        if not (reply := replies.readline()):
-            hint = "see whether `python -c 'import paddle.inference'` works"
-            raise IRError("the process that runs Paddle Inference has ended", hint=hint)
-        status: int | None = json.loads(reply)
-        return status
-
-    def _error(self, status: int | None, folder: Path) -> str | None:
-        if status is None:
-            return f"it did not finish in {self.timeout:g} s"
-        if status:
-            return describe_ending(status)
-        if (folder / child.ERROR).exists():
-            return reason_in((folder / child.ERROR).read_text("utf-8"))
-        return None
-
 
 def export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[str, str]:
-    """Write the model and its inputs. Gives the name of each input and output by Paddle's for it.
+    """Write the model and its inputs. Gives the user's name for each of Paddle's."""
+    return _write(program, inputs, folder).names
 
-    Weights stay parameters, since many passes match only those.
-    """
+
+def _write(program: Program, inputs: Mapping[str, Array], folder: Path) -> Job:
+    """Weights stay parameters, since many passes match only those."""
     model = program.clone()
     lower(model)
-    given = {**program.weights, **inputs}
-    names: dict[str, str] = {}
-    feed: dict[str, Any] = {}
-    model.weights = {}
-    for op in model.block:
-        with Builder.before(op):
-            if op.definition.input_name:
-                name = input_name(op.result) or ""
-                if not op.result.uses:
-                    op.erase()
-                elif is_stored(op.result):
-                    model.weights[name] = given[name]
-                else:
-                    key = f"input_{len(feed)}"
-                    names[key] = name
-                    feed[key] = to_bits(np.array(given[name], order="C"))
-                    op.replace([basis().input(key, op.result.type, True)])
-            elif (output := output_name(op)) is not None and (value := op.operands[0]) is not None:
-                position = len(names) - len(feed)
-                key = f"output_{position}"
-                names[key] = output
-                basis().output(key, value, position)
-                op.replace([value] * len(op.results))
+    declared = model.inputs
+    given = {name: array for name, array in inputs.items() if name in declared}
+    job = job_of(model, given, keep_weights=True)
     if not model.weights:  # Paddle Inference cannot load a model that has none
         model.weights[_UNUSED] = np.zeros(1, np.float32)
         model.add_input(_UNUSED, TensorType([1], DType.float32))
-    save(model, folder / child.MODEL)
-    np.savez(folder / child.INPUTS, **feed)
-    return names
+    save(model, folder / MODEL)
+    feed: dict[str, Any] = job.inputs
+    np.savez(folder / INPUTS, **feed)
+    return job
 
 
 def _optimized(folder: Path, names: Mapping[str, str]) -> Program | None:
     """None if Paddle did not get as far as saving it, or if what it saved is not valid."""
     try:
         with handling(lambda _: None):
-            program = load(folder / child.OPTIMIZED)
+            program = load(folder / OPTIMIZED)
     except IRError:
         return None
     program.weights = {name: np.array(data) for name, data in program.weights.items()}

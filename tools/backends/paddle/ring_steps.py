@@ -5,30 +5,24 @@ whatever their `ring_id`, and says nothing. So it gets only those of ring 0. The
 Paddle's process groups, between parts of the program. Steps pass tensors on by name.
 """
 
-import json
-from pathlib import Path
-from typing import Any
-
 from irtool.dialects import pd
 from irtool.dialects.formats.saved.writer import to_json
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Builder, Operation
 from irtool.ir.core.program import Program
 from irtool.passes.subprograms import split
-from irtool.tools.backends.paddle.rank_child import STEPS
+from irtool.tools.backends.paddle.rank_calls import Step
 
 
-def write_steps(program: Program, folder: Path) -> None:
-    steps: list[dict[str, Any]] = []
+def steps_of(program: Program) -> list[Step]:
+    steps: list[Step] = []
     for part, is_for_executor in _parts(program):
         if is_for_executor:
-            path = folder / f"{len(steps)}.json"
-            path.write_text(to_json(part), "utf-8")
             writes = list(part.outputs) if part.marks_outputs else []
-            steps.append({"program": path.name, "reads": list(part.inputs), "writes": writes})
+            steps.append({"program": to_json(part), "reads": list(part.inputs), "writes": writes})
         else:
             steps += _calls(part)
-    (folder / STEPS).write_text(json.dumps(steps), "utf-8")
+    return steps
 
 
 def _is_call(op: Operation) -> bool:
@@ -48,7 +42,7 @@ def _parts(program: Program) -> list[tuple[Program, bool]]:
     return list(split(program, lambda op: not _is_call(op)))
 
 
-def _calls(part: Program) -> list[dict[str, Any]]:
+def _calls(part: Program) -> list[Step]:
     names = {value: name for name, value in (part.inputs | part.outputs).items()}
     return [
         {

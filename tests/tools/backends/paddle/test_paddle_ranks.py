@@ -38,7 +38,7 @@ def listening_addresses(pid):
 
 
 def assert_loopback_only(cluster):
-    pids = [os.getpid(), *(worker.process.pid for worker in cluster.workers.values())]
+    pids = [os.getpid(), *(process.child.pid for process in cluster.processes.values())]
     if Path("/proc/net/tcp").exists():
         assert set().union(*map(listening_addresses, pids)) == {"0100007F"}
 
@@ -65,10 +65,10 @@ def test_tensor_parallel_training_on_two_processes_matches_one_device():
         assert losses == sorted(set(losses), reverse=True)
         assert_loopback_only(cluster)
 
-        cluster.workers[1].process.kill()
+        cluster.processes[1].child.kill()
         with pytest.raises(IRError, match=r"rank 1 failed, so all were stopped.*Killed"):
             cluster.run(theirs)
-        assert cluster.workers[0].process.wait(60) is not None
+        assert cluster.processes[0].child.wait(60) is not None
 
 
 def every_collective(x, rank):

@@ -1,0 +1,38 @@
+"""The versions of Paddle that irtool works with, and all that depends on which one is installed."""
+
+import importlib.util
+import re
+from functools import cache
+from pathlib import Path
+
+from irtool.ir.core.diagnostics import IRError
+
+Version = tuple[int, int, int]
+
+OLDEST, NEWEST = (3, 0, 0), (3, 3, 1)
+_RANGE = f"{OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}"
+_INSTALL = f'pip install "paddlepaddle>={OLDEST[0]},<{NEWEST[0]}.{NEWEST[1] + 1}" setuptools'
+_FULL_VERSION = re.compile(r"""^full_version\s*=\s*['"]((\d+)\.(\d+)\.(\d+)[^'"]*)""", re.MULTILINE)
+
+
+def installed_version() -> Version:
+    """Raises IRError unless irtool works with it. This does not import Paddle."""
+    spec = importlib.util.find_spec("paddle")
+    if spec is None or spec.origin is None:
+        raise IRError(
+            "PaddlePaddle is not installed", hint=f"{_INSTALL}, as the extra [paddle] does"
+        )
+    return _version_in(Path(spec.origin).parent)
+
+
+@cache
+def _version_in(package: Path) -> Version:
+    """The package says it, whichever distribution (CPU, GPU, from source) put it there."""
+    path = package / "version" / "__init__.py"
+    found = _FULL_VERSION.search(path.read_text("utf-8")) if path.is_file() else None
+    version = (int(found[2]), int(found[3]), int(found[4])) if found else None
+    if version is None or not OLDEST[:2] <= version[:2] <= NEWEST[:2]:
+        which = f"Paddle {found[1]}" if found else "a Paddle that states no version"
+        hint = f"in another environment, {_INSTALL}; saved models and dumps need no Paddle"
+        raise IRError(f"irtool works with Paddle {_RANGE}, but {package} is {which}", hint=hint)
+    return version

@@ -1,0 +1,65 @@
+"""Paddle's executor, as a worker's process calls it."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def run_seeded(text: str, feed: Mapping[str, Any], device: str, seed: int) -> list[Any]:
+    import paddle
+
+    paddle.set_device(device)
+    paddle.seed(seed)
+    return execute(text, feed, device)
+
+
+def execute(text: str, feed: Mapping[str, Any], device: str) -> list[Any]:
+    """The outputs of a saved program, in order. One that was not computed is None."""
+    import paddle
+
+    with static_mode():
+        # With no list of its own, the executor gives what the program's fetch ops hold.
+        tensors = paddle.static.Executor(paddle.set_device(device)).run(
+            deserialized(text), dict(feed), scope=paddle.static.Scope(), return_numpy=False
+        )
+    return [np.array(tensor) if _is_computed(tensor) else None for tensor in tensors]
+
+
+def _is_computed(tensor: Any) -> bool:
+    return bool(tensor._is_initialized() or 0 in tensor.shape())
+
+
+@contextmanager
+def static_mode() -> Iterator[None]:
+    """A worker is in eager mode between calls."""
+    import paddle
+
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        paddle.disable_static()
+
+
+def deserialized(text: str) -> Any:
+    import paddle
+
+    program = paddle.pir.Program()
+    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
+        path = Path(folder, "program.json")
+        path.write_text(text, "utf-8")
+        paddle.base.core.deserialize_pir_program(str(path), program)
+    return program
+
+
+def serialized(program: Any) -> str:
+    import paddle
+
+    with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
+        path = Path(folder, "program.json")
+        paddle.base.core.serialize_pir_program(program, str(path))
+        return path.read_text("utf-8")
