@@ -94,7 +94,12 @@ class _Runner:
                 stack.enter_context(new_ops_placed(program))
             reported = stage.pass_(program, **stage.options)
         program.renumbered = True
+        program.weights.take_over_if_consumed(self._is_used)
         return reported
+
+    def _is_used(self, name: str) -> bool:
+        value = self.program.analysis(_inputs).get(name)
+        return value is not None and bool(value.uses)
 
     def _prepare(self, stage: Stage) -> None:
         if stage.pass_.kind == "derivative" and "of" not in stage.options:
@@ -110,6 +115,10 @@ class _Runner:
         if self.restoration is not None:
             self.restoration.close()
             self.restoration = None
+
+
+def _inputs(program: Program) -> dict[str, Value]:
+    return program.inputs
 
 
 def _warn_of_renumbering(stage: Stage, program: Program) -> None:

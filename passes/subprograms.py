@@ -142,7 +142,7 @@ class _Extractor:
             part.block.insert(op.clone(mapping))
         else:
             mapping[value] = part.add_input(self._name(value), value.type)
-        if name in self.source.weights:
+        if name is not None and name in self.source.weights:
             part.weights[name] = self.source.weights[name]
 
     def _name(self, value: Value) -> str:

@@ -4,29 +4,25 @@ import gc
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.diagnostics import IRError, Location, Source, nearest, whole_file
+from irtool.ir.core.diagnostics import IRError, Location, nearest, whole_file
 from irtool.ir.core.graph import Argument, Block, Operation, Value, alias_root, defining_op
 from irtool.ir.core.opdef import active_builder
 from irtool.ir.core.printer import kept_names, print_block
 from irtool.ir.core.signature import Array
 from irtool.ir.core.traits import MovesElements
 from irtool.ir.core.types import DType, TensorType, Type, VecType
+from irtool.ir.core.weights import Weights
 
 T = TypeVar("T")
 
 KEYWORD_PREFIX = "%kwarg_"
 UPDATED = "@UPDATED"
 STOP_GRADIENT = "stop_gradient"
-
-
-WEIGHT_UPDATERS = WeakKeyDictionary[Source, Callable[["Program"], None]]()
-"""For the programs that come from one source, what brings their weights up to date."""
 
 
 class Program:
@@ -41,9 +37,21 @@ class Program:
         location: Location | None = None,
     ) -> None:
         self.block = Block() if block is None else block
-        self.weights: dict[str, Array] = dict(weights or {})
+        self._weights = Weights(weights)
         self.location = location or whole_file("<program>")
         self.renumbered = location is None  # whether `%N` no longer means the names in a file
+        # The values of a layer's `training` for which it is right. None: only its ops can tell.
+        self.modes: frozenset[bool] | None = None
+
+    @property
+    def weights(self) -> Weights:
+        """Arrays by name, with their link to the tensors of the layer that was captured."""
+        return self._weights
+
+    @weights.setter
+    def weights(self, arrays: Mapping[str, Array]) -> None:
+        is_whole = isinstance(arrays, Weights)
+        self._weights = Weights(arrays) if is_whole else self._weights.replaced_by(arrays)
 
     def __str__(self) -> str:
         with collector_paused():
@@ -54,7 +62,7 @@ class Program:
 
     def __deepcopy__(self, _: object) -> "Program":
         copy = self.clone()
-        copy.weights = {name: array.copy() for name, array in self.weights.items()}
+        copy.weights = {name: array.copy() for name, array in self.weights.present().items()}
         return copy
 
     def _repr_html_(self) -> str | None:
@@ -64,16 +72,10 @@ class Program:
         """Every op in order, those in regions included. The loop may erase and replace ops."""
         return self.block.walk()
 
-    def update_weights(self) -> None:
-        """If a layer trains the weights, take their present values."""
-        if update := WEIGHT_UPDATERS.get(self.location.source):
-            update(self)
-
     def clone(self) -> "Program":
-        self.update_weights()
         with collector_paused():
             copy = Program(self.block.clone({}), self.weights, self.location)
-        copy.renumbered = self.renumbered
+        copy.renumbered, copy.modes = self.renumbered, self.modes
         return copy
 
     def analysis(self, compute: Callable[["Program"], T]) -> T:

@@ -148,9 +148,7 @@ def convert_inputs(
     program: Program, declared: Mapping[str, Value], inputs: Mapping[str, Any]
 ) -> dict[str, Array]:
     """The program's weights and the given inputs, as read-only arrays of the declared types."""
-    program.update_weights()
-    weights = {name: array for name, array in program.weights.items() if name in declared}
-    given = weights | only_declared(program, declared, inputs)
+    given = program.weights.present(declared) | only_declared(program, declared, inputs)
     return {name: _convert(name, data, declared[name]) for name, data in given.items()}
 
 

@@ -15,7 +15,7 @@ Rows = list[tuple[Any, ...]]
 def reduce_program(program: Program) -> tuple[Any, ...]:
     """What `copyreg.pickle` needs."""
     flat = _flatten(program.block, {})
-    return _restore, (flat, program.weights, program.location, program.renumbered)
+    return _restore, (flat, program.weights, program.location, program.renumbered, program.modes)
 
 
 def _flatten(block: Block, numbers: dict[Value, int]) -> tuple[Rows, Rows]:
@@ -33,9 +33,11 @@ def _flatten(block: Block, numbers: dict[Value, int]) -> tuple[Rows, Rows]:
     return arguments, ops
 
 
-def _restore(flat: tuple[Rows, Rows], weights: Any, location: Any, renumbered: bool) -> Program:
+def _restore(
+    flat: tuple[Rows, Rows], weights: Any, location: Any, renumbered: bool, modes: Any = None
+) -> Program:
     program = Program(_rebuild(flat, []), weights, location)
-    program.renumbered = renumbered
+    program.renumbered, program.modes = renumbered, modes
     return program
 
 

@@ -36,7 +36,8 @@ def vmap(program: Program, *, over: Names = (), size: int = -1, loop: bool = Fal
         vectorizer.build(plan.steps[source])
         vectorizer.copy_outputs(source, lambda value: batch.spread(vectorizer.new[value]))
     program.block = builder.block
-    program.weights = {name: data for name, data in program.weights.items() if name not in varying}
+    for name in varying.keys() & program.weights.keys():
+        del program.weights[name]
     remove_dead(program)
     vectorizer.report()
 

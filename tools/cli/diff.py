@@ -96,4 +96,4 @@ def _check_log(arguments: argparse.Namespace) -> Report:
     if arguments.params:
         files.load_weights(first, arguments.params)
     source = common.input_source(arguments, first)
-    return check_dumps(dumps, read, first.weights, source, arguments.tolerance)
+    return check_dumps(dumps, read, first.weights.present(), source, arguments.tolerance)

@@ -20,7 +20,6 @@ from irtool.ir.core.diagnostics import Diagnostic, UsageError, handling, listing
 from irtool.ir.core.program import UPDATED, Program
 from irtool.tools.eager.blame import Part, causes, loops, parts
 from irtool.tools.eager.calls import Call
-from irtool.tools.eager.sharing import origins
 from irtool.tools.eager.sides import EAGER, STATIC, Results, fresh, run_eagerly, run_statically
 from irtool.tools.eager.state import to_array
 from irtool.tools.eager.tracing import trace
@@ -136,7 +135,7 @@ class _Audit:
     def _run(self, progress: Progress) -> None:
         progress("tracing")
         self.program = trace(self.call)
-        weights = origins(self.program).items()
+        weights = self.program.weights.tensors.items()
         tensors = self.call.inputs | {name: tensor for name, tensor in weights if tensor.is_leaf}
         declared = self.program.inputs
         self.wrt = [

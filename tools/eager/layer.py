@@ -28,7 +28,6 @@ from irtool.passes.manager import apply
 from irtool.passes.pipeline import Pass
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.executor import Executable, inline_py_layers
-from irtool.tools.eager.sharing import follow_training, had_links, origins
 from irtool.tools.eager.state import generators_kept, to_tensor
 from irtool.tools.numerics.alignment import is_random
 
@@ -166,13 +165,14 @@ class ProgramLayer(paddle.nn.Layer):  # type: ignore[misc]
         self._declared = declared = functional.inputs
         self._input_names = [name for name in declared if name not in program.weights]
         self._attributes: dict[str, str] = {}  # the name in this layer of each weight
-        follow_training(program)
-        shared = origins(program)
+        shared, link = program.weights.tensors, program.weights.link
+        if shared and link:
+            link.followed = True
         arrays = convert_inputs(program, declared, {})
         for name, array in arrays.items():
             self._hold(name, shared[name] if name in shared else _own(array, declared[name]))
         apart = [repr(name) for name in arrays if name not in shared and is_float(declared[name])]
-        if apart and had_links(program):
+        if apart and link:
             message = f"these weights are not shared with the captured layer: {listing(apart)}"
             warn(message, program.location, "they were computed, copied or replaced since then")
 

@@ -14,7 +14,6 @@ from irtool.ir import Array
 from irtool.ir.core.program import Program
 from irtool.tools.eager.calls import Call, Tensor
 from irtool.tools.eager.executor import ops_in_order
-from irtool.tools.eager.sharing import origins
 from irtool.tools.eager.state import (
     attributes_kept,
     decorators_ignored,
@@ -77,7 +76,7 @@ def run_statically(call: Call, program: Program) -> Results:
 @contextmanager
 def without_effects(call: Call, program: Program) -> Iterator[list[warnings.WarningMessage]]:
     """A block in which the captured call may be run. Gives the warnings, which are not shown."""
-    weights = [(tensor, program.weights[name]) for name, tensor in origins(program).items()]
+    weights = [(tensor, program.weights[name]) for name, tensor in program.weights.tensors.items()]
     layers = call.layers().values()
     buffers = {id(buffer) for layer in layers for buffer in layer._buffers.values()}
     computed = [tensor for tensor, _ in weights if not tensor.is_leaf and id(tensor) not in buffers]
@@ -116,7 +115,7 @@ def fresh(tensor: Tensor) -> Tensor:
 def _run(
     call: Call, program: Program, forward: Callable[[list[Tensor]], dict[str, Tensor]]
 ) -> Results:
-    weights = origins(program)
+    weights = program.weights.tensors
     leaves = {name: fresh(tensor) for name, tensor in call.inputs.items()}
     # `self.buffer = value` is a write when it is traced, but makes a new tensor in eager mode.
     homes = {

@@ -23,16 +23,17 @@ from paddle.jit.dy2static import convert_call_func, error, program_translator, p
 from irtool.ir import IRError
 from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.program import Program
+from irtool.ir.core.weights import Weights
 from irtool.passes.views.check import check_views
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
 from irtool.tools.eager.calls import Call
 from irtool.tools.eager.locations import Lines, relocate
-from irtool.tools.eager.sharing import add_weight
 from irtool.tools.eager.state import (
     attributes_kept,
     decorators_ignored,
     generators_kept,
     replaced,
+    to_array,
 )
 from irtool.tools.eager.writes import writes_traced
 
@@ -185,7 +186,7 @@ def _drop_saved_tensors(block: Any) -> None:
 
 def _add_weights(program: Program, tensors: list[Any], call: Call) -> None:
     """Also drop the parameters that nothing reads."""
-    declared = program.inputs
+    declared, live, blank = program.inputs, {}, {}
     for tensor in tensors:
         value = declared[tensor.name]
         if tensor.name in call.inputs:
@@ -193,10 +194,12 @@ def _add_weights(program: Program, tensors: list[Any], call: Call) -> None:
         if not value.uses and value.op:
             value.op.erase()
         elif tensor._is_initialized():
-            add_weight(program, tensor.name, tensor)
+            live[tensor.name] = tensor
         else:  # the dropout state of a recurrent layer
             shape = [max(size, 0) for size in value.shape]
-            program.weights[tensor.name] = np.zeros(shape, value.dtype.numpy)
+            blank[tensor.name] = np.zeros(shape, value.dtype.numpy)
+    program.weights = Weights.linked_to(live, to_array)
+    program.weights.update(blank)
 
 
 @contextmanager

@@ -49,7 +49,7 @@ def check_dumps(
             report.add_unknown(f"{step}: the dump cannot be read: {fault.message}", fault.location)
             text, unread = dump.text, True
             continue
-        known = weights | (before.weights if before else {})
+        known = weights | (before.weights.present() if before else {})
         after.weights = {name: known[name] for name in after.inputs if name in known}
         if before:
             if unread:  # so it is compared with the last dump that could be read

@@ -19,7 +19,7 @@ from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.run import convert_inputs, require_inputs
 from irtool.ir.ops.registry import lookup
-from irtool.tools.backends.paddle import executor
+from irtool.tools.backends.paddle import executor, scopes
 from irtool.tools.backends.paddle.worker import Failure, Worker, shared_worker
 from irtool.tools.backends.paddle.worker import reason_in as reason_in
 
@@ -144,6 +144,7 @@ def from_paddle(program: Any, scope: Any = None) -> Program:
         if variable is not None and variable.get_tensor()._is_initialized():
             found[name] = from_bits(np.array(variable.get_tensor()))
     result.weights = convert_inputs(result, result.inputs, found)
+    scopes.note_taken(result, scope)
     return result
 
 
@@ -171,6 +172,5 @@ def to_paddle(program: Program, scope: Any = None) -> Any:
         raise _failure(f"{type(error).__name__}: {error}", program) from error
     scope = paddle.static.global_scope() if scope is None else scope
     place = paddle.set_device(paddle.get_device())
-    for name, array in weights.items():
-        scope.var(name).get_tensor().set(np.array(to_bits(array)), place)
+    scopes.put(program, {name: to_bits(array) for name, array in weights.items()}, scope, place)
     return result
