@@ -6,7 +6,16 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import batching, compiled, derivatives, execution, growth, layers, toolkit
+from benchmarks import (
+    batching,
+    compiled,
+    derivatives,
+    execution,
+    growth,
+    laplacian,
+    layers,
+    toolkit,
+)
 from benchmarks.measure import HEADER, Row, machine
 from benchmarks.models import MODELS
 
@@ -18,6 +27,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "onnx": compiled.compare,
     "layers": layers.compare,
     "derivatives": derivatives.compare,
+    "laplacian": laplacian.compare,
     "batching": batching.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,

@@ -16,40 +16,40 @@ import irtool
 from benchmarks.measure import Row, Runner, fastest, race, require_agreement, runner
 from irtool import Array, Builder, DType, Program, TensorType, pd
 
-WIDTHS = (1, 64, 64, 64, 64, 1)
+WIDTHS = (64, 64, 64, 64, 1)
 POINTS = 2048
 ORDER = 4
 ROUNDS = 10
 CLEAN_UP = "decompose,canonicalize,cse,dce"
 
 
-def draw() -> tuple[Array, dict[str, Array]]:
+def draw(points: int = POINTS, dimensions: int = 1) -> tuple[Array, dict[str, Array]]:
     """The points, and the weight and the bias of each layer."""
     random, parameters = np.random.default_rng(0), {}
-    for index, (rows, columns) in enumerate(pairwise(WIDTHS)):
+    for index, (rows, columns) in enumerate(pairwise((dimensions, *WIDTHS))):
         parameters[f"w{index}"] = random.normal(0, rows**-0.5, (rows, columns))
         parameters[f"b{index}"] = random.normal(0, 0.1, columns)
-    x = random.uniform(-1, 1, (POINTS, 1)).astype(np.float32)
+    x = random.uniform(-1, 1, (points, dimensions)).astype(np.float32)
     return x, {name: array.astype(np.float32) for name, array in parameters.items()}
 
 
 def network(x: Any, parameters: dict[str, Any], tanh: Any) -> Any:
-    for index in range(len(WIDTHS) - 1):
+    for index in range(len(WIDTHS)):
         x = (tanh(x) if index else x) @ parameters[f"w{index}"] + parameters[f"b{index}"]
     return x
 
 
-def _forward(parameters: dict[str, Array]) -> Program:
+def forward(parameters: dict[str, Array]) -> Program:
     program = Program()
     with Builder(program.block):
-        x = program.add_input("x", TensorType([-1, 1], DType.float32))
+        x = program.add_input("x", TensorType([-1, len(parameters["w0"])], DType.float32))
         values = {name: program.add_parameter(name, array) for name, array in parameters.items()}
         u = network(x, values, pd.tanh)
     program.add_outputs({"u": u})
     return program
 
 
-def _loss_gradients(program: Program, derivative: str, parameters: dict[str, Array]) -> Program:
+def loss_gradients(program: Program, derivative: str, parameters: dict[str, Array]) -> Program:
     with Builder(program.block):
         loss = pd.mean((program.outputs[derivative] + 1) ** 2)
     program.add_outputs({"loss": loss})
@@ -58,21 +58,27 @@ def _loss_gradients(program: Program, derivative: str, parameters: dict[str, Arr
 
 
 def by_taylor(parameters: dict[str, Array]) -> Program:
-    program = irtool.apply(_forward(parameters), f"taylor{{order={ORDER} wrt=x}}")
-    return _loss_gradients(program, f"u@D{ORDER}", parameters)
+    program = irtool.apply(forward(parameters), f"taylor{{order={ORDER} wrt=x}}")
+    return loss_gradients(program, f"u@D{ORDER}", parameters)
 
 
 def by_nested_vjp(parameters: dict[str, Array]) -> Program:
-    program, name = _forward(parameters), "u"
+    program, name = forward(parameters), "u"
     for order in range(1, ORDER + 1):
         program = irtool.apply(program, f"vjp{{of={name} wrt=x seed=ones suffix=@{order}}}")
         name = f"x@{order}"
-    return _loss_gradients(program, name, parameters)
+    return loss_gradients(program, name, parameters)
+
+
+def import_jax() -> Any:
+    os.environ.update(JAX_PLATFORMS="cpu", NPROC="1")  # NPROC sizes XLA's thread pool
+    import jax
+
+    return jax
 
 
 def _jax(x: Array, parameters: dict[str, Array]) -> Runner:
-    os.environ.update(JAX_PLATFORMS="cpu", NPROC="1")  # NPROC sizes XLA's thread pool
-    import jax
+    jax = import_jax()
 
     def derivative(x: Any, parameters: dict[str, Any], order: int) -> Any:
         if order == 0:

@@ -83,7 +83,7 @@ def _lifted(op: Operation, batch: Batch, operands: Slots, rule: AxisMap) -> Slot
     # As in Paddle, a tensor of rank 0 has an axis 0.
     of_scalars = rank == 0 and bool(rule.axis_arguments)
     for name in rule.operands:
-        if not _stretches(op, rule):
+        if not stretches(op, rule):
             arguments[name] = batch.spread(arguments[name])
         if rule.broadcasts or of_scalars:
             arguments[name] = batch.aligned(arguments[name], 1 if of_scalars else rank)
@@ -97,7 +97,7 @@ def _lifted(op: Operation, batch: Batch, operands: Slots, rule: AxisMap) -> Slot
     return [None if result.type is NULL else batch.add(result) for result in results]
 
 
-def _stretches(op: Operation, rule: AxisMap) -> bool:
+def stretches(op: Operation, rule: AxisMap) -> bool:
     """May an operand lack the batch axis? Not in `tanh_grad`, which is shaped like just one."""
     if not op.definition.has(Elementwise):
         return rule.broadcasts

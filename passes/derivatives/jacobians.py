@@ -13,15 +13,12 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import permuted
 from irtool.dialects.pd_op.support.formulas import (
     Size,
-    as_size,
     cast,
     count,
-    one_size,
-    scalar,
     sizes,
 )
-from irtool.dialects.pd_op.support.indices import counting, flat_positions
-from irtool.ir import Block, Builder, DType, IRError, Operation, Value
+from irtool.dialects.pd_op.support.indices import flat_positions
+from irtool.ir import Block, Builder, IRError, Operation, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.forward import Pushforward
@@ -29,13 +26,18 @@ from irtool.ir.autodiff.reverse import Backprop
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.program import Program, input_name, location_of, output_name
-from irtool.ir.core.regions import values_read
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.ops.expansion import Slots
-from irtool.passes.batching.batch import Batch
-from irtool.passes.batching.plan import Plan, may_draw
-from irtool.passes.batching.vectorize import Vectorizer, normalize
+from irtool.passes.batching.plan import Plan
+from irtool.passes.batching.vectorize import normalize
 from irtool.passes.derivatives.first_order import Named, prepare
+from irtool.passes.derivatives.rows import (
+    RowVectorizer,
+    first_computation,
+    marked,
+    require_shared_draws,
+    row_number,
+    unmarked,
+)
 from irtool.passes.pipeline import Names, define_pass
 
 _GUESSED_SIZE = 64
@@ -107,40 +109,27 @@ def _add_jacobians(
     original = program.block.clone(copies := dict[Value, Value]())
     row, derivatives = (_add_column if forward else _add_row)(program, results, sources)
     with Builder(program.block):
-        derivative_marks, numbered_marks = _marked(derivatives), _marked(numbered)
+        derivative_marks, numbered_marks = marked(derivatives), marked(numbered)
     plan = Plan(program.block, [row.result], redraw=False, loop=loop)
     if row.operands[0] in plan.batched:
         # A result's sizes come from ops that run once for each row, so run those beforehand too.
-        with Builder.before(_first_computation(program.block)):
+        with Builder.before(first_computation(program.block)):
             _recompute(original, copies)
             row = _renumbered(row, _total(copies[value] for value in numbered.values()))
         plan = Plan(program.block, [row.result], redraw=False, loop=loop)
-    _require_shared_draws(plan)
+    require_shared_draws(plan)
     source = program.block
-    vectorizer = _RowVectorizer(plan, row)
+    vectorizer = RowVectorizer(plan, row)
     with Builder(Block()) as builder:
         vectorizer.copy_inputs(source)
         vectorizer.build(plan.steps[source])
-        derivatives, numbered = _unmarked(derivative_marks), _unmarked(numbered_marks)
+        derivatives, numbered = unmarked(derivative_marks), unmarked(numbered_marks)
         vectorizer.copy_outputs(source, vectorizer.shared)
         blocks = dict(_blocks(vectorizer, numbered, derivatives, forward))
         blocks = {(y, x): cast(blocks[y, x], sources[x].dtype) for y in results for x in sources}
     program.block = builder.block
     vectorizer.report()
     return blocks
-
-
-def _marked(values: Named) -> dict[str, Operation]:
-    """Make them outputs for a while. A plan may replace values, but keeps the outputs."""
-    builder = current_builder()
-    return {name: builder.call(pd.fetch, [x], {"name": ""}) for name, x in values.items()}
-
-
-def _unmarked(marks: dict[str, Operation]) -> Named:
-    values = {name: values_read(mark)[0] for name, mark in marks.items()}
-    for mark in marks.values():
-        mark.erase()
-    return values
 
 
 def _is_forward(results: Named, sources: Named, mode: str) -> bool:
@@ -166,11 +155,6 @@ def _total(values: Iterable[Value]) -> Size:
     return total
 
 
-def _row_number(total: Size) -> Operation:
-    """An op that stands for k. Its operand is the number of rows."""
-    return current_builder().call(pd.assign, [as_size(total)], {})
-
-
 def _one_hots(k: Value, values: Named) -> Iterator[tuple[Value, Value]]:
     """Each value, and its part of the seed."""
     for value in values.values():
@@ -182,7 +166,7 @@ def _add_row(program: Program, results: Named, sources: Named) -> tuple[Operatio
     ops = list(program.block)
     backprop = Backprop(Activity(ops, sources.values(), results.values()), named=True)
     with Builder(program.block, location=program.location) as builder:
-        row = _row_number(_total(results.values()))
+        row = row_number(_total(results.values()))
         for result, seed in _one_hots(row.result, results):
             backprop.add(result, seed)
         backprop.through(ops)
@@ -195,18 +179,14 @@ def _add_column(program: Program, results: Named, sources: Named) -> tuple[Opera
     ops = list(program.block)
     activity = Activity(ops, sources.values(), results.values())
     tangents: dict[Value, Value] = {}
-    with Builder.before(_first_computation(program.block)):
-        column = _row_number(_total(sources.values()))
+    with Builder.before(first_computation(program.block)):
+        column = row_number(_total(sources.values()))
         for source, tangent in _one_hots(column.result, sources):
             tangents[source] = tangents[source] + tangent if source in tangents else tangent
     state = Pushforward(activity, tangents)
     state.through(ops)
     with Builder(program.block, location=program.location):
         return column, {name: state.dense(value) for name, value in results.items()}
-
-
-def _first_computation(block: Block) -> Operation:
-    return next(op for op in block if not op.definition.input_name)
 
 
 def _recompute(copy: Block, copies: dict[Value, Value]) -> None:
@@ -221,40 +201,13 @@ def _recompute(copy: Block, copies: dict[Value, Value]) -> None:
 
 
 def _renumbered(row: Operation, total: Size) -> Operation:
-    new = _row_number(total)
+    new = row_number(total)
     row.replace(new.result)
     return new
 
 
-def _require_shared_draws(plan: Plan) -> None:
-    for op in plan.looped:
-        for inner in filter(may_draw, op.walk()):
-            raise inner.error(
-                "would run again for each row of the Jacobian, and might draw other numbers",
-                "draw them ahead of the loop or branch, or pass them in as an input",
-            )
-
-
-class _RowVectorizer(Vectorizer):
-    """The batch is that of all k. Its size is known where the op that stands for k is met."""
-
-    def __init__(self, plan: Plan, row: Operation) -> None:
-        super().__init__(plan, Batch(-1))
-        self.row = row
-
-    def build_op(self, op: Operation) -> Slots:
-        if op is not self.row:
-            return super().build_op(op)
-        self.batch.size = one_size(self.new[values_read(op)[0]])
-        return [self.batch.add(counting(self.batch.size))]
-
-    def shared(self, old: Value) -> Value:
-        """A value that does not depend on k, though it may have been computed for each."""
-        return self.batch.member(self.new[old], scalar(0, DType.int64), old.type)
-
-
 def _blocks(
-    vectorizer: _RowVectorizer, numbered: Named, derivatives: Named, forward: bool
+    vectorizer: RowVectorizer, numbered: Named, derivatives: Named, forward: bool
 ) -> Iterator[tuple[Pair, Value]]:
     """Cut the stacked rows or columns into one block for each pair."""
     start: Size = 0
@@ -271,5 +224,5 @@ def _blocks(
         start = end
 
 
-def _shape(vectorizer: _RowVectorizer, old: Value) -> list[Size]:
+def _shape(vectorizer: RowVectorizer, old: Value) -> list[Size]:
     return list(old.shape) if old.type.static else sizes(vectorizer.shared(old))

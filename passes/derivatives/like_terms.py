@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import splat
 from irtool.ir import Builder, DType, Operation, TensorType, Value
+from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.autodiff.forward import reapply
 from irtool.ir.autodiff.reverse import tracing
 from irtool.ir.core.builder import erase_unused
@@ -94,7 +95,7 @@ class _Collector:
 
     def _multiple(self, x: Any, factor: Any) -> _Term | None:
         """x times a constant, if that is a whole number."""
-        number = splat(factor) if factor.tensor.dims in ((), (1,)) else None
+        number = splat(factor) if absorbs(x, factor) else None
         if not number or number % 1 != 0:
             return None
         coefficient, base = self._term(x)

@@ -137,7 +137,7 @@ class Taylor:
         return yielded
 
 
-def _data_reads(ops: Iterable[Operation]) -> list[Value]:
+def data_reads(ops: Iterable[Operation]) -> list[Value]:
     """The differentiable values from elsewhere whose data some ops read."""
     inside = [inner for op in ops for inner in op.walk()]
     defined = {result for op in inside for result in op.results}
@@ -147,7 +147,7 @@ def _data_reads(ops: Iterable[Operation]) -> list[Value]:
 
 def _differentiate(ops: Sequence[Operation], results: Slots, order: int, rates: Rates) -> None:
     """Build the derivatives of some new ops' results, from those of the values that they read."""
-    sources = [value for value in _data_reads(ops) if rates.get(value) is not None]
+    sources = [value for value in data_reads(ops) if rates.get(value) is not None]
     activity = Activity(ops, sources, [value for value in results if value is not None])
     Taylor(activity, order, rates, {}).through(ops)
 
@@ -267,7 +267,7 @@ class _Series:
         """For a rule that holds a loop, which cannot be given a further order once it has run."""
         with tracing() as built:
             found = jvp(op, self.rates.of_operands(op, varied), wanted)
-        for value in _data_reads(built):
+        for value in data_reads(built):
             self.derivative(value, order - 1)
         _differentiate(built, found, order - 1, self.rates)
         return [self.rates.derivative(rate, order - 1) for rate in found]

@@ -104,12 +104,14 @@ def _assert_modes_agree(definition: OpDef, case: Case) -> None:
 
 
 def taylor_mode(definition: OpDef) -> None:
-    """`taylor` gives what repeated `jvp` gives, up to order 3."""
+    """`taylor` gives what repeated `jvp` gives, up to order 3, and `laplacian` agrees with it."""
     is_plugin = definition.name not in registry.index
     if definition.origin or not (is_core(definition) or is_plugin):
         return
     for case in islice(differentiable_cases(definition), 1):
         assert_taylor_agrees(case, min(sample.order for sample in SAMPLES[definition]))
+        if all(sample.order > 1 for sample in SAMPLES[definition]):
+            assert_laplacian_agrees(case)
 
 
 def assert_taylor_agrees(case: Case, order: int) -> None:
@@ -124,6 +126,21 @@ def assert_taylor_agrees(case: Case, order: int) -> None:
         level = Case(level.derivatives.derived["jvp"], inputs, (of, wrt))
         expected = {f"{name}@D{k}": level.outputs[derived] for name, derived in names.items()}
         assert_close(found, expected, _tolerance(case), program)
+
+
+def assert_laplacian_agrees(case: Case) -> None:
+    """`laplacian` gives the sum of what `taylor` gives along each column."""
+    series = apply(case.program, "taylor")
+    suffix = case.derivatives.suffix["jvp"]
+    still = {name + suffix: np.zeros_like(x) for name, x in case.tangents.items()}
+    expected = {f"{name}@LAPLACIAN": np.zeros_like(y) for name, y in case.seeds.items()}
+    for moved, zeros in still.items():
+        for column in np.eye(zeros.shape[-1], dtype=zeros.dtype) if zeros.ndim else [1]:
+            along = run(series, case.inputs | still | {moved: zeros + column})
+            for name in case.seeds:
+                expected[f"{name}@LAPLACIAN"] += along[f"{name}@D2"]
+    program = apply(case.program, "laplacian")
+    assert_close(run(program, case.inputs), expected, _tolerance(case), program)
 
 
 def complex_numbers(definition: OpDef) -> None:
