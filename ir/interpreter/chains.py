@@ -112,7 +112,7 @@ class _Dataflow:
         for ufunc, numbers in step.link.stages:
             for number in numbers:
                 values.append(self._new_value())
-                self.numbers[values[-1]] = np.array(number).astype(dtype)
+                self.numbers[values[-1]] = number
             self.calls.append(_Call(ufunc, values, self._new_value(), step.link.origin))
             values = [self.calls[-1].result]
         freed, shape_only = step.release

@@ -1,24 +1,17 @@
-"""The state of one run, and the step that applies one kernel to it."""
+"""The state of one run, and how its slots give up their memory."""
 
 import os
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError
+from irtool.ir.core.diagnostics import LimitError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.limits import Limits
-from irtool.ir.core.opdef import remember
-from irtool.ir.core.signature import parameters
-from irtool.ir.core.traits import MovesElements
-from irtool.ir.core.types import TensorType, Type, VecType, byte_size, compatible
-from irtool.ir.ops import inference
-from irtool.ir.ops.facts import Fact, informative
-from irtool.ir.ops.kernels import CONVERTERS, BoundKernel, conform, to_meta
-from irtool.ir.ops.tables import CONTEXT_TYPE_RULES, KERNELS
+from irtool.ir.ops.kernels import to_meta
 
 
 class Observer(Protocol):
@@ -39,6 +32,7 @@ class Machine:
         self.slots = slots
         self.seed = seed
         self.limits = limits
+        self.max_bytes = limits.max_bytes
         self.observer = observer
         self.donates = not os.environ.get("IRTOOL_NO_DONATION")
         self.trips = 0
@@ -103,161 +97,9 @@ def donate(holder: list[Any], index: int) -> bool:
     return True
 
 
-class _Sizer:
-    """Applies an op's shape rule to the sizes of one run, so that sizes of -1 are checked too."""
-
-    def __init__(self, op: Operation) -> None:
-        self.op = op
-        self.informative = [
-            index for index in informative(op.definition) if op.operands[index] is not None
-        ]
-        self.seen: dict[Any, Sequence[Type]] = {}
-
-    def __call__(self, values: list[Any], machine: Machine) -> Sequence[Type]:
-        key = [value.shape if type(value) is np.ndarray else _sizes(value) for value in values]
-        for index in self.informative:
-            convert = CONVERTERS[self.op.definition.operands[index].form]
-            key[index] = key[index], convert(values[index])
-        types = self.seen.get(frozen := (machine.limits.max_bytes, *key))
-        if types is None:
-            types = self._infer(key)
-            _require_room(types, machine)
-            remember(self.seen, frozen, types)
-        return types
-
-    def _infer(self, key: list[Any]) -> Sequence[Type]:
-        op, facts = self.op, list[Fact]()
-        for index, (operand, sizes) in enumerate(zip(op.operands, key)):
-            if operand is not None and index in self.informative:
-                facts.append((_sized(operand.type, sizes[0]), sizes[1]))
-            else:
-                facts.append(None if operand is None else _sized(operand.type, sizes))
-        declared = [result.type for result in op.results]
-        try:
-            types = inference.infer(op.definition, op.params, tuple(facts), op.wanted)
-        except NotStaticError:
-            return declared
-        for type, expected in zip(types, declared):
-            if not compatible(type, expected):
-                raise IRError(f"the result would be {type}, but the program says {expected}")
-        return types
-
-
-def _sizes(value: Any) -> Any:
-    return tuple(map(_sizes, value)) if type(value) is list else getattr(value, "shape", None)
-
-
-def _sized(type: Type, sizes: Any) -> Type:
-    if isinstance(type, VecType):
-        return VecType(map(_sized, type.elements, sizes))
-    return type.like(sizes) if isinstance(type, TensorType) else type
-
-
-def _require_room(types: Sequence[Type], machine: Machine) -> None:
-    for type in types:
-        if (size := byte_size(type)) > machine.limits.max_bytes:
-            limit = machine.limits.max_bytes
-            message = f"the result {type} takes {size:,} bytes, and the limit is {limit:,}"
-            raise LimitError(message, hint="if that is meant, raise the limit with --max-bytes")
-
-
 def release_slots(slots: list[Any], release: Release) -> None:
     freed, shape_only = release
     for slot in freed:
         slots[slot] = None
     for slot in shape_only:
         slots[slot] = to_meta(slots[slot])
-
-
-def size_check(op: Operation, reads: list[int], release: Release) -> Action:
-    """The step that checks a composite's operands by its own rules, on the sizes of one run."""
-    sizer = _Sizer(op)
-
-    def step(machine: Machine) -> None:
-        try:
-            sizer([machine.slots[slot] for slot in reads], machine)
-        except IRError as error:
-            raise op.blame(error) from error.__cause__
-        release_slots(machine.slots, release)
-
-    return step
-
-
-def _donors(op: Operation, kernel: BoundKernel, reads: list[int], release: Release) -> list[int]:
-    """The positions of the kernel's arguments that die at this step, and so may be donated."""
-    if op.regions or op.definition.out_of_place.has(MovesElements):
-        return []
-    dying = release[0] + release[1]
-    positions = []
-    for position, (index, convert) in enumerate(zip(kernel.picks, kernel.converters)):
-        value = op.operands[index]
-        is_tensor = value is not None and isinstance(value.type, TensorType)
-        if is_tensor and not convert and reads[index] in dying:
-            positions.append(position)
-    return positions
-
-
-def kernel_step(
-    op: Operation,
-    origin: Operation,
-    kernel: BoundKernel,
-    reads: list[int],
-    writes: list[int],
-    prepared: dict[int, Any],
-    release: Release,
-    regions: Sequence[Callable[..., Any]],
-) -> Action:
-    """The step that runs `op`, which is the program's op `origin` or part of its body.
-
-    `prepared` holds the kernel's constant arguments by position.
-    """
-    definition = op.definition.out_of_place
-    function, picks, single = kernel.function, kernel.picks, kernel.single
-    freed, shape_only = release
-    conversions = [
-        (i, convert) for i, convert in enumerate(kernel.converters) if convert and i not in prepared
-    ]
-    constants = list(prepared.items())
-    donors = _donors(op, kernel, reads, release)
-    declared = [result.type for result in op.results]
-    largest = max(map(byte_size, declared), default=0)
-    sized = definition not in CONTEXT_TYPE_RULES
-    static = all(value is None or value.type.static for value in (*op.operands, *op.results))
-    sizer = _Sizer(op) if sized and not static else None
-
-    needs_machine = "machine" in parameters(KERNELS[definition]).keyword
-    sources = [reads[index] for index in picks]
-
-    def step(machine: Machine) -> None:
-        slots = machine.slots
-        try:
-            types = sizer([slots[slot] for slot in reads], machine) if sizer else declared
-            if largest > machine.limits.max_bytes:
-                _require_room(declared, machine)
-            arguments = [slots[slot] for slot in sources]
-            for position, value in constants:
-                arguments[position] = value
-            for position, convert in conversions:
-                arguments[position] = convert(arguments[position])
-            if regions:  # they read outer slots, so those are released only afterwards
-                runners = [partial(region, machine) for region in regions]
-                results = function(*arguments, machine=machine, regions=runners)
-            for slot in freed:  # `release_slots`, without the cost of a call
-                slots[slot] = None
-            for slot in shape_only:
-                slots[slot] = to_meta(slots[slot])
-            if not regions:
-                for position in donors if machine.donates else ():
-                    donate(arguments, position)
-                if needs_machine:
-                    results = function(*arguments, machine=machine)
-                else:
-                    results = function(*arguments)
-            for slot, result, type in zip(writes, (results,) if single else results or (), types):
-                if slot:
-                    slots[slot] = conform(result, type)
-        except Exception as error:
-            cause = error.__cause__ if isinstance(error, IRError) else error
-            raise origin.blame(error) from cause
-
-    return step

@@ -16,17 +16,11 @@ from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
-from irtool.ir.core.signature import Form
 from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.chains import Link, Scheduled, with_chains
-from irtool.ir.interpreter.machine import (
-    Action,
-    Machine,
-    Release,
-    kernel_step,
-    release_slots,
-    size_check,
-)
+from irtool.ir.interpreter.machine import Action, Machine, Release, release_slots
+from irtool.ir.interpreter.sizing import Sizer
+from irtool.ir.interpreter.steps import KernelStep, gatherer, size_check, tensor_slots
 from irtool.ir.interpreter.ufuncs import stages_of
 from irtool.ir.ops import kernels
 from irtool.ir.ops.constants import constant
@@ -168,7 +162,8 @@ class Plan:
         needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in informative(op.definition)}
         needs.pop(NOWHERE, None)
         done = self._new_slot()
-        steps.append(_Step(needs, [done], False, lambda _, release: size_check(op, reads, release)))
+        sizer = Sizer(op, reads, self._constants)
+        steps.append(_Step(needs, [done], False, lambda _, release: size_check(sizer, release)))
         return {done: _SHAPE}
 
     def _kernel(
@@ -186,17 +181,28 @@ class Plan:
                 needs[slot] = max(needs.get(slot, 0), level)
         regions = [self._region(region, scope, needs) for region in op.regions]
 
+        stages = stages_of(op)
+
         def make(live: list[int], release: Release) -> Action:
-            kernel = kernels.bind(op, [slot != NOWHERE for slot in live])
-            prepared = {
-                position: _read_only(convert(self.slots[reads[index]]))
-                for position, (index, convert) in enumerate(zip(kernel.picks, kernel.converters))
-                if convert and reads[index] in self._constants
-            }
-            return kernel_step(op, origin, kernel, reads, live, prepared, release, regions)
+            bound = kernels.bind(op, [slot != NOWHERE for slot in live])
+            kernel, sources = self._converted_ahead(bound, reads)
+            sizer = Sizer(op, reads, self._constants)
+            return KernelStep(origin, sizer, kernel, sources, live, release, regions, stages).run
 
         keep = op.has_own_effects or (bool(regions) and op.has_effects)
-        return _Step(needs, writes, keep, make, _link(op, origin, reads))
+        link = Link(origin, tensor_slots(op, reads), op.result.tensor, stages) if stages else None
+        return _Step(needs, writes, keep, make, link)
+
+    def _converted_ahead(
+        self, kernel: kernels.BoundKernel, reads: list[int]
+    ) -> tuple[kernels.BoundKernel, list[int]]:
+        """The kernel, and the slots of its arguments. Constants get slots in converted form."""
+        sources, converters = [reads[index] for index in kernel.picks], list(kernel.converters)
+        for position, (slot, convert) in enumerate(zip(sources, converters)):
+            if convert and slot in self._constants:
+                sources[position] = self._new_slot(_read_only(convert(self.slots[slot])))
+                converters[position] = None
+        return kernel._replace(converters=converters), sources
 
     def _region(
         self, block: Block, scope: Scope, needs: dict[int, int]
@@ -214,6 +220,8 @@ class Plan:
         used = [slot if slot in inner else NOWHERE for slot in arguments]
         local = [slot for slot in yielded if slot >= first_local and slot not in self._constants]
 
+        gather = gatherer(yielded)
+
         def run(machine: Machine, *values: Any) -> list[Any]:
             slots = machine.slots
             for slot, value in zip(used, values):
@@ -221,7 +229,7 @@ class Plan:
                     slots[slot] = value
             for action in actions:
                 action(machine)
-            results = [slots[slot] for slot in yielded]
+            results = list(gather(slots))
             for slot in local:
                 slots[slot] = None
             return results
@@ -263,16 +271,6 @@ class Plan:
 
 def _operand_slots(op: Operation, scope: Scope) -> list[int]:
     return [NOWHERE if value is None else scope[value] for value in op.operands]
-
-
-def _link(op: Operation, origin: Operation, reads: list[int]) -> Link | None:
-    stages = stages_of(op)
-    if not stages:
-        return None
-    tensors = [
-        slot for slot, spec in zip(reads, op.definition.operands) if spec.form is Form.TENSOR
-    ]
-    return Link(origin, tensors, op.result.tensor, stages)
 
 
 def _read_only(argument: Any) -> Any:

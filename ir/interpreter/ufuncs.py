@@ -1,4 +1,4 @@
-"""The kernels that are known to be ufuncs, and so can run on one block of a tensor at a time."""
+"""The kernels that are known to be ufuncs, and so can be called bare, or on one block at a time."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import Form
-from irtool.ir.core.types import DType, TensorType
+from irtool.ir.core.types import INDEX, DType, TensorType
 from irtool.ir.ops.constants import constant
 from irtool.ir.ops.tables import KERNELS, SHAPE_RULES
 
@@ -17,12 +17,15 @@ class Stage(NamedTuple):
     """A ufunc of an op's tensors, or of the result of the stage before, and then of `numbers`."""
 
     ufunc: np.ufunc
-    numbers: tuple[float, ...] = ()
+    numbers: tuple[Any, ...] = ()
 
+
+FLOATS = frozenset({DType.float32, DType.float64})
+FLOATS_AND_INDICES = FLOATS | INDEX
 
 StageRule = Callable[..., Sequence[Stage]]
 
-_RULES: dict[object, StageRule] = {}
+_RULES: dict[object, tuple[StageRule, frozenset[DType]]] = {}
 
 
 def _meaning(definition: OpDef) -> object:
@@ -30,33 +33,40 @@ def _meaning(definition: OpDef) -> object:
     return definition, KERNELS.get(definition), SHAPE_RULES.get(definition)
 
 
-def ufunc_stages(definition: OpDef) -> Callable[[StageRule], StageRule]:
-    """Say which stages compute exactly what the op's kernel does, for float32 and float64.
+def ufunc_stages(
+    definition: OpDef, dtypes: frozenset[DType] = FLOATS
+) -> Callable[[StageRule], StageRule]:
+    """Say which stages compute exactly what the op's kernel does, for tensors of these dtypes.
 
     The rule gets the op's operands that stand for numbers, and its attributes.
     """
 
     def attach(rule: StageRule) -> StageRule:
-        _RULES[_meaning(definition)] = rule
+        _RULES[_meaning(definition)] = rule, dtypes
         return rule
 
     return attach
 
 
-def is_ufunc(definition: OpDef, ufunc: np.ufunc) -> None:
-    """Say that the op's kernel is this ufunc, for float32 and float64."""
-    keeps_floats = {f"{code * len(definition.operands)}->{code}" for code in "fd"}
-    if keeps_floats <= set(ufunc.types) and ufunc.signature is None:
-        ufunc_stages(definition)(lambda: [Stage(ufunc)])
+def is_ufunc(definition: OpDef, ufunc: np.ufunc, dtypes: frozenset[DType] = FLOATS) -> None:
+    """Say that the op's kernel is this ufunc, for those of the dtypes that the ufunc keeps."""
+    loops, count = ufunc.types, len(definition.operands)
+
+    def keeps(code: str) -> bool:
+        return f"{code * count}->{code}" in loops
+
+    if ufunc.signature is None:
+        kept = frozenset(dtype for dtype in dtypes if keeps(dtype.numpy.char))
+        ufunc_stages(definition, kept)(lambda: [Stage(ufunc)])
 
 
 def stages_of(op: Operation) -> Sequence[Stage]:
-    """The stages that compute an op, if there are any."""
-    rule = _RULES.get(_meaning(op.definition))
+    """The stages that compute an op, if there are any. Their numbers are arrays of its dtype."""
+    rule, dtypes = _RULES.get(_meaning(op.definition), (None, ()))
     if rule is None or op.has_own_effects:
         return ()
     type = op.result.type
-    if not isinstance(type, TensorType) or type.dtype not in (DType.float32, DType.float64):
+    if not isinstance(type, TensorType) or type.dtype not in dtypes:
         return ()
     numbers: list[Any] = []
     for operand, value in zip(op.definition.operands, op.operands):
@@ -69,4 +79,23 @@ def stages_of(op: Operation) -> Sequence[Stage]:
             numbers.append(data.item())
         elif value.dtype is not type.dtype:
             return ()
-    return rule(*numbers, **op.params)
+    stages = rule(*numbers, **op.params)
+    if type.dtype in INDEX and not all(_is_int32(n) for stage in stages for n in stage.numbers):
+        return ()  # how such a number becomes an integer is up to the kernel
+    return [
+        Stage(ufunc, tuple(np.array(number).astype(type.dtype.numpy) for number in numbers))
+        for ufunc, numbers in stages
+    ]
+
+
+def _is_int32(number: float) -> bool:
+    return abs(number) < 2**31 and number % 1 == 0
+
+
+def composed(stages: Sequence[Stage]) -> Callable[..., Any]:
+    """The function of an op's tensors that applies its stages."""
+    *earlier, (ufunc, numbers) = stages
+    if earlier:
+        before = composed(earlier)
+        return lambda *tensors: ufunc(before(*tensors), *numbers)
+    return (lambda *tensors: ufunc(*tensors, *numbers)) if numbers else ufunc

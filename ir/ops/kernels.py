@@ -5,12 +5,12 @@ nothing will read again: it arrives writeable, and `scratch` tells a kernel so.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from irtool.ir.core.diagnostics import IRError, require
+from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.signature import Array, Form, parameters
 from irtool.ir.core.traits import MovesElements
@@ -41,6 +41,7 @@ def _poison(dtype: np.dtype[Any]) -> bytes:
     return np.array(0 if dtype.kind in "biu" else np.nan, dtype).tobytes()
 
 
+@lru_cache(1024)
 def meta_tensor(shape: Dims, dtype: np.dtype[Any]) -> Array:
     """An array that has a shape and takes no memory.
 
@@ -57,11 +58,12 @@ def to_meta(value: Any) -> Any:
 
 def footprint(values: Sequence[Any]) -> int:
     """The bytes of the arrays among `values`. A broadcast or shape-only one takes next to none."""
-    return sum(v.nbytes for v in values if isinstance(v, np.ndarray) and 0 not in v.strides)
+    return sum([v.nbytes for v in values if isinstance(v, np.ndarray) and 0 not in v.strides])
 
 
 def _to_number(array: Array) -> Any:
-    require(array.size == 1, f"an operand must hold one number, but has shape {list(array.shape)}")
+    if array.size != 1:
+        raise IRError(f"an operand must hold one number, but has shape {list(array.shape)}")
     return array.item()
 
 
@@ -123,13 +125,16 @@ def bind(op: Operation, wanted: Sequence[bool] | None = None) -> BoundKernel:
     return BoundKernel(function, picks, converters, single=len(definition.results or ()) == 1)
 
 
+_fits = lru_cache(1024)(sizes_fit)
+
+
 def conform(value: Any, type: Type) -> Any:
     """A kernel's result as a read-only value of `type`."""
     if isinstance(type, TensorType):
         array = np.asarray(value)
         if array.dtype != type.dtype.numpy:
             array = array.astype(type.dtype.numpy)
-        if array.shape != type.dims and not sizes_fit(array.shape, type.dims):
+        if not _fits(array.shape, type.dims):
             raise IRError(f"the result has shape {list(array.shape)}, but its type is {type}")
         array.setflags(write=False)
         return array

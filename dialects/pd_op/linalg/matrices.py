@@ -37,6 +37,8 @@ from irtool.ir.ops.size_rules import size_rule
 
 def _for_blas(x: Array) -> Array:
     """NumPy multiplies a broadcast or strided matrix in a plain loop. A copy is far faster."""
+    if x.flags.forc:
+        return x
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
@@ -63,7 +65,7 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     """
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
-    if min(x.ndim, y.ndim) > 1 and x.shape[-1] == y.shape[-2] == 1:
+    if x.ndim > 1 and y.ndim > 1 and x.shape[-1] == y.shape[-2] == 1:
         # NumPy does not give outer products to BLAS.
         outer = x * y
         return np.add(outer, outer.dtype.type(0), out=outer)  # a sum starts from +0

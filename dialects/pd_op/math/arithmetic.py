@@ -47,7 +47,7 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.interpreter.ufuncs import Stage, is_ufunc, ufunc_stages
+from irtool.ir.interpreter.ufuncs import FLOATS_AND_INDICES, Stage, is_ufunc, ufunc_stages
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
 
@@ -264,9 +264,11 @@ def scale(
     return np.multiply(shifted, number(scale), out=shifted)
 
 
-@ufunc_stages(scale)
+@ufunc_stages(scale, FLOATS_AND_INDICES)
 def _scale_stages(scale: float, *, bias: float, bias_after_scale: bool) -> list[Stage]:
     stages = [Stage(np.multiply, (scale,)), Stage(np.add, (bias,))]
+    if scale == 1:
+        return stages[1:]
     return stages if bias_after_scale else stages[::-1]
 
 

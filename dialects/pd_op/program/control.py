@@ -49,11 +49,9 @@ def _region_op(name: str, control: ControlFlow, **options: Any) -> Callable[[Fun
 
 
 def _holds(condition: Array) -> bool:
-    require(
-        condition.size == 1,
-        f"the condition must have one element, but has shape {list(condition.shape)}",
-    )
-    return bool(condition.item())
+    if condition.size != 1:
+        raise IRError(f"the condition must have one element, but has shape {list(condition.shape)}")
+    return bool(condition)
 
 
 @_region_op("if", RegionBranch(2), dtypes={"cond": BOOL})

@@ -314,6 +314,8 @@ def _expand_as_gradient(x: Shape, out_grad: Value) -> Value:
 )
 def reduce_as(x: Array, target: ArrayShape) -> Any:
     """Sum x down to the shape of `target`: the adjoint of broadcasting."""
+    if x.shape == target.shape:
+        return x
     padded = (1,) * (x.ndim - target.ndim) + target.shape
     axes = tuple(axis for axis, (m, n) in enumerate(zip(x.shape, padded)) if m != n)
     return (x.sum(axes) if axes else x).reshape(target.shape)

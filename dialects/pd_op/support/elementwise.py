@@ -34,7 +34,7 @@ from irtool.ir.core.attributes import one_of
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
 from irtool.ir.core.traits import SharedDtypes
-from irtool.ir.interpreter.ufuncs import is_ufunc
+from irtool.ir.interpreter.ufuncs import FLOATS_AND_INDICES, is_ufunc
 from irtool.ir.ops.define import Options
 from irtool.ir.ops.tables import SHAPE_RULES
 
@@ -103,7 +103,7 @@ def _define(kernel: Function, ufunc: Function, defaults: Options, options: Optio
     common: Options = {"widen": True, "elementwise": True}
     definition = primitive(kernel, **(common | defaults | options))
     if isinstance(ufunc, np.ufunc):
-        is_ufunc(definition, ufunc)
+        is_ufunc(definition, ufunc, FLOATS_AND_INDICES)
     return definition
 
 

@@ -6,7 +6,7 @@ from programs import build, repeat
 
 import irtool
 from irtool import pd
-from irtool.ir.interpreter import machine
+from irtool.ir.interpreter import steps
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import KERNELS, SAMPLES
 from irtool.passes.checks.sampling import sample_program
@@ -24,7 +24,7 @@ def _both_ways(monkeypatch, program, inputs):
     monkeypatch.delenv("IRTOOL_NO_DONATION", raising=False)
     donating = irtool.run(program, inputs)
     monkeypatch.setenv("IRTOOL_NO_DONATION", "1")
-    np.testing.assert_equal(donating, irtool.run(program, inputs))
+    np.testing.assert_equal(donating, irtool.run(program.clone(), inputs))
 
 
 def test_a_gradient_through_views_writes_and_loops_is_the_same_both_ways(monkeypatch):
@@ -56,7 +56,7 @@ def test_a_wrong_donation_shows_and_the_switch_stops_it(monkeypatch):
         h = pd.exp(x)
         return pd.sin(pd.reshape(h, [2])) + h
 
-    monkeypatch.setattr(machine, "donate", always)
+    monkeypatch.setattr(steps, "donate", always)
     with pytest.raises(AssertionError):
         _both_ways(monkeypatch, build(function, x=[2]), {"x": [0.1, 0.2]})
 

@@ -1,0 +1,111 @@
+"""Applying an op's shape rule to the sizes of one run, so that sizes of -1 are checked too."""
+
+from collections.abc import Callable, Container, Hashable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError
+from irtool.ir.core.graph import Operation
+from irtool.ir.core.opdef import remember
+from irtool.ir.core.types import TensorType, Type, VecType, byte_size, compatible
+from irtool.ir.interpreter.machine import Machine
+from irtool.ir.ops import inference
+from irtool.ir.ops.facts import Fact, informative
+from irtool.ir.ops.kernels import CONVERTERS
+from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
+
+Measure = tuple[int, Callable[[Any], Hashable]]
+"""A slot, and the function that gives what a shape rule reads of its value."""
+
+_shape = attrgetter("shape")
+
+
+class Sized(NamedTuple):
+    """The result types of an op, for the sizes of one run."""
+
+    types: Sequence[Type]
+    largest: int  # bytes
+
+
+class Sizer:
+    """`key(slots)` is all that the shape rule reads and that can differ from run to run.
+
+    So the rule is applied once for each key.
+    """
+
+    def __init__(self, op: Operation, reads: Sequence[int], constants: Container[int]) -> None:
+        self.op = op
+        self.reads = reads
+        self.seen: dict[Hashable, Sized] = {}
+        static = all(value is None or value.type.static for value in (*op.operands, *op.results))
+        self.infers = not static and op.definition.out_of_place not in CONTEXT_TYPE_RULES
+        self.key = _key(self._measures(constants) if self.infers else [])
+
+    def check(self, machine: Machine, key: Hashable) -> Sized:
+        """Raises if the operands do not fit together, or if a result would pass the limit."""
+        sized = self.seen.get(key)
+        if sized is None:
+            declared = [result.type for result in self.op.results]
+            types = self._infer(machine.slots, declared) if self.infers else declared
+            sized = Sized(types, max(map(byte_size, types), default=0))
+            remember(self.seen, key, sized)
+        if sized.largest > machine.max_bytes:
+            raise _too_large(sized.types, machine.max_bytes)
+        return sized
+
+    def _measures(self, constants: Container[int]) -> list[Measure]:
+        definition, measures = self.op.definition, list[Measure]()
+        for index, (value, slot) in enumerate(zip(self.op.operands, self.reads)):
+            if value is None or slot in constants:
+                continue
+            if not value.type.static:
+                measures.append((slot, _shape if isinstance(value.type, TensorType) else _sizes))
+            if index in informative(definition):
+                measures.append((slot, CONVERTERS[definition.operands[index].form]))
+        return measures
+
+    def _infer(self, slots: list[Any], declared: Sequence[Type]) -> Sequence[Type]:
+        op, definition, facts = self.op, self.op.definition, list[Fact]()
+        for index, (operand, slot) in enumerate(zip(op.operands, self.reads)):
+            type = None if operand is None else _sized(operand.type, _sizes(slots[slot]))
+            if type is not None and index in informative(definition):
+                facts.append((type, CONVERTERS[definition.operands[index].form](slots[slot])))
+            else:
+                facts.append(type)
+        try:
+            types = inference.infer(definition, op.params, tuple(facts), op.wanted)
+        except NotStaticError:
+            return declared
+        for type, expected in zip(types, declared):
+            if not compatible(type, expected):
+                raise IRError(f"the result would be {type}, but the program says {expected}")
+        return types
+
+
+def _key(measures: list[Measure]) -> Callable[[list[Any]], Hashable]:
+    """Most ops have at most two operands to measure, and a loop would cost more than those."""
+    match measures:
+        case []:
+            return len  # of the slots, which is the same in every run
+        case [(slot, measure)]:
+            return lambda slots: measure(slots[slot])
+        case [(left, first), (right, second)]:
+            return lambda slots: (first(slots[left]), second(slots[right]))
+        case _:
+            return lambda slots: tuple([measure(slots[slot]) for slot, measure in measures])
+
+
+def _sizes(value: Any) -> Any:
+    return tuple(map(_sizes, value)) if type(value) is list else getattr(value, "shape", None)
+
+
+def _sized(type: Type, sizes: Any) -> Type:
+    if isinstance(type, VecType):
+        return VecType(map(_sized, type.elements, sizes))
+    return type.like(sizes) if isinstance(type, TensorType) else type
+
+
+def _too_large(types: Sequence[Type], limit: int) -> LimitError:
+    type = next(type for type in types if byte_size(type) > limit)
+    message = f"the result {type} takes {byte_size(type):,} bytes, and the limit is {limit:,}"
+    return LimitError(message, hint="if that is meant, raise the limit with --max-bytes")
