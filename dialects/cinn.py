@@ -189,7 +189,7 @@ def pool2d(
 
 
 @composite(
-    name="cinn_op.uniform_random", effects=True, samples=[sample(shape=[2], min=0.0, max=1.0)]
+    name="cinn_op.uniform_random", random=True, samples=[sample(shape=[2], min=0.0, max=1.0)]
 )
 def uniform_random(
     *,

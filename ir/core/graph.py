@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from irtool.ir.core.attributes import Attribute, to_attribute
 from irtool.ir.core.diagnostics import IRError, Location, located
 from irtool.ir.core.operators import Operators
-from irtool.ir.core.traits import Aliasing, Effects, UsesStack
+from irtool.ir.core.traits import Aliasing, Effects, Random, UsesStack
 from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type, VecType
 
 if TYPE_CHECKING:
@@ -231,6 +231,10 @@ class Operation:
         """Does it draw random numbers, use a stack or the like? Writes and regions do not count."""
         effects = self.definition.trait(Effects)
         return effects is not None and (effects.when is None or effects.when(self))
+
+    @property
+    def is_random(self) -> bool:
+        return self.definition.has(Random) and self.has_own_effects
 
     def walk(self) -> Iterator[Operation]:
         """The op, and then those in its regions."""

@@ -109,6 +109,14 @@ class MovesElements(Trait):
     """Each element of the result is a copy of an element of an operand. It does no arithmetic."""
 
 
+class Exact(Trait):
+    """It never rounds: it selects, compares or drops digits. An op that moves elements is exact."""
+
+
+class ReadsTriangle(Trait):
+    """It takes its first operand to be symmetric, and reads only one triangle."""
+
+
 class ComputesInFloat32(Trait):
     """Its body and its derivative work in float32 on half-precision operands."""
 
@@ -129,6 +137,10 @@ class Effects(Trait):
     """It does more than compute results and write operands: always, or if `when` holds."""
 
     when: Callable[[Operation], bool] | None = None
+
+
+class Random(Effects):
+    """Its effect is to draw from the run's generator."""
 
 
 @attrs.frozen(eq=False, repr=False)

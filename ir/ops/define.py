@@ -46,8 +46,10 @@ class Options(TypedDict, total=False):
     commutative: bool  # Commutative
     elementwise: bool  # Elementwise
     moves: bool  # MovesElements
+    exact: bool  # Exact
     widen: bool  # ComputesInFloat32
     effects: bool | Callable[[Operation], bool]  # Effects
+    random: bool | Callable[[Operation], bool]  # Random
     aliases: Mapping[str, str]  # Aliasing: result -> the operand that it is
     writes: int | Callable[[Operation], int]  # Aliasing; default: 1
     reshapes: bool  # Retypes
@@ -57,6 +59,7 @@ _PLAIN_TRAITS: dict[str, Trait] = {
     "commutative": traits.Commutative(),
     "elementwise": traits.Elementwise(),
     "moves": traits.MovesElements(),
+    "exact": traits.Exact(),
     "widen": traits.ComputesInFloat32(),
     "reshapes": traits.Retypes(),
 }
@@ -83,6 +86,8 @@ def _traits(signature: OpDef, options: Options) -> Iterator[Trait]:
         yield traits.SharedDtypes({signature.indices(key): dtypes[key] for key in dtypes})
     if effects := options.get("effects"):
         yield traits.Effects(effects if callable(effects) else None)
+    if random := options.get("random"):
+        yield traits.Random(random if callable(random) else None)
     if aliases := options.get("aliases"):
         yield traits.Aliasing(_aliases(signature, aliases), options.get("writes", 1))
 

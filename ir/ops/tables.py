@@ -119,6 +119,12 @@ CONTEXT_TYPE_RULES = RuleTable[Callable[[Operation], Sequence[Type]]]("type rule
 CONTENT_RULES = RuleTable[Callable[[Operation], Sequence[Any]]]("content rule")
 """What is known of the results' data, for an op whose kernel cannot tell ahead of a run."""
 
+ERROR_RULES = NamedRules("error rule", lambda definition: definition.results or ())
+"""For an op whose usual kernels lose more than its operands and its result explain.
+
+The rule gets arrays, and gives a magnitude: one rounding of that may be in each result.
+"""
+
 SAMPLES = RuleTable[Sequence[Sample]]("samples")
 
 LACKS = RuleTable[Mapping[str, str]]("reasons")

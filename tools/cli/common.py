@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from irtool.dialects.formats import files
+from irtool.dialects.formats.archives import load_array, load_arrays, under_names
 from irtool.dialects.formats.output import replacing
 from irtool.ir.core.diagnostics import (
     Diagnostic,
@@ -28,7 +29,6 @@ from irtool.ir.core.types import Dims
 from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
-from irtool.tools.cli.archives import load_array, load_arrays, under_names
 from irtool.tools.reduce.crashes import CrashGuard
 
 if TYPE_CHECKING:

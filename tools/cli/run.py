@@ -9,13 +9,13 @@ examples:
 import argparse
 import sys
 
+from irtool.dialects.formats.archives import save_arrays
 from irtool.ir import Array
 from irtool.ir.core.diagnostics import UsageError, printable
 from irtool.ir.interpreter.machine import Observer
 from irtool.passes.checks.sampling import type_of
 from irtool.tools.backends.interface import BACKENDS, REFERENCE, run
 from irtool.tools.cli import common
-from irtool.tools.cli.archives import save_arrays
 from irtool.tools.cli.losses import add_losses
 from irtool.tools.inspect.observers import NanCheck, Observers, Profile, Trace
 

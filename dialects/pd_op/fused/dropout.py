@@ -42,7 +42,7 @@ def _dropped(x: Value, seed_offset: Value, p: float, is_test: bool, mode: Mode) 
     results="out seed_offset",
     internal="seed_offset",
     dtypes={"x y": FLOAT},
-    effects=lambda op: not op.params["is_test"],
+    random=lambda op: not op.params["is_test"],
     samples=[
         sample(real(2, 3), real(2, 3), None, p=0.25, mode="upscale_in_train"),
         sample(real(2), real(2), None, p=0.25, is_test=True),

@@ -41,6 +41,7 @@ from irtool.ir import (
 )
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
+from irtool.ir.core.traits import ReadsTriangle
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.size_rules import size_rule
@@ -51,6 +52,7 @@ Triangle = Literal["L", "U"]
 
 @primitive(
     results="out_w out_v",
+    traits=[ReadsTriangle()],
     dtypes={"x": INEXACT},
     widen=True,
     samples=first_order(
@@ -101,6 +103,7 @@ def _eigh_gradient(
 @composite(
     results="eigenvalues eigenvectors",
     internal="eigenvectors",
+    traits=[ReadsTriangle()],
     dtypes={"x": INEXACT},
     widen=True,
     samples=first_order(

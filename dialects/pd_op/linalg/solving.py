@@ -39,6 +39,7 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.core.traits import ReadsTriangle
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.size_rules import size_rule
 
@@ -182,6 +183,7 @@ def _triangular_solve_gradient(
     samples=first_order(
         sample(well_conditioned(3, 3)), sample(well_conditioned(2, 2, 2), upper=True)
     ),
+    traits=[ReadsTriangle()],
 )
 def cholesky(x: Array, *, upper: bool = False) -> Any:
     """L with L @ L^T = x, from the lower triangle of x; or L^T, from the upper one."""

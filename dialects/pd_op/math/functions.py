@@ -137,7 +137,7 @@ def _abs(x: Array) -> Any:
     return np.abs(x, out=None if x.dtype.kind == "c" else scratch(x))
 
 
-abs_ = unary("abs", _abs, inplace=True, dtypes=_WITH_COMPLEX)
+abs_ = unary("abs", _abs, exact=True, inplace=True, dtypes=_WITH_COMPLEX)
 size_rule(abs_)(lambda x: x.astype(real_dtype(x.dtype)))
 pointwise(
     abs_,
@@ -145,7 +145,7 @@ pointwise(
     second="x grad_x_grad -> grad_out",
 )
 
-sign = unary("sign", np.sign, flat, dtypes=_WITH_COMPLEX)
+sign = unary("sign", np.sign, flat, exact=True, dtypes=_WITH_COMPLEX)
 
 
 @complex_rule(sign, "x")
@@ -161,7 +161,7 @@ def _rounding(function: np.ufunc) -> Any:
 
 
 for _name, _function in (("floor", np.floor), ("ceil", np.ceil), ("trunc", np.trunc)):
-    unary(_name, _rounding(_function), flat, inplace=True, dtypes=_NUMERIC)
+    unary(_name, _rounding(_function), flat, exact=True, inplace=True, dtypes=_NUMERIC)
 
 
 def _round(x: Array, *, decimals: int = 0) -> Any:
@@ -171,7 +171,7 @@ def _round(x: Array, *, decimals: int = 0) -> Any:
 
 _ROUNDED = [sample(real(2, 3)), sample(real(3), decimals=1)]
 pointwise(
-    unary("round", _round, inplace=True, dtypes=_WITH_COMPLEX, samples=_ROUNDED),
+    unary("round", _round, exact=True, inplace=True, dtypes=_WITH_COMPLEX, samples=_ROUNDED),
     flat,
     without="decimals",
 )

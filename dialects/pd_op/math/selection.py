@@ -55,10 +55,22 @@ def _route(g: Value, to_first: Value) -> tuple[Value, Value]:
     return pd.where(to_first, g, 0), pd.where(to_first, 0, g)
 
 
-binary("maximum", np.maximum, lambda g, x, y: _share_ties(g, x, y, x > y, x < y), commutative=True)
-binary("minimum", np.minimum, lambda g, x, y: _share_ties(g, x, y, x < y, x > y), commutative=True)
-binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)))
-binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)))
+binary(
+    "maximum",
+    np.maximum,
+    lambda g, x, y: _share_ties(g, x, y, x > y, x < y),
+    exact=True,
+    commutative=True,
+)
+binary(
+    "minimum",
+    np.minimum,
+    lambda g, x, y: _share_ties(g, x, y, x < y, x > y),
+    exact=True,
+    commutative=True,
+)
+binary("fmax", np.fmax, lambda g, x, y: _route(g, (x >= y) | pd.isnan(y)), exact=True)
+binary("fmin", np.fmin, lambda g, x, y: _route(g, (x <= y) | pd.isnan(y)), exact=True)
 
 
 @formula(pd.minimum)
@@ -76,6 +88,7 @@ formula(pd.fmin)(lambda x, y: pd.where((x <= y) | pd.isnan(y), x, y))
     like="x",
     dtypes={"x": NUMERIC},
     elementwise=True,
+    exact=True,
     inplace=True,
     samples=[
         sample(real(2, 3), -1.0, 0.5),
@@ -122,6 +135,7 @@ double_gradient(pd.clip, "x grad_x_grad min max -> grad_out")
 @primitive(
     like="x y condition",
     elementwise=True,
+    exact=True,
     linear="x y",
     dtypes={"x y": ANY, "condition": BOOL},
     samples=[sample(mask(2, 3), real(2, 3), real(2, 3)), sample(mask(2, 1), real(3), real())],

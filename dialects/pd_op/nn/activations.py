@@ -71,6 +71,7 @@ unary(
     "relu",
     _relu,
     lambda g, out: pd.where(out > 0, g, 0),
+    exact=True,
     second="out grad_x_grad -> grad_out",
     inplace=True,
 )

@@ -190,7 +190,7 @@ def _drops(op: Operation) -> bool:
     results="output logsumexp seed_and_offset",
     internal="logsumexp seed_and_offset",
     dtypes={"query key value": FLOAT, "cu_seqlens_q cu_seqlens_k": INDEX},
-    effects=_drops,
+    random=_drops,
     traits=[MisprintedDtype()],
     samples=first_order(sample(*[real(1, 2, 1, 2)] * 3, *[None] * 5, -1, -1)),
 )

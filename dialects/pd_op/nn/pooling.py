@@ -254,6 +254,7 @@ double_gradient(pool2d, "x grad_x_grad kernel_size -> grad_out")
 
 @primitive(
     results="out mask",
+    exact=True,
     dtypes={"x": FLOAT},
     samples=[
         sample(
@@ -278,6 +279,7 @@ def max_pool2d_with_index(
 
 @primitive(
     results="out mask",
+    exact=True,
     dtypes={"x": FLOAT},
     samples=[
         sample(real(1, 2, 3, 2, 3), kernel_size=[2, 2, 2], strides=[1, 1, 2], paddings=[0, 0, 1])

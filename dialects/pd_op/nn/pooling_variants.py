@@ -179,7 +179,7 @@ def _draws(op: Operation) -> bool:
 @composite(
     results="out mask",
     dtypes={"x": FLOAT},
-    effects=_draws,
+    random=_draws,
     samples=first_order(sample(real(1, 1, 3, 5), output_size=[2, 2], random_u=0.3)),
 )
 def fractional_max_pool2d(
@@ -197,7 +197,7 @@ def fractional_max_pool2d(
 @composite(
     results="out mask",
     dtypes={"x": FLOAT},
-    effects=_draws,
+    random=_draws,
     samples=first_order(sample(real(1, 1, 2, 3, 3), output_size=[1, 2, 2], random_u=0.6)),
 )
 def fractional_max_pool3d(

@@ -22,7 +22,7 @@ from irtool.ir import (
     like="x",
     dtypes={"x": FLOAT},
     widen=True,
-    effects=True,
+    random=True,
     samples=[sample(real(2, 3), temperature=2.0, axis=0)],
 )
 def gumbel_softmax(
@@ -56,7 +56,7 @@ def _tempered_gradient(out: Value, out_grad: Value, *, temperature: float, axis:
     results="out noise",
     internal="noise",
     dtypes={"x": FLOAT},
-    effects=lambda op: not op.params["is_test"],
+    random=lambda op: not op.params["is_test"],
     samples=[sample(real(4), lower=0.125, upper=0.5, is_test=test) for test in (True, False)],
 )
 def rrelu(

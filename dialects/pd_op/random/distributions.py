@@ -54,7 +54,7 @@ def _parameter(x: Value) -> Value:
     return cast(detach(x), DType.float64)
 
 
-@composite(like="x", dtypes={"x": FLOAT}, effects=True, samples=[sample(real(4, low=0, high=1))])
+@composite(like="x", dtypes={"x": FLOAT}, random=True, samples=[sample(real(4, low=0, high=1))])
 def bernoulli(x: Value) -> Value:
     """1 with the probability x, and else 0."""
     p = _parameter(x)
@@ -70,7 +70,7 @@ def _bernoulli_gradient(out_grad: Shape) -> None:
 @primitive(
     like="x",
     dtypes={"x": FLOAT},
-    effects=True,
+    random=True,
     lacks=_NOT_REPARAMETERIZED,
     samples=[sample(positive(3))],
 )
@@ -83,7 +83,7 @@ def standard_gamma(x: Array, *, machine: Machine) -> Any:
 @composite(
     like="alpha",
     dtypes={"alpha": FLOAT},
-    effects=True,
+    random=True,
     lacks=_NOT_REPARAMETERIZED,
     samples=[sample(positive(2, 3))],
 )
@@ -117,7 +117,7 @@ def _successes(trials: Value, p: Value) -> Value:
 
 @composite(
     dtypes={"count prob": FLOAT},
-    effects=True,
+    random=True,
     samples=[sample(given([5.0, 0.0, 40.0]), given([0.5, 0.25, 1.0]))],
 )
 def binomial(count: Value, prob: Value) -> Value:
@@ -129,7 +129,7 @@ def binomial(count: Value, prob: Value) -> Value:
     return cast(_successes(trials, p), DType.int64)
 
 
-@composite(like="x", dtypes={"x": FLOAT}, effects=True, samples=[sample(given([1.5, 20.0]))])
+@composite(like="x", dtypes={"x": FLOAT}, random=True, samples=[sample(given([1.5, 20.0]))])
 def poisson(x: Value) -> Value:
     """Counts drawn from the Poisson distribution of mean x."""
     time = _parameter(x)
@@ -154,7 +154,7 @@ def _poisson_gradient(out_grad: Shape) -> Value:
 
 @composite(
     dtypes={"x": FLOAT},
-    effects=True,
+    random=True,
     samples=[sample(positive(2, 3), 2), sample(positive(2), 3, replacement=True)],
 )
 def multinomial(x: Value, num_samples: IntValue, *, replacement: bool = False) -> Value:
@@ -173,7 +173,7 @@ def multinomial(x: Value, num_samples: IntValue, *, replacement: bool = False) -
     return pd.searchsorted(cumulative, points, right=True)
 
 
-@composite(effects=True, samples=[sample(n=4, dtype=DType.int32)])
+@composite(random=True, samples=[sample(n=4, dtype=DType.int32)])
 def randperm(*, n: int, dtype: DType, place: Place = ANYWHERE) -> Value:
     """0 to n - 1 in a random order."""
     return cast(pd.argsort.all(uniform([n], 0.0, 1.0, dtype=DType.float64))[1], dtype)

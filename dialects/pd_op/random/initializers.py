@@ -38,7 +38,7 @@ from irtool.ir.core.types import COMPLEX
     like="x",
     dtypes={"x": FLOAT},
     aliases={"out": "x"},
-    effects=True,
+    random=True,
     samples=[sample(real(3), lam=2.0)],
 )
 def exponential_(x: Shape, *, lam: Float32) -> Value:
@@ -51,7 +51,7 @@ def exponential_(x: Shape, *, lam: Float32) -> Value:
     like="x",
     dtypes={"x": FLOAT | COMPLEX},
     inplace=True,
-    effects=True,
+    random=True,
     samples=[sample(real(3), mean=1.0, std=0.5)],
 )
 def gaussian_inplace(x: Shape, *, mean: Float32 = 0.0, std: Float32 = 1.0, seed: int = 0) -> Value:
@@ -68,7 +68,7 @@ def gaussian_inplace(x: Shape, *, mean: Float32 = 0.0, std: Float32 = 1.0, seed:
     like="x",
     dtypes={"x": FLOAT},
     inplace=True,
-    effects=True,
+    random=True,
     samples=[sample(real(3), min=0.5, max=2.0)],
 )
 def uniform_inplace(
@@ -98,7 +98,7 @@ gradient(gaussian_inplace, "x")(_overwritten_gradient)
 gradient(uniform_inplace, "x")(_overwritten_gradient)
 
 
-@composite(effects=True, samples=[sample(shape=[3], mean=1.0, std=2.0, seed=0, a=-2.0, b=2.0)])
+@composite(random=True, samples=[sample(shape=[3], mean=1.0, std=2.0, seed=0, a=-2.0, b=2.0)])
 def truncated_gaussian_random(
     *,
     shape: Int32s,
@@ -119,7 +119,7 @@ def truncated_gaussian_random(
     return cast(pd.clip(pd.erfinv(quantiles) * width + mean, a, b), dtype)
 
 
-@composite(effects=lambda op: not op.params["seed"], samples=[sample(seed=7), sample()])
+@composite(random=lambda op: not op.params["seed"], samples=[sample(seed=7), sample()])
 def seed(
     *, seed: int = 0, deterministic: bool = False, rng_name: str = "", force_cpu: bool = False
 ) -> Value:

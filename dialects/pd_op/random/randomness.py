@@ -47,7 +47,7 @@ def _generator(machine: Machine, seed: int) -> "np.random.Generator":
 
 
 @primitive(
-    effects=True,
+    random=True,
     lacks={"derivative": "its bounds are not differentiable in Paddle"},
     samples=[sample([2, 3], -1.0, 2.0), sample([], 0.0, 1.0, seed=7, dtype=DType.float64)],
 )
@@ -68,7 +68,7 @@ def uniform(
     return np.where(rounded_to_bound, dtype.numpy.type(min), drawn)
 
 
-@primitive(effects=True, samples=[sample([2, 3], mean=1.0, std=0.5)])
+@primitive(random=True, samples=[sample([2, 3], mean=1.0, std=0.5)])
 def gaussian(
     shape: Ints,
     *,
@@ -89,7 +89,7 @@ def _floats_type(shape: KnownInts, *, dtype: DType) -> Type:
     return sized(shape, dtype)
 
 
-@primitive(effects=True, samples=[sample([2, 3], low=-2, high=5)])
+@primitive(random=True, samples=[sample([2, 3], low=-2, high=5)])
 def randint(
     shape: Ints,
     *,
@@ -139,7 +139,7 @@ def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Valu
     dtypes={"x": FLOAT},
     widen=True,
     inplace=True,
-    effects=lambda op: not op.params["is_test"],
+    random=lambda op: not op.params["is_test"],
     samples=[
         *(
             sample(real(2, 4), None, 0.25, is_test=is_test, mode=mode)

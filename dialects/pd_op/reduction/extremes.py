@@ -91,7 +91,9 @@ def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
         return _shared_by_ties(x, out, out_grad, axes, keepdim=keepdim, reduce_all=reduce_all)
 
     doc = f"The {word} element along the listed axes, or else along all. Ties share the gradient."
-    op = primitive(by_operand, name=name, doc=doc, dtypes={"x": REAL}, samples=reduction_samples())
+    op = primitive(
+        by_operand, name=name, doc=doc, exact=True, dtypes={"x": REAL}, samples=reduction_samples()
+    )
     size_rule(op)(_extreme_type)
     gradient(op, "x")(_shared_by_ties)
     doc = f"`{name}`, with the axes as an attribute."
@@ -183,6 +185,7 @@ def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> 
 
 @primitive(
     results="out indices",
+    exact=True,
     dtypes={"x": REAL},
     samples=[
         sample(real(2, 4)),
@@ -210,6 +213,7 @@ def _argsort_gradient(indices: Value, x: Shape, out_grad: Value, *, axis: int) -
 
 @primitive(
     results="out indices",
+    exact=True,
     dtypes={"x": REAL},
     samples=[
         sample(real(2, 4), 2),

@@ -155,7 +155,7 @@ def edit_distance(
 @composite(
     results="out ids topk_scores topk_ids",
     dtypes={"x": FLOAT, "ps": FLOAT, "threshold": FLOAT, "topp_seed": INDEX},
-    effects=True,
+    random=True,
     traits=[MisprintedDtype()],
     lacks={"derivative": "it draws a sample"},
     samples=[

@@ -143,7 +143,7 @@ def rnn_sample(
     results="out dropout_state_out state reserve",
     internal="dropout_state_out reserve",
     dtypes={"x pre_state weight_list": FLOAT, "sequence_length": INDEX},
-    effects=lambda op: bool(Network.of(**op.params).dropout),
+    random=lambda op: bool(Network.of(**op.params).dropout),
     traits=[MisprintedDtype()],
     samples=first_order(rnn_sample("RNN_TANH", 1, False, given([2, 1], "int32"))),
 )
