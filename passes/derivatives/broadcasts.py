@@ -66,9 +66,6 @@ def _passed_lengths(op: Operation, stretched: Mapping[Value, Stretched]) -> dict
             continue
         if name not in rule.operands or not op.definition.reads_data(op.operands.index(x)):
             return None
-        others = [
-            label for other in rule.operands.keys() - {name} for label in rule.operands[other]
-        ]
         for axis, length in stretched[x].lengths.items():
             label = rule.operands[name][axis]
             if label is None or label not in rule.results[0]:
