@@ -10,16 +10,16 @@ from math import prod
 from typing import NamedTuple
 
 from irtool.dialects.pd_op.collective.communicator import is_collective
-from irtool.ir import Block, Dims, NotStaticError, Operation, Value
+from irtool.dialects.pd_op.flops import data_operands
+from irtool.ir import Block, Operation, Value
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import captured, enclosing
 from irtool.ir.core.sizes import Call, Symbol, SymbolicSize, size_of, termwise_maximum, value_range
 from irtool.ir.core.traits import Loop, UsesStack
-from irtool.ir.core.types import DType, tensors
-from irtool.ir.ops.tables import BODIES, FORMULAS
-from irtool.tools.inspect.cost.flops import data_operands, primitive_flops, touches_floats
+from irtool.ir.ops.tables import BODIES
+from irtool.passes.costs import Costs, only_names_tensors, total
 
 _MAX_PEAKS = 6  # candidates of which the sizes decide which is the highest
 
@@ -65,48 +65,18 @@ def _trips(op: Operation) -> int:
     return size_of(Symbol(Trips(op), 0)) if op.definition.has(Loop) else 1
 
 
-def _only_names_tensors(op: Operation) -> bool:
-    """Inputs, outputs, vecs, stacks and regions pass tensors on without touching their data."""
-    definition = op.definition
-    if definition.input_name or definition.output_name or definition.terminator or op.regions:
-        return True
-    return definition.has(UsesStack) or (definition.known and op.name.startswith("builtin."))
-
-
-def _total(amounts: list[int | None]) -> int | None:
-    return None if None in amounts else sum(amount for amount in amounts if amount is not None)
-
-
-class _Estimator:
+class _Estimator(Costs):
     def __init__(self) -> None:
-        self.sizes = SizeAnalysis()
+        super().__init__()
         self.exact_peak = True
         self.legend: dict[int, int] = {}
 
-    def shapes(self, value: Value, sizes: SizeAnalysis) -> list[Dims | None]:
-        """The shapes of its tensors. Long sizes are abbreviated, to keep products readable."""
-        shapes = sizes.fact(value).sizes.shapes
-        return [tuple(map(self._short, s)) if isinstance(s, tuple) else None for s in shapes]
-
-    def _short(self, size: int) -> int:
+    def counted(self, size: int) -> int:
+        """Long sizes are abbreviated, to keep products readable."""
         atoms = size.atoms if isinstance(size, SymbolicSize) else ()
         if not any(isinstance(atom, Call) and atom.bounds != (0, 1) for atom in atoms):
             return size
         return self.legend.setdefault(size, size_of(Symbol(Abbreviation(len(self.legend) + 1), 0)))
-
-    def bytes(self, value: Value, sizes: SizeAnalysis | None = None) -> int | None:
-        amounts: list[int | None] = []
-        shapes = self.shapes(value, self.sizes if sizes is None else sizes)
-        for part, shape in zip(tensors(value.type), shapes):
-            if shape is not None and part.dtype is not DType.Undefined:
-                amounts.append(prod(shape) * part.dtype.numpy.itemsize)
-            else:
-                amounts.append(None)
-        return _total(amounts)
-
-    def held(self, value: Value) -> int:
-        amount = self.bytes(value)
-        return 0 if amount is None else amount
 
     def sent(self, op: Operation) -> int | None:
         amount = self._payload(op, self.sizes)
@@ -117,48 +87,18 @@ class _Estimator:
             return 0
         if op.definition.out_of_place in BODIES:
             traced = sizes.inside(op)
-            return traced and _total([self._payload(part, traced[1]) for part in traced[0].block])
-        return _total([self.bytes(value, sizes) for value in data_operands(op)])
+            return traced and total([self._payload(part, traced[1]) for part in traced[0].block])
+        return total([self.bytes(value, sizes) for value in data_operands(op)])
 
     def costs(self, block: Block, times: int) -> Iterator[OpCost]:
         for op in block:
             for region in op.regions:
                 yield from self.costs(region, times * _trips(op))
-            if not _only_names_tensors(op):
-                traffic = _total([self.bytes(v) for v in (*data_operands(op), *_computed(op))])
-                flops = self._flops(op, self.sizes)
+            if not only_names_tensors(op):
+                traffic = total([self.bytes(v) for v in (*data_operands(op), *_computed(op))])
+                flops = self.flops(op, self.sizes)
                 scaled = [None if amount is None else amount * times for amount in (flops, traffic)]
                 yield OpCost(op, *scaled)
-
-    def _flops(self, op: Operation, sizes: SizeAnalysis) -> int | None:
-        if not op.definition.known:
-            return None
-        if op.regions:
-            parts = [self._flops(inner, sizes) for region in op.regions for inner in region]
-            return None if op.definition.has(Loop) else _total(parts)
-        if _only_names_tensors(op) or not touches_floats(op):
-            return 0
-        definition = op.definition.out_of_place
-        if definition not in BODIES:
-            try:
-                counted = primitive_flops(op, self._named_shapes(op, sizes))
-            except (KeyError, NotStaticError):  # a rank is not known
-                return None
-            if counted is not None or definition not in FORMULAS:
-                return counted
-        traced = sizes.inside(op)
-        return traced and _total([self._flops(inner, traced[1]) for inner in traced[0].block])
-
-    def _named_shapes(self, op: Operation, sizes: SizeAnalysis) -> dict[str, Dims]:
-        names = [*op.definition.operand_index, *(op.definition.results or ())]
-        values = [*op.operands[: len(op.definition.operands)], *op.results]
-        return {
-            name: shape
-            for name, value in zip(names, values)
-            if value is not None
-            for shape in self.shapes(value, sizes)[:1]
-            if shape is not None
-        }
 
     def peaks(self, block: Block, live: int, kept: set[Value]) -> list[int]:
         """The candidates for the peak. `live` is what is held outside the block."""
@@ -208,7 +148,7 @@ def _tensors_behind(value: Value) -> list[Value]:
     if (source := value.alias_of) is not None:
         return [source]
     op = value.op
-    if op and not op.regions and not op.definition.has(UsesStack) and _only_names_tensors(op):
+    if op and not op.regions and not op.definition.has(UsesStack) and only_names_tensors(op):
         return [operand for operand in op.operands if operand is not None]
     return []
 
