@@ -48,7 +48,7 @@ from irtool.ir.core.program import input_name, output_name
 from irtool.ir.core.regions import captured, inside, links
 from irtool.ir.core.signature import parameters
 from irtool.ir.core.sizes import Symbol, size_of, symbols_of
-from irtool.ir.core.traits import Loop, RegionBranch, UsesStack
+from irtool.ir.core.traits import CustomGradient, Loop, RegionBranch, UsesStack
 from irtool.ir.ops.constants import constant, small
 from irtool.ir.ops.expansion import Expansion, expansion
 from irtool.ir.ops.facts import facts
@@ -225,8 +225,17 @@ class SizeAnalysis(ValueAnalysis[Fact]):
             self._branch(op)
         elif whole and op.definition.has(Loop) and self._guesses < _MAX_NESTED_GUESSES:
             self._loop(op)
+        elif op.definition.has(CustomGradient):
+            self._passed_on(op)
         else:
             self._know_nothing(op.defined_values)
+
+    def _passed_on(self, op: Operation) -> None:
+        """The results, and the results and cotangents that the rule takes."""
+        passed = [value for value in op.operands[: len(op.results)] if value is not None]
+        self._know_nothing(op.defined_values)
+        for value, source in zip(op.defined_values, passed * 3):
+            self[value] = Fact(complete(value, Sizes(self.read(source).sizes.shapes)))
 
     def _branch(self, op: Operation) -> None:
         for link in links(op):

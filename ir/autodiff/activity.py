@@ -12,7 +12,7 @@ from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import Function, OpDef
 from irtool.ir.core.regions import captured, links
-from irtool.ir.core.traits import ControlFlow, UsesStack
+from irtool.ir.core.traits import ControlFlow, CustomGradient, UsesStack
 from irtool.ir.ops.tables import BODIES, LACKS
 
 OUTSIDE = object()
@@ -122,7 +122,7 @@ def _require_rules(ops: list[Operation], activity: Activity) -> None:
     complete: set[OpDef] = set()
     for op in ops:
         definition = op.definition.out_of_place
-        if definition in complete or op.name in faults:
+        if definition in complete or op.name in faults or definition.has(CustomGradient):
             continue
         covered = {index for rule in VJP_RULES.get(definition, ()) for index in rule.wrt}
         covers_all = covered >= set(range(len(definition.operands))) and not definition.variadic

@@ -10,6 +10,8 @@ from functools import reduce
 from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
+from irtool.ir.autodiff.custom import has_plugin_rule
+from irtool.ir.autodiff.linearity import is_linear
 from irtool.ir.autodiff.reverse import (
     arguments,
     choose_rules,
@@ -24,11 +26,11 @@ from irtool.ir.autodiff.tables import FORWARD_HOOKS, JVP_RULES
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError
-from irtool.ir.core.graph import Operation, Value
+from irtool.ir.core.graph import Block, Operation, StandIn, Value
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.regions import add_result, carry, links
 from irtool.ir.core.signature import call
-from irtool.ir.core.traits import ComputesInFloat32, ControlFlow, Loop
+from irtool.ir.core.traits import ComputesInFloat32, ControlFlow, CustomGradient, Loop
 from irtool.ir.ops.expansion import Slots, as_results, expand, only_wanted
 from irtool.ir.ops.precision import half_dtypes, rounded, widened
 from irtool.ir.ops.tables import BODIES
@@ -132,6 +134,8 @@ def choose_method(op: Operation, varied: Collection[int], wanted: Sequence[bool]
     definition = op.definition
     if definition in JVP_RULES and not any(rule.complex_only for rule in rules_for(op)):
         return Method.RULE
+    if _is_custom(op):
+        return Method.TRANSPOSED
     linear = _linear_operands(op)
     if all(index in linear for index in varied):
         return Method.LINEAR
@@ -142,6 +146,12 @@ def choose_method(op: Operation, varied: Collection[int], wanted: Sequence[bool]
     if definition in BODIES and all(rule.derived for rule in rules):
         return Method.BODY
     return Method.TRANSPOSED
+
+
+def _is_custom(op: Operation) -> bool:
+    """Is its reverse rule anyone's to choose? That of a primitive must be its derivative."""
+    definition = op.definition
+    return definition.has(CustomGradient) or (definition in BODIES and has_plugin_rule(definition))
 
 
 def _linear_operands(op: Operation) -> Sequence[int]:
@@ -181,9 +191,31 @@ def _transpose_reverse_rule(
         found = vjp(op, only_wanted(cotangents, wanted), list(tangents), named=False)
         return [found.get(index) for index in tangents]
 
+    if _is_custom(op):
+        _require_linear(transposed, op.results, results)
     # The rule's derivative does not depend on the cotangent, so the result can stand in for it.
     found = pullback(transposed, op.results, results, list(tangents.values()))
     return [found.get(index) for index in range(len(op.results))]
+
+
+def _require_linear(rule: Callable[[Slots], Slots], results: Slots, given: Sequence[int]) -> None:
+    cotangents = stand_ins(results, given)
+    sources = [value for index in given if (value := cotangents[index]) is not None]
+    seeds = {source: StandIn(source.type, original=source) for source in sources}
+    scratch = Block()
+    try:
+        with Builder(scratch):
+            ends = rule(cotangents)
+            ops = list(scratch)
+            state = Pushforward(Activity(ops, sources, [y for y in ends if y is not None]), seeds)
+            state.through(ops)
+        linear = is_linear(list(scratch), state.tangents, sources, ends)
+    finally:
+        for op in reversed(list(scratch)):
+            op.erase()
+    if not linear:
+        message = "its custom gradient is not linear in the cotangent, so it has no forward mode"
+        raise IRError(message, hint="use vjp, or the pass drop-custom-gradients")
 
 
 def _apply_jvp_rule(op: Operation, tangents: Mapping[int, Value]) -> Slots:

@@ -14,6 +14,7 @@ from typing import Any
 
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.conjugation import is_complex
+from irtool.ir.autodiff.custom import apply_rule, has_plugin_rule
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS, VJP_RULES, VjpRule
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.basis import basis
@@ -22,6 +23,7 @@ from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation, StandIn, Value
 from irtool.ir.core.opdef import OpDef, current_builder
 from irtool.ir.core.signature import Form, call
+from irtool.ir.core.traits import CustomGradient
 from irtool.ir.core.types import NULL, VecType, compatible
 from irtool.ir.ops.expansion import Slots, as_results, expand, only_wanted
 from irtool.ir.ops.tables import BODIES
@@ -109,12 +111,24 @@ def vjp(
             computed = tuple([index in asked for index in rule.wrt])
             values = _apply(rule, op, cotangents, computed, named)
             found |= {index: values[rule.wrt.index(index)] for index in asked}
-        if left:
+        if op.definition.has(CustomGradient):
+            found |= _through_region(op, cotangents, left)
+        elif left:
             found |= _through_body(op, cotangents, left)
     except IRError as error:
         raise op.blame(error) from error.__cause__
     _check_types(op, found)
     return found
+
+
+def _through_region(
+    op: Operation, cotangents: Slots, wrt: Sequence[int]
+) -> dict[int, Value | None]:
+    with Builder.here() as scope:
+        dense = [basis().zeros_like(y) if g is None else g for y, g in zip(op.results, cotangents)]
+        gradients = apply_rule(op, dense)
+        scope.prune(gradients[index] for index in wrt)
+    return {index: gradients[index] for index in wrt}
 
 
 def _through_body(op: Operation, cotangents: Slots, wrt: Sequence[int]) -> dict[int, Value | None]:
@@ -161,7 +175,7 @@ def _apply(
     lookup = arguments(op, extra, unpack=False)
     operands = [lookup(operand.name) for operand in rule.op.operands]
     attributes = inherited_attributes(rule.op, op)
-    if named or rule.op not in BODIES:
+    if named or rule.op not in BODIES or has_plugin_rule(rule.op):
         results = current_builder().create(rule.op, operands, attributes, wanted=wanted).results
         return [None if result.type is NULL else result for result in results]
     return expand(rule.op, operands, rule.op.bind(attributes), wanted)

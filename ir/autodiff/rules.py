@@ -34,7 +34,7 @@ from irtool.ir.core.types import Type, compatible
 from irtool.ir.ops.define import Options, with_traits
 from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.inference import InferredOpDef
-from irtool.ir.ops.registry import register
+from irtool.ir.ops.registry import register, registry
 from irtool.ir.ops.tables import BODIES, KERNELS, SHAPE_RULES, F, NamedRules, require_names
 
 
@@ -144,6 +144,7 @@ def _add_rule(definition: OpDef, rule: VjpRule) -> None:
     )
     if rule.takes is not None and not rule.takes:
         raise TypeError(f"a rule for {definition.name} must take one of: {listing(cotangents)}")
+    rule = attrs.evolve(rule, from_plugin=not (rule.derived or registry.is_defining()))
     VJP_RULES.add(definition, (*VJP_RULES.get(definition, ()), rule))
 
 

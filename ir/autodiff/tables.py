@@ -21,6 +21,7 @@ class VjpRule:
     derived: bool = False  # it only differentiates the body
     dense: bool = True  # a zero cotangent is passed as zeros, and not as None
     complex_only: bool = False  # it is for ops that have a complex operand
+    from_plugin: bool = False  # so it may differ on purpose from the derivative of the body
 
 
 def _jvp_names(definition: OpDef) -> list[str]:

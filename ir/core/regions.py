@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.graph import Block, Operation, Value, defining_block
-from irtool.ir.core.traits import Loop
+from irtool.ir.core.traits import CustomGradient, Loop
 from irtool.ir.core.types import Type, join
 
 T = TypeVar("T")
@@ -113,6 +113,11 @@ def enclosing(op: Operation) -> Iterator[Operation]:
     while current is not None:
         yield current
         current = current.parent
+
+
+def in_rule(op: Operation) -> bool:
+    """Is it part of a custom gradient's rule, and so never run where it stands?"""
+    return any(outer is not op and outer.definition.has(CustomGradient) for outer in enclosing(op))
 
 
 def in_other_branch(a: Operation, b: Operation) -> bool:

@@ -6,7 +6,7 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import joined, links
 from irtool.ir.core.seeds import SeedTypes
-from irtool.ir.core.traits import ControlFlow, Loop, MisprintedDtype
+from irtool.ir.core.traits import ControlFlow, CustomGradient, Loop, MisprintedDtype
 from irtool.ir.core.types import (
     NULL,
     DType,
@@ -52,6 +52,8 @@ def retype(op: Operation) -> None:
     if op.definition.has(ControlFlow):
         _retype_regions(op)
     else:
+        if op.definition.has(CustomGradient):
+            _type_rule_arguments(op)
         for region in op.regions:
             _retype(region)
     types = inferred_types(op)
@@ -66,6 +68,13 @@ def retype(op: Operation) -> None:
             result.type = _sanitized(declared)
     if op.block is not None:
         op.block.invalidate(op.results)
+
+
+def _type_rule_arguments(op: Operation) -> None:
+    """Each result, and each cotangent, has the type of the operand that is passed on."""
+    for argument, passed in zip(op.regions[0].arguments, op.operands[: len(op.results)] * 2):
+        if passed is not None:
+            argument.type = passed.type
 
 
 def _retype_regions(op: Operation) -> None:

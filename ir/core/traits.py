@@ -191,5 +191,13 @@ class Loop(ControlFlow):
     """It runs its region while a condition holds. See `regions`."""
 
 
+class CustomGradient(Trait):
+    """It passes its first operands on, one for each result. Its region never runs.
+
+    The region is the reverse rule: from the results and their cotangents, it yields the cotangents
+    of the other operands. No derivative reaches the first ones.
+    """
+
+
 class Terminator(Trait):
     """It ends a region."""

@@ -6,7 +6,7 @@ from irtool.ir.core.diagnostics import IRError, NotStaticError, note, plural
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, input_name, location_of, output_name
 from irtool.ir.core.regions import joined, links
-from irtool.ir.core.traits import ControlFlow, Loop
+from irtool.ir.core.traits import ControlFlow, CustomGradient, Loop
 from irtool.ir.core.types import NULL, Type, compatible
 
 
@@ -83,7 +83,7 @@ def check_form(op: Operation) -> None:
     if definition.results is not None and len(op.results) != len(definition.results):
         raise op.error(f"has {plural(len(definition.results), 'result')}, not {len(op.results)}")
     control = definition.trait(ControlFlow)
-    region_count = control.region_count if control else 0
+    region_count = control.region_count if control else int(definition.has(CustomGradient))
     if len(op.regions) != region_count:
         raise op.error(f"takes {region_count} regions, not {len(op.regions)}")
     if definition.terminator and (op.next or op.parent is None):

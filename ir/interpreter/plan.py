@@ -16,6 +16,8 @@ from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import Diagnostic, IRError
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
+from irtool.ir.core.regions import in_rule
+from irtool.ir.core.traits import CustomGradient
 from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.chains import Link, Scheduled, with_chains
 from irtool.ir.interpreter.machine import Action, Machine, Release, release_slots
@@ -107,6 +109,9 @@ class Plan:
             source = result.alias_of
             scope[result] = self._new_slot() if source is None else scope[source]
         writes = [scope[result] if want else NOWHERE for result, want in zip(op.results, op.wanted)]
+        if op.definition.has(CustomGradient):
+            steps += map(_move, reads, writes)
+            return
         if op.definition.out_of_place in KERNELS:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
@@ -312,7 +317,7 @@ def _require_runnable(program: Program) -> None:
     faults: dict[str, Diagnostic] = {}
     hint: str | None = "`irtool ops` lists the known ops, and a plugin can add one (--load)"
     for op in program.walk():
-        if not op.definition.known and op.name not in faults:
+        if not op.definition.known and op.name not in faults and not in_rule(op):
             message = f"cannot run {op.name}: {op.definition.doc or 'irtool does not know it'}"
             faults[op.name] = Diagnostic("error", message, op.location, hint)
             hint = None  # once is enough

@@ -48,6 +48,10 @@ class Registry(Mapping[str, T]):
         home = self.homes.get(name, "")
         return self.defined.get(name) is definition and home.startswith(self.package + ".")
 
+    def is_defining(self) -> bool:
+        """Is it a built-in module whose definitions are running, and not a plugin?"""
+        return _running_module().startswith(self.package + ".")
+
     def _load(self, name: str) -> None:
         if name not in self.defined and name in self.index:
             importlib.import_module(f"{self.package}.{self.index[name]}")

@@ -19,7 +19,7 @@ from irtool.dialects.pd_op.program.control import if_, while_
 from irtool.ir import NULL, Block, NotStaticError, Operation, TensorType, Value, same_shape
 from irtool.ir.core.graph import stack_of
 from irtool.ir.core.regions import enclosing, links, values_read
-from irtool.ir.core.traits import ControlFlow, UsesStack
+from irtool.ir.core.traits import ControlFlow, CustomGradient, UsesStack
 from irtool.passes.batching.rules import can_batch
 from irtool.passes.transforms.decompose import next_expansion, replace_by
 
@@ -92,6 +92,8 @@ class Plan:
         """Mark what the op makes batched, or mark it as looped, or return its expansion."""
         if op.definition.has(ControlFlow):
             self._visit_regions(op)
+        elif op.definition.has(CustomGradient):
+            self._visit_rule(op)
         elif op.definition.has(UsesStack):
             self._visit_stack(op)
         elif not op.definition.terminator and self.is_varying(op):
@@ -128,6 +130,14 @@ class Plan:
         elif all(map(self._schedule, op.regions)):
             self._mark_links(op)
         else:
+            self.looped.add(op)
+
+    def _visit_rule(self, op: Operation) -> None:
+        """All or nothing of it is batched. An input that is not gets the members' sum."""
+        if not self.is_varying(op):
+            return
+        self.batched.update(op.defined_values)
+        if not self._schedule(op.regions[0]):
             self.looped.add(op)
 
     def _mark_links(self, op: Operation) -> None:

@@ -10,8 +10,8 @@ from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.graph import Argument
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.program import Program
-from irtool.ir.core.regions import links, values_read
-from irtool.ir.core.traits import ControlFlow, Loop, UsesStack
+from irtool.ir.core.regions import values_read
+from irtool.ir.core.traits import ControlFlow, CustomGradient, Loop, UsesStack
 from irtool.ir.ops.expansion import Slots
 from irtool.passes.batching.batch import Batch
 from irtool.passes.batching.plan import Plan, Span, stack_entry, users_beside
@@ -97,7 +97,8 @@ class Vectorizer:
 
     def build_op(self, op: Operation) -> Slots:
         builder = current_builder()
-        if op.definition.has(ControlFlow):
+        is_batched_rule = op.definition.has(CustomGradient) and self.plan.is_varying(op)
+        if op.definition.has(ControlFlow) or is_batched_rule:
             return self._build_regions(op)
         if op.definition.terminator:
             assert op.parent is not None
@@ -118,17 +119,19 @@ class Vectorizer:
     def _passed_on(self, op: Operation, owner: Operation) -> list[Value]:
         """The operands of a loop or a terminator, batched where the owner's results are."""
         values = [self.new[value] for value in op.operands if value is not None]
+        if owner.definition.has(CustomGradient):
+            return list(map(self.batch.spread, values))
         conditions = values[: owner.definition.has(Loop)]
         carried = values[len(conditions) :]
         return conditions + list(map(self._fitted, carried, owner.results))
 
     def _build_regions(self, op: Operation) -> Slots:
-        if op.definition.has(Loop):
+        if op.definition.has(Loop) or op.definition.has(CustomGradient):
             operands = self._passed_on(op, op)
         else:
             operands = [self.new[value] for value in op.operands if value is not None]
         regions = [Block() for _ in op.regions]
-        types = [self._type(link.targets[0]) for link in links(op)]
+        types = list(map(self._type, op.results))
         new = current_builder().create(
             op.definition, operands, op.attributes, types=types, regions=regions
         )

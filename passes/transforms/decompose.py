@@ -13,17 +13,20 @@ from irtool.dialects import pd
 from irtool.dialects.builtin import combine, unpack
 from irtool.ir import Builder, IRError, NotStaticError, OpDef, Operation, Value, VecType
 from irtool.ir.analysis.aliasing import combined_tensors
+from irtool.ir.autodiff.custom import has_plugin_rule
 from irtool.ir.core.diagnostics import Diagnostic, UsageError, nearest, note, warn
 from irtool.ir.core.graph import alias_root
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
+from irtool.ir.core.regions import in_rule
 from irtool.ir.core.signature import call, named_function, parameters
-from irtool.ir.core.traits import Detaches, Retypes
+from irtool.ir.core.traits import CustomGradient, Detaches, Retypes
 from irtool.ir.ops.inlining import expand_op
 from irtool.ir.ops.registry import qualified, registry
 from irtool.ir.ops.tables import BODIES, FORMULAS
 from irtool.passes.pipeline import Names, define_pass
 from irtool.passes.transforms.functionalize import remove_writes
+from irtool.passes.transforms.plugin_rules import expand_with_rule
 
 _CONSTANTS = ("pd_op.full", "pd_op.full_int_array", "pd_op.assign_value")
 _STRUCTURAL_DIALECTS = ("builtin.", "cf.")
@@ -69,7 +72,7 @@ def _warn_of_idle_names(chosen: set[OpDef], kept: set[OpDef], replaced: bool) ->
 
 
 def _is_target(listed: set[OpDef], core: bool, op: Operation) -> bool:
-    """Inputs, outputs, constants, vecs and gradient cuts need not be listed."""
+    """Inputs, outputs, constants, vecs, gradient cuts and custom gradients need not be listed."""
     definition = op.definition
     if definition in listed or (core and is_core(definition)):
         return True
@@ -77,7 +80,7 @@ def _is_target(listed: set[OpDef], core: bool, op: Operation) -> bool:
         return not core
     is_structural = definition.known and op.name.startswith(_STRUCTURAL_DIALECTS)
     is_cut = definition.has(Detaches) and not definition.aliases
-    return is_structural or is_cut or op.name in _CONSTANTS
+    return is_structural or is_cut or definition.has(CustomGradient) or op.name in _CONSTANTS
 
 
 def body_of(definition: OpDef) -> Function | None:
@@ -139,6 +142,7 @@ def lower(program: Program, accepts: Callable[[Operation], bool]) -> None:
             pending += replace_by(op, body)[::-1]
         except NotStaticError as error:
             left[op] = error.diagnostics[0].message.removeprefix(f"{op.name}: ")
+    left = {op: reason for op, reason in left.items() if not in_rule(op)}
     if left:
         raise _left_error(left)
 
@@ -172,23 +176,29 @@ def definitions_named(names: Names, program: Program) -> set[OpDef]:
     return found
 
 
-def expand_all(program: Program, choose: Callable[[Operation], Function | None]) -> int:
+def expand_all(
+    program: Program, choose: Callable[[Operation], Function | None], keep_rules: bool = True
+) -> int:
     """Replace each op by the body that `choose` gives, and so on. Returns how many it replaced."""
     replaced = 0
     pending = list(program.walk())[::-1]
     while pending:
         op = pending.pop()
         if op.block is not None and (body := choose(op)) is not None:
-            pending += replace_by(op, body)[::-1]
+            pending += replace_by(op, body, keep_rules)[::-1]
             replaced += 1
     return replaced
 
 
-def replace_by(op: Operation, body: Function) -> list[Operation]:
-    """Replace an op by a body with its signature. Returns the new ops, nested ones included."""
+def replace_by(op: Operation, body: Function, keep_rule: bool = True) -> list[Operation]:
+    """Replace an op by a body with its signature. Returns the new ops, nested ones included.
+
+    With `keep_rule`, a plugin's reverse rule for the op stays with the body, as a custom gradient.
+    """
+    build = expand_with_rule if keep_rule and has_plugin_rule(op.definition) else expand_op
     with Builder.before(op) as builder:
         try:
-            results = expand_op(op, _needed(op), body)
+            results = build(op, _needed(op), body)
             results = _stored(op, results)
         except IRError as error:
             builder.prune()

@@ -90,9 +90,9 @@ def _assert_modes_agree(definition: OpDef, case: Case) -> None:
     forward = _inner(case.seeds, case.jvp.outputs, suffix["jvp"])
     pulled = {"vjp": case.vjp.outputs}
     if definition in FORMULAS:
-        pipeline = f"decompose{{only={definition.name}}},vjp"
+        pipeline = f"decompose{{only={definition.name}}},drop-custom-gradients,vjp"
     elif definition in BODIES and definition in VJP_RULES:
-        pipeline = "decompose,vjp"
+        pipeline = "decompose,drop-custom-gradients,vjp"
     else:
         pipeline = "vjp"  # that goes through the body already, if there is one
     if pipeline not in pulled:

@@ -4,6 +4,8 @@ from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 
 from irtool.dialects import pd
+from irtool.dialects.custom_gradient import remove_rules
+from irtool.dialects.formats.saved.custom_gradients import store_rules
 from irtool.dialects.formats.saved.encoding import PARAMETER, PARAMETER_NAME, is_set
 from irtool.dialects.formats.saved.stacks import stacks_to_arrays
 from irtool.dialects.formats.saved.weights import is_stored
@@ -29,6 +31,10 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     repairs: list[tuple[Operation, str]] = []
     program.mark_outputs()
     _declare_inputs(program)
+    if keep_cuts:
+        store_rules(program)
+    else:
+        remove_rules(program)
     stacks_to_arrays(program)
     pending = list(program.walk())[::-1]
     while pending:

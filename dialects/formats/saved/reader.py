@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from irtool.dialects.formats.saved.custom_gradients import restore_rules
 from irtool.dialects.formats.saved.encoding import (
     PARAMETER,
     PARAMETER_FLAGS,
@@ -44,6 +45,7 @@ def read_saved(text: str, name: str) -> Program:
             value.name = printed
         upgrade_signatures(block)
         program = Program(block, location=Location(reader.source))
+        restore_rules(program)
         infer_types(program)
         check_unknown_ops(block, outdated=version < VERSION)
     return program

@@ -77,7 +77,7 @@ class Converter:
             if reason is None:
                 return
             if (body := next_expansion(op)) is not None:
-                self._origins |= dict.fromkeys(replace_by(op, body), origin)
+                self._origins |= dict.fromkeys(replace_by(op, body, keep_rule=False), origin)
                 return
         except (UnsupportedError, NotStaticError) as error:
             reason = error.diagnostics[0].message.removeprefix(f"{op.name}: ")

@@ -11,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import irtool.tools.backends.onnx.rules  # noqa: F401
+from irtool.dialects.custom_gradient import remove_rules
 from irtool.dialects.formats.output import PathLike, replacing, restored_on_failure
 from irtool.ir import Array, DType, IRError, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead, without_unneeded_unknown_ops
@@ -44,6 +45,7 @@ def functional_copy(program: Program) -> Program:
     copy = without_unneeded_unknown_ops(program).clone()
     copy.mark_outputs()
     copy.merge_repeated_inputs()
+    remove_rules(copy)
     remove_writes(copy)
     remove_dead(copy)
     return copy

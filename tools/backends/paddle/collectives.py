@@ -100,7 +100,7 @@ def _expanded(program: Program) -> Program:
         op = pending.pop()
         is_other = op.block and is_collective(op) and op.definition not in _RESTATED
         if is_other and (body := next_expansion(op)):
-            pending += replace_by(op, body)
+            pending += replace_by(op, body, keep_rule=False)
     return program
 
 
