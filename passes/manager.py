@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 import attrs
 
+from irtool.dialects.formats.saved.weights import mark_computed_weights, records
 from irtool.ir.core.diagnostics import IRError, listing, note, warn
 from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
@@ -54,6 +55,7 @@ def run_stages(
     watched = not all(isinstance(instrument, IgnoresProgram) for instrument in instruments)
     with collector_paused():
         runner = _Runner(program)
+        weights = records(program) if program.weights else None
         for stage, following in zip(stages, [*stages[1:], None]):
             with ExitStack() as stack:
                 counters = [stack.enter_context(wrap(stage, program)) for wrap in instruments]
@@ -66,6 +68,8 @@ def run_stages(
                 for counter in counters:
                     if counter is not None and isinstance(reported, Mapping):
                         counter.update(reported)
+        if weights:
+            mark_computed_weights(program, weights)
 
 
 def _continues(stage: Stage, following: Stage | None) -> bool:

@@ -1,6 +1,7 @@
-"""Loading and saving programs, whatever their format."""
+"""Loading programs, whatever their format."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,31 +9,33 @@ from pathlib import Path
 
 from irtool.dialects.formats import recognition
 from irtool.dialects.formats.compact.dumps import find_compact_dumps, is_compact
-from irtool.dialects.formats.output import PathLike, replacing, restored_on_failure
+from irtool.dialects.formats.output import PathLike
 from irtool.dialects.formats.text.dumps import Dump, decode, find_dumps
-from irtool.dialects.formats.text.noise import without_decoration
+from irtool.dialects.formats.text.noise import COMMENT, without_decoration
 from irtool.dialects.formats.text.reader import read_dump
 from irtool.ir.core.diagnostics import IRError, Location, Source, note, plural, whole_file
 from irtool.ir.core.program import Program
 
 _MAX_LISTED = 1000
+_STANDARD_INPUT = "/dev/stdin"  # which leads to the file, if one was redirected
+_NO_CONTENT = re.compile(rf"(?>(?:[\s{{}}\ufeff]++|{COMMENT})*)")
 Reader = Callable[[Dump], Program]
 
 
 def parse(text: str, *, name: str = "<string>", dump: int | None = None) -> Program:
     """Read and verify PIR text or a saved program's JSON. `dump` picks one of a log's, from 1."""
-    return _parse(text, name, dump, read_dump)
-
-
-def _parse(text: str, name: str, dump: int | None, reader: Reader) -> Program:
     if recognition.is_saved(text):
         return _parse_saved(text, name, dump)
-    dumps, read = _dumps_in(text, name, reader)
+    dumps, read = _dumps_in(text, name)
+    return read(_pick(dumps, name, dump))
+
+
+def _pick(dumps: list[Dump], name: str, dump: int | None) -> Dump:
     candidates = [found for found in dumps if not found.empty] or dumps
     if dump is None and len(candidates) == 1:
-        return read(candidates[0])
+        return candidates[0]
     if dump is not None and 1 <= dump <= len(dumps):
-        return read(dumps[dump - 1])
+        return dumps[dump - 1]
     holds = f"this holds {plural(len(dumps), 'program')}"
     # A location with no text, so that each entry is one line.
     entries = [
@@ -81,13 +84,30 @@ def load_with(
     text = read_text(path)
     if recognition.is_saved(text) or (_names_saved(path) and recognition.is_json(text)):
         program = _parse_saved(text, str(path), dump)
-        if params is None and not piped and os.path.lexists(_weights_path(path)):
-            params = _weights_path(path)
+        if params is None and not piped and _has_weights_beside(program, path):
+            params = weights_path(path)
+        is_alone = True
     else:
-        program = _parse(text, str(path), dump, reader)
+        dumps, read = _dumps_in(text, str(path), reader)
+        picked = _pick(dumps, str(path), dump)
+        program, is_alone = read(picked), _fills_its_file(picked)
+    source, real = program.location.source, os.path.realpath(files_of(path)[0])
+    source.files.append(real)
+    source.own_file = real if is_alone else None
     if params is not None:
         load_weights(program, params)
     return program
+
+
+def _has_weights_beside(program: Program, path: PathLike) -> bool:
+    """Beside a program with no weights, the file is another model's."""
+    from irtool.dialects.formats.saved.weights import stored_inputs
+
+    return os.path.lexists(weights_path(path)) and bool(stored_inputs(program))
+
+
+def _fills_its_file(dump: Dump) -> bool:
+    return bool(_NO_CONTENT.fullmatch(dump.location.source.text.replace(dump.text, "", 1)))
 
 
 def load_dumps(path: PathLike) -> tuple[list[Dump], Reader]:
@@ -109,16 +129,23 @@ def read_text(path: PathLike) -> str:
 
 def files_of(path: PathLike) -> tuple[Path, Path]:
     """The files that `load(path)` may read: the program and its weights."""
+    if str(path) == "-":
+        path = _STANDARD_INPUT
     with _reading(path):
         model = recognition.model_in(Path(path)) if Path(path).is_dir() else Path(path)
-    return model, _weights_path(model)
+    return model, weights_path(model)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with _reading(path):
+        return Path(path).read_bytes()
 
 
 def load_weights(program: Program, path: PathLike) -> None:
     from irtool.dialects.formats.saved.weights import read_weights
 
-    with _reading(path):
-        data = Path(path).read_bytes()  # not mapped: Paddle saves a model again in place
+    data = read_bytes(path)  # not mapped: Paddle saves a model again in place
+    program.location.source.files.append(os.path.realpath(path))
     recognition.refuse_stand_ins(Path(path), data[: recognition.HEAD_BYTES])
     program.weights = read_weights(data, program, whole_file(path))
 
@@ -127,42 +154,8 @@ def _names_saved(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".json"
 
 
-def _weights_path(path: PathLike) -> Path:
+def weights_path(path: PathLike) -> Path:
     return Path(path).with_suffix(recognition.WEIGHTS_SUFFIX)
-
-
-def save(program: Program, path: PathLike) -> None:
-    """Write text or, if the name ends in `.json`, a saved model with its weights beside it."""
-    if _names_saved(path):
-        _save_model(program, path)
-        return
-    with replacing(path) as file:
-        file.write(str(program).encode())
-
-
-def _save_model(program: Program, path: PathLike) -> None:
-    from irtool.dialects.formats.saved.weights import write_weights
-    from irtool.dialects.formats.saved.writer import write_saved
-
-    text, weights = write_saved(program)
-    params = _weights_path(path)
-    if weights is None and os.path.exists(params):
-        hint = (
-            f"give them with --params {params} if they are this program's; if not, remove that file"
-        )
-        raise IRError(
-            "the program has no values for its weights, so these would pass for them",
-            whole_file(params),
-            hint,
-        )
-    with restored_on_failure(params), replacing(path) as file:
-        file.write(text.encode())
-        file.flush()
-        if weights:
-            with replacing(params) as weights_file:
-                write_weights(weights_file, weights)
-        else:
-            params.unlink(missing_ok=True)
 
 
 @contextmanager

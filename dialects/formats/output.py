@@ -4,12 +4,12 @@ import errno
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from irtool.ir.core.diagnostics import IRError, whole_file
+from irtool.ir.core.diagnostics import IRError, UsageError, whole_file
 
 PathLike = str | os.PathLike[str]
 
@@ -50,12 +50,26 @@ def _writing(path: PathLike) -> Iterator[None]:
         raise IRError(f"cannot write it: {error.strerror}", whole_file(path)) from None
 
 
+def is_among(path: PathLike, others: Iterable[PathLike]) -> bool:
+    """Is it one of these files, through any link and under any spelling?"""
+    existing = filter(os.path.exists, others)
+    return os.path.exists(path) and any(os.path.samefile(path, other) for other in existing)
+
+
+def require_unread(path: PathLike, read: Iterable[PathLike]) -> None:
+    if os.path.isfile(path) and is_among(path, read):
+        message = "this file was read, and writing it would lose what it holds"
+        raise UsageError(message, whole_file(path), "choose another name")
+
+
 def require_writable(path: PathLike) -> None:
-    """Refuse the name of a folder, and a name in a folder that does not exist."""
+    """Refuse a folder, a name in a folder that does not exist, and a read-only file."""
     with _writing(path):
         if os.path.isdir(path) or not os.path.basename(path):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         Path(path).parent.stat()
+        if os.path.isfile(path) and not os.access(path, os.W_OK):  # renaming over it would work
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
 
 @contextmanager

@@ -31,7 +31,8 @@ ANYWHERE = Verbatim("Place(undefined:0)")
 BOOKKEEPING = frozenset(
     """stop_gradient persistable trainable is_parameter is_distributed need_clip struct_name
     origin_id op_role chunk_id op_dist_attr op_callstack sym_shape_str comp_op_name
-    execution_stream scheduling_priority place shard replace_all_uses_with_reshard_var""".split()
+    execution_stream scheduling_priority place shard replace_all_uses_with_reshard_var
+    checksum""".split()
 )
 """Attributes that any op may carry, and that do not change what it computes."""
 

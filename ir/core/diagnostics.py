@@ -20,6 +20,8 @@ class Source:
     def __init__(self, name: str, text: str = "") -> None:
         self.name = name
         self.text = text
+        self.files: list[str] = []  # the real paths of what was read for it, weights included
+        self.own_file: str | None = None  # the one of those that holds its program, and no more
 
     @cached_property
     def lines(self) -> list[str]:

@@ -51,16 +51,36 @@ WRITES = {
 }
 
 
-def script(rng, length, depth=0):
+def flagged(value, stop):
+    value.op.set_attribute("stop_gradient", (stop,))
+    return value
+
+
+# Their derivatives are not those of their results, so only some tests draw them.
+CUTS = {
+    "detach": (lambda a, b: flagged(pd.share_data_(a), True), lambda a, b: a),
+    "second name": (lambda a, b: flagged(pd.share_data_(a), False), lambda a, b: a),
+    "stopped write": (lambda a, b: flagged(pd.tanh_(a), True), lambda a, b: np.tanh(a)),
+    "flagged write": (lambda a, b: flagged(pd.add_(a, b), False), lambda a, b: a + b),
+}
+FLAGS = {
+    "stopped": (lambda a, b: flagged(pd.sin(a), True), lambda a, b: np.sin(a)),
+    "flagged": (lambda a, b: flagged(pd.cos(a), False), lambda a, b: np.cos(a)),
+}
+
+
+def script(rng, length, depth=0, cuts=False):
     """Steps of (kind, two picks among the visible tensors, details)."""
     steps = []
     for _ in range(length):
         kind = rng.choices(["pure", "write", "if", "while"], [6, 4, depth < 2, depth < 2])[0]
         if kind in ("if", "while"):
             details = (
-                script(rng, 3, depth + 1),
-                script(rng, 2, depth + 1) if kind == "if" else rng.randrange(3),
+                script(rng, 3, depth + 1, cuts),
+                script(rng, 2, depth + 1, cuts) if kind == "if" else rng.randrange(3),
             )
+        elif cuts and rng.random() < 0.5:
+            details = rng.choice(sorted(FLAGS if kind == "pure" else CUTS))
         else:
             details = rng.choice(sorted(PURE if kind == "pure" else WRITES))
         steps.append((kind, rng.randrange(99), rng.randrange(99), details))
@@ -78,7 +98,7 @@ def trace(steps, tensors):
         elif kind == "while":
             tensors += repeat(details[1], partial(last_of, details[0], *tensors), a)
         else:
-            tensors.append((PURE | WRITES)[details][0](a, b))
+            tensors.append((PURE | WRITES | CUTS | FLAGS)[details][0](a, b))
     return tensors
 
 
@@ -98,9 +118,9 @@ def model(steps, tensors):
             for _ in range(details[1]):
                 a = model(details[0], [*tensors, a])[-1].copy()
         elif kind == "pure":
-            a = PURE[details][1](a, b).copy()
+            a = (PURE | FLAGS)[details][1](a, b).copy()
         else:
-            a[...] = WRITES[details][1](a, b).copy()
+            a[...] = (WRITES | CUTS)[details][1](a, b).copy()
         tensors.append(a)
     return tensors
 
@@ -110,9 +130,9 @@ def seeds(quick, thorough):
     return [*range(quick), *later]
 
 
-def case(seed):
+def case(seed, cuts=False):
     rng = random.Random(seed)
-    steps, shape = script(rng, 10), [2, 2] if seed % 2 else [-1, -1]
+    steps, shape = script(rng, 10, cuts=cuts), [2, 2] if seed % 2 else [-1, -1]
     picks = [-1, *rng.sample(range(2, 11), 3)]
 
     def outputs(tensors):
@@ -177,3 +197,17 @@ def test_random_programs_and_their_gradients_can_be_batched(seed):
     for index, member in enumerate(members):
         for output, expected in irtool.run(gradient, inputs | {name: member}).items():
             assert_close(found[output][index], expected, 1e-10)
+
+
+@pytest.mark.parametrize("seed", seeds(40, 1000))
+def test_saving_keeps_the_results_and_the_gradients(seed, tmp_path):
+    program, inputs, expected, _ = case(seed, cuts=True)
+    irtool.save(program, tmp_path / "saved.json")
+    saved = irtool.load(tmp_path / "saved.json")
+    found = irtool.run(saved, inputs)
+    assert list(found) == list(expected)
+    for name, value in expected.items():
+        assert_close(found[name], value, 1e-10)
+    before, after = (run(version, "vjp{seed=ones}", **inputs) for version in (program, saved))
+    for name, value in before.items():
+        assert_close(after[name], value, 1e-10)

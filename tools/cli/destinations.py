@@ -1,46 +1,55 @@
-"""Checking the files that a command is to write, before it starts on work that may take long."""
+"""Checking the files that a command is to write, before it starts on work that may take long.
+
+`irtool.save` knows the rest: whether FILE held more than its program, and whose weights lie beside
+a model.
+"""
 
 import argparse
 import os
 from pathlib import Path
 
-from irtool.dialects.formats.files import files_of
-from irtool.dialects.formats.output import PathLike, require_writable
-from irtool.ir.core.diagnostics import UsageError
+from irtool.dialects.formats import files
+from irtool.dialects.formats.output import PathLike, is_among, require_unread, require_writable
+from irtool.ir.core.diagnostics import UsageError, whole_file
+from irtool.tools.saving import MODEL_ENDINGS, ending_of, require_text_name
+
+_WRITE_PROGRAMS = ("opt", "reduce")
 
 
 def check_destinations(command: str, arguments: argparse.Namespace) -> None:
-    """Only a program may replace the program that was read, and nothing its weights or a plugin.
-
-    Arrays may replace those of `--inputs`, so that a script can feed a state back.
-    """
-    for flag, key in (("-o", "output"), ("--reproducer", "reproducer")):
-        target = getattr(arguments, key, None)
-        if target is None or target == "-":
-            continue
-        require_writable(target)
-        if not os.path.isfile(target):
-            continue
-        program, weights = files_of(arguments.file)
-        protected: list[PathLike] = [weights, *_other_inputs(command, arguments)]
-        if not (flag == "-o" and _writes_program(command, arguments)):
-            protected.append(program)
-        for path in protected:
-            if os.path.exists(path) and os.path.samefile(path, target):
-                message = f"{flag} {target} would replace a file that this command reads"
-                raise UsageError(message, hint="choose another name")
-
-
-def _other_inputs(command: str, arguments: argparse.Namespace) -> list[str]:
     given = vars(arguments)
-    paths = [*arguments.load, *given.get("ranks", ())]
-    paths += [word.partition("=")[2] for word in given.get("input", ())]
-    if command != "run":
-        paths += given.get("inputs", ())
-    return [*paths, arguments.params] if arguments.params else paths
+    output, reproducer, report = map(given.get, ("output", "reproducer", "report"))
+    if not (output or reproducer or report):
+        return
+    program, others = _files_read(arguments)
+    if output not in (None, "-"):
+        writes_program = command in _WRITE_PROGRAMS
+        require_writable(output)
+        require_unread(output, others if writes_program else [*program, *others])
+        if writes_program and ending_of(output) not in MODEL_ENDINGS:
+            require_text_name(output)
+    if reproducer:
+        require_writable(reproducer)
+        require_unread(reproducer, [*program, *others])
+        require_text_name(reproducer)
+    if report:
+        _require_no_input_inside(report, [*program, *others])
 
 
-def _writes_program(command: str, arguments: argparse.Namespace) -> bool:
-    """irtool cannot read an ONNX model back."""
-    is_onnx = Path(arguments.output).suffix.lower() == ".onnx"
-    return command in ("opt", "reduce") and not is_onnx
+def _files_read(arguments: argparse.Namespace) -> tuple[list[PathLike], list[PathLike]]:
+    """The file of the first program, if the command has one, and all other files."""
+    given = vars(arguments)
+    named = [given.get("file"), given.get("other"), *given.get("ranks", ())]
+    programs = [path for name in named if name for path in files.files_of(name)]
+    others = [*given.get("load", ()), *given.get("inputs", ())]
+    others += [word.partition("=")[2] for word in given.get("input", ())]
+    if given.get("params"):
+        others.append(arguments.params)
+    return [*programs[:1]], [*programs[1:], *others]
+
+
+def _require_no_input_inside(folder: str, read: list[PathLike]) -> None:
+    for path in filter(os.path.isfile, read):
+        if is_among(Path(os.path.realpath(path)).parent, [folder]):
+            message = f"the report could replace {path}, which this command reads"
+            raise UsageError(message, whole_file(folder), "choose another folder")

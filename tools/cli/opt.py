@@ -16,6 +16,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from irtool.dialects.formats import files
+from irtool.dialects.formats.output import require_unread
 from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, handling
 from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
@@ -137,6 +138,7 @@ def _execute_test_file(
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
     if printing.names_model(arguments.output):
         raise UsageError("a test file's results can only be written as text")
+    require_unread(arguments.output or "", files.files_of(arguments.file))
     name = "<stdin>" if arguments.file == "-" else arguments.file
     source = Source(name, files.read_text(arguments.file))
     cuts = []

@@ -1,12 +1,11 @@
 """The flag `--compact`, for the commands that write programs."""
 
 import argparse
+import sys
 from collections.abc import Callable
-from pathlib import Path
 
 from irtool.ir.core.program import Program
-from irtool.tools.cli import common
-from irtool.tools.saving import save
+from irtool.tools.saving import MODEL_ENDINGS, ending_of, save_with
 
 
 def add_compact_flag(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +21,12 @@ def printer(arguments: argparse.Namespace) -> Callable[[Program], str]:
 
 
 def names_model(path: str | None) -> bool:
-    return Path(path or "").suffix.lower() in (".json", ".onnx")
+    return ending_of(path or "") in MODEL_ENDINGS
 
 
 def write_program(program: Program, arguments: argparse.Namespace) -> None:
     """To `-o` or to standard output. A model has its own format, whatever the syntax of text."""
-    if names_model(arguments.output):
-        save(program, arguments.output)
+    if arguments.output in (None, "-"):
+        sys.stdout.write(printer(arguments)(program))
     else:
-        common.write_text(printer(arguments)(program), arguments.output)
+        save_with(printer(arguments), program, arguments.output)

@@ -34,6 +34,7 @@ from irtool.tools.numerics.inference import Checker
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.reduce.inference import reduce_inference, require_vacant, write_report
 from irtool.tools.reduce.shrinking import reduce
+from irtool.tools.saving import require_spared
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +81,7 @@ def execute(arguments: argparse.Namespace) -> None:
         raise UsageError("--report needs --against paddle-inference")
     stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
     program = common.read_program(arguments)
+    require_spared(program, arguments.output or "")
     with (
         tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder,
         common.progress_bar() as progress,

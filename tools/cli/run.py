@@ -18,6 +18,7 @@ from irtool.tools.backends.interface import BACKENDS, REFERENCE, run
 from irtool.tools.cli import common
 from irtool.tools.cli.losses import add_losses
 from irtool.tools.inspect.observers import NanCheck, Observers, Profile, Trace
+from irtool.tools.saving import ending_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +56,9 @@ def execute(arguments: argparse.Namespace) -> None:
         raise UsageError("--check-nan, --trace and --profile watch the NumPy backend only")
     if arguments.backend == REFERENCE:
         common.refuse_device(arguments, "--backend")
-    if str(arguments.output).lower().endswith(".npy"):
-        raise UsageError("an .npy file holds one array with no name", hint="write -o OUT.npz")
+    if (ending := ending_of(arguments.output or "")) not in ("", ".npz"):
+        message = f"the outputs would be an archive of arrays, but '{ending}' names another format"
+        raise UsageError(message, hint="write -o OUT.npz")
     if common.is_partitioned(arguments):
         from irtool.tools.cli import partitioned
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from irtool.dialects.formats.compact import defaults
 from irtool.dialects.formats.compact.literals import Literals, stops_a_result
 from irtool.dialects.formats.compact.sizes import size_comment
-from irtool.dialects.formats.saved.weights import is_stored
+from irtool.dialects.formats.saved.weights import CHECKSUM, is_stored
 from irtool.ir.core.attributes import BOOKKEEPING, Attribute, format_attribute
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Argument, Block, Operation, Value
@@ -116,7 +116,8 @@ class _Printer:
         kept = {
             name: value
             for name, value in op.attributes.items()
-            if name not in BOOKKEEPING or (name in ("place", "shard") and name not in implied)
+            if name not in BOOKKEEPING
+            or (name in ("place", "shard", CHECKSUM) and name not in implied)
         }
         for spec in definition.attributes:
             value = op.params[spec.parameter]

@@ -10,6 +10,7 @@ from irtool.dialects.formats.saved.encoding import PARAMETER, PARAMETER_NAME, is
 from irtool.dialects.formats.saved.stacks import stacks_to_arrays
 from irtool.dialects.formats.saved.weights import is_stored
 from irtool.dialects.paddle.lowering_rules import LOWERINGS, REPAIRS
+from irtool.dialects.pd_op.program.interface import detaches
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
@@ -22,6 +23,10 @@ from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
 
+class LostCutError(IRError):
+    """Ordering the writes for Paddle would move a cut of the gradient. It goes with the writes."""
+
+
 def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None:
     """Mark the outputs, make each input one op, and leave only ops that Paddle has.
 
@@ -30,7 +35,7 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     """
     repairs: list[tuple[Operation, str]] = []
     program.mark_outputs()
-    _declare_inputs(program)
+    declare_inputs(program)
     if keep_cuts:
         store_rules(program)
     else:
@@ -54,6 +59,11 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
     for (_, fault), op in first_of_each_kind.items():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
+
+
+def lowered_copy(program: Program) -> Program:
+    lower(copy := program.clone())
+    return copy
 
 
 def _copy_initial_values(program: Program) -> list[Operation]:
@@ -100,9 +110,9 @@ def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:
         others = users[first_name.get(source, source)]
         if all(user is op or (user.write_count and order[user] < order[op]) for user in others):
             continue
-        if keep_cuts and stop_flag(op.result) and stop_flag(source) is False:
-            message = "Paddle would not order the reads and writes of the tensor that it detaches"
-            raise op.error(message, "--pass=functionalize removes the writes")
+        moves_cut = any(_moves_cut(user, op.result, source) for user in op.result.uses)
+        if keep_cuts and (moves_cut or (detaches(op) and source.type.differentiable)):
+            raise _lost_cut(op)
         unordered.append(op)
     for op in unordered:
         op.replace(op.operands)
@@ -121,10 +131,10 @@ def _read_newest_names(
         for index, value in enumerate(op.operands):
             last = None if value is None else newest.get(first.get(value, value))
             if last is not None and value is not last and value is not last.alias_of:
-                moves_cut = stop_flag(value) != stop_flag(last) and any(map(stop_flag, op.results))
-                if not (moves_cut and keep_cuts):
-                    op.set_operand(index, last)
-                    renamed.append(op)
+                if keep_cuts and _moves_cut(op, value, last):
+                    raise _lost_cut(op)
+                op.set_operand(index, last)
+                renamed.append(op)
         for region in op.regions:
             renamed += _read_newest_names(region, first, newest.new_child(), keep_cuts)
         for result in op.results:
@@ -134,7 +144,19 @@ def _read_newest_names(
     return renamed
 
 
-def _declare_inputs(program: Program) -> None:
+def _moves_cut(user: Operation, old: Value | None, new: Value) -> bool:
+    """A true flag cuts only after a false one, so another operand can make or lose a cut."""
+    if not new.type.differentiable or stop_flag(old) == stop_flag(new):
+        return False
+    return bool(user.regions) or user.definition.terminator or any(map(stop_flag, user.results))
+
+
+def _lost_cut(op: Operation) -> LostCutError:
+    message = f"{op.name}: ordering this among the writes, as Paddle needs, would move a cut"
+    return LostCutError(message, op.location, "--pass=functionalize removes the writes")
+
+
+def declare_inputs(program: Program) -> None:
     block = program.block
     with Builder(block, block.first, program.location):
         for argument in block.arguments:

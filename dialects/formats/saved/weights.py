@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from irtool.ir.core.graph import Value
 from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.signature import Array
-from irtool.ir.core.types import DType, TensorType, compatible
+from irtool.ir.core.types import DType, TensorType, Type, compatible
 
 _DTYPES = {
     0: DType.bool, 1: DType.int16, 2: DType.int32, 3: DType.int64, 4: DType.float16,
@@ -23,6 +24,8 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _DTYPE_KEY, _SIZE_KEY = 0x08, 0x10  # of the descriptor, which is a protobuf
 _STORED_BY_DEFAULT = {PARAMETER: True, "pd_op.data": False}
+CHECKSUM = "checksum"
+"""An attribute of a weight that a pass computed, where the old file would pass for the new one."""
 _MAX_LEVELS = 64
 _NOT_DENSE = "does not start as that of a dense tensor does"
 _OTHER_MODEL = "the file holds no names, so it suits only the program that it was saved with"
@@ -70,7 +73,61 @@ def read_weights(data: bytes, program: Program, location: Location) -> dict[str,
             location,
             _OTHER_MODEL,
         )
+    _require_checksums(stored, weights, location)
     return weights | dropout_states(program)
+
+
+def _require_checksums(
+    stored: Mapping[str, Value], weights: Mapping[str, Array], location: Location
+) -> None:
+    for name, value in stored.items():
+        expected = value.op.attributes.get(CHECKSUM) if value.op else None
+        if expected is not None and expected != _checksum(weights[name]):
+            message = f"a pass computed '{name}', and this file holds other values in its place"
+            hint = "text holds no weights: write the result of that pass as .json, which keeps them"
+            declared = note(f"'{name}' is declared here", location_of(value))
+            raise IRError(message, location, hint, [declared])
+
+
+def _checksum(array: Array) -> str:
+    return f"{zlib.crc32(_bytes_of(array)):08x}"
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+class Record(NamedTuple):
+    name: str
+    type: Type
+    array: Array | None
+
+
+def records(program: Program) -> list[Record]:
+    """What the program's file holds, in order."""
+    weights = program.weights
+    return [Record(name, x.type, weights.get(name)) for name, x in stored_inputs(program).items()]
+
+
+def mark_computed_weights(program: Program, before: list[Record]) -> None:
+    """If a file with the records `before` would still load, make the changed weights refuse it."""
+    stored, after = stored_inputs(program), records(program)
+    fits = len(before) == len(after) and all(
+        compatible(old.type.plain, new.type.plain) for old, new in zip(before, after)
+    )
+    known = {name: array for name, _, array in before}
+    for position, (name, _, array) in enumerate(after):
+        op = stored[name].op
+        if op is None or array is None:
+            continue
+        is_mistakable = fits and _differs(before[position].array, array)
+        is_stale = CHECKSUM in op.attributes and _differs(known.get(name), array)
+        if is_mistakable or is_stale:
+            op.set_attribute(CHECKSUM, _checksum(array))
+
+
+def _differs(old: Array | None, new: Array) -> bool:
+    return old is not new and (old is None or _bytes_of(old) != _bytes_of(new))
 
 
 def dropout_states(program: Program) -> dict[str, Array]:
@@ -152,4 +209,4 @@ def write_weights(file: BinaryIO, arrays: Iterable[Array]) -> None:
             numbers += [_SIZE_KEY, size]
         descriptor = b"".join(map(_varint, numbers))
         file.write(struct.pack("<IQII", 0, 0, 0, len(descriptor)) + descriptor)
-        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        file.write(_bytes_of(array))

@@ -389,7 +389,10 @@ def test_no_weights_are_left_that_belong_to_another_program(tmp_path):
     with pytest.raises(IRError, match="these would pass for them"):
         irtool.save(irtool.load(DATA / "written.ir"), path)
     assert contents(tmp_path) == before
-    irtool.save(build(pd.exp, TensorType([1], F64)), path)
+    unused = irtool.load(path)
+    for op in reversed(list(unused.block)):
+        op.erase()
+    irtool.save(unused, path)
     assert list(contents(tmp_path)) == ["jit.json"]
 
 

@@ -128,13 +128,3 @@ def test_an_array_with_a_damaged_header_is_an_error(irtool):
 def test_a_golden_test_runs_however_its_run_line_is_spaced(pytester):
     pytester.makefile(".ir", case=f"  //RUN: irtool opt %s\n// CHECK: pd_op.exp\n{NET}")
     pytester.runpytest_inprocess().assert_outcomes(failed=1)
-
-
-@pytest.mark.parametrize(
-    "line", ["run net.ir --inputs in.npz -o in.npz", "opt passes.log --dump 1 -o passes.log"]
-)
-def test_a_file_may_be_replaced_by_one_of_its_kind(irtool, line):
-    target = Path(line.split()[-1])
-    before = target.read_bytes()
-    assert irtool(line).status == 0
-    assert target.read_bytes() != before

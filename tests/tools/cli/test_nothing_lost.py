@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -32,22 +31,6 @@ def test_an_output_that_is_full_or_closed_is_an_error(tmp_path, line):
     assert done.returncode == 1
     assert done.stderr.startswith("irtool: error: cannot write the output: ")
     assert done.stderr.count("\n") == 1
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "run model.json --random-inputs -o model.json",
-        "run . --random-inputs -o ./model.pdiparams",
-        "opt model.json -o model.pdiparams",
-        "opt model.json --pass=cse --reproducer model.json",
-    ],
-)
-def test_an_input_is_not_replaced_by_something_else(cli, tmp_path, monkeypatch, command):
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples/linear", tmp_path / "m"))
-    outcome = cli(*command.split())
-    assert outcome.status == 2 and "would replace a file that this command reads" in outcome.err
-    assert cli("opt", "model.json", "-o", "model.json").status == 0
 
 
 @posix_only

@@ -1,5 +1,6 @@
 """A whole program as an ONNX model, and that as a file."""
 
+import os
 from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any, BinaryIO
 import attrs
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 import irtool.tools.backends.onnx.rules  # noqa: F401
@@ -166,11 +168,24 @@ def write(model: Model, path: PathLike) -> None:
             file.write(proto.SerializeToString())
         return
     data_path = Path(f"{path}.data")
+    if os.path.lexists(data_path) and not _owns_data(path, data_path):
+        message = f"saving {path} would replace this file, which is not that model's data"
+        raise IRError(message, whole_file(data_path), "choose another name")
     with restored_on_failure(data_path), replacing(path) as file:
         with replacing(data_path) as data:
             for name in external:
                 proto.graph.initializer.append(_stored(name, arrays[name], data, data_path.name))
         file.write(proto.SerializeToString())
+
+
+def _owns_data(path: PathLike, data_path: Path) -> bool:
+    """Is there a model at `path` that keeps its weights in that file?"""
+    try:
+        tensors = onnx.load_model(path, "protobuf", load_external_data=False).graph.initializer
+    except (OSError, DecodeError):
+        return False
+    entries = (entry.value for tensor in tensors for entry in tensor.external_data)
+    return data_path.name in entries and not data_path.is_symlink()
 
 
 def _stored(name: str, array: Array, file: BinaryIO, location: str) -> onnx.TensorProto:

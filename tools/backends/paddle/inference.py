@@ -9,7 +9,7 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from irtool.dialects.formats.files import load, save
+from irtool.dialects.formats.files import load
 from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir import Array, Builder, DType, IRError, TensorType
 from irtool.ir.core.diagnostics import UsageError, handling, listing
@@ -17,6 +17,7 @@ from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.bridge import Job, job_of, output_key, require_paddle
 from irtool.tools.backends.paddle.reproduce import INPUTS, MODEL, OPTIMIZED, predict
 from irtool.tools.backends.paddle.worker import Failure, Worker
+from irtool.tools.saving import save
 
 _RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
 _UNUSED = "irtool.unused"
