@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack
 import attrs
 
 from irtool.dialects.formats.saved.weights import mark_computed_weights, records
+from irtool.ir.analysis.lost_digits import rounded_integers, warn_of_rounded
 from irtool.ir.core.diagnostics import IRError, listing, note, warn
 from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
@@ -55,6 +56,7 @@ def run_stages(
     watched = not all(isinstance(instrument, IgnoresProgram) for instrument in instruments)
     with collector_paused():
         runner = _Runner(program)
+        rounded = program.analysis(rounded_integers) if stages else []
         weights = records(program) if program.weights else None
         for stage, following in zip(stages, [*stages[1:], None]):
             with ExitStack() as stack:
@@ -68,6 +70,9 @@ def run_stages(
                 for counter in counters:
                     if counter is not None and isinstance(reported, Mapping):
                         counter.update(reported)
+        if rounded:  # a folded one looks exact to a later run
+            kept = {op.location for op in program.analysis(rounded_integers)}
+            warn_of_rounded([op for op in rounded if op.location not in kept])
         if weights:
             mark_computed_weights(program, weights)
 

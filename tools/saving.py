@@ -18,6 +18,7 @@ from irtool.dialects.formats.output import (
     require_unread,
     restored_on_failure,
 )
+from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import IRError, UsageError, handling, whole_file
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import Array
@@ -52,6 +53,8 @@ def save_with(printer: Callable[[Program], str], program: Program, path: PathLik
     """As `save`, with another printer for text."""
     require_spared(program, path)
     ending = ending_of(path)
+    if ending in MODEL_ENDINGS:  # where such a number would look exact
+        warn_of_lost_digits(program)
     if ending == ".onnx":
         from irtool.tools.backends.onnx.backend import save_onnx
 

@@ -14,7 +14,7 @@ from irtool.ir.ops.registry import lookup, stand_in
 Attributes = Mapping[str, Attribute]
 
 _RENAMED_OPS = {"builtin.get_parameter": "builtin.parameter"}
-_RENAMED_ATTRIBUTES = {
+RENAMED_ATTRIBUTES = {
     "is_persisable": "persistable",
     "is_persistable": "persistable",
     "data_layout": "data_format",
@@ -55,7 +55,7 @@ def identify(name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
     if preview:
         name = _RENAMED_OPS.get(name) or "pd_op" + name.removeprefix("pd")
     definition = lookup(name)
-    if not _RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
+    if not RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
         attributes = _renamed(definition, attributes)
     if preview:
         attributes = _respelled(definition, _with_defaults(definition, attributes))
@@ -101,7 +101,7 @@ def _renamed(definition: OpDef, attributes: Attributes) -> Attributes:
     declared = {spec.name for spec in definition.attributes} | BOOKKEEPING
     names = {
         old: new
-        for old, new in _RENAMED_ATTRIBUTES.items()
+        for old, new in RENAMED_ATTRIBUTES.items()
         if new in declared and new not in attributes
     }
     return {

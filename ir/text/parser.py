@@ -1,5 +1,6 @@
 """From the text of one dump to a syntax tree, by the grammar in pir.lark."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -43,7 +44,10 @@ def _integers(text: str) -> tuple[int, ...]:
 
 def _real(text: str) -> int | float:
     is_integer = text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25
-    return int(text) if is_integer else float(text)
+    number = int(text) if is_integer else float(text)
+    if math.isinf(number) and "inf" not in text.lower():
+        raise IRError(f"{text[:40]} does not fit in float64", hint="write inf if you mean infinity")
+    return number
 
 
 def _dictionary(entries: list[tuple[str, Attribute]]) -> dict[str, Attribute]:

@@ -8,6 +8,7 @@ import attrs
 
 from irtool.ir import Array, IRError
 from irtool.ir.analysis.liveness import only_outputs
+from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import UsageError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
@@ -80,6 +81,8 @@ def run(
     With `outputs`, only those are computed, and only the inputs that they need must be given.
     `limits` and `observer` apply to the NumPy back end only.
     """
+    names = None if outputs is None or not all(isinstance(o, str) for o in outputs) else outputs
+    warn_of_lost_digits(program, names)
     if backend == REFERENCE:
         if device != "cpu":
             hint = f"choose another back end, as in --backend={next(iter(BACKENDS))}"

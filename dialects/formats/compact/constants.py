@@ -12,7 +12,7 @@ from irtool.dialects import builtin, pd
 from irtool.dialects.formats.compact import defaults
 from irtool.ir.core.attributes import ANYWHERE, CPU, Attribute
 from irtool.ir.core.builder import Builder
-from irtool.ir.core.diagnostics import nearest
+from irtool.ir.core.diagnostics import nearest, warn
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.limits import MAX_RANK
 from irtool.ir.core.program import STOP_GRADIENT, stop_flag
@@ -29,6 +29,7 @@ class Constants:
 
     def __init__(self, parser: CompactParser) -> None:
         self.parser = parser
+        self.is_printed = False  # whether the line at hand may be one that irtool printed
 
     def materialize(self, item: Any, form: Form, siblings: Sequence[Value]) -> Value | None:
         if item is None or isinstance(item, Value):
@@ -89,7 +90,16 @@ class Constants:
             if not (limits.min <= number <= limits.max and math.floor(number) == number):
                 raise self.parser.error(f"{token} does not fit in {dtype}", token)
             number = int(number)
+        elif defaults.overflows(number, dtype) or (math.isinf(number) and "inf" not in token):
+            self.overflow(token, match[1], dtype)
         return number, dtype
+
+    def overflow(self, token: Token, digits: str, dtype: DType) -> None:
+        """Paddle's constants do overflow, as a mask of -1e9 in float16, and 0.2.0 printed them."""
+        message, hint = f"{token} does not fit in {dtype}", "write inf if you mean infinity"
+        if not self.is_printed or digits != defaults.literal_text(float(digits)):
+            raise self.parser.error(message, token, hint)
+        warn(message, self.parser.location(token), hint)
 
 
 def _number(text: str) -> defaults.Number:

@@ -1,8 +1,11 @@
 """What the compact syntax leaves out. Its reader and its printer share these rules."""
 
+import math
 from collections.abc import Callable, Sequence
 
-from irtool.ir.core.attributes import Attribute, to_attribute, to_float32
+import numpy as np
+
+from irtool.ir.core.attributes import Attribute, format_attribute, to_attribute, to_float32
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.program import STOP_GRADIENT
@@ -70,3 +73,14 @@ def literal_dtype(number: Number, form: Form, siblings: Sequence[Value]) -> DTyp
 def literal_shape(form: Form) -> tuple[int, ...]:
     """Paddle holds an axis or a factor in a tensor of one element."""
     return (1,) if form in (Form.INT, Form.NUMBER) else ()
+
+
+def literal_text(number: Number) -> str:
+    text = format_attribute(number)
+    return f"{text}.0" if isinstance(number, float) and text.lstrip("-").isdigit() else text
+
+
+def overflows(number: Number, dtype: DType) -> bool:
+    """Is it finite, but not in this float or complex dtype?"""
+    with np.errstate(all="ignore"):
+        return math.isfinite(number) and not np.isfinite(np.float64(number).astype(dtype.numpy))

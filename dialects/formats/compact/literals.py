@@ -9,8 +9,11 @@ from irtool.dialects.formats.compact.defaults import (
     default_flags,
     literal_dtype,
     literal_shape,
+    literal_text,
+    overflows,
 )
-from irtool.ir.core.attributes import format_attribute, shortest_float32
+from irtool.ir.analysis.lost_digits import is_rounded
+from irtool.ir.core.attributes import shortest_float32
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.printer import has_own_name
 from irtool.ir.core.program import Program, stop_flag
@@ -63,9 +66,7 @@ class Literals:
         implied = literal_dtype(number, form, siblings)
         if value.dtype is DType.float32 and implied is not DType.float32:
             number = shortest_float32(number)
-        text = format_attribute(number)
-        if isinstance(number, float) and text.lstrip("-").isdigit():
-            text += ".0"
+        text = literal_text(number)
         plain = literal_dtype(number, form, siblings) is value.dtype
         return text if plain else text + value.dtype.value
 
@@ -97,8 +98,8 @@ def _number(full: Operation) -> Number | None:
     if dtype is DType.bool:
         return bool(value)
     if dtype in FLOAT:
-        return float(value)
-    if dtype in INTEGER and value % 1 == 0:
+        return None if overflows(value, dtype) else float(value)
+    if dtype in INTEGER and value % 1 == 0 and not is_rounded(value):
         limits = np.iinfo(dtype.numpy)
         return int(value) if limits.min <= value <= limits.max else None
     return None

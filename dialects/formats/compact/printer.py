@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from irtool.dialects.formats.compact import defaults
+from irtool.dialects.formats.compact import defaults, spelling
 from irtool.dialects.formats.compact.literals import Literals, stops_a_result
 from irtool.dialects.formats.compact.sizes import size_comment
 from irtool.dialects.formats.saved.weights import CHECKSUM, is_stored
@@ -104,6 +104,9 @@ class _Printer:
                 break
             operands.pop()
         attributes = self.attributes(op) | self.written_flags(op)
+        is_numbered = spelling.are_numbered(self.names.get(r, "none") for r in op.results)
+        if spelling.misspelt(definition, attributes, is_numbered):
+            name = f'"{op.name}"'  # as Paddle spells it, and so with Paddle's attributes
         text = f"{name}({', '.join(operands)})"
         return f"{text} {_dictionary(attributes)}" if attributes else text
 

@@ -9,17 +9,18 @@ from typing import Any
 
 from lark import Token
 
-from irtool.dialects.formats.compact import defaults
+from irtool.dialects.formats.compact import defaults, spelling
 from irtool.dialects.formats.compact.constants import Constants, default_operand, fill_flags
 from irtool.dialects.formats.text.dumps import Dump
 from irtool.dialects.formats.text.reader import UNDEFINED_HINT, Scope
 from irtool.dialects.paddle.signatures import check_unknown_ops, paddle_signature
+from irtool.ir.core.attributes import BOOKKEEPING
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import nearest, plural
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.opdef import OpDef, current_builder
-from irtool.ir.core.program import KEYWORD_PREFIX, Program, collector_paused
+from irtool.ir.core.program import KEYWORD_PREFIX, STOP_GRADIENT, Program, collector_paused
 from irtool.ir.core.retyping import infer_types, retype
 from irtool.ir.core.signature import REQUIRED, Form
 from irtool.ir.core.traits import GradientOf, Loop
@@ -63,6 +64,9 @@ class _Reader:
                 implied = UNTYPED if first is None else first.type
                 type = types[0] if types else implied
                 given = self.parser.attributes(attributes)
+                for key in given.keys() - BOOKKEEPING:
+                    message = f"an argument has no attribute '{key}'"
+                    raise self.parser.error(message, name, nearest(key, [STOP_GRADIENT]))
                 flags = given if attributes else defaults.argument_attributes(type)
                 self.scope.define(str(name), block.add_argument(type, flags), name)
             for statement in body.statements:
@@ -79,13 +83,20 @@ class _Reader:
             raise self.parser.error(f"regions nest more than {MAX_NESTING} deep", call)
         definition = self.definition(call.name)
         written = self.parser.attributes(call.attributes)
-        operands = self.operands(definition, call, nesting)
+        is_printed = nesting == 0 and spelling.are_numbered(statement.results)
+        operands = self.operands(definition, call, nesting, is_printed)
         for name in list(definition.operand_index)[len(call.operands) :]:
             if name in written and all(spec.name != name for spec in definition.attributes):
                 message = f"{definition.name}: '{name}' is an operand, and not an attribute"
                 raise self.parser.error(
                     message, call, f"the operands are {_operand_names(definition)}"
                 )
+        is_paddles = call.name.startswith('"')
+        if not is_paddles and (wrong := spelling.misspelt(definition, written, is_printed)):
+            hint = nearest(wrong, spelling.attribute_names(definition) or ())
+            if wrong in definition.operand_index:
+                hint = f"it is one of the operands, {_operand_names(definition)}"
+            raise self.parser.error(f"{definition.name} has no attribute '{wrong}'", call, hint)
         types = self.result_types(definition, statement, operands, nested=nesting > 0)
         attributes = defaults.default_attributes(definition, types, self.outputs) | dict(written)
         self.outputs += definition.output_name is not None
@@ -158,13 +169,16 @@ class _Reader:
                     f"type mismatch: {value} is used as {type}, but is {actual}", token
                 )
 
-    def operands(self, definition: OpDef, call: Call, nesting: int) -> list[Value | None]:
+    def operands(
+        self, definition: OpDef, call: Call, nesting: int, is_printed: bool
+    ) -> list[Value | None]:
         given = [self.evaluate(expression, nesting + 1) for expression in call.operands]
         siblings = [
             item
             for index, item in enumerate(given)
             if isinstance(item, Value) and definition.operand(index).form is Form.TENSOR
         ]
+        self.constants.is_printed = is_printed
         operands = [
             self.constants.materialize(item, definition.operand(index).form, siblings)
             for index, item in enumerate(given)

@@ -94,7 +94,7 @@ def test_a_model_takes_a_third_of_the_room_and_still_finds_its_weights(tmp_path)
         program = irtool.load(saved)
         (tmp_path / "p.ir").write_text(text := print_compact(program))
         again = irtool.load(tmp_path / "p.ir", params=saved.with_suffix(".pdiparams"))
-        np.testing.assert_equal(again.weights, program.weights)
+        np.testing.assert_equal(dict(again.weights), dict(program.weights))
         assert len(text) < len(str(program)) / 3
 
 

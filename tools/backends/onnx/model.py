@@ -18,7 +18,7 @@ from irtool.dialects.formats.output import PathLike, replacing, restored_on_fail
 from irtool.ir import Array, DType, IRError, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead, without_unneeded_unknown_ops
 from irtool.ir.analysis.same_shape import symbolic_shape
-from irtool.ir.core.diagnostics import whole_file
+from irtool.ir.core.diagnostics import LimitError, whole_file
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.sizes import symbols_of
 from irtool.ir.core.types import COMPLEX, tensors
@@ -31,6 +31,8 @@ from irtool.tools.backends.onnx.tensor import Tensor
 
 MAX_EMBEDDED_BYTES = 2**31 - 2**20
 """Protocol buffers hold less than 2 GB. Some room is left for the framing of the weights."""
+MAX_NESTED_GRAPHS = 31
+"""Protocol buffers nest 100 deep. A branch or a loop takes three levels, and a shape five."""
 _MIN_EXTERNAL_BYTES = 1024  # shape inference must be able to read small constants
 _ALIGNMENT = 4096  # so that the runtime can map external data
 
@@ -84,6 +86,7 @@ def translate(
         assert marked is not None
         if (found := converter.values[marked]).name != name:
             graph.body.nodes.append(Node("Identity", [found.name], [name], {}, None))
+    _require_shallow(graph.body)
     nodes: dict[str, Node] = {}
     needed = set(outputs)
     protos = _node_protos(graph.body, needed, nodes)
@@ -95,6 +98,17 @@ def translate(
         producer_version=version("irtool"),
     )
     return Model(proto, {k: v for k, v in graph.initializers.items() if k in needed}, nodes)
+
+
+def _require_shallow(body: Body, depth: int = 0) -> None:
+    for node in body.nodes:
+        for inner in node.attributes.values():
+            if not isinstance(inner, Body):
+                continue
+            if depth == MAX_NESTED_GRAPHS:
+                message = f"ONNX cannot nest branches and loops more than {depth} deep"
+                raise LimitError(message, node.source.location if node.source else None)
+            _require_shallow(inner, depth + 1)
 
 
 def _dimensions(name: str, value: Value) -> list[int | str] | None:

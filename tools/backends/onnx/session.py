@@ -8,7 +8,9 @@ so a training loop compiles twice, and not at every step.
 import os
 import re
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,9 @@ from irtool.tools.backends.onnx.model import functional_copy, translate, write
 
 _GPU_PROVIDERS = [f"{name}ExecutionProvider" for name in ("CUDA", "MIGraphX", "ROCM", "Dml")]
 _FATAL_ONLY = 4  # the runtime would log each error that it also raises
+
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+    onnxruntime.disable_telemetry_events()  # for Windows, and if it was imported before irtool
 
 
 class Session:
@@ -84,7 +89,7 @@ class Session:
         arrays = convert_inputs(Program(), self._inputs, {name: given[name] for name in self._fed})
         feed = {self._fed[name]: to_plain(array) for name, array in arrays.items()}
         try:
-            results = self._runtime.run(None, feed)
+            results = _run_interruptibly(self._runtime, feed)
         except Exception as error:
             raise self._explained(error) from None
         pairs = zip(self._outputs.items(), results)
@@ -98,6 +103,27 @@ class Session:
         if names and (node := self._nodes[names[-1]]).source:
             return node.source.error(node.failure or cause)
         return IRError(cause, self._program.location)
+
+
+def _run_interruptibly(runtime: Any, feed: Mapping[str, Array]) -> list[Array]:
+    """Python handles a signal only when its main thread is out of native code."""
+    options, outcome = onnxruntime.RunOptions(), Future[list[Array]]()
+    options.log_severity_level = _FATAL_ONLY
+
+    def run() -> None:
+        try:
+            outcome.set_result(runtime.run(None, feed, options))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    worker = threading.Thread(target=run, name="ONNX Runtime", daemon=True)
+    try:
+        worker.start()
+        return outcome.result()
+    finally:
+        options.terminate = True  # it stops before its next node
+        if worker.is_alive():
+            worker.join()
 
 
 def _providers(device: str) -> list[tuple[str, dict[str, Any]]]:

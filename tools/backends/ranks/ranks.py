@@ -8,6 +8,7 @@ import numpy as np
 
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Array, IRError, Operation, TensorType, Value
+from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import listing
 from irtool.ir.core.program import UPDATED, Program, location_of, output_name
 from irtool.ir.core.types import sizes_fit
@@ -36,6 +37,7 @@ class Ranks:
 
     @classmethod
     def of_mesh_program(cls, program: Program) -> "Ranks":
+        warn_of_lost_digits(program)
         partition = Partition(program)
         programs = {rank: partition.of_rank(rank) for rank in partition.ranks}
         return cls(programs, _rings(programs, {}), from_mesh_program=True)
@@ -45,6 +47,7 @@ class Ranks:
         """Ranks count from 0, unless the programs say which they are."""
         by_rank: dict[int, Program] = {}
         for position, program in enumerate(programs):
+            warn_of_lost_digits(program)
             rank = marked_rank(program, position)
             if by_rank.setdefault(rank, program) is not program:
                 raise IRError(f"this is a second program for rank {rank}", program.location)

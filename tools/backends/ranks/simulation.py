@@ -24,6 +24,7 @@ from irtool.tools.backends.ranks.ranks import Arrays, Ranks, Rings
 
 T = TypeVar("T")
 MAX_RANKS = 1024
+_STACK_BYTES = 1 << 20  # at the usual 8 MiB, the most ranks would reserve 8 GiB
 
 
 def simulate(
@@ -70,10 +71,8 @@ class World(Generic[T]):
         self._is_stopping = False
 
     def run(self, tasks: Mapping[int, Callable[[], T]]) -> dict[int, T]:
-        for rank, task in tasks.items():
-            target = partial(contextvars.copy_context().run, self._main, rank, task)
-            threading.Thread(target=target, name=f"rank {rank}", daemon=True).start()
         try:
+            self._start(tasks)
             while running := [rank for rank in sorted(tasks) if rank not in self._results]:
                 rank = next((rank for rank in running if rank not in self._calls), -1)
                 if rank < 0:
@@ -89,6 +88,18 @@ class World(Generic[T]):
             for turn in self._turns.values():
                 turn.release()
         return dict(sorted(self._results.items()))
+
+    def _start(self, tasks: Mapping[int, Callable[[], T]]) -> None:
+        usual = threading.stack_size(_STACK_BYTES)
+        try:
+            for rank, task in tasks.items():
+                target = partial(contextvars.copy_context().run, self._main, rank, task)
+                threading.Thread(target=target, name=f"rank {rank}", daemon=True).start()
+        except RuntimeError:
+            message = f"the system has no room for the threads of {len(tasks):,} ranks"
+            raise LimitError(message, hint="raise its limit on memory or on processes") from None
+        finally:
+            threading.stack_size(usual)
 
     def _main(self, rank: int, task: Callable[[], T]) -> None:
         active_communicator.set(_Rank(self, rank))

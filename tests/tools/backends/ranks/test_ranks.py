@@ -1,6 +1,9 @@
 """`run`, `diff` and `cost` on several ranks, with irtool's programs and with Paddle's own."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import programs
@@ -236,3 +239,16 @@ def test_a_ranks_program_whose_global_types_do_not_fit_is_explained(cli, tmp_pat
     assert "one rank's program with global types" in cli("opt", path).err
     assert re.search(r"this rank +8 +\d+ +8\n", cli("cost", path).out)
     assert cli("run", path, path, "--partitioned", "--random-inputs").status == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_the_most_ranks_fit_in_4_gib():
+    code = """
+import resource
+from irtool.tools.backends.ranks.simulation import MAX_RANKS, World
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+ranks = range(MAX_RANKS)
+assert len(World(dict.fromkeys(ranks, {})).run(dict.fromkeys(ranks, int))) == MAX_RANKS
+"""
+    few = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "16"}  # both grow with the cores
+    subprocess.run([sys.executable, "-c", code], env=os.environ | few, check=True)
