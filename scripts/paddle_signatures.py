@@ -1,6 +1,7 @@
 """Write dialects/paddle/signatures.txt from the op registry of the installed Paddle.
 
 Run it with `make signatures`. It needs g++, since the registry has only a C++ interface.
+With an older Paddle installed, it writes that release's section of older_signatures.txt.
 """
 
 import ctypes
@@ -12,8 +13,12 @@ from pathlib import Path
 
 import paddle
 
+from irtool.dialects.paddle.versions import NEWEST, installed_version
+
 HERE = Path(__file__).resolve().parent
 TABLE = HERE.parent / "dialects" / "paddle" / "signatures.txt"
+OLDER = TABLE.with_name("older_signatures.txt")
+HEADER = f"# Paddle {paddle.__version__}; written by `make signatures`."
 
 KINDS = {
     "BoolAttribute": "bool",
@@ -68,11 +73,22 @@ def main() -> None:
             entries = ops[op.removeprefix("pd_op.")][part]
             if fields:
                 entries.append(entry(part, *fields))
-    lines = [f"# Paddle {paddle.__version__}; written by `make signatures`."]
+    lines = {}
     for name, parts in sorted(ops.items()):
         columns = [" ".join(parts[part]) for part in ("operand", "attribute", "result")]
-        lines.append("|".join([name, *columns]))
-    TABLE.write_text("\n".join(lines) + "\n")
+        lines[name] = "|".join([name, *columns])
+    if installed_version() < NEWEST:
+        write_differences(lines)
+    else:
+        TABLE.write_text("\n".join([HEADER, *lines.values()]) + "\n")
+
+
+def write_differences(lines: dict[str, str]) -> None:
+    newest = {line.partition("|")[0]: line for line in TABLE.read_text().splitlines()[1:]}
+    changed = [lines.get(name, name) for name in newest if lines.get(name) != newest[name]]
+    sections = re.split("(?m)^(?=#)", OLDER.read_text())
+    others = [section for section in sections if not section.startswith(HEADER)]
+    OLDER.write_text("".join(sorted([*others, "\n".join([HEADER, *changed]) + "\n"])))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 signatures.txt has one line for each op: `name|operands|attributes|results`. A vec ends in `[]`, an
 optional operand in `?`, and an attribute is `name:kind`. The file is read when it is first needed.
+
+older_signatures.txt has a section for each older release, with the lines that differ. There an op
+that the release lacks has only its name.
 """
 
 from collections.abc import Iterator, Mapping
@@ -9,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from irtool.dialects.paddle.versions import FORMATS, NEWEST, Version, spelled
 from irtool.ir.core.attributes import (
     BOOKKEEPING,
     FLOAT32,
@@ -52,28 +56,42 @@ class Signature(NamedTuple):
 
 
 @cache
-def _table() -> dict[str, str]:
-    _, *lines = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").splitlines()
-    return dict(f"pd_op.{line}".split("|", 1) for line in lines)
+def _table(release: Version) -> dict[str, str]:
+    if release == NEWEST:
+        return _entries(Path(__file__).with_suffix(".txt").read_text("utf-8"))
+    sections = (
+        Path(__file__).with_name("older_signatures.txt").read_text("utf-8").split("# Paddle ")
+    )
+    (section,) = [text for text in sections if text.startswith(f"{spelled(release)};")]
+    return _table(NEWEST) | _entries(section)
+
+
+def _entries(section: str) -> dict[str, str]:
+    lines = (line.partition("|") for line in section.splitlines()[1:])
+    return {f"pd_op.{name}": signature for name, _, signature in lines}
 
 
 @cache
-def paddle_signature(name: str) -> Signature | None:
-    if not name.startswith("pd_op.") or name not in _table():
+def paddle_signature(name: str, release: Version = NEWEST) -> Signature | None:
+    if not name.startswith("pd_op.") or not (entry := _table(release).get(name)):
         return None
-    operands, attributes, results = map(str.split, _table()[name].split("|"))
+    operands, attributes, results = map(str.split, entry.split("|"))
     pairs = (attribute.split(":") for attribute in attributes)
     return Signature(operands, {key: _KINDS.get(kind) for key, kind in pairs}, results)
 
 
 def check_unknown_ops(block: Block, outdated: bool = False) -> None:
-    """Check each op that irtool lacks against its signature in Paddle 3.3.
+    """Check each op that irtool lacks against its signature in Paddle 3.3, or an older one.
 
     In an `outdated` file the op may rightly have another signature, so a difference is a warning.
     """
     warned: set[tuple[str, str]] = set()
     for op in block.walk():
         if op.definition.known or (signature := paddle_signature(op.name)) is None:
+            continue
+        if not _fits(op, signature) and any(
+            _fits(op, paddle_signature(op.name, release)) for release in FORMATS
+        ):
             continue
         findings: list[tuple[str, str | None]] = []
         for fault in faults(op, signature):
@@ -88,6 +106,13 @@ def check_unknown_ops(block: Block, outdated: bool = False) -> None:
             if (op.name, message) not in warned:
                 warned.add((op.name, message))
                 warn(f"{op.name}: {message}", op.location, advice)
+
+
+def _fits(op: Operation, signature: Signature | None) -> bool:
+    return signature is not None and not (
+        *faults(op, signature),
+        *missing_attributes(op, signature),
+    )
 
 
 def missing_attributes(op: Operation, signature: Signature) -> list[str]:

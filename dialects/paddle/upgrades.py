@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from irtool.dialects.paddle.repairs import bound_set_value_gradients
+from irtool.dialects.paddle.versions import RENAMED_OPS
 from irtool.dialects.pd_op.support.partial import unimplemented
 from irtool.ir.core.attributes import BOOKKEEPING, CPU, Attribute, Verbatim
 from irtool.ir.core.graph import Block, Operation, Value
@@ -14,6 +15,8 @@ from irtool.ir.ops.registry import lookup, stand_in
 Attributes = Mapping[str, Attribute]
 
 _RENAMED_OPS = {"builtin.get_parameter": "builtin.parameter"}
+_TODAYS_NAMES = {old: new for new, (old, _) in RENAMED_OPS.items()}
+_ONLY_IN_OLD_RMS_NORM = "begin_norm_axis"  # another op has taken its name
 RENAMED_ATTRIBUTES = {
     "is_persisable": "persistable",
     "is_persistable": "persistable",
@@ -22,16 +25,17 @@ RENAMED_ATTRIBUTES = {
     "dim": "axis",
 }
 _ADDED_ATTRIBUTES = {
-    f"pd_op.{name}{suffix}": attribute
-    for name, attribute in {
+    f"pd_op.{name}{suffix}": attributes.split()
+    for name, attributes in {
         "argsort": "stable",
+        "index_elementwise_get": "slice_offset accumulate is_combined",
         "max_pool2d_with_index": "ceil_mode",
         "put_along_axis": "include_self",
         "repeat_interleave": "output_size",
         "repeat_interleave_with_tensor_index": "output_size",
         "round": "decimals",
     }.items()
-    for suffix in ("", "_", "_grad")
+    for suffix in ("", "_", "_grad", "_double_grad")
 }
 """The default of each is what the op did before it had the attribute."""
 
@@ -54,6 +58,8 @@ def identify(name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
     preview = name.startswith("pd.") or name in _RENAMED_OPS
     if preview:
         name = _RENAMED_OPS.get(name) or "pd_op" + name.removeprefix("pd")
+    if name in _TODAYS_NAMES and _ONLY_IN_OLD_RMS_NORM in attributes:
+        name = _TODAYS_NAMES[name]
     definition = lookup(name)
     if not RENAMED_ATTRIBUTES.keys().isdisjoint(attributes):
         attributes = _renamed(definition, attributes)
@@ -111,12 +117,12 @@ def _renamed(definition: OpDef, attributes: Attributes) -> Attributes:
 
 
 def _with_defaults(
-    definition: OpDef, attributes: Attributes, only: str | None = None
+    definition: OpDef, attributes: Attributes, only: Sequence[str] | None = None
 ) -> Attributes:
     defaults = {
         spec.name: spec.default
         for spec in definition.attributes
-        if only in (None, spec.name) and spec.name not in BOOKKEEPING
+        if (only is None or spec.name in only) and spec.name not in BOOKKEEPING
         if spec.default is not REQUIRED and spec.default is not None
     }
     return defaults | dict(attributes)
@@ -218,6 +224,35 @@ def _add_result(op: Operation) -> None:
         op.set_results([Value(UNTYPED)])
 
 
+def _add_bias(op: Operation) -> None:
+    """Before Paddle 3.1.1, `instance_norm_grad` took no bias. It reads only its type."""
+    if len(op.operands) != len(op.definition.operands) - 1 or len(op.results) != 3:
+        return
+    type, bias = op.results[2].type, op.operands[1]
+    if not isinstance(type, TensorType):
+        bias = None
+    elif bias is None and type.static:
+        bias = _before(op, "full", [], shape=type.shape, value=0, dtype=type.dtype, place=CPU)
+    op.set_operands([*op.operands[:2], bias, *op.operands[2:]])
+
+
+def _add_median(op: Operation) -> None:
+    """Before Paddle 3.2, `nanmedian_grad` did not take the result of its forward op."""
+    if len(op.operands) == len(op.definition.operands) - 1 and op.block is not None:
+        x = op.operands[0]
+        attributes = {key: value for key, value in op.attributes.items() if key not in BOOKKEEPING}
+        forward = Operation(
+            lookup("pd_op.nanmedian"), [x], attributes, [UNTYPED] * 2, (), op.location
+        )
+        op.set_operands([x, op.block.insert(forward, op).results[0], *op.operands[1:]])
+
+
+def _take_tensor(op: Operation) -> None:
+    """In Paddle 3.1.0, `index_elementwise_put` was what `index_elementwise_put_with_tensor` is."""
+    if len(op.operands) == len(op.definition.operands) + 1:
+        op.redefine(lookup(op.name.replace("_put", "_put_with_tensor")))
+
+
 def _use_global_shape(op: Operation) -> None:
     """For an optimizer's sharded state, Paddle writes a rank's shape beside the global type."""
     type = op.results[0].type if op.results else None
@@ -238,6 +273,9 @@ _SIGNATURES: dict[str, Callable[[Operation], None]] = {
         for suffix in ("", "_grad", "_double_grad")
     },
     **{f"pd_op.dropout{suffix}": _to_operand("p", _number) for suffix in ("", "_grad")},
+    **{f"pd_op.index_elementwise_put{suffix}": _take_tensor for suffix in ("", "_", "_grad")},
+    "pd_op.instance_norm_grad": _add_bias,
+    "pd_op.nanmedian_grad": _add_median,
     "pd_op.fetch": _add_result,
     "pd_op.data": _use_global_shape,
 }

@@ -5,6 +5,7 @@ import re
 from typing import Any, TypeVar
 
 from irtool.dialects.formats.saved.meshes import op_placements_text, placement_text
+from irtool.dialects.paddle.versions import FORMATS, NEWEST
 from irtool.ir.core.attributes import (
     FLOAT32,
     NUMBER,
@@ -21,7 +22,7 @@ from irtool.ir.text.parser import parse_placement
 T = TypeVar("T")
 Node = dict[str, Any]
 
-VERSION = 4
+VERSION = FORMATS[NEWEST]
 
 # A parameter has a form of its own, in which these flags are positional.
 PARAMETER, PARAMETER_TAG, PARAMETER_NAME = "builtin.parameter", "p", "parameter_name"
@@ -38,6 +39,7 @@ _ELEMENT_TAGS = {dtype: f"0.t_{dtype.value}" for dtype in DType} | {
     DType.uint8: "0.t_ui8",
 }
 _ELEMENTS = {tag: dtype for dtype, tag in _ELEMENT_TAGS.items()}
+_HANDLES = {f"2.t_{name}": Type(f"cf.{name}") for name in ("stack", "inlet", "outlet")}
 _DTYPE_NAMES = {dtype: dtype.name for dtype in DType} | {DType.Undefined: "Undefined(ALL_DTYPE)"}
 _DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
 _PLACES = {0: "undefined", 1: "cpu", 2: "gpu", 3: "gpu_pinned", 4: "xpu", 5: "xpu_pinned", 7: "ipu"}
@@ -113,6 +115,8 @@ def decode_type(node: Any, depth: int = 0) -> Type:
         return VecType([decode_type(element, depth + 1) for element in field(node, "D", list)])
     if tag == "NULL":
         return NULL
+    if tag in _HANDLES:
+        return _HANDLES[tag]
     dialect, _, name = decode_name(tag).partition(".")
     opaque = Type(f"{dialect}.{name.removeprefix('t_')}<{_words(node.get('D', []))}>")
     _opaque_types[opaque] = node

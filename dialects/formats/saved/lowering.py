@@ -9,13 +9,16 @@ from irtool.dialects.formats.saved.custom_gradients import store_rules
 from irtool.dialects.formats.saved.encoding import PARAMETER, PARAMETER_NAME, is_set
 from irtool.dialects.formats.saved.stacks import stacks_to_arrays
 from irtool.dialects.formats.saved.weights import is_stored
+from irtool.dialects.paddle.downgrades import replacement
 from irtool.dialects.paddle.lowering_rules import LOWERINGS, REPAIRS
+from irtool.dialects.paddle.versions import target_release
 from irtool.dialects.pd_op.program.interface import detaches
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, remark
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
+from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import TensorType
@@ -41,12 +44,14 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     else:
         remove_rules(program)
     stacks_to_arrays(program)
-    pending = list(program.walk())[::-1]
+    pending, release = list(program.walk())[::-1], target_release()
     while pending:
         op = pending.pop()
         fault = REPAIRS.get(op.definition)
-        if op.definition in LOWERINGS and (repair or fault is None):
-            pending += reversed(_expand(op))
+        if body := replacement(op, release, keep_digits=repair):
+            pending += reversed(_expand(op, body))
+        elif op.definition in LOWERINGS and (repair or fault is None):
+            pending += reversed(_expand(op, LOWERINGS[op.definition]))
             if fault and op.block is None:
                 repairs.append((op, fault))
     if repair:
@@ -180,15 +185,13 @@ def _make_parameter(name: str, value: Value) -> None:
         value.op.replace(parameter.results)
 
 
-def _expand(op: Operation) -> list[Operation]:
-    """Apply the op's lowering, and give the new ops that may need theirs."""
+def _expand(op: Operation, body: Function) -> list[Operation]:
+    """Build `body` in the op's place, and give the new ops that may need lowering."""
     used = tuple([want and bool(result.uses) for result, want in zip(op.results, op.wanted)])
     wanted = used if any(used) else op.wanted
     with Builder.before(op) as builder:
         try:
-            results = expand(
-                op.definition, op.operands, op.params, wanted, LOWERINGS[op.definition]
-            )
+            results = expand(op.definition, op.operands, op.params, wanted, body)
         except IRError as error:
             raise op.blame(error) from error.__cause__
     made = builder.created

@@ -148,6 +148,22 @@ def tagged_attributes(op: Operation, version: int) -> dict[str, Node]:
     }
 
 
+def retagged(
+    op: Operation,
+    nodes: Mapping[str, Node],
+    older: Mapping[str, tuple[Attribute, AttributeKind | None]],
+) -> dict[str, Node]:
+    """The nodes for an older Paddle, in which the op has just the attributes `older`."""
+    signature = paddle_signature(op.name)
+    newest = signature.attributes if signature else {}
+    kept = {name: node for name, node in nodes.items() if name in older or name not in newest}
+    return kept | {
+        name: _encode(op, name, value, kind)
+        for name, (value, kind) in older.items()
+        if kind != newest[name]
+    }
+
+
 def _require_signature(op: Operation) -> None:
     if signature := paddle_signature(op.name):
         problems = [*faults(op, signature), *missing_attributes(op, signature)]

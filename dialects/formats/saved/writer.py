@@ -12,6 +12,7 @@ from irtool.dialects.formats.saved.encoding import (
     PARAMETER_NAME,
     PARAMETER_TAG,
     RESULT_FLAGS,
+    VERSION,
     Node,
     encode_attribute,
     encode_name,
@@ -23,9 +24,12 @@ from irtool.dialects.formats.saved.tags import (
     format_version,
     kept_nodes,
     needs_double,
+    retagged,
     tagged_attributes,
 )
 from irtool.dialects.formats.saved.weights import dropout_states, stored_inputs
+from irtool.dialects.paddle.downgrades import old_form
+from irtool.dialects.paddle.versions import FORMATS, NEWEST, Version, target_release
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, listing
 from irtool.ir.core.graph import Block, Operation, Value
@@ -85,17 +89,19 @@ def _split_wide_biases(program: Program) -> None:
 
 
 def to_json(lowered: Program) -> str:
+    """In the format of the installed Paddle, since an older one crashes on a newer format."""
     with collector_paused():
-        version = format_version(lowered)
-        header = {"magic": "pir", "trainable": True, "version": version}
-        region = _Writer(version).region(lowered.block)
+        release = target_release()
+        version = format_version(lowered) if release == NEWEST else VERSION
+        header = {"magic": "pir", "trainable": True, "version": min(version, FORMATS[release])}
+        region = _Writer(version, release).region(lowered.block)
         document = {"base_code": header, "program": {"regions": [region]}}
         return json.dumps(document, separators=(",", ":"), ensure_ascii=False)
 
 
 class _Writer:
-    def __init__(self, version: int) -> None:
-        self.version = version
+    def __init__(self, version: int, release: Version) -> None:
+        self.version, self.release = version, release
         self.ids: dict[Value | None, int] = {None: 0}
         self.regions = itertools.count()
         self.results = itertools.count(1)
@@ -123,10 +129,15 @@ class _Writer:
                 for name in RESULT_FLAGS
                 if name in op.attributes
             }
+            name, operands = op.name, list(op.operands)
+            attributes = tagged_attributes(op, self.version)
+            if old := old_form(op, self.release):
+                name, operands = old.name, old.operands
+                attributes = retagged(op, attributes, old.attributes)
             node: Node = {
-                "#": encode_name(op.name),
-                "A": _entries(tagged_attributes(op, self.version)),
-                "I": [{"%": self.ids[operand]} for operand in op.operands],
+                "#": encode_name(name),
+                "A": _entries(attributes),
+                "I": [{"%": self.ids[operand]} for operand in operands],
                 "O": results,
                 "OA": _entries(flags),
             }

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from irtool.dialects.paddle.versions import serialize
+
 
 def run_seeded(text: str, feed: Mapping[str, Any], device: str, seed: int) -> list[Any]:
     import paddle
@@ -57,9 +59,6 @@ def deserialized(text: str) -> Any:
 
 
 def serialized(program: Any) -> str:
-    import paddle
-
     with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
-        path = Path(folder, "program.json")
-        paddle.base.core.serialize_pir_program(program, str(path))
+        serialize(program, path := Path(folder, "program.json"))
         return path.read_text("utf-8")
