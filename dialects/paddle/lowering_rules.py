@@ -22,7 +22,10 @@ from irtool.ir.ops.tables import NamedRules, RuleTable
 
 Results = tuple[Value | None, ...]
 
-_INTERPOLATIONS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+_INTERPOLATIONS = [
+    *(f"{method}_interp" for method in ("nearest", "linear", "bilinear", "trilinear", "bicubic")),
+    "interp_antialias",
+]
 
 
 LOWERINGS = NamedRules("lowering", lambda _: ["wanted"])
@@ -119,7 +122,7 @@ def _index_from_front(definition: OpDef, arr: Value, axis: int, **given: Any) ->
     )
 
 
-@_lowering(" ".join(f"{method}_interp {method}_interp_grad" for method in _INTERPOLATIONS))
+@_lowering(" ".join(f"{name} {name}_grad" for name in _INTERPOLATIONS))
 def _interpolation_dtypes(
     definition: OpDef, out_size: Value | None, scale_tensor: Value | None, **given: Any
 ) -> Results:
@@ -210,6 +213,9 @@ def _as_paddle_runs_it(out_grad: Value) -> Value:
     """It came from a `set_value_grad`, which Paddle runs as a copy. A comparison must show that."""
     return pd.assign(out_grad)
 
+
+# Paddle has these only in eager mode.
+_lowering("linear tensor_unfold")(_by_body)
 
 # Paddle has this only inside the kernels of its sequence losses.
 _lowering("path_sum")(_by_body)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from irtool.ir.core.diagnostics import IRError, note
 from irtool.ir.core.graph import Block, Operation, Value, alias_root
 from irtool.ir.core.program import Program, location_of
-from irtool.ir.core.traits import Retypes
+from irtool.ir.core.traits import Retypes, SharesMemory
 from irtool.ir.core.types import VecType, compatible
 
 
@@ -67,9 +67,22 @@ class Aliases:
         return self.writes(value)[count - 1].version if count else 0
 
     def require_fitting_reads(self) -> None:
-        """Fail where a name is read after a write has changed the type of its tensor."""
+        """Fail where a write changes the type of a tensor that is read again by an older name,
+        or where it would show through memory that several tensors share.
+        """
         if self._stale:
             raise self._stale[0]
+        if not self._writes:
+            return
+        for op in self._sharing:
+            for tensor in _overlapping(op):
+                for write in self.writes(tensor):
+                    if self.order[write.op] > self.order[op]:
+                        raise _shared_write(write, op)
+
+    @cached_property
+    def _sharing(self) -> list[Operation]:
+        return [op for op in self._block.walk() if op.definition.has(SharesMemory)]
 
     def _visit(self, block: Block, versions: Counter[Value], reshaped: dict[Value, Value]) -> None:
         for op in block.walk():
@@ -108,6 +121,30 @@ def combined_tensors(value: Value) -> list[Value]:
     if source is None or not source.combines:
         return []
     return [tensor for tensor in source.operands if tensor is not None]
+
+
+def _overlapping(op: Operation) -> list[Value]:
+    """The tensors and vecs that an op with `SharesMemory` lays over each other."""
+    sharing = op.definition.trait(SharesMemory)
+    assert sharing is not None
+    operands = [value for i in sharing.operands if (value := op.operands[i]) is not None]
+    vecs = [result for result in op.results if isinstance(result.type, VecType)]
+    unpacking = [user for vec in vecs for user in vec.users if user.name.startswith("builtin.")]
+    return [
+        *operands,
+        *op.results,
+        *(tensor for vec in vecs for tensor in combined_tensors(vec)),
+        *(tensor for user in unpacking for tensor in user.results),
+    ]
+
+
+def _shared_write(write: Write, sharing: Operation) -> IRError:
+    return IRError(
+        f"{write.op.name} overwrites {write.value}, which shares memory with other tensors:"
+        " irtool cannot follow a write through such a buffer",
+        write.op.location,
+        notes=[note(f"{sharing.name} makes them share it", sharing.location)],
+    )
 
 
 def _stale_read(op: Operation, value: Value, current: Value) -> IRError:

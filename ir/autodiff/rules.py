@@ -71,14 +71,24 @@ def _rule(definition: OpDef, wrt: str, function: Function) -> VjpRule:
 
 
 def gradient(
-    definition: OpDef, wrt: str, *, without: str = "", **options: Unpack[Options]
+    definition: OpDef,
+    wrt: str,
+    *,
+    without: str = "",
+    is_rule: bool = True,
+    **options: Unpack[Options],
 ) -> Callable[[Function], OpDef]:
     """Give an op a reverse rule, and define `X_grad` with the rule's signature and body.
 
     `X_grad` has the attributes of `X`, but for those in `without`, and any further ones that the
     rule declares. `options` give it traits besides those that follow from `X`.
+
+    `is_rule=False` is for an `X_grad` that cannot serve every use of `X`. It runs where a program
+    has it, and reverse mode goes through the body of `X`.
     """
-    return lambda function: _gradient_op(definition, wrt, function, BODIES, without, options)
+    return lambda function: _gradient_op(
+        definition, wrt, function, BODIES, without, options, is_rule=is_rule
+    )
 
 
 def gradient_kernel(
@@ -97,12 +107,18 @@ def gradient_kernel(
 
 
 def derived_gradient(
-    definition: OpDef, signature: str, *, shape_only: str = "", unused: str = ""
+    definition: OpDef,
+    signature: str,
+    *,
+    shape_only: str = "",
+    unused: str = "",
+    without: str = "",
+    is_rule: bool = True,
 ) -> OpDef:
     """Define `X_grad` for a composite by differentiating its body.
 
     `signature` is like "x y out_grad -> x y". The body recomputes what it needs, so results of `X`
-    among the operands go unread.
+    among the operands go unread. `without` and `is_rule` are as for `gradient`.
     """
     names, wrt = (part.split() for part in signature.split("->"))
     results = definition.results or ()
@@ -124,7 +140,9 @@ def derived_gradient(
         Operand(name, role=roles.get(name, Role.DATA), optional=name in results) for name in names
     )
     function = adjoint(named_function(body, names, ["wanted"], operands))
-    return _gradient_op(definition, " ".join(wrt), function, BODIES, "", {}, derived=True)
+    return _gradient_op(
+        definition, " ".join(wrt), function, BODIES, without, {}, derived=True, is_rule=is_rule
+    )
 
 
 def _takes(definition: OpDef, function: Function) -> frozenset[int] | None:
@@ -156,6 +174,7 @@ def _gradient_op(
     without: str,
     options: Options,
     derived: bool = False,
+    is_rule: bool = True,
 ) -> OpDef:
     """Define `X_grad` with the signature of `function`, and make it a reverse rule of `X`."""
     operands = []
@@ -177,7 +196,8 @@ def _gradient_op(
     traits = [*_gradient_traits(definition, signature, wrt.split()), *options.get("traits", ())]
     grad = with_traits(signature, {**options, "traits": traits})
     rule = _rule(definition, wrt, function)
-    _add_rule(definition, attrs.evolve(rule, op=grad, derived=derived))
+    if is_rule:
+        _add_rule(definition, attrs.evolve(rule, op=grad, derived=derived))
     meaning.add(grad, rule.function if meaning is BODIES else function)
     return register(grad)
 

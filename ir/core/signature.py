@@ -87,7 +87,7 @@ class AttributeSpec:
 
     @name.default
     def _without_underscore(self) -> str:
-        return self.parameter.rstrip("_")  # `lambda_` for Paddle's `lambda`
+        return self.parameter.removesuffix("_")  # `lambda_` for Paddle's `lambda`
 
 
 class Parameters(NamedTuple):

@@ -151,6 +151,16 @@ class Aliasing(Trait):
     writes: int | Callable[[Operation], int] = 1  # by how much it raises their versions
 
 
+@attrs.frozen(eq=False, repr=False)
+class SharesMemory(Trait):
+    """In Paddle its results and these operands overlap in memory, though they are not one tensor.
+
+    irtool makes copies, and so refuses a program that writes to one of them afterwards.
+    """
+
+    operands: tuple[int, ...] = ()
+
+
 class Retypes(Trait):
     """Its write may change the tensor's type."""
 

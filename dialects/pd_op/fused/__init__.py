@@ -1,1 +1,1 @@
-"""The ops that Paddle's inference passes make."""
+"""Several ops in one: those that Paddle's inference passes make, and those of GPU training."""

@@ -10,7 +10,18 @@ from irtool.dialects.pd_op.support.channels import Layout, per_position
 from irtool.dialects.pd_op.support.epilogues import OptionalRelu, activated, fully_connected, plus
 from irtool.dialects.pd_op.support.formulas import reshape_like, scaled, sizes
 from irtool.dialects.pd_op.support.partial import Unquantized, among
-from irtool.ir import FLOAT, Float32, Value, Values, composite, index, real, require, sample
+from irtool.ir import (
+    FLOAT,
+    Float32,
+    Value,
+    Values,
+    composite,
+    derived_gradient,
+    index,
+    real,
+    require,
+    sample,
+)
 from irtool.ir.core.attributes import KINDS
 
 
@@ -84,6 +95,15 @@ def fused_rms_norm_quant(
     rows = pd.flatten(total, start_axis=begin_norm_axis, stop_axis=-1)
     out, inverse = pd.rms_norm.all(rows, raveled(norm_weight), epsilon=epsilon)
     return reshape_like(_plus_trailing(out, norm_bias, -1), total), total, inverse
+
+
+derived_gradient(
+    fused_rms_norm_quant,
+    "x bias residual norm_weight norm_bias inv_var out_grad -> x norm_weight norm_bias",
+    shape_only="norm_bias",
+    without="quant_round_type quant_max_bound quant_min_bound",
+    is_rule=False,  # Paddle's kernel refuses a bias and a residual, and only a GPU has it
+)
 
 
 @composite(dtypes={"x y": FLOAT}, samples=[sample(real(2, 3), real(2, 3), real(3), real(3))])

@@ -13,11 +13,12 @@ from irtool.dialects.pd_op.support.epilogues import (
     plus_channels,
     plus_row,
 )
-from irtool.dialects.pd_op.support.formulas import scaled
+from irtool.dialects.pd_op.support.formulas import cast, count, scaled, size, widened_dtype
 from irtool.dialects.pd_op.support.partial import OnlyFalse, among
 from irtool.dialects.pd_op.support.windows import Layout2d, Padding
-from irtool.ir import FLOAT, Float32, Int32s, Value, composite, real, sample
+from irtool.ir import FLOAT, Float32, Int32s, Unused, Value, composite, gradient, real, sample
 from irtool.ir.core.attributes import KINDS
+from irtool.ir.ops.precision import widened
 
 _ConvActivation = Annotated[
     str,
@@ -85,6 +86,56 @@ def fused_gemm_epilogue(
     total = plus_row(pd.matmul(x, y, transpose_x=trans_x, transpose_y=trans_y), bias)
     out = pd.gelu(total, approximate=True) if activation == "gelu" else activated(total, activation)
     return out, pd.assign(total)
+
+
+def _as_rows(x: Value) -> Value:
+    return x if x.ndim == 2 else pd.reshape(x, [count(x, range(x.ndim - 1)), size(x, -1)])
+
+
+# It knows nothing of the activation of its forward op. Its own is that of the layer before.
+@gradient(fused_gemm_epilogue, "x y bias", without="activation", is_rule=False)
+def _gemm_epilogue_gradient(
+    x: Value,
+    y: Value,
+    reserve_space: Unused | None,
+    out_grad: Value,
+    *,
+    trans_x: bool,
+    trans_y: bool,
+    activation_grad: Annotated[str, among(KINDS[str], "none")] = "none",
+) -> tuple[Value, ...]:
+    factors = pd.matmul_grad.all(x, y, out_grad, transpose_x=trans_x, transpose_y=trans_y)
+    return *factors, pd.sum(_as_rows(out_grad), [0])
+
+
+@composite(
+    results="dweight_out dbias_out",
+    aliases={"dweight_out": "dweight"},
+    dtypes={"x dout": FLOAT},
+    samples=[
+        sample(real(2, 2, 3), real(2, 2, 2), real(3, 2), real(2), multi_precision=False),
+        sample(real(2, 3), real(2, 2), None, None, has_bias=False),
+    ],
+)
+def fused_linear_param_grad_add(
+    x: Value,
+    dout: Value,
+    dweight: Value | None,
+    dbias: Value | None,
+    *,
+    multi_precision: bool = True,
+    has_bias: bool = True,
+) -> tuple[Value, Value | None]:
+    """The gradients of a linear layer's parameters, added to earlier ones. It overwrites `dweight`.
+
+    With `multi_precision` they are in float32 or better.
+    """
+    dtype = widened_dtype(dout.dtype) if multi_precision else dout.dtype
+    inputs, cotangents = widened(_as_rows(x)), widened(_as_rows(dout))
+    weight = plus(pd.matmul(inputs, cotangents, transpose_x=True), widened(dweight))
+    if not has_bias:
+        return cast(weight, dtype), None
+    return cast(weight, dtype), cast(plus(pd.sum(cotangents, [0]), widened(dbias)), dtype)
 
 
 @composite(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.arranging import as_column, entry
+from irtool.dialects.pd_op.support.arranging import as_column, entry, sliced
 from irtool.dialects.pd_op.support.formulas import as_float, cast, size, sizes
 from irtool.dialects.pd_op.support.hashing import hashed_uniform
 from irtool.dialects.pd_op.support.indices import counting, flat_positions
@@ -57,12 +57,13 @@ def attend(
     allowed: Value | None,
     bias: Value | None,
     scale: float | None,
-    dropout: float,
-    seed: Value,
+    dropout: float = 0.0,
+    seed: Value | None = None,
+    cap: float = 0.0,
 ) -> tuple[Value, Value, Value]:
     """The output, the weights [batch, head, query, key], and the logsumexp of each row of scores.
 
-    q, k, v and the output are [batch, position, head, feature].
+    q, k, v and the output are [batch, position, head, feature]. A positive `cap` bounds the scores.
     """
     require(q.ndim == k.ndim == v.ndim == 4, "q, k and v must have rank 4")
     unify(k.shape[:3], v.shape[:3], "the shapes of the keys and the values")
@@ -74,6 +75,8 @@ def attend(
     keys, values = by_query_head(keys, q), by_query_head(values, q)
     scores = pd.matmul(queries, keys, transpose_y=True)
     scores = scores * (pd.rsqrt(as_float(size(q, 3), scores.dtype)) if scale is None else scale)
+    if cap > 0:
+        scores = pd.tanh(scores / cap) * cap
     if bias is not None:
         require(bias.dtype in FLOAT, f"the mask is {bias.type}, but must be floats to add")
         scores = scores + pd.expand(cast(bias, scores.dtype), sizes(scores))
@@ -81,13 +84,18 @@ def attend(
         scores = pd.where(allowed, scores, -math.inf)
     blind = pd.all(pd.equal(scores, -math.inf), axis=[3], keepdim=True)
     weights = pd.where(blind, 0, pd.softmax(pd.where(blind, 0, scores), axis=3))
-    if dropout:
+    if dropout and seed is not None:
         offset = entry(seed, 0, 1)
         drawn = hashed_uniform(entry(seed, 0, 0) + offset * 1000003, flat_positions(weights))
         dropped = pd.where(drawn >= dropout, weights / (1 - dropout), 0)
         weights = pd.where(offset < 0, weights, dropped)
     out = cast(pd.transpose(weights @ values, perm=[0, 2, 1, 3]), q.dtype)
     return out, cast(weights, q.dtype), pd.logsumexp(scores, axis=[3])
+
+
+def sequence_lengths(starts: Value) -> Value:
+    """From the start of each sequence, and the end of the last."""
+    return sliced(starts, 0, 1) - sliced(starts, 0, 0, size(starts, 0) - 1)
 
 
 def by_query_head(x: Value, q: Value) -> Value:
@@ -98,15 +106,21 @@ def by_query_head(x: Value, q: Value) -> Value:
 
 
 class Packed:
-    """Positions in sequences that lie end to end. `starts` also has the end of the last."""
+    """Positions in sequences that lie end to end. `starts` also has the end of the last.
 
-    def __init__(self, total: Value | int, starts: Value) -> None:
+    With `lengths`, only so many positions of each sequence are in use.
+    """
+
+    def __init__(self, total: Value | int, starts: Value, lengths: Value | None = None) -> None:
         starts = cast(starts, DType.int64)
         begun = cast(counting(total, trailing=1) >= starts, DType.int64)
         self.inside = counting(total) < pd.max(starts)
         self.sequence = pd.where(self.inside, pd.sum(begun, [1]) - 1, 0)
         self.position = counting(total) - pd.gather(starts, self.sequence, 0)
         self.remaining = pd.gather(starts, self.sequence + 1, 0) - counting(total)
+        if lengths is not None:
+            self.remaining = pd.gather(cast(lengths, DType.int64), self.sequence, 0) - self.position
+            self.inside = self.inside & (self.remaining > 0)
 
     def meets(self, keys: "Packed") -> Value:
         """[query, key]: are they in one sequence?"""

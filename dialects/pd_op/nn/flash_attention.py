@@ -13,6 +13,7 @@ from irtool.dialects.pd_op.nn.attention import (
     by_query_head,
     define_derivatives,
     seed_pair,
+    sequence_lengths,
 )
 from irtool.dialects.pd_op.support.arranging import as_column, entry, sliced, uncorner
 from irtool.dialects.pd_op.support.checks import require_rank
@@ -45,7 +46,7 @@ def _drops(op: Operation) -> bool:
 _FLASH: dict[str, Any] = {
     "results": "out softmax softmax_lse seed_offset",
     "internal": "softmax softmax_lse seed_offset",
-    "effects": _drops,
+    "random": _drops,
     "traits": [MisprintedDtype()],  # Paddle declares softmax_lse in half precision
 }
 _NOT_IN_GRADIENT = "return_softmax is_test rng_name"
@@ -109,12 +110,17 @@ define_derivatives(
 )
 
 
+def _unstacked(qkv: Value, axis: int) -> tuple[Value, Value, Value]:
+    """The axis stacks groups of query heads, then the keys and the values."""
+    require_rank(qkv, axis + 3, "qkv")
+    groups = size(qkv, axis) - 2
+    q = pd.flatten(sliced(qkv, axis, 0, groups), start_axis=axis, stop_axis=axis + 1)
+    k, v = (entry(sliced(qkv, axis, groups + n, groups + n + 1), axis, 0) for n in (0, 1))
+    return q, k, v
+
+
 def _stacked(qkv: Value, **others: Any) -> Results:
-    require_rank(qkv, 5, "qkv")
-    groups = size(qkv, 2) - 2
-    q = pd.flatten(sliced(qkv, 2, 0, groups), start_axis=2, stop_axis=3)
-    k, v = (entry(sliced(qkv, 2, groups + n, groups + n + 1), 2, 0) for n in (0, 1))
-    return _dense(q, k, v, **others)
+    return _dense(*_unstacked(qkv, 2), **others)
 
 
 @composite(
@@ -145,6 +151,14 @@ define_derivatives(
 )
 
 
+def _packed(x: Value, starts: Value, padded: bool) -> Packed:
+    """Padded sequences have equal shares of the positions, and `starts` only gives the lengths."""
+    if not padded:
+        return Packed(size(x, 0), starts)
+    share = size(x, 0) // (size(starts, 0) - 1)
+    return Packed(size(x, 0), counting(size(starts, 0)) * share, sequence_lengths(starts))
+
+
 def _unpadded(
     q: Value,
     k: Value,
@@ -157,10 +171,11 @@ def _unpadded(
     dropout: float,
     causal: bool,
     return_softmax: bool = False,
+    varlen_padded: bool = False,
     **_: Any,
 ) -> Results:
     require(q.ndim == k.ndim == v.ndim == 3, "q, k and v must have rank 3")
-    queries, keys = Packed(size(q, 0), cu_seqlens_q), Packed(size(k, 0), cu_seqlens_k)
+    queries, keys = _packed(q, cu_seqlens_q, varlen_padded), _packed(k, cu_seqlens_k, varlen_padded)
     allowed, bias = queries.meets(keys), None
     if causal:
         allowed = allowed & (keys.remaining >= as_column(queries.remaining))
@@ -216,17 +231,51 @@ define_derivatives(
 )
 
 
-def _by_columns(
-    q: Value,
-    k: Value,
-    v: Value,
-    startend_row_indices: Value,
-    seed_offset: Value,
-    dropout: float,
-    causal: bool,
+def _stacked_sequences(qkv: Value, **others: Any) -> Results:
+    return _unpadded(*_unstacked(qkv, 1), **others)
+
+
+@composite(
+    **_FLASH,
+    dtypes={"qkv": FLOAT, "cu_seqlens_q cu_seqlens_k": INDEX},
+    samples=first_order(
+        sample(real(4, 3, 1, 1), *[given([0, 1, 3], "int32")] * 2, None, None, 2, 2, scale=0.5)
+    ),
+)
+def flash_attn_varlen_qkvpacked(
+    qkv: Value,
+    cu_seqlens_q: Value,
+    cu_seqlens_k: Value,
+    fixed_seed_offset: Value | None,
+    attn_mask: Value | None,
+    max_seqlen_q: UnusedNumber,
+    max_seqlen_k: UnusedNumber,
+    *,
+    scale: Float32,
+    dropout: Float32 = 0.0,
+    causal: bool = False,
     return_softmax: bool = False,
-    **_: Any,
+    is_test: bool = False,
+    rng_name: str = "",
+    varlen_padded: bool = True,
 ) -> Results:
+    """`flash_attn_unpadded` of operands that axis 1 stacks, whose sequences may be padded alike."""
+    seed = seed_pair(fixed_seed_offset, dropout, is_test)
+    operands = *_unstacked(qkv, 1), cu_seqlens_q, cu_seqlens_k, attn_mask, seed
+    return *_unpadded(*operands, scale, dropout, causal, return_softmax, varlen_padded), seed
+
+
+define_derivatives(
+    flash_attn_varlen_qkvpacked,
+    _stacked_sequences,
+    "qkv cu_seqlens_q cu_seqlens_k out softmax_lse seed_offset attn_mask out_grad"
+    " max_seqlen_q max_seqlen_k -> qkv",
+    _NOT_IN_GRADIENT,
+)
+
+
+def allowed_by_rows(q: Value, k: Value, startend_row_indices: Value, causal: bool) -> Value:
+    """[batch, head, query, key]: is the query outside the ranges that the key is hidden from?"""
     require(startend_row_indices.ndim == 4, "the row indices must have rank 4")
     count, choices = startend_row_indices.shape[3], (1, 2) if causal else (2, 4)
     require(
@@ -245,7 +294,22 @@ def _by_columns(
         hidden = hidden | (row < bounds[1])
     else:
         hidden = hidden | ((row >= bounds[2]) & (row < bounds[3]))
-    out, weights, total = attend(q, k, v, ~hidden, None, None, dropout, seed_offset)
+    return ~hidden
+
+
+def _by_columns(
+    q: Value,
+    k: Value,
+    v: Value,
+    startend_row_indices: Value,
+    seed_offset: Value,
+    dropout: float,
+    causal: bool,
+    return_softmax: bool = False,
+    **_: Any,
+) -> Results:
+    allowed = allowed_by_rows(q, k, startend_row_indices, causal)
+    out, weights, total = attend(q, k, v, allowed, None, None, dropout, seed_offset)
     return out, _in_blocks(weights, return_softmax), total
 
 

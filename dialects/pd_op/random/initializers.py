@@ -22,6 +22,7 @@ from irtool.ir import (
     DType,
     Float32,
     Int32s,
+    Int64,
     Place,
     Shape,
     Value,
@@ -89,12 +90,21 @@ def uniform_inplace(
     return reshape_like(pd.index_put(raveled(drawn), [places], scalar(diag_val, x.dtype)), x)
 
 
+@composite(like="x", inplace=True, random=True, samples=[sample(real(3), from_=-2, to=5)])
+def random(x: Shape, *, from_: Int64, to: Int64) -> Value:
+    """Integers drawn evenly from [from, to), in the type of x."""
+    require(from_ < to, f"there is no integer in [{from_}, {to})")
+    fractions = uniform(shape_of(x), 0.0, 1.0, dtype=DType.float64)
+    return cast(cast(fractions * float(to - from_), DType.int64) + from_, x.dtype)
+
+
 def _overwritten_gradient(out_grad: Shape) -> Value:
     return full_like(out_grad, 0)
 
 
 gradient(exponential_, "x", without="lam")(_overwritten_gradient)
 gradient(gaussian_inplace, "x")(_overwritten_gradient)
+gradient(random, "x")(_overwritten_gradient)
 gradient(uniform_inplace, "x")(_overwritten_gradient)
 
 

@@ -1,14 +1,21 @@
 """Writing onto a diagonal."""
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.arranging import moved_to_front, other_axes, permuted, unpermuted
+from irtool.dialects.pd_op.support.arranging import (
+    moved_to_front,
+    other_axes,
+    permuted,
+    raveled,
+    unpermuted,
+)
 from irtool.dialects.pd_op.support.checks import require_least_rank
-from irtool.dialects.pd_op.support.formulas import filled, scalar, size, sizes
+from irtool.dialects.pd_op.support.formulas import filled, reshape_like, scalar, size, sizes
 from irtool.dialects.pd_op.support.indices import counting, positions
 from irtool.ir import (
     ANY,
     Float32,
     Int64,
+    Shape,
     TensorType,
     Type,
     Value,
@@ -44,13 +51,14 @@ def _with_diagonal(x: Value, y: Value, offset: int, dim1: int, dim2: int) -> Val
     samples=[
         sample(real(2, 3), real(2), offset=1),
         sample(real(2, 2, 3), real(2, 2), offset=-1, dim1=2, dim2=0),
+        sample(real(3, 2), real(1, 2)),
     ],
 )
 def fill_diagonal_tensor(
     x: Value, y: Value, *, offset: Int64 = 0, dim1: int = 0, dim2: int = 1
 ) -> Value:
-    """x, with y in the place of what `diagonal` would read."""
-    return _with_diagonal(x, y, offset, dim1, dim2)
+    """x, with y in the place of what `diagonal` would read. For a matrix, y may be one row."""
+    return _with_diagonal(x, raveled(y) if x.ndim == 2 else y, offset, dim1, dim2)
 
 
 @size_rule(fill_diagonal_tensor)
@@ -61,7 +69,7 @@ def _fill_diagonal_tensor_type(
     rows, columns = (x.shape[axis] for axis in axes)
     length = maximum(minimum(rows - max(-offset, 0), columns - max(offset, 0)), 0)
     others = [n for axis, n in enumerate(x.shape) if axis not in axes]
-    needed = [*others, length]
+    needed = [1, length] if x.ndim == y.ndim == 2 else [*others, length]
     unify(needed, y.shape, "the shapes of the diagonal and of y")
     return x
 
@@ -72,8 +80,8 @@ def _gradient_off_diagonal(out_grad: Value, *, offset: int, dim1: int, dim2: int
 
 
 @vjp_rule(fill_diagonal_tensor, "y")
-def _gradient_on_diagonal(out_grad: Value, *, offset: int, dim1: int, dim2: int) -> Value:
-    return pd.diagonal(out_grad, offset=offset, axis1=dim1, axis2=dim2)
+def _gradient_on_diagonal(y: Shape, out_grad: Value, *, offset: int, dim1: int, dim2: int) -> Value:
+    return reshape_like(pd.diagonal(out_grad, offset=offset, axis1=dim1, axis2=dim2), y)
 
 
 @composite(

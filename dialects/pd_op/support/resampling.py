@@ -34,7 +34,7 @@ def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) 
     """`x`, resized. `sources` are the operands `out_size`, `size_tensor` and `scale_tensor`."""
     axes = spatial_axes(x.ndim, data_format)
     old = [size(x, axis) for axis in axes]
-    new, scales = _new_sizes(old, *sources, **named)
+    new, scales = new_sizes(old, *sources, **named)
     changes: list[Any] = [abs(n - m) for n, m in zip(old, new)]
     change: Size = sum(changes)
     if isinstance(change, int) and change == 0:
@@ -53,7 +53,7 @@ def resampled(x: Value, *sources: Value | None, data_format: str, **named: Any) 
     return cast(y, x.dtype)
 
 
-def _new_sizes(
+def new_sizes(
     old: list[Size],
     out_size: Value | None,
     size_tensor: Value | None,

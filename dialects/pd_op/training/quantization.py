@@ -9,7 +9,8 @@ from collections.abc import Callable
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import other_axes
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, round_half_away, size
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, filled, round_half_away, size
+from irtool.dialects.pd_op.support.partial import OnlyFalse
 from irtool.ir import (
     FLOAT,
     NUMERIC,
@@ -33,6 +34,7 @@ from irtool.ir.ops.precision import widened
 Results = tuple[Value | None, ...]
 
 _STRAIGHT_THROUGH = {"derivative": "its gradient passes straight through the rounding"}
+_ROUNDS = {"derivative": "it rounds"}
 _TINY_SCALE, _SCALE_FLOOR = 1e-30, 1e-6
 _OBSERVER_RATE = 0.9
 
@@ -73,9 +75,13 @@ def _observed(
     return accum / state, state, accum
 
 
-def _fake(x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
+def _top_level(bit_length: int) -> int:
     require(1 < bit_length <= 16, f"bit_length is {bit_length}, but must be from 2 to 16")
-    top = 2 ** (bit_length - 1) - 1
+    return (1 << bit_length - 1) - 1
+
+
+def _fake(x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
+    top = _top_level(bit_length)
     rounded = detach(_levels(x, scale, top, round_type) * scale / top)
     finite = pd.where(pd.isfinite(x), x, 0)
     return rounded + (finite - detach(finite))  # adds 0, with the slope 1
@@ -156,6 +162,68 @@ for _op in (
     gradient(_op, "x")(_straight_through)
 
 
+@composite(
+    results="out out_scale",
+    dtypes={"x": FLOAT},
+    widen=True,
+    lacks=_ROUNDS,
+    samples=[sample(_X, bit_length=3, round_type=round_type) for round_type in (0, 1)],
+)
+def fake_quantize_abs_max(x: Value, *, bit_length: int = 8, round_type: int = 1) -> Results:
+    """The level of each element on a grid that reaches the largest magnitude, and that."""
+    scale = _largest(x)
+    return _levels(x, _against(scale, x), _top_level(bit_length), round_type), scale
+
+
+@composite(
+    results="out out_scale",
+    dtypes={"x": FLOAT},
+    widen=True,
+    lacks=_ROUNDS,
+    samples=[sample(_X, bit_length=3), sample(_X, round_type=0, quant_axis=1)],
+)
+def fake_channel_wise_quantize_abs_max(
+    x: Value,
+    *,
+    bit_length: int = 8,
+    round_type: int = 1,
+    quant_axis: int = 0,
+    is_test: OnlyFalse = False,  # in testing, Paddle reads the scales out of the result's memory
+) -> Results:
+    """`fake_quantize_abs_max` of each slice along an axis."""
+    scale = _largest(x, quant_axis)
+    return _levels(x, _against(scale, x, quant_axis), _top_level(bit_length), round_type), scale
+
+
+@composite(dtypes={"x scale": FLOAT}, widen=True, samples=[sample(_X, _ONE, max_range=7.0)])
+def fake_dequantize_max_abs(x: Value, scale: Value, *, max_range: Float32) -> Value:
+    """The number that each level stands for, where the level `max_range` is `scale`."""
+    return x * _against(scale, x) / max_range
+
+
+@composite(
+    results="out out_scale out_state out_accum",
+    dtypes={"x": FLOAT},
+    lacks={"derivative": "the scale is only observed, and passes no gradient to x"},
+    samples=[sample(_X, _ONE, _ONE, moving_rate=0.75)],
+)
+def moving_average_abs_max_scale(
+    x: Value,
+    in_accum: Value | None = None,
+    in_state: Value | None = None,
+    *,
+    moving_rate: Float32 = 0.9,
+    is_test: bool = False,
+) -> Results:
+    """A copy of x, and a moving average of its largest magnitude. In testing that is left empty."""
+    if is_test:
+        return pd.assign(x), filled([1], 0, x.dtype), in_state, in_accum
+    return pd.assign(x), *_observed(x, in_accum, in_state, moving_rate)
+
+
+in_place(moving_average_abs_max_scale, {"out_state": "in_state", "out_accum": "in_accum"})
+
+
 def _linear_op(name: str, doc: str, convert: Callable[[Value, Value, int, int], Value]) -> None:
     """Define an op with the signature that quantizing and dequantizing share."""
 
@@ -202,7 +270,7 @@ def _linear_op(name: str, doc: str, convert: Callable[[Value, Value, int, int], 
         results="y out_state out_accum out_scale",
         dtypes={"x": NUMERIC},
         traits=[MisprintedDtype()],  # Paddle gives every result the dtype of x
-        lacks={"derivative": "it rounds"} if convert is _levels else {},
+        lacks=_ROUNDS if convert is _levels else {},
         samples=samples,
     )
     in_place(definition, {"out_state": "in_state", "out_accum": "in_accum", "out_scale": "scale"})

@@ -127,3 +127,93 @@ def test_the_upper_triangle_is_masked():
     found = results_of("fused_softmax_mask_upper_triangle", sample(real(1, 2, 3, 3)))
     powers = np.tril(np.exp(found["x"]))
     np.testing.assert_allclose(found["out"], powers / powers.sum(3, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "allowed"),
+    [
+        ({}, True),
+        ({"is_causal": True, "window_size_right": 1}, COLUMN <= ROW + 2),
+        ({"is_causal": True, "window_size_left": 1}, (COLUMN <= ROW + 2) & (COLUMN >= ROW + 1)),
+        (
+            {"window_size_left": 0, "window_size_right": 1},
+            (COLUMN <= ROW + 3) & (COLUMN >= ROW + 2),
+        ),
+    ],
+)
+def test_a_window_is_measured_from_the_last_diagonal(attributes, allowed):
+    found = results_of("flash_attn_v3", sample(*QKV, softmax_scale=0.25, **attributes))
+    expected = plain(found["q"], found["k"], found["v"], allowed, scale=0.25)
+    np.testing.assert_allclose(found["out"], expected)
+
+
+def test_the_cap_bounds_the_scaled_scores():
+    use = sample(*[real(1, 3, 1, 2)] * 3, softmax_scale=2.0, softcap=0.5)
+    found = results_of("flash_attn_v3", use)
+    q, k, v = (found[name][0, :, 0] for name in "qkv")
+    powers = np.exp(0.5 * np.tanh(q @ k.T * 2 / 0.5))
+    np.testing.assert_allclose(found["out"][0, :, 0], powers @ v / powers.sum(1, keepdims=True))
+
+
+def test_only_the_used_part_of_each_sequence_counts():
+    starts = int32([0, 2, 5]), int32([0, 4, 7]), int32([2, 2]), int32([3, 3])
+    operands = real(5, 2, 2), real(7, 1, 2), real(7, 1, 3), *starts, *[None] * 4, 3, 4
+    found = results_of("flash_attn_v3_varlen", sample(*operands, softmax_scale=0.25, causal=True))
+    for rows, keys in [(slice(0, 2), slice(0, 3)), (slice(2, 4), slice(4, 7))]:
+        q, k, v = found["q"][None, rows], found["k"][None, keys], found["v"][None, keys]
+        expected = plain(q, k, v, np.tri(2, 3, 1), scale=0.25)
+        np.testing.assert_allclose(found["out"][rows], expected[0])
+    assert not found["out"][4].any()
+
+
+@pytest.mark.parametrize(("padded", "second"), [(True, slice(3, 6)), (False, slice(2, 5))])
+def test_stacked_sequences_lie_end_to_end_or_in_equal_shares(padded, second):
+    operands = real(6, 4, 2, 2), *[int32([0, 2, 5])] * 2, None, None, 3, 3
+    use = sample(*operands, scale=0.25, causal=True, varlen_padded=padded)
+    found = results_of("flash_attn_varlen_qkvpacked", use)
+    for rows in (slice(0, 2), second):
+        qkv = found["qkv"][None, rows]
+        q, allowed = qkv[:, :, :2].reshape(1, -1, 4, 2), np.tri(qkv.shape[1])
+        expected = plain(q, qkv[:, :, 2], qkv[:, :, 3], allowed, scale=0.25)
+        np.testing.assert_allclose(found["out"][rows], expected[0])
+
+
+def test_a_block_mask_hides_blocks_besides_the_rows():
+    blocks, starts = np.array([[1, 0], [0, 1]]), np.arange(130) + 100
+    masks = int32(starts.reshape(1, 1, 130, 1)), int32(blocks[None, None])
+    use = sample(*[real(1, 130, 2, 1)] * 3, *masks, softmax_scale=0.25, is_causal=True)
+    found = results_of("flashmask_attention_v2", use)
+    rows, columns = np.indices((130, 130))
+    allowed = (columns <= rows) & (rows < starts) & blocks[rows // 128, columns // 128]
+    expected = plain(found["q"], found["k"], found["v"], allowed, scale=0.25)
+    np.testing.assert_allclose(found["out"], expected)
+
+
+PADDED = np.array([(ROW < 3) & (COLUMN < 2), (ROW < 1) & (COLUMN < 4)])[:, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "allowed"),
+    [
+        ("none", True),
+        ("causal", COLUMN <= ROW),
+        ("padding", PADDED),
+        ("padding_causal", PADDED & (COLUMN <= ROW)),
+    ],
+)
+def test_cudnn_aligns_the_first_query_with_the_first_key(kind, allowed):
+    operands = *QKV, real(2, 1, 1, 5), int32([0, 3, 4]), int32([0, 2, 6])
+    use = sample(
+        *operands, scaling_factor=0.25, mask_type_str=kind, bias_type_str="post_scale_bias"
+    )
+    found = results_of("fused_dot_product_attention", use)
+    expected = plain(found["q"], found["k"], found["v"], allowed, found["bias"], 0.25)
+    np.testing.assert_allclose(found["out"], expected)
+
+
+def test_variable_length_attention_has_heads_first_and_counts_the_cached_keys():
+    operands = real(2, 4, 3, 2), real(2, 2, 5, 2), real(2, 2, 5, 3), int32([3, 1]), int32([1, 3])
+    use = sample(*operands, real(2, 1, 6, 6), scale=0.25, pre_cache_length=1)
+    found = results_of("variable_length_memory_efficient_attention", use)
+    q, k, v, out = (found[name].swapaxes(1, 2) for name in ("query", "key", "value", "out"))
+    np.testing.assert_allclose(out, plain(q, k, v, PADDED, found["mask"][..., :3, :5], 0.25))

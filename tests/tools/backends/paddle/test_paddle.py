@@ -45,6 +45,19 @@ NO_KERNEL |= {"top_p_sampling", "sync_batch_norm_", "fused_softmax_mask_upper_tr
     fused_rotary_position_embedding memory_efficient_attention sync_batch_norm""".split()
     for suffix in ("", "_grad")
 }
+NO_KERNEL |= {
+    name + suffix
+    for name in """cal_aux_loss depthwise_conv2d_bias depthwise_conv3d_bias flash_attn_v3
+    flash_attn_v3_varlen flash_attn_varlen_qkvpacked flashmask_attention_v2
+    fused_dot_product_attention max_with_index min_with_index moe_combine moe_gate_dispatch
+    weight_only_linear""".split()
+    for suffix in ("", "_grad")
+}
+NO_KERNEL |= set(
+    """batched_gemm embedding_grad_add_to embedding_grad_add_to_ int_bincount
+    moe_permute moe_unpermute restrict_nonzero sync_calc_stream sync_calc_stream_ sync_comm_stream
+    sync_comm_stream_ variable_length_memory_efficient_attention weight_dequantize""".split()
+)
 
 # Samples that are not given to Paddle, since some would corrupt its memory: the ops, the samples'
 # positions, and why. Where only a gradient differs, central differences side with irtool.
@@ -61,6 +74,13 @@ EXCEPTIONS = [
     ),
     ("lrn lrn_grad log_loss log_loss_grad", (0,), "it has them in float32 only"),
     ("fused_softmax_mask_upper_triangle", (0,), "its CPU kernel only raises an error"),
+    (
+        "margin_cross_entropy margin_cross_entropy_grad",
+        (0, 1),
+        "its CPU kernel only raises an error",
+    ),
+    ("nop", (0,), "its result holds no data unless it is in place"),
+    ("random random_", (0,), "the random streams differ"),
     ("spectral_norm_grad", (0,), "it is not the derivative of its own result"),
     ("yolo_loss_grad", (0,), "it computes no gradient for the true boxes"),
     ("momentum_", (0,), "the CPU kernel ignores rescale_grad"),
