@@ -85,11 +85,13 @@ def rules_for(op: Operation) -> list[VjpRule]:
 
 
 def choose_rules(
-    op: Operation, given: Iterable[int], wanted: Sequence[int]
+    op: Operation, given: Iterable[int], wanted: Sequence[int], refined: bool = True
 ) -> tuple[list[VjpRule], list[int]]:
     """The rules to apply, newest first, and the operands that are left to the body."""
     chosen, left, given = [], list(wanted), set(given)
     for rule in reversed(rules_for(op)):
+        if rule.refines and not refined:
+            continue
         if (rule.takes is None or given <= rule.takes) and any(index in rule.wrt for index in left):
             chosen.append(rule)
             left = [index for index in left if index not in rule.wrt]
@@ -97,15 +99,18 @@ def choose_rules(
 
 
 def vjp(
-    op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool
+    op: Operation, cotangents: Slots, wanted: Sequence[int], named: bool, refined: bool = True
 ) -> dict[int, Value | None]:
-    """The cotangents of the operands `wanted`, from those of the results."""
+    """The cotangents of the operands `wanted`, from those of the results.
+
+    Without `refined`, Paddle's `X_grad` is used even where another rule is more accurate.
+    """
     given = [index for index, cotangent in enumerate(cotangents) if cotangent is not None]
     if not given or not wanted:
         return {}
     found: dict[int, Value | None] = {}
     try:
-        rules, left = choose_rules(op, given, wanted)
+        rules, left = choose_rules(op, given, wanted, refined)
         for rule in rules:
             asked = [index for index in wanted if index in rule.wrt and index not in found]
             computed = tuple([index in asked for index in rule.wrt])

@@ -63,6 +63,16 @@ def complex_rule(definition: OpDef, wrt: str) -> Callable[[F], F]:
     return attach
 
 
+def refining_rule(definition: OpDef, wrt: str) -> Callable[[F], F]:
+    """A `vjp_rule` for an op whose `X_grad` lacks the operands that an accurate answer needs."""
+
+    def attach(function: F) -> F:
+        _add_rule(definition, attrs.evolve(_rule(definition, wrt, function), refines=True))
+        return function
+
+    return attach
+
+
 def _rule(definition: OpDef, wrt: str, function: Function) -> VjpRule:
     optional = (operand.name for operand in read_operands(function) if operand.optional)
     dense = not any(name.endswith("_grad") for name in optional)

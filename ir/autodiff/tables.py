@@ -22,6 +22,7 @@ class VjpRule:
     dense: bool = True  # a zero cotangent is passed as zeros, and not as None
     complex_only: bool = False  # it is for ops that have a complex operand
     from_plugin: bool = False  # so it may differ on purpose from the derivative of the body
+    refines: bool = False  # it is more accurate than `X_grad`, and reads what Paddle does not save
 
 
 def _jvp_names(definition: OpDef) -> list[str]:

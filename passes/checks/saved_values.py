@@ -88,7 +88,7 @@ def _read_by_gradient(op: Operation, activity: Activity) -> set[Value | None]:
     cotangents = [Value(result.type) if result in activity else None for result in op.results]
     try:
         with Builder(Block()) as scope:
-            vjp(op, cotangents, activity.operands(op), named=True)
+            vjp(op, cotangents, activity.operands(op), named=True, refined=False)
     except IRError:
         message = f"what the gradient of {op.name} reads is not known, so it is not checked"
         warn(message, op.location)

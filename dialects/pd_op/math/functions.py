@@ -10,7 +10,15 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
-from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, POSITIVE, flat, pointwise, unary
+from irtool.dialects.pd_op.support.elementwise import (
+    BY_OUT,
+    BY_X,
+    POSITIVE,
+    flat,
+    pointwise,
+    refine,
+    unary,
+)
 from irtool.dialects.pd_op.support.formulas import cast, negated, scalar
 from irtool.dialects.pd_op.support.magnitudes import hypot, unit_near
 from irtool.ir import (
@@ -62,6 +70,7 @@ def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any)
 
 _promoting("exp", np.exp, lambda g, out: g * out, second=BY_OUT, inplace=True)
 _promoting("expm1", np.expm1, lambda g, out: g * (out + 1), inplace=True)
+refine(pd.expm1, lambda g, x: g * pd.exp(x))
 _promoting("log", np.log, lambda g, x: g / x, domain=POSITIVE, second=BY_X, inplace=True)
 _promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=POSITIVE, inplace=True)
 _promoting("log10", np.log10, lambda g, x: g / math.log(10) / x, domain=POSITIVE, inplace=True)
@@ -78,16 +87,24 @@ unary(
     inplace=True,
 )
 
+
+def _one_less_square(x: Value) -> Value:
+    """1 - x * x. That cancels near 1, and the derivative of (1 - x) * (1 + x) does near 0."""
+    return pd.where(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _cosine_of_asin(x: Value) -> Value:
+    return pd.sqrt(_one_less_square(x))
+
+
 _holomorphic("sin", np.sin, lambda g, x: g * pd.cos(x), second=BY_X, inplace=True)
 _holomorphic("cos", np.cos, lambda g, x: -(g * pd.sin(x)), second=BY_X, inplace=True)
 _holomorphic("tan", np.tan, lambda g, x: g / pd.cos(x) ** 2, domain=_UNIT, inplace=True)
-_holomorphic(
-    "asin", np.arcsin, lambda g, x: g / pd.sqrt((1 - x) * (1 + x)), domain=_UNIT, inplace=True
-)
+_holomorphic("asin", np.arcsin, lambda g, x: g / _cosine_of_asin(x), domain=_UNIT, inplace=True)
 _holomorphic(
     "acos",
     np.arccos,
-    lambda g, x: -(g / pd.sqrt((1 - x) * (1 + x))),
+    lambda g, x: -(g / _cosine_of_asin(x)),
     domain=_UNIT,
     second=BY_X,
     inplace=True,
@@ -119,7 +136,7 @@ _holomorphic(
     domain=(1.5, 3),
     inplace=True,
 )
-_holomorphic("atanh", np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)), domain=_UNIT, inplace=True)
+_holomorphic("atanh", np.arctanh, lambda g, x: g / _one_less_square(x), domain=_UNIT, inplace=True)
 
 
 def erf(x: Array) -> Any:
@@ -233,10 +250,6 @@ def _roots(z: Value, sign: int) -> tuple[Value, Value]:
     return pd.sqrt(pd.complex((re - 1) * sign, im * sign)), pd.sqrt(pd.complex(re + 1, im))
 
 
-def _cosine_of_asin(x: Value) -> Value:
-    return pd.sqrt((1 - x) * (1 + x))
-
-
 def _log_beyond_huge(x: Value, function: Callable[[Value], Value]) -> Value:
     """`function`, which is log(2x) where x * x would overflow."""
     huge = x > _HUGE
@@ -281,9 +294,15 @@ def _acos_formula(x: Value) -> Value:
 
 @formula(pd.cosh)
 def _cosh_formula(x: Value) -> Value:
-    """exp(x) overflows a little earlier than cosh(x), so it is taken in two halves."""
+    """exp(x) overflows a little earlier than cosh(x), so it is taken in two halves.
+
+    Near 0 the slopes of exp(x) and exp(-x) cancel. There it is 1 + expm1(x)^2 / (2 exp(x)).
+    """
     rising, falling = pd.exp(x * 0.5), pd.exp(x * -0.5)
-    return rising * 0.5 * rising + falling * 0.5 * falling
+    far = rising * 0.5 * rising + falling * 0.5 * falling
+    near_zero = abs(x) < 1
+    growth = pd.expm1(pd.where(near_zero, x, 0))
+    return pd.where(near_zero, 1 + growth * growth / (2 + 2 * growth), far)
 
 
 @formula(pd.asinh)

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.elementwise import POSITIVE, binary, pointwise, unary
 from irtool.dialects.pd_op.support.formulas import cast, unbroadcast
@@ -32,6 +34,20 @@ def _gammaln(x: Array) -> Any:
     return special.gammaln(x)
 
 
+def _hurwitz_zeta(s: int, q: Array) -> Any:
+    """The sum of (q + k)^-s over k >= 0.
+
+    SciPy adds the terms below zero one by one, however many. They are a difference of such sums.
+    """
+    from scipy import special
+
+    far = q < -1
+    start = np.where(far, q - np.floor(q), q)
+    total = np.asarray(special.zeta(s, start))
+    total[far] += (-1) ** s * (special.zeta(s, 1 - start[far]) - special.zeta(s, 1 - q[far]))
+    return total
+
+
 def _polygamma(x: Array, *, n: int) -> Any:
     """The derivative of order n of `digamma`."""
     from scipy import special
@@ -39,7 +55,7 @@ def _polygamma(x: Array, *, n: int) -> Any:
     require(n >= 0, f"the order n is {n}, but must not be negative")
     if n == 0:
         return special.digamma(x)
-    return (-1) ** (n + 1) * special.gamma(n + 1) * special.zeta(n + 1, x.astype(float))
+    return (-1) ** (n + 1) * special.gamma(n + 1) * _hurwitz_zeta(n + 1, x.astype(float))
 
 
 gammaln = unary("gammaln", _gammaln, lambda g, x: g * pd.digamma(x), domain=POSITIVE, inplace=True)
@@ -91,10 +107,12 @@ gammaincc = binary(
 @gradient(gammaincc, "y")
 def _gammaincc_limit_gradient(x: Value, y: Value, out_grad: Value) -> Value:
     # The density is y^(x-1) exp(-y) / gamma(x). At y = 0 the power is taken as it stands.
+    # The terms of its logarithm are large and cancel, so they are added in float64.
+    shape, limit = cast(x, DType.float64), cast(y, DType.float64)
     at_zero = pd.equal(y, 0)
-    density = pd.exp((x - 1) * pd.log(pd.where(at_zero, 1, y)) - y - gammaln(x))
-    density = density * pd.where(at_zero, y, 1) ** (x - 1)
-    return unbroadcast(-(out_grad * density), y, x)
+    density = pd.exp((shape - 1) * pd.log(pd.where(at_zero, 1, limit)) - limit - gammaln(shape))
+    density = density * pd.where(at_zero, limit, 1) ** (shape - 1)
+    return unbroadcast(-(out_grad * cast(density, y.dtype)), y, x)
 
 
 _STEP, _FIRST_NODE, _NODES = 1 / 16, -4.0, 320

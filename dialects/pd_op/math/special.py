@@ -1,6 +1,7 @@
 """The inverse error function, and the modified Bessel functions of the orders 0 and 1."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from irtool.dialects import pd
@@ -40,31 +41,65 @@ def _i1e(x: Array) -> Any:
 
 
 _SERIES_BOUND = 0.25
-_SERIES = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(7)]
+_SERIES_TERMS = 7  # within the bound, enough for float64
+_ASYMPTOTIC_BOUND = 24.0
+_ASYMPTOTIC_TERMS = 20  # beyond the bound, enough for float64
+
+
+def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """By Horner's rule. The constant term comes first."""
+    total = x * coefficients[-1]
+    for coefficient in reversed(coefficients[1:-1]):
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def _power_series(order: int, x: Value) -> Value:
+    """The Bessel function of an order, over x^order, for small x."""
+    coefficients = [
+        1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order))
+        for k in range(_SERIES_TERMS)
+    ]
+    return _polynomial(coefficients, x * x)
+
+
+def _scaled_slope(order: int, x: Value, plain: Value) -> Value:
+    """The derivative of i0e or i1e. Far out, the terms of its `plain` formula cancel.
+
+    There the function is (2 pi |x|)^-1/2 times a series in 1 / |x| (DLMF 10.40.1).
+    """
+    coefficients, term = [], 1 / math.sqrt(2 * math.pi)
+    for k in range(_ASYMPTOTIC_TERMS):
+        coefficients.append(-(k + 0.5) * term)
+        term *= ((2 * k + 1) ** 2 - 4 * order**2) / (8 * (k + 1))
+    far = abs(x) > _ASYMPTOTIC_BOUND
+    distance = pd.where(far, abs(x), _ASYMPTOTIC_BOUND)
+    slope = _polynomial(coefficients, 1 / distance) * distance**-1.5
+    return pd.where(far, slope if order else slope * pd.sign(x), plain)
 
 
 def _i1_over_x(x: Value, i1: Value, *, scaled: bool) -> Value:
     """i1(x) / x, or i1e(x) / x. Near 0 it is the power series, whose derivatives do not cancel."""
     near_zero = abs(x) < _SERIES_BOUND
     small = pd.where(near_zero, x, 0)
-    square = small * small
-    series = square * _SERIES[-1]
-    for coefficient in reversed(_SERIES[1:-1]):
-        series = (series + coefficient) * square
-    series = series + _SERIES[0]
+    series = _power_series(1, small)
     if scaled:
         series = series * pd.exp(-abs(small))
     return pd.where(near_zero, series, i1 / pd.where(near_zero, 1, x))
 
 
+def _i0e_derivative(g: Value, x: Value, out: Value) -> Value:
+    return g * _scaled_slope(0, x, i1e(x) - out * pd.sign(x))
+
+
 def _i1e_derivative(g: Value, x: Value, out: Value) -> Value:
-    return g * (i0e(x) - out * pd.sign(x) - _i1_over_x(x, out, scaled=True))
+    return g * _scaled_slope(1, x, i0e(x) - out * pd.sign(x) - _i1_over_x(x, out, scaled=True))
 
 
 _SAMPLES = [sample(given([-3.0, -0.125, 0.1875, 1.5]))]
 _WITH_ZERO = [sample(real(2, 3)), sample(given([0.0, 0.125]))]
 
-i0e = unary("i0e", _i0e, lambda g, x, out: g * (pd.i1e(x) - out * pd.sign(x)), samples=_SAMPLES)
+i0e = unary("i0e", _i0e, _i0e_derivative, samples=_SAMPLES)
 i1e = unary("i1e", _i1e, _i1e_derivative, samples=first_order(*_SAMPLES))
 
 
@@ -78,7 +113,8 @@ def _unscaled(scaled: Value, x: Value) -> Value:
 )
 def i0(x: Value) -> Value:
     """The modified Bessel function of the first kind, of order 0."""
-    return _unscaled(i0e(x), x)
+    near_zero = abs(x) < _SERIES_BOUND  # where the slopes of the two factors cancel
+    return pd.where(near_zero, _power_series(0, pd.where(near_zero, x, 0)), _unscaled(i0e(x), x))
 
 
 @composite(

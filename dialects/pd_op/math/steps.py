@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
 from irtool.dialects.pd_op.support.elementwise import flat, pointwise, zero_derivative
 from irtool.dialects.pd_op.support.formulas import cast, scalar, sizes, smaller, unbroadcast
@@ -91,7 +92,7 @@ pointwise(rint, flat)
 )
 def trunc_divide(x: Value, y: Value) -> Value:
     """x / y, rounded towards zero."""
-    return pd.trunc(x / y)
+    return pd.trunc(detach(x) / detach(y))  # or its zero slope would be divided by y
 
 
 zero_derivative(trunc_divide)

@@ -14,8 +14,8 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
-from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, unary
-from irtool.dialects.pd_op.support.formulas import cast, negated, sizes
+from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, refine, unary
+from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, sizes
 from irtool.ir import (
     FLOAT,
     Array,
@@ -48,6 +48,7 @@ def _activation(
         "like": "x",
         "dtypes": {"x": FLOAT},
         "widen": True,
+        "elementwise": True,
         "samples": [*samples, sample(real())],
     }
     return composite(**(defaults | options))
@@ -136,7 +137,9 @@ pointwise(hardsigmoid, lambda g, out, *, slope: pd.where((out > 0) & (out < 1), 
 @_activation(dtypes=_INEXACT)
 def hardswish(x: Value) -> Value:
     """x * relu6(x + 3) / 6."""
-    return pd.where(x <= -3, 0, pd.where(x >= 3, x, x * (x + 3) / 6))
+    below, above = x <= -3, x >= 3
+    middle = pd.where(below | above, 0, x)
+    return pd.where(above, x, middle * (middle + 3) / 6)
 
 
 pointwise(hardswish, lambda g, x: pd.where(x <= -3, 0, pd.where(x >= 3, g, g * (x / 3 + 0.5))))
@@ -224,6 +227,10 @@ def selu(
 pointwise(
     selu, lambda g, out, *, scale, alpha: pd.where(out > 0, g * scale, g * (out + scale * alpha))
 )
+refine(
+    selu,
+    lambda g, x, *, scale, alpha: g * scale * pd.where(x > 0, 1, pd.exp(_negative_part(x)) * alpha),
+)
 
 
 @_activation(dtypes=_INEXACT)
@@ -261,7 +268,19 @@ derived_gradient(mish, "x out_grad -> x")
 @_activation(dtypes=_INEXACT)
 def softsign(x: Value) -> Value:
     """x / (1 + |x|)."""
-    return x / cast(1 + abs(x), x.dtype)
+    if x.dtype in COMPLEX:
+        return x / cast(1 + abs(x), x.dtype)
+    # Far out, the two terms of the derivative of that quotient cancel.
+    far, total = abs(x) > 1, 1 + abs(x)
+    return pd.where(far, pd.sign(x) * (1 - 1 / total), pd.where(far, 0, x) / total)
+
+
+@kernel(softsign)
+def _softsign_kernel(x: Array) -> Any:
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        x = np.clip(x, limits.min, limits.max, out=scratch(x))  # or an infinity would give NaN
+    return x / (1 + np.abs(x))
 
 
 @adjoint
@@ -275,10 +294,21 @@ def _softsign_derivative(g: Value, x: Value) -> Value:
 pointwise(softsign, _softsign_derivative)
 
 
+_LAMBERT_BOUND, _LAMBERT_TERMS = 0.5, range(3, 17, 2)
+"""Within the bound, these terms of the continued fraction of tanh suffice for float64."""
+
+
 @_activation()
 def tanh_shrink(x: Value) -> Value:
     """x - tanh(x)."""
-    return x - pd.tanh(x)
+    # Near 0 that cancels, so put in Lambert's tanh(x) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
+    near_zero = abs(x) < _LAMBERT_BOUND
+    small = pd.where(near_zero, x, 0)
+    square = small * small
+    fraction = full_like(x, _LAMBERT_TERMS[-1])
+    for term in reversed(_LAMBERT_TERMS[:-1]):
+        fraction = term + square / fraction
+    return pd.where(near_zero, small * square / (fraction + square), x - pd.tanh(x))
 
 
 pointwise(tanh_shrink, lambda g, x: g * pd.tanh(x) ** 2)

@@ -34,13 +34,13 @@ _SAMPLES = [
 ]
 
 
-@composite(like="x", dtypes={"x": FLOAT}, widen=True, samples=_SAMPLES)
+@composite(like="x", dtypes={"x": FLOAT}, widen=True, elementwise=True, samples=_SAMPLES)
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     """x times the normal distribution function at x, or its approximation by tanh."""
     if approximate:
         held = pd.clip(x, -_SATURATED, _SATURATED)
         cubic = held + held * held * held * _CUBIC
-        return x * 0.5 * (1 + pd.tanh(cubic * math.sqrt(2 / math.pi)))
+        return x * pd.sigmoid(cubic * math.sqrt(8 / math.pi))  # (1 + tanh) / 2, which would cancel
     return x * 0.5 * (1 + pd.erf(x * math.sqrt(0.5)))
 
 

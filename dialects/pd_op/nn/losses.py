@@ -15,6 +15,7 @@ from irtool.ir import (
     DType,
     Float32,
     Int64,
+    OpDef,
     TensorType,
     Type,
     Value,
@@ -242,11 +243,12 @@ def bce_loss(input: Value, label: Value) -> Value:
     """The cross-entropy of a probability and a label. Each logarithm is cut at -100."""
     unify(input.shape, label.shape, "the shapes of the input and the label")
 
-    def logarithm(p: Value) -> Value:
-        impossible = pd.equal(p, 0)
-        return pd.maximum(pd.where(impossible, -200, pd.log(pd.where(impossible, 1, p))), -100)
+    def cut(logarithm: OpDef, argument: Value, pole: int) -> Value:
+        at_pole = pd.equal(argument, pole)
+        found = logarithm(pd.where(at_pole, 1, argument))
+        return pd.maximum(pd.where(at_pole, -200, found), -100)
 
-    return (label - 1) * logarithm(1 - input) - label * logarithm(input)
+    return (label - 1) * cut(pd.log1p, -input, -1) - label * cut(pd.log, input, 0)
 
 
 @gradient(bce_loss, "input")
@@ -265,8 +267,9 @@ def huber_loss(input: Value, label: Value, *, delta: Float32) -> tuple[Value, Va
     """Half the square of label - input, continued in a straight line beyond `delta`."""
     unify(input.shape, label.shape, "the shapes of the input and the label")
     residual = label - input
-    parabola, line = residual * 0.5 * residual, (abs(residual) - delta / 2) * delta
-    return pd.where(abs(residual) <= delta, parabola, line), residual
+    near = abs(residual) <= delta
+    small = pd.where(near, residual, 0)
+    return pd.where(near, small * 0.5 * small, (abs(residual) - delta / 2) * delta), residual
 
 
 @gradient(huber_loss, "input label")

@@ -17,6 +17,8 @@ from irtool.dialects.pd_op.support.channels import Layout, affine, require_lengt
 from irtool.dialects.pd_op.support.checks import require_least_rank, require_rank
 from irtool.dialects.pd_op.support.formulas import as_float, cast, reshape_like, size, sizes
 from irtool.dialects.pd_op.support.indices import earlier, positions
+from irtool.dialects.pd_op.support.magnitudes import unit_near
+from irtool.dialects.pd_op.support.reductions import peak
 from irtool.dialects.pd_op.support.windows import Layout2d, is_channels_last
 from irtool.ir import (
     FLOAT,
@@ -96,8 +98,10 @@ derived_gradient(lrn, "x out mid_out out_grad -> x")
 )
 def norm(x: Value, *, axis: int, epsilon: Float32, is_test: bool = False) -> tuple[Value, Value]:
     """x / norm, where norm is sqrt(epsilon + the sum of squares along an axis)."""
-    length = pd.sqrt(pd.sum(x * x, [axis], keepdim=True) + epsilon)
-    return x / length, length
+    unit = pd.maximum(unit_near(peak(abs(x), [axis]), 2), 1)
+    scaled = x / unit
+    length = pd.sqrt(pd.sum(scaled * scaled, [axis], keepdim=True) + epsilon / unit / unit)
+    return scaled / length, length * unit
 
 
 derived_gradient(norm, "x norm out_grad -> x")

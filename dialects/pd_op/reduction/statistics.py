@@ -8,7 +8,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
 from irtool.dialects.pd_op.support.formulas import as_float, cast, count
-from irtool.dialects.pd_op.support.magnitudes import power_flat_at_zero, unit_near
+from irtool.dialects.pd_op.support.magnitudes import limited, power_flat_at_zero, unit_near
 from irtool.dialects.pd_op.support.reductions import (
     peak,
     reduced_axes,
@@ -224,10 +224,9 @@ def var(
     As in Paddle, `unbiased` only repeats the correction.
     """
     deviations = x - pd.mean(x, axis, keepdim=True)
-    unit = unit_near(peak(abs(deviations), axis), 2)
-    scaled, factor = deviations / unit, pd.sum(unit, axis, keepdim=keepdim)
-    spread = pd.sum(scaled * scaled, axis, keepdim=keepdim) / _freedom(x, axis, correction)
-    return spread * factor * factor
+    freedom = _freedom(x, axis, correction)
+    divisor = pd.maximum(freedom, 1)  # of each term, so that the sum overflows only with the result
+    return pd.sum(deviations / divisor * deviations, axis, keepdim=keepdim) * (divisor / freedom)
 
 
 @composite(dtypes={"x": FLOAT}, widen=True, samples=_SPREADS)
@@ -268,4 +267,4 @@ derived_gradient(dist, "x y out out_grad -> x y")
 def clip_by_norm(x: Value, *, max_norm: Float32) -> Value:
     """x, scaled down if its Euclidean norm exceeds `max_norm`."""
     require(max_norm > 0, "max_norm must be positive")
-    return x * (max_norm / pd.maximum(pd.p_norm(x, porder=2.0, asvector=True), max_norm))
+    return limited(x, pd.p_norm(x, porder=2.0, asvector=True), max_norm)

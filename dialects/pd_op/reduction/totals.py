@@ -4,6 +4,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import slices_as_rows
 from irtool.dialects.pd_op.support.channels import per_channel
 from irtool.dialects.pd_op.support.formulas import cast, scalar
+from irtool.dialects.pd_op.support.magnitudes import limited
 from irtool.dialects.pd_op.support.reductions import with_reduced_axes
 from irtool.ir import (
     FLOAT,
@@ -83,9 +84,7 @@ def renorm(x: Value, *, p: Float32, axis: int, max_norm: Float32) -> Value:
     require(p > 0 and max_norm >= 0, "p must be positive, and max_norm must not be negative")
     axis = normal_axis(axis, x.ndim)
     norms = pd.p_norm(slices_as_rows(x, axis), porder=p)
-    exceeds = norms > max_norm
-    factors = pd.where(exceeds, max_norm / pd.where(exceeds, norms, 1), 1)
-    return x * per_channel(factors, x, axis)
+    return limited(x, per_channel(norms, x, axis), max_norm)
 
 
 derived_gradient(renorm, "x out_grad -> x")

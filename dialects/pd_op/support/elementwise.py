@@ -30,12 +30,14 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.autodiff.conjugation import adjoint, is_adjoint
+from irtool.ir.autodiff.rules import refining_rule
 from irtool.ir.core.attributes import one_of
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import AttributeSpec, Operand, Role, call, named_function, parameters
 from irtool.ir.core.traits import SharedDtypes
 from irtool.ir.interpreter.ufuncs import FLOATS_AND_INDICES, is_ufunc
 from irtool.ir.ops.define import Options
+from irtool.ir.ops.precision import widened
 from irtool.ir.ops.tables import SHAPE_RULES
 
 
@@ -181,6 +183,20 @@ def pointwise(
     if second:
         double_gradient(definition, second)
     return grad
+
+
+def refine(definition: OpDef, derivative: Function) -> None:
+    """Give a unary op a derivative that reads `x`, where the rounded `out` has lost the slope.
+
+    Both modes use it. `X_grad` takes no `x`, so it keeps Paddle's formula.
+    """
+
+    def scaled(g: Value, x: Value, params: dict[str, Any]) -> Value:
+        found = call(derivative, lambda name: widened(x if name == "x" else g), params)
+        return cast(found, g.dtype)
+
+    refining_rule(definition, "x")(lambda x, out_grad, **params: scaled(out_grad, x, params))
+    jvp_rule(definition)(lambda x, x_tangent, **params: scaled(x_tangent, x, params))
 
 
 def _dtypes_of(definition: OpDef) -> frozenset[DType]:

@@ -6,6 +6,7 @@ so it counts as a constant, and derivatives of every order stay exact.
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import scalar
 from irtool.ir import Value
 
 _SAFE_POWER = 1e12
@@ -24,6 +25,12 @@ def hypot(x: Value, y: Value) -> Value:
     unit = unit_near(pd.maximum(abs(x), abs(y)), 2)
     a, b = x / unit, y / unit
     return pd.sqrt(a * a + b * b) * unit
+
+
+def limited(x: Value, length: Value, most: float) -> Value:
+    """x, scaled down if its length exceeds `most`. The slope of most / length would underflow."""
+    exceeds = ~(length <= most)
+    return x / pd.where(exceeds, length, 1) * pd.where(exceeds, scalar(most, x.dtype), 1)
 
 
 def power_flat_at_zero(x: Value, power: float) -> Value:
