@@ -4,9 +4,13 @@ irtool runs ops one after the other, and gives each result its own memory. So a 
 and a buffer is a copy, which is right as long as nothing writes to it.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import raveled
 from irtool.dialects.pd_op.support.formulas import count, full_like
+from irtool.dialects.pd_op.support.partial import REFUSALS
 from irtool.ir import (
     DType,
     Float32,
@@ -25,6 +29,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.traits import MisprintedDtype, SharesMemory
 
+_ALIGNED_BY_DEVICE = "its layout depends on the device, whose alignment it does not state"
 _PAIR = [given([[1, 2], [3, 4]], "float32"), given([5, 6, 7], "float32")]
 
 
@@ -88,8 +93,7 @@ def coalesce_tensor(
     Each takes a multiple of `align_size` bytes. What Paddle leaves uninitialized is 0.
     """
     require(input, "there are no tensors")
-    if use_align and align_size <= 0:
-        raise NotStaticError("its layout depends on the device, whose alignment it does not state")
+    require(not use_align or align_size > 0, _ALIGNED_BY_DEVICE)
     width = dtype.numpy.itemsize if size_of_dtype == -1 else size_of_dtype
     fill = constant if set_constant and not copy_data else 0
     keeps_data = copy_data or (persist_output and not set_constant)
@@ -103,12 +107,16 @@ def coalesce_tensor(
     return outputs, pd.concat(pieces)
 
 
-in_place(coalesce_tensor)
+@REFUSALS.define(coalesce_tensor, in_place(coalesce_tensor))
+def _unstated_alignment(given: Mapping[str, Any]) -> str | None:
+    is_stated = isinstance(given.get("align_size"), int) and given["align_size"] > 0
+    return _ALIGNED_BY_DEVICE if given.get("use_align", True) and not is_stated else None
 
 
 @composite(results="", effects=True, lacks={"samples": "it cannot be run"})
 def share_var(*tensors: Value) -> tuple[()]:
     """Paddle's executor keeps all its operands in one variable. irtool cannot run it."""
+    # Not among the refusals: a run leaves out an unknown op that no output depends on.
     raise NotStaticError(
         "its operands are one variable throughout the program, so what each holds depends on"
         " how Paddle's executor lays out and orders the writes"

@@ -18,6 +18,7 @@ from irtool.ir.core.attributes import (
 )
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import AttributeSpec
+from irtool.ir.ops.tables import RuleTable
 
 
 class PartialKind(AttributeKind):
@@ -38,8 +39,14 @@ def among(base: AttributeKind, *values: Any) -> PartialKind:
     return only(base, " or ".join(map(format_attribute, values)), values.__contains__)
 
 
+REFUSALS = RuleTable[Callable[[Mapping[str, Attribute]], str | None]]("refusal")
+"""Why an op is not implemented for some attributes, where no single one tells; or else None."""
+
+
 def unimplemented(definition: OpDef, given: Mapping[str, Attribute]) -> str | None:
     """Why irtool cannot tell what the op computes with these attributes, or None if it can."""
+    if (refusal := REFUSALS.get(definition)) and (reason := refusal(given)):
+        return reason
     for spec in _partial_attributes(definition):
         try:
             if spec.name in given:
