@@ -1,6 +1,6 @@
 """Paddle's ops for what generic code builds. This module implements `ir.core.basis.Basis`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
@@ -22,7 +22,7 @@ from irtool.ir import (
 )
 from irtool.ir.core.attributes import to_float32
 from irtool.ir.core.opdef import current_builder
-from irtool.ir.core.types import ArrayType
+from irtool.ir.core.types import INTEGER, ArrayType
 from irtool.ir.ops.registry import registry
 
 _OPERATORS = {
@@ -40,17 +40,40 @@ _OPERATORS = {
     "&": "logical_and",
     "|": "logical_or",
     "~": "logical_not",
+    "^": "logical_xor",
     "abs": "abs",
 }
+_ON_INTEGERS = {"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor", "~": "bitwise_not"}
 
 
 def operator(symbol: str, *operands: Any) -> Value:
     if symbol == "neg":
         return pd.scale(*operands, -1.0)
+    if symbol in ("T", "mT"):
+        transposed: Value = method(symbol)(*operands)
+        return transposed
     if symbol == "**":
         x, y = operands
         return pd.elementwise_pow(x, y) if isinstance(y, Value) else pd.pow(x, y=y)
+    if symbol in _ON_INTEGERS and any(map(_holds_integers, operands)):
+        return registry["pd_op." + _ON_INTEGERS[symbol]](*operands)
     return registry["pd_op." + _OPERATORS[symbol]](*operands)
+
+
+def _holds_integers(x: Any) -> bool:
+    return isinstance(x, Value) and isinstance(x.type, TensorType) and x.dtype in INTEGER
+
+
+def method(name: str) -> Callable[..., Any]:
+    from irtool.dialects.methods import METHODS
+
+    return METHODS.get(name) or registry["pd_op." + name]
+
+
+def subscript(x: Value, key: Any) -> Value:
+    from irtool.dialects import subscripts
+
+    return subscripts.subscript(x, key)
 
 
 def tensor(data: Array) -> Value:

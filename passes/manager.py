@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from typing import Any
 
 import attrs
 
@@ -23,6 +24,7 @@ from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.verifier import verify
 from irtool.passes.distributed.placement import new_ops_placed, on_mesh
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
+from irtool.passes.pipeline import stage as stage_of
 from irtool.passes.stop_gradient import cuts_as_ops
 
 Instrument = Callable[[Stage, Program], AbstractContextManager[Counter[str] | None]]
@@ -38,9 +40,16 @@ class InvalidResultError(IRError):
     """A pass left a program that does not verify."""
 
 
-def apply(program: Program, pipeline: Pipeline) -> Program:
-    """A new program: the result of running the pipeline. The argument is unchanged."""
+def apply(program: Program, pipeline: Pipeline, **options: Any) -> Program:
+    """A new program: the result of running the pipeline. The argument is unchanged.
+
+    `options` are those of a pipeline that is one pass.
+    """
     stages = parse_pipeline(pipeline)
+    if options:
+        if len(stages) != 1:
+            raise TypeError("options go with one pass; in a list, write irtool.stage(name, ...)")
+        stages = [stage_of(stages[0].pass_, **{**stages[0].options, **options})]
     with collector_paused():
         result = program.clone()
         run_stages(result, stages)

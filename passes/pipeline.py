@@ -1,6 +1,7 @@
 """Defining passes, and reading pipelines such as `vjp{wrt=x,w},decompose`."""
 
 import inspect
+import numbers
 import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +10,9 @@ from typing import Any, Literal
 import attrs
 
 from irtool.ir.core.diagnostics import Location, Source, UsageError, listing, nearest, remark
-from irtool.ir.core.program import Program
+from irtool.ir.core.graph import Value
+from irtool.ir.core.opdef import OpDef
+from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.ops.registry import Registry
 from irtool.ir.rewrite.driver import apply_rules
 from irtool.ir.rewrite.rules import Rule
@@ -36,7 +39,12 @@ class Option:
 
     @property
     def form(self) -> str:
-        return _PARSERS[self.type][0]
+        return _PARSERS[self.type][0] if self.has_text else "from Python"
+
+    @property
+    def has_text(self) -> bool:
+        """Can it be written in a pipeline? An option of any other type is given from Python."""
+        return self.type in _PARSERS
 
 
 @attrs.frozen
@@ -62,13 +70,10 @@ class Pass:
         options = {}
         for parameter in list(inspect.signature(self.function).parameters.values())[1:]:
             hint = hints.get(parameter.name, type(parameter.default))
-            if type(None) in typing.get_args(hint):
+            if typing.get_args(hint)[1:] == (type(None),):
                 hint = typing.get_args(hint)[0]
-            if hint not in _PARSERS or parameter.default is parameter.empty:
-                raise TypeError(
-                    f"the option '{parameter.name}' needs a default,"
-                    " and the type bool, int, float, str or Names"
-                )
+            if parameter.default is parameter.empty:
+                raise TypeError(f"the option '{parameter.name}' needs a default")
             options[parameter.name.replace("_", "-")] = Option(
                 parameter.name, hint, parameter.default
             )
@@ -121,7 +126,59 @@ class Stage:
     text: str
 
 
-Pipeline = str | Pass | Iterable[str | Pass | Stage]
+def stage(pass_: str | Pass, /, **options: Any) -> Stage:
+    """A pass with its options as Python values, for `apply`."""
+    if isinstance(pass_, str):
+        if pass_ not in registry:
+            raise UsageError(f"there is no pass '{pass_}'", hint=nearest(pass_, registry))
+        pass_ = registry[pass_]
+    values, words = {}, []
+    for name, given in options.items():
+        option = _option_named(pass_, name, None)
+        if given is not None:
+            value = values[option.parameter] = _checked(option, given)
+            words.append(f"{name}={_spelled(value) if option.has_text else '...'}")
+    return Stage(pass_, values, pass_.name + f"{{{' '.join(words)}}}" * bool(words))
+
+
+def _checked(option: Option, value: Any) -> Any:
+    if not option.has_text:
+        return value
+    if option.type == Names:
+        items = value if isinstance(value, Iterable) and not _is_one_name(value) else [value]
+        return tuple(_name(option, item) for item in items)
+    kind = {int: numbers.Integral, float: numbers.Real}.get(option.type, option.type)
+    if not isinstance(value, kind) or (isinstance(value, bool) and option.type is not bool):
+        expected = option.type.__name__
+        raise TypeError(f"the option '{option.parameter}' takes {expected}, not {value!r}")
+    return option.type(value)
+
+
+def _is_one_name(value: object) -> bool:
+    return isinstance(value, str | Value)
+
+
+def _name(option: Option, item: object) -> str:
+    """A pass works on a copy of the program, so a value goes by its name."""
+    if isinstance(item, OpDef):
+        return item.name
+    if isinstance(item, Value):
+        marks = filter(None, map(output_name, item.uses))
+        item = input_name(item) or next(marks, item)
+    if not isinstance(item, str):
+        kinds = "names, ops, inputs and marked outputs"
+        raise TypeError(f"the option '{option.parameter}' takes {kinds}, not {item!r}")
+    return item
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_spelled, value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text if re.fullmatch(_WORD, text) else f'"{text}"'
+
+
+Pipeline = str | Pass | Stage | Iterable[str | Pass | Stage]
 
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s,{}"']+)"""
 _STAGE = re.compile(r"""\s*([\w.-]+)\s*(?:\{((?>(?:"[^"]*"|'[^']*'|[^{}"'])*))\})?\s*(?:,|\Z)""")
@@ -130,7 +187,7 @@ _OPTION = re.compile(rf"([\w-]+)(?:=((?:{_WORD}(?>(?:,\s*{_WORD})*))?))?(?:\s+|\
 
 def parse_pipeline(pipeline: Pipeline) -> list[Stage]:
     stages: list[Stage] = []
-    for part in [pipeline] if isinstance(pipeline, str | Pass) else pipeline:
+    for part in [pipeline] if isinstance(pipeline, str | Pass | Stage) else pipeline:
         if isinstance(part, str):
             stages += _parse(part)
         else:
@@ -144,18 +201,18 @@ def _parse(text: str) -> Iterable[Stage]:
 
     position = 0
     while text[position:].strip():
-        stage = _STAGE.match(text, position)
-        if stage is None:
+        match = _STAGE.match(text, position)
+        if match is None:
             hint = "a pipeline is written a,b{key=value other=x,y},c"
             raise UsageError("this is not a pass", place(position), hint)
-        name, braced = stage[1], stage[2] or ""
+        name, braced = match[1], match[2] or ""
         if name not in registry:
             hint = nearest(name, registry)
-            raise UsageError(f"there is no pass '{name}'", place(stage.start(1)), hint)
+            raise UsageError(f"there is no pass '{name}'", place(match.start(1)), hint)
         found, options = registry[name], {}
-        position = stage.end(2) - len(braced.lstrip())
-        while position < stage.end(2):
-            option = _OPTION.match(text, position, stage.end(2))
+        position = match.end(2) - len(braced.lstrip())
+        while position < match.end(2):
+            option = _OPTION.match(text, position, match.end(2))
             if option is None:
                 hint = "write key=value, with spaces between options"
                 raise UsageError("this is not an option", place(position), hint)
@@ -163,17 +220,25 @@ def _parse(text: str) -> Iterable[Stage]:
             if parameter in options:
                 raise UsageError(f"the option '{option[1]}' is given twice", place(position))
             options[parameter], position = value, option.end()
-        yield Stage(found, options, stage[0].strip().removesuffix(",").strip())
-        position = stage.end()
+        yield Stage(found, options, match[0].strip().removesuffix(",").strip())
+        position = match.end()
 
 
-def _option(owner: Pass, name: str, text: str | None, location: Location) -> tuple[str, Any]:
+def _option_named(owner: Pass, name: str, location: Location | None) -> Option:
     options = owner.options
     option = options.get(name.replace("_", "-"))
     if option is None:
         raise UsageError(
             f"the pass '{owner.name}' has no option '{name}'", location, nearest(name, options)
         )
+    return option
+
+
+def _option(owner: Pass, name: str, text: str | None, location: Location) -> tuple[str, Any]:
+    option = _option_named(owner, name, location)
+    if not option.has_text:
+        hint = f"write irtool.apply(program, '{owner.name}', {option.parameter}=...)"
+        raise UsageError(f"the option '{name}' can only be given from Python", location, hint)
     words = [word[1:-1] if word[0] in "\"'" else word for word in re.findall(_WORD, text or "")]
     try:
         if text is None and option.type is not bool:

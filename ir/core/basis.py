@@ -5,7 +5,7 @@ This is why `ir` names no op. The implementation is the module `dialects.basis`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 class Basis(Protocol):
     def operator(self, symbol: str, *operands: Any) -> Value:
         """The op behind a Python operator, such as "+" or "neg"."""
+
+    def method(self, name: str) -> Callable[..., Any]:
+        """What a method of a value does, as a function of that value."""
+
+    def subscript(self, x: Any, key: Any) -> Value:
+        """`x[key]` for a tensor."""
 
     def scalar(self, value: Any, dtype: DType) -> Value:
         """A constant of rank 0."""

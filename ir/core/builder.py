@@ -5,14 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from irtool.ir.core.attributes import FLOAT32, Attribute, shortest_float32, to_attribute
+from irtool.ir.core.attributes import FLOAT32, KINDS, Attribute, shortest_float32, to_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import IRError, Location, located, nearest
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.opdef import OpDef, active_builder, current_builder
 from irtool.ir.core.signature import REQUIRED, Form, Operand
 from irtool.ir.core.traits import SharedDtypes
-from irtool.ir.core.types import COMPLEX, FLOAT, DType, Type, tensors
+from irtool.ir.core.types import COMPLEX, FLOAT, DType, Type, tensors, to_dtype
+
+_DTYPE = KINDS[DType]
 
 
 class Builder:
@@ -186,6 +188,9 @@ def split_call(
     """The operands and the attributes of a call, with defaults filled in."""
     keywords = dict(keywords)
     operands = list(arguments)
+    if len(operands) > len(definition.operands) and definition.known and not definition.variadic:
+        keywords |= _attributes_by_position(definition, operands, keywords)
+        del operands[len(definition.operands) :]
     for operand in definition.operands[len(operands) : -1 if definition.variadic else None]:
         default = None if operand.optional and operand.default is REQUIRED else operand.default
         operands.append(keywords.pop(operand.name, default))
@@ -198,6 +203,8 @@ def split_call(
             raise TypeError(f"{definition.name} needs the attribute '{spec.parameter}'")
         if spec.kind is FLOAT32 and isinstance(value, float):
             value = shortest_float32(value)
+        if spec.kind is _DTYPE and not (value is None or value is ... or isinstance(value, Value)):
+            value = to_dtype(value)  # the others stand in patterns
         if value is not None:
             attributes[spec.name] = to_attribute(value)
     if not definition.known:
@@ -208,3 +215,20 @@ def split_call(
         names = [*definition.operand_index, *(spec.parameter for spec in definition.attributes)]
         raise TypeError(f"{definition.name} has no attribute '{name}': {nearest(name, names)}")
     return operands, attributes
+
+
+def _attributes_by_position(
+    definition: OpDef, arguments: Sequence[Any], keywords: Container[str]
+) -> dict[str, Any]:
+    """They follow the operands."""
+    names = [spec.parameter for spec in definition.attributes]
+    given = arguments[len(definition.operands) :]
+    if len(given) > len(names):
+        signature = ", ".join([*definition.operand_index, *names])
+        raise TypeError(
+            f"{definition.name} takes ({signature}), but got {len(arguments)} arguments"
+        )
+    for name in names[: len(given)]:
+        if name in keywords:
+            raise TypeError(f"{definition.name} got '{name}' both by position and by name")
+    return dict(zip(names, given))

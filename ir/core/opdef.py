@@ -11,6 +11,7 @@ import attrs
 
 from irtool.ir.core import traits
 from irtool.ir.core.attributes import Attribute, format_attribute
+from irtool.ir.core.describing import OfInstances, documentation, python_signature
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand, Role
@@ -46,6 +47,12 @@ class OpDef:
     attributes: tuple[AttributeSpec, ...] = ()
     results: tuple[str, ...] | None = ("out",)  # None: any number
     traits: tuple[Trait, ...] = ()
+
+    __signature__ = OfInstances(python_signature)
+    __doc__ = OfInstances(documentation, __doc__)
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = OfInstances(documentation, cls.__doc__)  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return self.name

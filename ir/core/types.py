@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import attrs
 import numpy as np
 
-from irtool.ir.core.diagnostics import IRError, NotStaticError
+from irtool.ir.core.diagnostics import IRError, NotStaticError, nearest
 from irtool.ir.core.sizes import is_symbolic
 
 T = TypeVar("T")
@@ -54,6 +54,16 @@ class DType(enum.Enum):
             scalar: type[np.generic] = getattr(ml_dtypes, self.name)
             return np.dtype(scalar)
         return np.dtype(self.name)
+
+
+def to_dtype(given: Any) -> DType:
+    """From a name such as "float32", or from NumPy's or Paddle's dtype."""
+    if isinstance(given, DType):
+        return given
+    name = np.dtype(given).name if isinstance(given, type) else str(given).removeprefix("paddle.")
+    if name not in DType.__members__:
+        raise TypeError(f"there is no dtype '{name}': {nearest(name, DType.__members__)}")
+    return DType[name]
 
 
 HALF = frozenset({DType.float16, DType.bfloat16})
@@ -136,11 +146,13 @@ class TensorType(Type):
     placement: Placement | None
 
     def __new__(
-        cls, dims: Iterable[int] | None, dtype: DType, placement: Placement | None = None
+        cls, dims: Iterable[int] | None, dtype: DType | str, placement: Placement | None = None
     ) -> "TensorType":
         key = (None if dims is None else tuple(dims), dtype, placement)
         found: TensorType | None = cls._interned.get(key)
         if found is None:
+            if not isinstance(dtype, DType):
+                return cls(key[0], to_dtype(dtype), placement)
             found = object.__new__(cls)
             symbolic = any(map(is_symbolic, key[0] or ()))
             found.dims = key[0] if key[0] is None or symbolic else tuple(map(int, key[0]))
@@ -177,7 +189,7 @@ class TensorType(Type):
     def like(self, dims: Iterable[int] | None) -> "TensorType":
         return TensorType(dims, self.dtype)
 
-    def astype(self, dtype: DType) -> "TensorType":
+    def astype(self, dtype: DType | str) -> "TensorType":
         return TensorType(self.dims, dtype)
 
 

@@ -107,6 +107,8 @@ def _wildcards(definition: OpDef, given: int) -> dict[str, Any]:
     """`...` for the operands after the first `given`, and for all attributes."""
     operands = definition.operands[given : -1 if definition.variadic else None]
     names = [*(o.name for o in operands), *(spec.parameter for spec in definition.attributes)]
+    if not definition.variadic:  # attributes may be among the first
+        names = names[max(given - len(definition.operands), 0) :]
     return dict.fromkeys(names, ...)
 
 

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from irtool.ir import Array, Builder, Operation, TensorType, Value
+from irtool.ir import Array, Builder, DType, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.program import Program, input_name
-from irtool.ir.core.types import byte_size
+from irtool.ir.core.types import byte_size, tensors
 from irtool.ir.interpreter.run import run
 from irtool.ir.ops.constants import constant
 from irtool.passes.pipeline import define_pass
 
 _MAX_GROWTH = 2
 """How many times as large as its weights a result may be. A broadcast is not worth storing."""
+_FULL_WIDTH = 4
 
 
 @define_pass("fold-weights")
@@ -71,9 +72,22 @@ def _sources(program: Program) -> dict[Value, list[Value]]:
             read = (sources.get(value, ()) for value in op.operands if value is not None)
             weights = list(dict.fromkeys(weight for part in read for weight in part))
             room = _MAX_GROWTH * sum(byte_size(weight.type) for weight in weights)
-            if not weights or all(byte_size(result.type) <= room for result in op.results):
+            is_small = all(byte_size(result.type) <= room for result in op.results)
+            if not weights or (is_small and not _dequantizes(op, sources)):
                 sources |= dict.fromkeys(op.results, weights)
     return sources
+
+
+def _dequantizes(op: Operation, sources: dict[Value, list[Value]]) -> bool:
+    """Does it widen a weight that is held in fewer bytes than a float32? A mask does not count."""
+    weights = (value for value in op.data_operands if sources.get(value))
+    narrow = [width for value in weights for width in _widths(value) if width < _FULL_WIDTH]
+    widths = [width for result in op.results for width in _widths(result)]
+    return bool(narrow) and min(widths, default=0) > min(narrow)
+
+
+def _widths(value: Value) -> list[int]:
+    return [t.dtype.numpy.itemsize for t in tensors(value.type) if t.dtype is not DType.bool]
 
 
 def _is_fixed(op: Operation, sources: dict[Value, list[Value]]) -> bool:

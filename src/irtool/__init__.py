@@ -36,6 +36,8 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.analysis.aliasing import Aliases
+from irtool.ir.analysis.behavior import is_elementwise, may_fail
+from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.analysis.same_shape import required_equalities, symbolic_elements, symbolic_shape
 from irtool.ir.core.diagnostics import IRError, IRWarning, remark
 from irtool.ir.core.limits import Limits
@@ -46,7 +48,7 @@ from irtool.ir.ops.pickling import reduce_program
 from irtool.ir.ops.registry import op_named
 from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
-from irtool.passes.pipeline import Names, define_pass, rewrite_pass
+from irtool.passes.pipeline import Names, define_pass, rewrite_pass, stage
 from irtool.tools.backends.interface import run
 from irtool.tools.backends.onnx.plugins import onnx_rule
 from irtool.tools.saving import save
@@ -67,6 +69,7 @@ __all__ = [
     "IRError",
     "IRWarning",
     "Limits",
+    "Liveness",
     "Names",
     "OpDef",
     "Operation",
@@ -91,8 +94,10 @@ __all__ = [
     "given",
     "gradcheck",
     "gradient",
+    "is_elementwise",
     "load",
     "loop",
+    "may_fail",
     "onnx_rule",
     "op_named",
     "parse",
@@ -110,6 +115,7 @@ __all__ = [
     "shape_rule",
     "splat",
     "split",
+    "stage",
     "symbolic_elements",
     "symbolic_shape",
     "to_layer",
@@ -138,6 +144,10 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'irtool' has no attribute '{name}'")
     return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def _draw(program: Program) -> str:

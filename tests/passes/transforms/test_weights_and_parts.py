@@ -107,3 +107,15 @@ def test_batch_norm_is_folded_into_the_weights_of_a_resnet():
     inputs = {"x": random.normal(size=(2, 3, 8, 8))}
     for name, array in irtool.run(resnet, inputs).items():
         assert_close(irtool.run(folded, inputs)[name], array, 1e-9)
+
+
+@pytest.mark.parametrize("narrow", ["int8", "float16"])
+def test_folding_leaves_a_quantized_weight_narrow(narrow):
+    program = irtool.Program()
+    with irtool.Builder(program.block):
+        w = program.add_parameter("w", np.float32([0.26, -0.5]))
+        quantized = (w * 10).round().astype(narrow)
+        program.add_outputs({"y": quantized.astype("float32") / 10})
+    folded = irtool.apply(program, "fold-weights")
+    assert [array.dtype for array in folded.weights.values()] == [narrow]
+    np.testing.assert_allclose(irtool.run(folded)["y"], [0.3, -0.5])
