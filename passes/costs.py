@@ -5,8 +5,8 @@ A composite has the arithmetic of its body, and both regions of a branch count.
 
 from math import prod
 
-from irtool.dialects.pd_op.flops import primitive_flops, touches_floats
 from irtool.ir import Dims, NotStaticError, Operation, Value
+from irtool.ir.analysis.flops import primitive_flops, touches_floats
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.traits import Loop, UsesStack
 from irtool.ir.core.types import DType, tensors

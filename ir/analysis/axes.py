@@ -10,7 +10,9 @@ leave the other operands whole, and apply the op to each piece. Then:
 An axis whose label is `WHOLE` cannot be cut. Axes with one label have one length, except in a
 reshape: [4, 6] to [24] is `a_ -> a`, and a cut must fall between elements on both sides.
 
-`vmap` and `partition` read these rules, through `dialects.pd_op.axes`, which has the built-in ones.
+`vmap` and `partition` read these rules. The core ops have them, and some others whose formulas
+would hide their axes. Elementwise ops need none. Ops that draw random numbers, or whose sizes
+depend on data, have none.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +20,7 @@ from typing import Any, Literal
 
 import attrs
 
+from irtool.ir.analysis.same_shape import comparable_shapes
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import Form, call
@@ -62,7 +65,7 @@ class AxisMap:
         return [label for label in dict.fromkeys(found) if label is not WHOLE]
 
 
-AXIS_RULES = NamedRules("axis rule", lambda _: ("op",))
+AXIS_RULES = NamedRules("axis rule", lambda _: ("op",), inherited=False)
 """An `AxisMap`. A rule gets a tensor as its value, a vec as its types, and integers as far as they
 are known. It raises NotStaticError if it needs a rank or an axis that only a run can tell."""
 
@@ -110,3 +113,25 @@ def broadcast_labels(shape: Dims, target: Dims) -> Labels:
     """The positions in `target` of the axes of `shape`. An axis that is stretched stays whole."""
     aligned = enumerate(shape, len(target) - len(shape))
     return tuple(WHOLE if size == 1 and target[axis] != 1 else axis for axis, size in aligned)
+
+
+def along(op: Operation, whole: Dims, **axis_arguments: int | Dims) -> AxisMap:
+    """For an op that works along some axes of its first operand, and keeps the rank."""
+    x = op.operands[0]
+    assert x is not None
+    rank = tensors(x.type)[0].ndim
+    labels = tuple(WHOLE if axis in whole else axis for axis in range(rank))
+    operands = {op.definition.operands[0].name: labels}
+    return AxisMap(operands, [labels] * len(op.results), axis_arguments=axis_arguments)
+
+
+def without_axes(labels: Labels, axes: Dims) -> Labels:
+    return tuple(label for axis, label in enumerate(labels) if axis not in axes)
+
+
+def compared_shapes(a: Value, b: Value) -> tuple[Dims, Dims]:
+    """Both shapes, with symbols that are identical where sizes are certainly equal."""
+    shapes = comparable_shapes(a, b)
+    if shapes is None:
+        raise NotStaticError("the ranks must be known")
+    return shapes

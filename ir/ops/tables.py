@@ -51,8 +51,13 @@ class RuleTable(dict[OpDef, T]):
 class NamedRules(RuleTable[Function]):
     """Rules whose parameters name what they need: operands, attributes, and what `extra` lists."""
 
-    def __init__(self, kind: str, extra: Callable[[OpDef], Iterable[str]] = lambda _: ()) -> None:
-        super().__init__(kind)
+    def __init__(
+        self,
+        kind: str,
+        extra: Callable[[OpDef], Iterable[str]] = lambda _: (),
+        inherited: bool = True,
+    ) -> None:
+        super().__init__(kind, inherited)
         self.extra = extra
 
     def add(self, definition: OpDef, rule: Function) -> None:

@@ -15,12 +15,11 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.axes import axis_map
 from irtool.dialects.pd_op.program.diagnostics import assert_
 from irtool.dialects.pd_op.support.formulas import Size, size, sizes
 from irtool.dialects.pd_op.support.indices import entries
 from irtool.ir import NULL, Operation, Value, constant
-from irtool.ir.analysis.axes import WHOLE, AxisMap, Label
+from irtool.ir.analysis.axes import WHOLE, AxisMap, Label, axis_map
 from irtool.ir.core.opdef import Wanted, current_builder
 from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import Detaches, Elementwise, GradientOf

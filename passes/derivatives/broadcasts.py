@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.axes import axis_map
 from irtool.dialects.pd_op.support.formulas import Size
 from irtool.ir import Builder, Operation, TensorType, Value, same_shape
+from irtool.ir.analysis.axes import axis_map
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.traits import Elementwise
 from irtool.passes.batching.rules import stretches

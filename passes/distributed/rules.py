@@ -5,9 +5,8 @@ bodies flatten or scatter the batch, which would have it gathered.
 """
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.axes import axis_map
 from irtool.ir import OpDef, Operation, Value
-from irtool.ir.analysis.axes import WHOLE, AxisMap, own_labels
+from irtool.ir.analysis.axes import WHOLE, AxisMap, axis_map, own_labels
 from irtool.ir.core.graph import StandIn
 from irtool.ir.ops.constants import contents
 

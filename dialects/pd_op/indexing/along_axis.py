@@ -1,5 +1,6 @@
 """Reading and writing elements by an index tensor of the same rank, which gives one coordinate."""
 
+import math
 from typing import Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from irtool.ir import (
     Array,
     Dims,
     DType,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -34,6 +36,8 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, Labels, compared_shapes, own_labels
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import may_ascend
 from irtool.ir.ops.size_rules import size_rule
@@ -244,3 +248,33 @@ def _index_sample_gradient(x: Shape, index: Value, out_grad: Value) -> Value:
 @formula(index_sample)
 def _index_sample_formula(x: Value, index: Value) -> Value:
     return take_along_axis(x, never_negative(index, size(x, 1)), axis=1)
+
+
+def _shared_labels(axis: int, indices: Value, *others: Value) -> Labels:
+    """The indices may cover just a corner of the other operands. Such an axis stays whole."""
+    whole = [axis]
+    for other in others:
+        pairs = enumerate(zip(*compared_shapes(indices, other)))
+        whole += [position for position, (m, n) in pairs if m != n or m == -1]
+    return own_labels(indices, whole)
+
+
+@AXIS_RULES.define(take_along_axis)
+def _take_along_axis_axes(arr: Value, indices: Value, axis: int) -> AxisMap:
+    axis = normal_axis(axis, arr.ndim)
+    shared = _shared_labels(axis, indices, arr)
+    picks = (*shared[:axis], "index", *shared[axis + 1 :])
+    return AxisMap({"arr": shared, "indices": picks}, [picks], axis_arguments={"axis": axis})
+
+
+@AXIS_RULES.define(put_along_axis)
+def _put_along_axis_axes(arr: Value, indices: Value, values: Value, axis: int) -> AxisMap:
+    axis = normal_axis(axis, arr.ndim)
+    shared = _shared_labels(axis, indices, arr, values)
+    operands = dict.fromkeys(("arr", "indices", "values"), shared)
+    return AxisMap(operands, [shared], axis_arguments={"axis": axis})
+
+
+@FLOP_RULES.define(put_along_axis)
+def _put_along_axis_flops(op: Operation, shapes: NamedShapes) -> int:
+    return 0 if op.params["reduce"] == "assign" else math.prod(shapes["indices"])

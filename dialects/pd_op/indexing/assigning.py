@@ -3,6 +3,7 @@
 Of duplicate assignments the last wins, and alone gets gradient.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -34,6 +35,7 @@ from irtool.ir import (
     Dims,
     DType,
     OpDef,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -56,6 +58,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import may_ascend
 from irtool.ir.ops.size_rules import size_rule
@@ -246,3 +249,13 @@ def _index_fill_in_place(x: Value, index: Value, value: Value, *, axis: int) -> 
 
 
 in_place(index_fill, writes=3, body=_index_fill_in_place)
+
+
+@FLOP_RULES.define(scatter)
+def _scatter_flops(op: Operation, shapes: NamedShapes) -> int:
+    return 0 if op.params["overwrite"] else math.prod(shapes["updates"])
+
+
+@FLOP_RULES.define(index_put)
+def _index_put_flops(op: Operation, shapes: NamedShapes) -> int | None:
+    return None if op.params["accumulate"] else 0

@@ -65,6 +65,8 @@ from irtool.ir import (
     unify,
     with_size,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, WHOLE, AxisMap, own_labels
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic, one_for_each
 from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import agree, may_ascend
@@ -378,3 +380,17 @@ def nonzero(condition: Array) -> Array:
 def _nonzero_type(condition: TensorType) -> Type:
     require(condition.ndim, "a tensor of rank 0 has no coordinates")
     return TensorType([-1, condition.ndim], DType.int64)
+
+
+@AXIS_RULES.define(gather)
+def _gather_axes(x: Value, index: Value, axis: int | None) -> AxisMap:
+    axis = normal_axis(axis, x.ndim)
+    source, picks = own_labels(x, [axis]), ("index", WHOLE)[: index.ndim]
+    result = (*source[:axis], *picks[:1], *source[axis + 1 :])
+    operands = {"x": source, "index": picks}
+    return AxisMap(operands, [result], axis_arguments={"axis": axis}, any_rank=False)
+
+
+FLOP_RULES.define(index_add)(one_for_each("add_value"))
+FLOP_RULES.define(scatter_nd_add)(one_for_each("updates"))
+FLOP_RULES.define(embedding)(no_arithmetic)

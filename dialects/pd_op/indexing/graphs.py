@@ -39,6 +39,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.core.signature import default
 from irtool.ir.ops.precision import widened
 
@@ -249,3 +250,6 @@ def send_uv(
 
 
 derived_gradient(send_uv, "x y src_index dst_index out_grad -> x y")
+
+
+FLOP_RULES.define(segment_pool)(one_for_each("x"))

@@ -22,6 +22,7 @@ from irtool.ir import (
     IntsValue,
     KnownInts,
     NotStaticError,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -39,6 +40,8 @@ from irtool.ir import (
     sample,
     writeable,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.sizes import maximum, minimum, value_range
 from irtool.ir.ops.shapes import all_numbers, may_equal
 from irtool.ir.ops.size_rules import size_rule
@@ -358,3 +361,12 @@ def set_value(
         decrease_axes=decrease_axes,
         none_axes=none_axes,
     )
+
+
+@AXIS_RULES.define(strided_slice)
+def _strided_slice_axes(x: Value, axes: Dims, op: Operation) -> AxisMap:
+    axes = normal_axes(axes, x.ndim)
+    return along(op, axes, axes=axes)
+
+
+FLOP_RULES.define(set_value_with_tensor)(no_arithmetic)

@@ -18,6 +18,7 @@ from irtool.dialects.pd_op.support.indices import positions
 from irtool.dialects.pd_op.support.linear_algebra import (
     anchor_phases,
     dagger,
+    factorization_axes,
     failing_as,
     fold_into_triangle,
     gaps,
@@ -39,6 +40,7 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.traits import ReadsTriangle
@@ -188,3 +190,6 @@ complex_rule(eig, "x")(_eig_complex_gradient)
 def eigvals(x: Value) -> Value:
     """The eigenvalues of each matrix."""
     return eig(x)
+
+
+AXIS_RULES.define(eig, eigh)(factorization_axes)

@@ -10,6 +10,7 @@ from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate
 from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.linear_algebra import (
+    factorization_axes,
     identity,
     may_exceed,
     on_diagonal,
@@ -38,6 +39,7 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.core.sizes import minimum
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.samples import first_order
@@ -207,3 +209,6 @@ def lu_solve(b: Value, lu: Value, pivots: Value, *, trans: Literal["N", "T", "C"
 
 
 derived_gradient(lu_solve, "b lu pivots out out_grad -> b lu")
+
+
+AXIS_RULES.define(lu)(factorization_axes)

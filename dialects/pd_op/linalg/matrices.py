@@ -1,5 +1,6 @@
 """Products of matrices and vectors. All of them come down to `matmul`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from irtool.ir import (
     NUMERIC,
     Array,
     Float32,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -30,6 +32,8 @@ from irtool.ir import (
     sample,
     unify,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, Labels, broadcast_labels
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import agree
 from irtool.ir.ops.size_rules import size_rule
@@ -264,3 +268,26 @@ def matmul_with_flatten(
 
 
 derived_gradient(matmul_with_flatten, "x y out_grad -> x y")
+
+
+@AXIS_RULES.define(matmul)
+def _matmul_axes(
+    x: Value, y: Value, transpose_x: bool, transpose_y: bool, op: Operation
+) -> AxisMap:
+    kept = [label for label, operand in (("i", x), ("j", y)) if operand.ndim > 1]
+    batch = op.result.shape[: op.result.ndim - len(kept)]
+
+    def labels(operand: Value, matrix: Labels, transposed: bool) -> Labels:
+        if operand.ndim == 1:
+            return ("k",)
+        return broadcast_labels(operand.shape[:-2], batch) + matrix[:: -1 if transposed else 1]
+
+    operands = {"x": labels(x, ("i", "k"), transpose_x), "y": labels(y, ("k", "j"), transpose_y)}
+    result = (*range(len(batch)), *kept)
+    return AxisMap(operands, [result], broadcasts=True, any_rank=len(kept) == 2)
+
+
+@FLOP_RULES.define(matmul)
+def _matmul_flops(op: Operation, shapes: NamedShapes) -> int:
+    x = shapes["x"]
+    return 2 * math.prod(shapes["out"]) * x[-2 if op.params["transpose_x"] and len(x) > 1 else -1]

@@ -11,6 +11,7 @@ from irtool.dialects.pd_op.support.formulas import cast, full_like
 from irtool.dialects.pd_op.support.linear_algebra import (
     anchor_phases,
     dagger,
+    factorization_axes,
     failing_as,
     gaps,
     halved_triangle,
@@ -36,6 +37,7 @@ from irtool.ir import (
     primitive,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.sizes import minimum
 from irtool.ir.core.traits import MisprintedDtype
@@ -191,3 +193,6 @@ def _svdvals_kernel(x: Array) -> Any:
 
 
 derived_gradient(svdvals, "x s_grad -> x")
+
+
+AXIS_RULES.define(qr, svd)(factorization_axes)

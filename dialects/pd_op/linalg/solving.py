@@ -1,5 +1,6 @@
 """Square linear systems, inverses, and the Cholesky factorization."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from irtool.dialects.pd_op.support.arranging import as_column
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.formulas import expand_like, sum_like
 from irtool.dialects.pd_op.support.linear_algebra import (
+    factorization_axes,
     failing_as,
     fold_into_triangle,
     halved_triangle,
@@ -23,6 +25,7 @@ from irtool.ir import (
     FLOAT,
     Array,
     Dims,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -39,6 +42,8 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, WHOLE, AxisMap, Labels, broadcast_labels
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.traits import ReadsTriangle
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.size_rules import size_rule
@@ -231,3 +236,37 @@ def cholesky_solve(x: Value, y: Value, *, upper: bool = False) -> Value:
 
 
 derived_gradient(cholesky_solve, "x y out out_grad -> x y")
+
+
+AXIS_RULES.define(cholesky)(factorization_axes)
+
+
+@AXIS_RULES.define(solve, triangular_solve)
+def _solve_axes(x: Value, y: Value, op: Operation) -> AxisMap:
+    """Each right-hand side is solved alone. The shapes tell `solve` whether y holds vectors."""
+    of_vectors = op.definition is solve and (y.ndim == 1 or op.result.ndim < x.ndim)
+    sides: Labels = (WHOLE,) if of_vectors else (WHOLE, "column")
+    batch = op.result.shape[: -len(sides)]
+    operands = {
+        "x": (*broadcast_labels(x.shape[:-2], batch), WHOLE, WHOLE),
+        "y": (*broadcast_labels(y.shape[: -len(sides)], batch), *sides),
+    }
+    any_rank = op.definition is triangular_solve
+    return AxisMap(operands, [(*range(len(batch)), *sides)], broadcasts=True, any_rank=any_rank)
+
+
+@FLOP_RULES.define(cholesky)
+def _cholesky_flops(op: Operation, shapes: NamedShapes) -> int:
+    """Factorizations count by their leading terms."""
+    return math.prod(shapes["x"]) * shapes["x"][-1] // 3
+
+
+@FLOP_RULES.define(triangular_solve)
+def _triangular_solve_flops(op: Operation, shapes: NamedShapes) -> int:
+    return math.prod(shapes["out"]) * shapes["x"][-1]
+
+
+@FLOP_RULES.define(solve)
+def _solve_flops(op: Operation, shapes: NamedShapes) -> int:
+    rows = shapes["x"][-1]
+    return 2 * math.prod(shapes["x"]) * rows // 3 + 2 * math.prod(shapes["out"]) * rows

@@ -46,6 +46,7 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic, one_for_each
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.interpreter.ufuncs import FLOATS_AND_INDICES, Stage, is_ufunc, ufunc_stages
 from irtool.ir.ops.precision import widened
@@ -383,3 +384,7 @@ def _scaled_elements(x: Array, scale: Array, *, bias: float, bias_after_scale: b
     if bias_after_scale:
         return x * scale.item() + int(bias)
     return (x + int(bias)) * scale.item()
+
+
+FLOP_RULES.define(scale)(one_for_each("out"))
+FLOP_RULES.define(cast)(no_arithmetic)

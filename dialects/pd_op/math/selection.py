@@ -42,6 +42,7 @@ from irtool.ir import (
     scratch,
     vjp_rule,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.core import sizes as algebra
 from irtool.ir.ops.size_rules import ELEMENT_RULES
 
@@ -189,3 +190,6 @@ derived_gradient(masked_fill, "x mask value out_grad -> x value", shape_only="x 
 
 ELEMENT_RULES.define(pd.maximum)(lambda x, y: np.frompyfunc(algebra.maximum, 2, 1)(x, y))
 ELEMENT_RULES.define(pd.minimum)(lambda x, y: np.frompyfunc(algebra.minimum, 2, 1)(x, y))
+
+
+FLOP_RULES.define(where)(one_for_each("out"))

@@ -6,6 +6,7 @@ The ops differ in their signatures alone: a function that has no body gives that
 are shared.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from irtool.dialects.pd_op.support.windows import (
     Layout3d,
     Padding,
     from_layout,
+    image_labels,
     join_shape,
     padded_axes,
     split_shape,
@@ -28,6 +30,7 @@ from irtool.ir import (
     Array,
     Dims,
     Int32s,
+    Operation,
     TensorType,
     Type,
     Value,
@@ -41,6 +44,8 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, WHOLE, AxisMap, Labels
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.shapes import agree, divides
@@ -211,3 +216,30 @@ def _depthwise_grad_formula(
 ) -> tuple[Value, ...]:
     operands = (input, filter, out_grad)
     return current_builder().call(pd.conv2d_grad, operands, named, wanted).results
+
+
+def _convolution_labels(rank: int, groups: int, data_format: str) -> dict[str, Labels]:
+    read, written = ("c", "o") if groups == 1 else (WHOLE, WHOLE)
+    return {
+        "input": image_labels(rank, read, data_format),
+        "filter": (written, read, *(WHOLE,) * (rank - 2)),
+        "out_grad": image_labels(rank, written, data_format),
+    }
+
+
+@AXIS_RULES.define(pd.conv2d, pd.conv3d)
+def _convolution_axes(input: Value, groups: int, data_format: str) -> AxisMap:
+    labels = _convolution_labels(input.ndim, groups, data_format)
+    result = labels.pop("out_grad")
+    return AxisMap(labels, [result], any_rank=False)
+
+
+@AXIS_RULES.define(pd.conv2d_grad, pd.conv3d_grad)
+def _convolution_gradient_axes(input: Value, groups: int, data_format: str) -> AxisMap:
+    labels = _convolution_labels(input.ndim, groups, data_format)
+    return AxisMap(labels, [labels["input"], labels["filter"]], any_rank=False)
+
+
+@FLOP_RULES.define(pd.conv2d, pd.conv3d, pd.depthwise_conv2d)
+def _convolution_flops(op: Operation, shapes: NamedShapes) -> int:
+    return 2 * math.prod(shapes["out"]) * math.prod(shapes["filter"][1:])

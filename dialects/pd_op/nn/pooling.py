@@ -1,5 +1,6 @@
 """Maxima and averages of windows. Of equal maxima the first wins, and alone gets gradient."""
 
+import math
 from typing import Any, Literal
 
 from irtool.dialects import pd
@@ -22,6 +23,7 @@ from irtool.dialects.pd_op.support.windows import (
     Layout3d,
     Padding,
     from_layout,
+    image_labels,
     is_channels_last,
     join_shape,
     padded_axes,
@@ -40,6 +42,7 @@ from irtool.ir import (
     Ints,
     KnownInts,
     OpDef,
+    Operation,
     TensorType,
     Type,
     UnusedArray,
@@ -48,6 +51,7 @@ from irtool.ir import (
     formula,
     gradient_kernel,
     kernel,
+    known_ints,
     primitive,
     real,
     require,
@@ -55,6 +59,8 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.ops.shapes import may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
@@ -332,3 +338,21 @@ def _with_index(op: OpDef, rank: int) -> None:
 
 _with_index(max_pool2d_with_index, 4)
 _with_index(max_pool3d_with_index, 5)
+
+
+@AXIS_RULES.define(pool2d, pool3d, pool2d_grad, pool3d_grad)
+def _pooling_axes(x: Value, data_format: str, op: Operation) -> AxisMap:
+    labels = image_labels(x.ndim, "c", data_format)
+    images = [name for name in ("x", "out", "out_grad") if name in op.definition.operand_index]
+    return AxisMap(dict.fromkeys(images, labels), [labels], any_rank=False)
+
+
+@FLOP_RULES.define(pool2d, pool3d, max_pool2d_with_index, max_pool3d_with_index)
+def _pooling_flops(op: Operation, shapes: NamedShapes) -> int | None:
+    if op.params["adaptive"] or op.params["global_pooling"]:
+        return math.prod(shapes["x"])
+    index = op.definition.operand_index.get("kernel_size")
+    operand = None if index is None else op.operands[index]
+    widths = op.params["kernel_size"] if operand is None else known_ints(operand)
+    known = [width for width in widths if width is not None]
+    return math.prod(shapes["out"]) * math.prod(known) if len(known) == len(widths) else None

@@ -51,6 +51,7 @@ from irtool.ir import (
     unify,
     with_size,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.shapes import divides
 
@@ -291,3 +292,6 @@ def unpool3d(
 
 
 derived_gradient(unpool3d, "x indices out out_grad -> x", unused="x")
+
+
+FLOP_RULES.define(unpool)(no_arithmetic)

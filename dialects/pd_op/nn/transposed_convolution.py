@@ -1,5 +1,6 @@
 """Transposed convolutions: the adjoints of convolutions with respect to their input."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -31,6 +32,7 @@ from irtool.ir import (
     Dims,
     Int32s,
     Ints,
+    Operation,
     TensorType,
     Type,
     Value,
@@ -45,6 +47,7 @@ from irtool.ir import (
     sample,
     variant,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.ops.shapes import may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
@@ -272,3 +275,8 @@ formula(conv2d_transpose, depthwise, conv3d_transpose)(_transposed_formula)
 formula(pd.conv2d_transpose_grad, pd.depthwise_conv2d_transpose_grad, pd.conv3d_transpose_grad)(
     _transposed_grad_formula
 )
+
+
+@FLOP_RULES.define(conv2d_transpose, conv3d_transpose, pd.depthwise_conv2d_transpose)
+def _transposed_flops(op: Operation, shapes: NamedShapes) -> int:
+    return 2 * math.prod(shapes["x"]) * math.prod(shapes["filter"][1:])

@@ -18,6 +18,7 @@ from irtool.dialects.pd_op.support.reductions import (
     divided_by_count,
     reduced_axes,
     reduced_shape,
+    reduction_axes,
     reduction_samples,
     with_reduced_axes,
 )
@@ -31,6 +32,7 @@ from irtool.ir import (
     Int64s,
     Ints,
     KnownInts,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -46,6 +48,8 @@ from irtool.ir import (
     sample,
     with_size,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.ops.shapes import all_numbers, may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
@@ -254,3 +258,14 @@ def _topk_formula(x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Valu
 @gradient(topk, "x")
 def _topk_gradient(x: Shape, indices: Value, out_grad: Value, k: Unused, *, axis: int) -> Value:
     return take_along_axis_adjoint(x, indices, out_grad, axis)
+
+
+@AXIS_RULES.define(argsort)
+def _argsort_axes(x: Value, axis: int, op: Operation) -> AxisMap:
+    axis = normal_axis(axis, x.ndim)
+    return along(op, (axis,), axis=axis)
+
+
+AXIS_RULES.add(pd.max, reduction_axes("max"))
+AXIS_RULES.add(pd.min, reduction_axes("min"))
+FLOP_RULES.define(pd.max, pd.min, pd.argmax, pd.argmin)(one_for_each("x"))

@@ -27,6 +27,7 @@ from irtool.ir import (
     real,
     sample,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 
 
 def _running_gradient(x: Shape, indices: Value, out_grad: Value, *, axis: int) -> Value:
@@ -107,3 +108,6 @@ def logcumsumexp(
 
 
 derived_gradient(logcumsumexp, "x out out_grad -> x")
+
+
+FLOP_RULES.define(pd.cummax, pd.cummin, logcumsumexp)(one_for_each("x"))

@@ -15,6 +15,7 @@ from irtool.dialects.pd_op.support.loops import doubling
 from irtool.dialects.pd_op.support.reductions import (
     reduced_axes,
     reduced_shape,
+    reduction_axes,
     reduction_samples,
     with_reduced_axes,
 )
@@ -26,6 +27,7 @@ from irtool.ir import (
     Int,
     Ints,
     KnownInts,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -40,6 +42,8 @@ from irtool.ir import (
     real,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, WHOLE, AxisMap, along
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.size_rules import size_rule
 
@@ -184,3 +188,21 @@ def _prod_gradient(
 ) -> Value:
     axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))
     return with_reduced_axes(out_grad, x, axes, keepdim) * _cofactors(x, axes) if axes else out_grad
+
+
+@AXIS_RULES.define(cumsum)
+def _cumsum_axes(x: Value, axis: int | None, flatten: bool, op: Operation) -> AxisMap:
+    if flatten:
+        return AxisMap({"x": (WHOLE,) * x.ndim}, [(WHOLE,)], any_rank=False)
+    axis = normal_axis(axis, x.ndim)
+    return along(op, (axis,), axis=axis)
+
+
+@AXIS_RULES.define(cumprod)
+def _cumprod_axes(x: Value, dim: int, op: Operation) -> AxisMap:
+    dim = normal_axis(dim, x.ndim)
+    return along(op, (dim,), dim=dim)
+
+
+AXIS_RULES.add(prod, reduction_axes("prod"))
+FLOP_RULES.define(prod, cumsum, cumprod)(one_for_each("x"))

@@ -13,6 +13,7 @@ from irtool.dialects.pd_op.support.reductions import (
     peak,
     reduced_axes,
     reduced_shape,
+    reduction_axes,
     reduction_samples,
     with_reduced_axes,
 )
@@ -39,6 +40,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.precision import widened
@@ -268,3 +270,7 @@ def clip_by_norm(x: Value, *, max_norm: Float32) -> Value:
     """x, scaled down if its Euclidean norm exceeds `max_norm`."""
     require(max_norm > 0, "max_norm must be positive")
     return limited(x, pd.p_norm(x, porder=2.0, asvector=True), max_norm)
+
+
+AXIS_RULES.add(pd.any, reduction_axes("any"))
+AXIS_RULES.add(pd.all, reduction_axes("all"))

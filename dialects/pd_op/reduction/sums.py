@@ -9,6 +9,7 @@ from irtool.dialects.pd_op.support.formulas import as_float, cast, count, expand
 from irtool.dialects.pd_op.support.reductions import (
     reduced_axes,
     reduced_shape,
+    reduction_axes,
     reduction_samples,
     with_reduced_axes,
 )
@@ -37,6 +38,8 @@ from irtool.ir import (
     real,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES
+from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.core.signature import default
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.size_rules import size_rule
@@ -114,3 +117,7 @@ def mean_all(x: Value) -> Value:
 
 
 derived_gradient(mean_all, "x out_grad -> x", shape_only="x")
+
+
+AXIS_RULES.add(pd.sum, reduction_axes("sum"))
+FLOP_RULES.define(pd.sum)(one_for_each("x"))

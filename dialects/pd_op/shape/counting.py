@@ -40,6 +40,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.sizes import is_symbolic, maximum, value_range
 from irtool.ir.ops.shapes import all_numbers
 from irtool.ir.ops.size_rules import size_rule
@@ -180,3 +181,6 @@ def _sequence_mask_formula(x: Value, max_len: Value, *, out_dtype: DType) -> Val
     width = one_size(max_len)
     places = counting(select(width < 0, longest, width), lengths.dtype)
     return cast(places < pd.unsqueeze(lengths, [-1]), out_dtype)
+
+
+FLOP_RULES.define(arange, eye, linspace, one_hot)(no_arithmetic)

@@ -23,6 +23,7 @@ from irtool.ir import (
     IRError,
     KnownInts,
     Number,
+    Operation,
     Place,
     Shape,
     TensorType,
@@ -38,6 +39,8 @@ from irtool.ir import (
     vjp_rule,
     with_size,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along, own_labels
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.attributes import NUMBER, list_of
 from irtool.ir.ops.shapes import may_ascend
 from irtool.ir.ops.size_rules import ELEMENT_RULES, size_rule
@@ -262,3 +265,18 @@ def _full_batch_size_like_formula(input: Value, *, shape: Dims, **named: Any) ->
 @ELEMENT_RULES.define(full_with_tensor)
 def _filled_elements(value: Array, shape: Array) -> Array:
     return np.full(tuple(shape), value.item(), object)
+
+
+@AXIS_RULES.define(full)
+def _full_axes(op: Operation) -> AxisMap:
+    return AxisMap({}, [own_labels(op.result)], shape_argument="shape")
+
+
+@AXIS_RULES.define(full_like)
+def _full_like_axes(op: Operation) -> AxisMap:
+    return along(op, ())
+
+
+FLOP_RULES.define(full, full_like, full_with_tensor, fill, empty, assign_value, pd.assign_value_)(
+    no_arithmetic
+)

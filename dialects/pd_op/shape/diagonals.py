@@ -34,6 +34,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.size_rules import size_rule
 
@@ -144,3 +145,6 @@ def _diag_gradient(x: Shape, out_grad: Value, *, offset: int) -> Value:
     return pd.index_put(
         full_like(x, 0), [steps + max(-offset, 0), steps + max(offset, 0)], out_grad
     )
+
+
+FLOP_RULES.define(tril, triu)(no_arithmetic)

@@ -28,6 +28,7 @@ from irtool.ir import (
     unify,
     vjp_rule,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.sizes import maximum, minimum
 from irtool.ir.ops.size_rules import size_rule
 
@@ -125,3 +126,6 @@ def fill_diagonal(x: Value, *, value: Float32 = 0.0, offset: int = 0, wrap: bool
 @gradient(fill_diagonal, "x")
 def _fill_diagonal_gradient(out_grad: Value, *, offset: int, wrap: bool) -> Value:
     return fill_diagonal(out_grad, value=0.0, offset=offset, wrap=wrap)
+
+
+FLOP_RULES.define(diag_embed)(no_arithmetic)

@@ -27,6 +27,7 @@ from irtool.ir import (
     Int,
     Ints,
     NotStaticError,
+    Operation,
     Shapes,
     TensorType,
     Type,
@@ -48,6 +49,7 @@ from irtool.ir import (
     vjp_rule,
     with_size,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along, own_labels, without_axes
 from irtool.ir.core.limits import MAX_VEC_LENGTH
 from irtool.ir.core.sizes import is_symbolic, value_range
 from irtool.ir.ops.shapes import agree, divides, may_ascend
@@ -264,3 +266,22 @@ def _restack(out_grad: Values, *, axis: int) -> Value:
 
 gradient(unstack, "x", without="num")(_restack)
 vjp_rule(unbind, "x")(_restack)
+
+
+@AXIS_RULES.define(concat)
+def _concat_axes(x: list[TensorType], axis: int | None, op: Operation) -> AxisMap:
+    axis = normal_axis(axis, x[0].ndim)
+    return along(op, (axis,), axis=axis)
+
+
+@AXIS_RULES.define(split, split_with_num)
+def _split_axes(x: Value, axis: int | None, op: Operation) -> AxisMap:
+    axis = normal_axis(axis, x.ndim)
+    return along(op, (axis,), axis=axis)
+
+
+@AXIS_RULES.define(stack)
+def _stack_axes(axis: int, op: Operation) -> AxisMap:
+    axis = normal_axis(axis, op.result.ndim)
+    labels = own_labels(op.result, [axis])
+    return AxisMap({"x": without_axes(labels, (axis,))}, [labels], axis_arguments={"axis": axis})

@@ -44,6 +44,7 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.analysis.flops import FLOP_RULES, no_arithmetic
 from irtool.ir.core.sizes import maximum
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.shapes import may_ascend
@@ -227,3 +228,6 @@ def _pad3d_tangent(x_tangent: Value, paddings: Value, *, mode: str, data_format:
 
 
 double_gradient(pad3d, "grad_x_grad paddings -> grad_out")
+
+
+FLOP_RULES.define(pad, pad3d)(no_arithmetic)

@@ -1,5 +1,6 @@
 """Ops that give the same elements another shape or order, or repeat them by broadcasting."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -34,6 +35,7 @@ from irtool.ir import (
     Ints,
     KnownInts,
     OpDef,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -55,6 +57,15 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.analysis.axes import (
+    AXIS_RULES,
+    WHOLE,
+    AxisMap,
+    broadcast_labels,
+    compared_shapes,
+    own_labels,
+)
+from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.sizes import is_symbolic, value_range
 from irtool.ir.core.types import COMPLEX
@@ -348,3 +359,41 @@ def _reduce_as_formula(x: Value, target: Value) -> Value:
 @gradient(reduce_as, "x")
 def _reduce_as_gradient(x: Shape, target: Unused, out_grad: Value) -> Value:
     return expand_like(out_grad, x)
+
+
+@AXIS_RULES.define(expand)
+def _expand_axes(x: Value, op: Operation) -> AxisMap:
+    labels = broadcast_labels(x.shape, op.result.shape)
+    return AxisMap({"x": labels}, [own_labels(op.result)], broadcasts=True, shape_argument="shape")
+
+
+@AXIS_RULES.define(transpose)
+def _transpose_axes(x: Value, perm: Dims) -> AxisMap:
+    order = normal_axes(perm, x.ndim)
+    return AxisMap({"x": own_labels(x)}, [order], axis_arguments={"perm": order})
+
+
+@AXIS_RULES.define(reshape)
+def _reshape_axes(x: Value, op: Operation) -> AxisMap:
+    """Two axes share a label if equally many elements lie ahead of them."""
+    before, after = map(_axes_by_elements_ahead, compared_shapes(x, op.result))
+    partners = {after[count]: axis for count, axis in before.items() if count in after}
+    source = tuple(axis if axis in partners.values() else WHOLE for axis in range(x.ndim))
+    target = tuple(partners.get(axis, WHOLE) for axis in range(op.result.ndim))
+    return AxisMap({"x": source}, [target], shape_argument="shape")
+
+
+def _axes_by_elements_ahead(shape: Dims) -> dict[int, int]:
+    found, ahead = {}, 1
+    for axis, length in enumerate(shape):
+        if length in (-1, 0):
+            break
+        if length != 1:
+            found[ahead] = axis
+        ahead *= length
+    return found
+
+
+@FLOP_RULES.define(reduce_as)
+def _reduce_as_flops(op: Operation, shapes: NamedShapes) -> int:
+    return 0 if shapes["x"] == shapes["out"] else math.prod(shapes["x"])

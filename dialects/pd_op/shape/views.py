@@ -19,6 +19,7 @@ from irtool.ir import (
     Int64s,
     IRError,
     Object,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -35,6 +36,7 @@ from irtool.ir import (
     sample,
     shape_rule,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
 from irtool.ir.core.traits import CountsBytes, MisprintedDtype
 
 
@@ -140,3 +142,8 @@ def _view_dtype_gradient(input: Unused, out_grad: Value, *, dtype: DType) -> Val
         f"reading the bits of {input.dtype} as {dtype} has no derivative",
     )
     return view_dtype(out_grad, dtype=input.dtype)
+
+
+@AXIS_RULES.define(view_dtype)
+def _view_dtype_axes(input: Value, op: Operation) -> AxisMap:
+    return along(op, (input.ndim - 1,))

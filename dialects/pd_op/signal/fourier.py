@@ -10,8 +10,10 @@ from irtool.dialects.pd_op.support.formulas import Size, filled, resized, size, 
 from irtool.dialects.pd_op.support.indices import positions
 from irtool.ir import (
     Array,
+    Dims,
     Int64,
     Int64s,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -25,6 +27,7 @@ from irtool.ir import (
     require,
     sample,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.size_rules import size_rule
 
@@ -180,3 +183,9 @@ def _fft_c2r_gradient(
     opposite = _OPPOSITE[normalization]
     half = fft_r2c(out_grad, axes=axes, normalization=opposite, forward=not forward, onesided=True)
     return pd.where(_mirrored(half, axes[-1], size(out_grad, axes[-1])), half * 2, half)
+
+
+@AXIS_RULES.define(fft_c2c)
+def _fft_axes(x: Value, axes: Dims, op: Operation) -> AxisMap:
+    axes = normal_axes(axes, x.ndim)
+    return along(op, axes, axes=axes)

@@ -10,7 +10,18 @@ from irtool.dialects.pd_op.support.arranging import as_column, as_row, permuted,
 from irtool.dialects.pd_op.support.complex_numbers import conjugate, times_i
 from irtool.dialects.pd_op.support.formulas import Size, cast, size, smaller
 from irtool.dialects.pd_op.support.indices import counting
-from irtool.ir import Array, DType, IRError, TensorType, Value, require, unify
+from irtool.ir import (
+    Array,
+    DType,
+    IRError,
+    NotStaticError,
+    Operation,
+    TensorType,
+    Value,
+    require,
+    unify,
+)
+from irtool.ir.analysis.axes import WHOLE, AxisMap
 from irtool.ir.ops.samples import Draw
 
 
@@ -130,3 +141,11 @@ def anchor_phases(vectors: Value, cotangent: Value, anchors: Value, twists: Valu
 
 def row_mask(x: Value, row: Size) -> Value:
     return pd.equal(counting(size(x, -2), trailing=1), row)
+
+
+def factorization_axes(x: Value, op: Operation) -> AxisMap:
+    if op.params.get("mode") == "r":
+        raise NotStaticError("Q is empty, whatever the batch")
+    batch = tuple(range(x.ndim - 2))
+    results = [batch + (WHOLE,) * (result.ndim - len(batch)) for result in op.results]
+    return AxisMap({"x": (*batch, WHOLE, WHOLE)}, results)

@@ -1,6 +1,6 @@
 """What reductions share: their axes, shapes and samples, and idioms for their rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,18 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.formulas import cast
-from irtool.ir import Array, Dims, KnownInts, Value, known_ints, normal_axes, real, sample
+from irtool.ir import (
+    Array,
+    Dims,
+    KnownInts,
+    Operation,
+    Value,
+    known_ints,
+    normal_axes,
+    real,
+    sample,
+)
+from irtool.ir.analysis.axes import AxisMap, Reduction, own_labels, without_axes
 from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.shapes import all_numbers
@@ -72,3 +83,22 @@ def reduction_samples() -> list[Sample]:
     """For a reduction whose axes are an operand or an attribute called `axis`."""
     cases = [((2, 3), [], False), ((2, 3, 2), [-1, 0], True), ((3, 2), [1], False), ((), [], False)]
     return [sample(real(*shape), axis=axis, keepdim=keepdim) for shape, axis, keepdim in cases]
+
+
+def reduction_axes(reduction: Reduction) -> Callable[..., AxisMap]:
+    """The axis rule of an op whose pieces combine by `reduction`."""
+
+    def rule(x: Value, axis: KnownInts, keepdim: bool, op: Operation) -> AxisMap:
+        everything = not axis or op.params.get("reduce_all")
+        axes = tuple(range(x.ndim)) if everything else normal_axes(axis, x.ndim)
+        result = own_labels(x, axes) if keepdim else without_axes(own_labels(x), axes)
+        arguments = {"axis": axes or (0,)}
+        return AxisMap(
+            {"x": own_labels(x)},
+            [result],
+            reduction,
+            axis_arguments=arguments,
+            any_rank=not op.params.get("reduce_all"),
+        )
+
+    return rule

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from irtool.ir import Array, Dims, require
+from irtool.ir.analysis.axes import WHOLE, Label, Labels
 from irtool.ir.core.sizes import maximum
 from irtool.ir.ops.shapes import may_ascend
 
@@ -109,3 +110,8 @@ def from_layout(x: Array, data_format: str) -> Array:
 
 def to_layout(x: Array, data_format: str) -> Array:
     return np.moveaxis(x, 1, -1) if is_channels_last(data_format) else x
+
+
+def image_labels(rank: int, channel: Label, data_format: str) -> Labels:
+    space = (WHOLE,) * (rank - 2)
+    return ("n", *space, channel) if is_channels_last(data_format) else ("n", channel, *space)

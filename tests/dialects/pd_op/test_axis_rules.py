@@ -8,15 +8,16 @@ import pytest
 
 from irtool import Builder, Program, pd, real, run, sample
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.axes import axis_map
 from irtool.ir import NULL, VecType
-from irtool.ir.analysis.axes import AXIS_RULES, WHOLE
+from irtool.ir.analysis.axes import AXIS_RULES, WHOLE, axis_map
 from irtool.ir.core.signature import Form
+from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import SAMPLES, rules_restored
 from irtool.passes.checks.sampling import forward_definition, sample_program, type_of
 
 REDUCE = {"sum": np.sum, "max": np.max, "min": np.min, "prod": np.prod, "any": np.any}
 REDUCE["all"] = np.all
+RULED = [op for op in registry.values() if op in AXIS_RULES]
 ELEMENTWISE = [pd.add, pd.where, pd.cast, pd.scale, pd.tanh_grad]
 MORE_SAMPLES = {
     pd.strided_slice: [sample(real(2, 4), [3], [0], [-2], axes=[-1])],
@@ -107,7 +108,7 @@ def check_rule(definition):
     return cuts
 
 
-@pytest.mark.parametrize("definition", [*AXIS_RULES, *ELEMENTWISE], ids=str)
+@pytest.mark.parametrize("definition", [*RULED, *ELEMENTWISE], ids=str)
 def test_an_op_can_be_computed_in_pieces_along_each_label(definition):
     assert check_rule(definition) > 0
 

@@ -10,8 +10,8 @@ from math import prod
 from typing import NamedTuple
 
 from irtool.dialects.pd_op.collective.communicator import is_collective
-from irtool.dialects.pd_op.flops import data_operands
 from irtool.ir import Block, Operation, Value
+from irtool.ir.analysis.flops import data_operands
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
