@@ -4,6 +4,7 @@ A pass sees a prepared program: its outputs are marked, each input is declared o
 the gradient is an op. Afterwards the cuts become flags again, new ops get their flags and their
 place on a mesh, and the program is verified. Built-in passes do not read the flags, so a run of
 them is prepared and restored only once, unless an instrument looks at the program in between.
+Within the run, only new and changed ops are verified in full, and at its end all are.
 """
 
 import re
@@ -21,7 +22,7 @@ from irtool.ir.core.graph import Value
 from irtool.ir.core.program import Program, collector_paused
 from irtool.ir.core.retyping import drop_stale_misprints
 from irtool.ir.core.seeds import declare_seed_types
-from irtool.ir.core.verifier import verify
+from irtool.ir.core.verifier import Verifier
 from irtool.passes.distributed.placement import new_ops_placed, on_mesh
 from irtool.passes.pipeline import Pipeline, Stage, parse_pipeline
 from irtool.passes.pipeline import stage as stage_of
@@ -30,6 +31,10 @@ from irtool.passes.stop_gradient import cuts_as_ops
 Instrument = Callable[[Stage, Program], AbstractContextManager[Counter[str] | None]]
 """Wraps each stage: it is entered before the pass, and left after the result has been verified.
 If it yields a counter, that receives the counts which the pass returns."""
+
+
+_VERIFIED = object()
+"""Kept with a program's analyses, so that it is verified again only after it has changed."""
 
 
 class IgnoresProgram:
@@ -75,7 +80,7 @@ def run_stages(
                     runner.restore()
                     drop_stale_misprints(program)
                 if stage.pass_.kind != "check" and (verify_each or following is None):
-                    _verify_after(stage, program)
+                    runner.verify(stage)
                 for counter in counters:
                     if counter is not None and isinstance(reported, Mapping):
                         counter.update(reported)
@@ -98,6 +103,7 @@ class _Runner:
         self.program = program
         self.restoration: ExitStack | None = None  # None: the program is not prepared
         self.on_mesh = False
+        self.verifier = Verifier()
 
     def run(self, stage: Stage) -> object:
         program = self.program
@@ -134,6 +140,23 @@ class _Runner:
             self.restoration.close()
             self.restoration = None
 
+    def verify(self, stage: Stage) -> None:
+        if not stage.pass_.built_in:  # it may have changed the program behind its methods' backs
+            self.program.block.value_analyses.clear()
+            self.program.block.changed()
+            self.verifier = Verifier()
+        if _VERIFIED in self.program.block.analyses:
+            return
+        goes_on = self.restoration is not None
+        try:
+            self.verifier.verify(self.program, only_changes=goes_on)
+        except IRError as error:
+            blame = note(f"the pass '{stage.text}' left the program in this state", None)
+            diagnostics = [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]
+            raise InvalidResultError.of(diagnostics) from None
+        if not goes_on:
+            self.program.block.analyses[_VERIFIED] = True
+
 
 def _inputs(program: Program) -> dict[str, Value]:
     return program.inputs
@@ -166,20 +189,3 @@ def _is_leftover(value: Value) -> bool:
     if op is None or op.definition.results is not None or not value.type.differentiable:
         return False
     return any(sibling.uses and sibling.type.differentiable for sibling in op.results)
-
-
-def _verified(program: Program) -> None:
-    """An analysis, so that a program is verified again only after it has changed."""
-    verify(program)
-
-
-def _verify_after(stage: Stage, program: Program) -> None:
-    try:
-        if not stage.pass_.built_in:  # it may have changed the program behind its methods' backs
-            program.block.value_analyses.clear()
-            program.block.changed()
-        program.analysis(_verified)
-    except IRError as error:
-        blame = note(f"the pass '{stage.text}' left the program in this state", None)
-        diagnostics = [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]
-        raise InvalidResultError.of(diagnostics) from None

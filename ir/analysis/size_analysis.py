@@ -38,6 +38,7 @@ from irtool.ir.core.graph import (
     Block,
     Operation,
     StandIn,
+    Swaps,
     Value,
     ValueAnalysis,
     defining_block,
@@ -66,6 +67,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         self._interface: dict[Companion, Value | Operation] = {}  # inputs, and marks of outputs
         self._seeds: dict[Value, set[Value]] = {}  # by the value whose sizes they have
         self._guesses = 0
+        self.interned: dict[Any, Any] = {}  # the situations and likenesses of the program
 
     def fact(self, value: Value) -> Fact:
         pending = [value]
@@ -96,6 +98,13 @@ class SizeAnalysis(ValueAnalysis[Fact]):
         """The equalities without which the op fails."""
         return self._summary(op, self._operands(op)).required
 
+    def interchangeable(self, swaps: Swaps) -> bool:
+        for old, new in swaps:
+            fact = self.get(old)
+            if not (fact and fact.likeness and fact is self.get(new) and old.type is new.type):
+                return False
+        return True
+
     def pop(self, value: Value, default: Any = None) -> Any:
         """Drop a fact, and with it those of the seeds that have the value's sizes."""
         found = super().pop(value, default)
@@ -106,7 +115,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
     def _compute(self, value: Value) -> None:
         op = defining_op(value)
         if isinstance(value, StandIn) and value.original is not None:
-            self[value] = self.read(value.original)
+            self[value] = self.read(value.original)._replace(likeness=None)
         elif not _is_plain(value) and (name := input_name(value)) is not None:
             self._input(value, name)
         elif op is None or _is_plain(value) or not op.definition.known:
@@ -245,7 +254,7 @@ class SizeAnalysis(ValueAnalysis[Fact]):
     def _popped(self, op: Operation) -> None:
         """Only sizes that are the same on every trip survive a stack."""
         self._know_nothing(op.results)  # first: what is pushed may depend on them
-        for result, sources in zip(op.results, _pushed(op)):
+        for result, sources in zip(op.results, pushed(op)):
             choices = [self.read(source).sizes for source in sources]
             shapes = [_invariant(shape) for shape in common(choices).shapes]
             self[result] = Fact(complete(result, Sizes(tuple(shapes))))
@@ -306,7 +315,7 @@ def _is_whole(op: Operation) -> bool:
     return counts == {len(op.results) + looping} and arguments == {len(op.results) * looping}
 
 
-def _pushed(pop: Operation) -> list[tuple[Value, ...]]:
+def pushed(pop: Operation) -> list[tuple[Value, ...]]:
     """For each result, all the values that may have been pushed for it; if they can be found."""
     creator = stack_of(pop)
     if not isinstance(creator, Operation) or creator.operands or not creator.definition.known:

@@ -31,6 +31,7 @@ class Fact(NamedTuple):
     sizes: Sizes
     equalities: Equalities = NO_EQUALITIES
     sole_name: bool = True  # no op can write the tensor under an earlier name
+    likeness: object = None  # see `situations`; None until someone asks
 
 
 class Summary(NamedTuple):
@@ -41,6 +42,13 @@ class Summary(NamedTuple):
 
     results: list[Sizes]
     required: list[Equality]
+
+
+def symbols_in(fact: Fact) -> set[Symbol]:
+    """The symbols in a value's sizes and elements."""
+    lists = [*fact.sizes.shapes, fact.sizes.elements]
+    found = symbols_of(n for sizes in lists if isinstance(sizes, tuple) for n in sizes)
+    return {*found, *(shape for shape in lists if isinstance(shape, Symbol))}
 
 
 def under(sizes: Sizes, known: Equalities) -> Sizes:

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from irtool.ir.core.attributes import Attribute, to_attribute
 from irtool.ir.core.diagnostics import IRError, Location, located
 from irtool.ir.core.operators import Operators
-from irtool.ir.core.traits import Aliasing, Effects, Random, UsesStack
+from irtool.ir.core.traits import Random, UsesStack
 from irtool.ir.core.types import NULL, Dims, DType, TensorType, Type, VecType
 
 if TYPE_CHECKING:
     from irtool.ir.core.opdef import OpDef, Params
 
 T = TypeVar("T")
+Swaps = Sequence[tuple[Any, Any]]
+"""Pairs of an old operand and the new one, either of which may be absent."""
 
 
 class Value(Operators):
@@ -136,7 +138,7 @@ class Operation:
 
     __slots__ = (
         *("definition", "operands", "results", "attributes", "regions", "location"),
-        *("block", "previous", "next", "_params"),
+        *("block", "previous", "next", "checked", "_params"),
     )
 
     def __init__(
@@ -158,6 +160,9 @@ class Operation:
         self.block: Block | None = None
         self.previous: Operation | None = None
         self.next: Operation | None = None
+        self.checked = (
+            False  # verified, or a copy of another op, and the same in all its types since
+        )
         self._params = params
         for region in regions:
             region.parent = self
@@ -212,7 +217,7 @@ class Operation:
     @property
     def write_count(self) -> int:
         """By how much the op raises the version of each tensor that it aliases."""
-        aliasing = self.definition.trait(Aliasing)
+        aliasing = self.definition.aliasing
         if aliasing is None:
             return 0
         return aliasing.writes if isinstance(aliasing.writes, int) else aliasing.writes(self)
@@ -229,7 +234,7 @@ class Operation:
     @property
     def has_own_effects(self) -> bool:
         """Does it draw random numbers, use a stack or the like? Writes and regions do not count."""
-        effects = self.definition.trait(Effects)
+        effects = self.definition.effects
         return effects is not None and (effects.when is None or effects.when(self))
 
     @property
@@ -250,9 +255,10 @@ class Operation:
 
     def set_operands(self, operands: Iterable[Value | None]) -> None:
         self._count_uses(-1)
-        self.operands = tuple(operands)
+        old, self.operands = self.operands, tuple(operands)
         self._count_uses(1)
-        self._changed()
+        is_swap = self.definition.only_reads and len(old) == len(self.operands)
+        self._changed([(a, b) for a, b in zip(old, self.operands) if a is not b] if is_swap else ())
 
     def set_operand(self, index: int, value: Value | None) -> None:
         if value is not None:
@@ -270,9 +276,8 @@ class Operation:
 
     def replace_operand(self, old: Value, new: Value) -> None:
         """Read `new` wherever it reads `old`. This leaves the other operands' use lists alone."""
-        operands, count = list(self.operands), old.uses[self]
-        index = -1
-        for _ in range(count):
+        operands, index = list(self.operands), -1
+        for _ in range(old.uses[self]):
             index = operands.index(old, index + 1)
             operands[index] = new
         in_written_vec = self.definition.variadic and self.combines and self.result.writers
@@ -281,7 +286,7 @@ class Operation:
             return
         self.operands = tuple(operands)
         new.uses[self] = new.uses.get(self, 0) + old.uses.pop(self)
-        self._changed()
+        self._changed([(old, new)])
 
     def append_operands(self, values: Sequence[Value]) -> None:
         """For an op that only reads its operands, such as a terminator."""
@@ -350,27 +355,42 @@ class Operation:
         return single and isinstance(self.results[0].type, VecType)
 
     def _count_uses(self, change: int) -> None:
+        for operand in self.operands:
+            if operand is not None:
+                uses = operand.uses
+                if total := uses.get(self, 0) + change:
+                    uses[self] = total
+                else:
+                    del uses[self]
+        if not self.definition.only_reads:
+            self._count_writes(change)
+
+    def _count_writes(self, change: int) -> None:
         mutated = self.definition.mutated
-        vec_writers = self.results[0].writers if self.definition.variadic and self.combines else 0
+        vec_writers = self.results[0].writers if self.combines else 0
         for index, operand in enumerate(self.operands):
-            if operand is None:
-                continue
-            if count := operand.uses.get(self, 0) + change:
-                operand.uses[self] = count
-            else:
-                del operand.uses[self]
-            if mutated and index in mutated:
+            if operand is not None and index in mutated:
                 operand._count_writers(change)
-            if vec_writers:
+            if operand is not None and vec_writers:
                 operand._count_writers(change * vec_writers)
         if self.operands and self.definition.has(UsesStack):
             for value in _dependents(self):
                 _invalidate(value)
 
-    def _changed(self) -> None:
-        if self.block:
-            self.block.invalidate(_dependents(self))
-            self.block.changed()
+    def _changed(self, swaps: Swaps = ()) -> None:
+        """`swaps` are given if nothing else has changed."""
+        if not swaps:
+            self.checked = False
+        for old, new in swaps:
+            if old is None or new is None or old.type is not new.type:
+                self.checked = False
+        if self.block is None:
+            return
+        block = self.block.outermost if self.block.parent else self.block
+        for analysis in block.value_analyses.values():
+            if not (swaps and analysis.interchangeable(swaps)):
+                analysis.invalidate(_dependents(self))
+        block.changed()
 
 
 class Block:
@@ -477,13 +497,20 @@ class ValueAnalysis(dict[Value, T]):
     def around(cls, value: Value) -> Self:
         """The analysis of the program that the value is in."""
         block = value.op.block if value.op else defining_block(value)
-        if block is None:
-            return cls()
+        return cls() if block is None else cls.within(block)
+
+    @classmethod
+    def within(cls, block: Block) -> Self:
+        """The analysis of the program that the block is part of."""
         analyses: dict[type, Any] = (block.outermost if block.parent else block).value_analyses
         found: Self | None = analyses.get(cls)
         if found is None:
             found = analyses[cls] = cls()
         return found
+
+    def interchangeable(self, swaps: Swaps) -> bool:
+        """Do all facts stay as they are if an op reads the new values in the place of the old?"""
+        return False
 
     def invalidate(self, values: Sequence[Value]) -> None:
         pending = list(values)

@@ -15,7 +15,7 @@ from irtool.ir.core.describing import OfInstances, documentation, python_signatu
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand, Role
-from irtool.ir.core.traits import Trait
+from irtool.ir.core.traits import Aliasing, Effects, Trait
 from irtool.ir.core.types import Type
 
 if TYPE_CHECKING:
@@ -76,9 +76,12 @@ class OpDef:
         """The types that the results of `op` should have. NotStaticError if only a run can tell."""
         return self.result_types(op.params, op.operands, op.wanted)
 
-    def verified_by_types(self) -> bool:
-        """Do attributes and types alone decide whether a use is valid, wherever it stands?"""
-        return False
+    def verified_by(self, op: Operation) -> tuple[object, ...] | None:
+        """What decides whether a use is valid, besides its attributes and types.
+
+        None if that depends on the ops around it.
+        """
+        return None
 
     # The signature.
 
@@ -90,6 +93,10 @@ class OpDef:
     def reads_data(self, index: int) -> bool:
         """May it read more than the shape of this operand?"""
         return self.operand(index).role is not Role.SHAPE
+
+    @cached_property
+    def reads_all_data(self) -> bool:
+        return all(operand.role is not Role.SHAPE for operand in self.operands)
 
     @cached_property
     def operand_index(self) -> dict[str, int]:
@@ -156,9 +163,17 @@ class OpDef:
         return self.functional or self
 
     @cached_property
+    def effects(self) -> Effects | None:
+        return self.trait(Effects)
+
+    @cached_property
+    def aliasing(self) -> Aliasing | None:
+        return self.trait(Aliasing)
+
+    @cached_property
     def aliases(self) -> Mapping[int, int]:
         """For each result that is the same tensor as an operand, that operand."""
-        return trait.operand_of_result if (trait := self.trait(traits.Aliasing)) else {}
+        return self.aliasing.operand_of_result if self.aliasing else {}
 
     @cached_property
     def mutated(self) -> Container[int]:
@@ -166,6 +181,11 @@ class OpDef:
         if not self.known and self.name.endswith("_"):
             return range(1 << 30)
         return frozenset(self.aliases.values())
+
+    @cached_property
+    def only_reads(self) -> bool:
+        """Is a use of an operand just a read, and no write, part of a vec or use of a stack?"""
+        return not (self.mutated or self.variadic or self.has(traits.UsesStack))
 
     @cached_property
     def like(self) -> tuple[tuple[int, ...], ...]:

@@ -12,36 +12,60 @@ from irtool.ir.core.types import NULL, Type, compatible
 
 def verify(program: Program) -> None:
     """Raise an IRError at the first fault."""
-    _verify_block(program.block, {None}, set())
-    check_interface(program)
+    Verifier().verify(program)
 
 
-def _verify_block(block: Block, visible: set[Value | None], sound: set[object]) -> None:
-    """`sound` holds the signatures that have been verified, since most ops repeat one."""
-    visible.update(block.arguments)
-    for op in block:
-        if not visible.issuperset(op.operands):
-            index, value = next(pair for pair in enumerate(op.operands) if pair[1] not in visible)
-            raise op.error(
-                f"operand {index} ({value}) is not defined before it, or is out of scope"
-            )
-        parts: list[object] = [op.definition, op.params, len(op.operands)]
+class Verifier:
+    """It remembers the signatures that it has found sound, so no rule may change while it lives."""
+
+    def __init__(self) -> None:
+        self._sound: set[object] = set()
+
+    def verify(self, program: Program, only_changes: bool = False) -> None:
+        """With `only_changes`, types are not inferred again for ops that count as `checked`."""
+        self._only_changes = only_changes
+        self._block(program.block, {None})
+        check_interface(program)
+
+    def _block(self, block: Block, visible: set[Value | None]) -> None:
+        visible.update(block.arguments)
+        only_changes = self._only_changes and block.parent is None
+        for op in block:
+            if not visible.issuperset(op.operands):
+                index, value = next(p for p in enumerate(op.operands) if p[1] not in visible)
+                message = f"operand {index} ({value}) is not defined before it, or is out of scope"
+                raise op.error(message)
+            if op.regions:
+                self._op(op, visible)
+            elif not (only_changes and op.checked):
+                self._op_unless_sound(op, block, visible)
+                op.checked = True
+            visible.update(op.results)
+        if block.parent:
+            visible.difference_update(block.arguments, *(op.results for op in block))
+
+    def _op_unless_sound(self, op: Operation, block: Block, visible: set[Value | None]) -> None:
+        parts: list[object] = [op.definition, op.params, block.parent is None, len(op.operands)]
         for value in op.operands + op.results:
             parts.append(None if value is None else value.type)
-        key = tuple(parts)
-        if op.regions or key not in sound:
-            _verify_op(op, visible, sound)
-            if op.definition.verified_by_types():
-                sound.add(key)
-        visible.update(op.results)
-    if block.parent:
-        visible.difference_update(block.arguments, *(op.results for op in block))
+        signature = tuple(parts)
+        if signature in self._sound:
+            return
+        known = op.definition.verified_by(op)
+        key = (signature, known) if known else signature
+        if key not in self._sound:
+            self._op(op, visible)
+        if known is not None:
+            self._sound.add(key)
+
+    def _op(self, op: Operation, visible: set[Value | None]) -> None:
+        check_form(op)
+        for region in op.regions:
+            self._block(region, visible)
+        _check_types(op)
 
 
-def _verify_op(op: Operation, visible: set[Value | None], sound: set[object]) -> None:
-    check_form(op)
-    for region in op.regions:
-        _verify_block(region, visible, sound)
+def _check_types(op: Operation) -> None:
     for link in links(op) if op.definition.has(ControlFlow) else ():
         type = joined(link.sources)
         if type is None or not all(compatible(type, target.type) for target in link.targets):

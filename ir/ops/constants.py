@@ -12,7 +12,7 @@ import numpy as np
 from irtool.ir.core.diagnostics import NotStaticError
 from irtool.ir.core.graph import Operation, StandIn, Value, ValueAnalysis
 from irtool.ir.core.limits import MAX_FOLDED_ELEMENTS, MAX_VEC_LENGTH
-from irtool.ir.core.opdef import OpDef
+from irtool.ir.core.opdef import OpDef, remember
 from irtool.ir.core.signature import Array, KnownInts, Role
 from irtool.ir.core.traits import Effects, MovesElements
 from irtool.ir.core.types import INDEX, TensorType, Type, VecType, tensors
@@ -52,6 +52,7 @@ def constant_ints(value: Value, what: str) -> tuple[int, ...]:
 
 
 _needs: dict[OpDef, list[bool]] = rule_cache()
+_literals: dict[Any, list[Any]] = rule_cache()
 
 
 class _Contents(ValueAnalysis[Any]):
@@ -86,7 +87,7 @@ def contents(value: Value) -> Any:
             continue
         known[current] = None  # first, since a value may reach itself through a stack
         if foldable:
-            known.update(zip(op.results, _evaluate(op, known)))
+            known.update(zip(op.results, _evaluate(op, known) if op.operands else _literal(op)))
     return known[value]
 
 
@@ -131,6 +132,14 @@ def _all_gaps(type: Type) -> Any:
     if isinstance(type, TensorType) and holds_sizes(type):
         return np.broadcast_to(type.dtype.numpy.type(UNKNOWN), type.shape)
     return None
+
+
+def _literal(op: Operation) -> list[Any]:
+    """The data of an op without operands. A program repeats a few of those many times."""
+    key = (op.definition, op.params, *[result.type for result in op.results])
+    if key not in _literals:
+        remember(_literals, key, _evaluate(op, _Contents()))
+    return _literals[key]
 
 
 def _evaluate(op: Operation, known: _Contents) -> list[Any]:

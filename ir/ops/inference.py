@@ -49,9 +49,10 @@ class InferredOpDef(OpDef):
             return rule(op)
         return infer(self, op.params, known, op.wanted)
 
-    def verified_by_types(self) -> bool:
-        placed = self.terminator or self.is_interface
-        return not (placed or self in CONTEXT_TYPE_RULES or informative(self))
+    def verified_by(self, op: Operation) -> tuple[object, ...] | None:
+        if self.terminator or (op.operands and self in CONTEXT_TYPE_RULES):
+            return None
+        return facts(self, op.operands) if informative(self) else ()
 
 
 def infer(

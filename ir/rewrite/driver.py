@@ -5,39 +5,29 @@ to the front of the queue: the new ops, their users, and ops whose operand has l
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from irtool.ir.core.diagnostics import IRError, listing
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.program import Program
 from irtool.ir.rewrite.matcher import Prefilter
+from irtool.ir.rewrite.reuse import situations_in
 from irtool.ir.rewrite.rules import Rewrite, Rule
 
 
 def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
     """Rewrite in place, and return how often each rule matched. Earlier rules go first."""
-    rules = list(rules)
-    by_root: dict[OpDef, list[Rule]] = {}
     queue = deque(program.walk())
     queued, fired = set(queue), Counter[str]()
     budget, recent = 20 * len(queue) + 1000, deque[str](maxlen=100)
+    finder = _Finder(program, rules)
     while queue:
         op = queue.popleft()
         queued.discard(op)
-        if op.block is None:
+        if op.block is None or (found := finder.first_match(op)) is None:
             continue
-        if op.definition not in by_root:
-            fitting = [r for r in rules if r.roots is None or op.definition in r.roots]
-            by_root[op.definition] = fitting
-        prefilter = Prefilter(op)
-        for rule in by_root[op.definition]:
-            if rule.pattern and not prefilter.allows(rule.pattern):
-                continue
-            if rewrite := rule.attempt(op):
-                break
-        else:
-            continue
+        rule, rewrite = found
         fired[rule.name] += 1
         recent.append(rule.name)
         budget -= 1
@@ -49,6 +39,49 @@ def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
         queued.update(again)
         queue.extendleft(reversed(again))
     return fired
+
+
+class _Finder:
+    """Finds the first rule that matches an op. A local rule fails only once in a situation."""
+
+    def __init__(self, program: Program, rules: Iterable[Rule]) -> None:
+        self.rules = list(rules)
+        reuses = any(rule.local for rule in self.rules)
+        self.situations = situations_in(program.block) if reuses else None
+        self.by_root: dict[OpDef, list[Rule]] = {}
+        self.candidates: dict[Hashable, list[Rule]] = {}
+
+    def first_match(self, op: Operation) -> tuple[Rule, Rewrite] | None:
+        candidates = self._candidates(op)
+        for rule in tuple(candidates):
+            if rewrite := rule.attempt(op):
+                return rule, rewrite
+            if rule.local:
+                candidates.remove(rule)
+        return None
+
+    def _candidates(self, op: Operation) -> list[Rule]:
+        """One list serves the ops that are alike, also in their producers and used results."""
+        situation = self.situations and self.situations.of(op)
+        if self.situations is None or situation is None:
+            return self._prefiltered(op)
+        key: list[Hashable] = [situation]
+        for value in op.operands:
+            key.append(value is not None and value.op and value.op.definition)
+        for result in op.results:
+            key.append(not result.uses)
+        found = self.candidates.get(frozen := tuple(key))
+        if found is None:
+            found = self.candidates[frozen] = self._prefiltered(op)
+        return found
+
+    def _prefiltered(self, op: Operation) -> list[Rule]:
+        if op.definition not in self.by_root:
+            fitting = [r for r in self.rules if r.roots is None or op.definition in r.roots]
+            self.by_root[op.definition] = fitting
+        prefilter = Prefilter(op)
+        rules = self.by_root[op.definition]
+        return [rule for rule in rules if not rule.pattern or prefilter.allows(rule.pattern)]
 
 
 def _commit(op: Operation, rewrite: Rewrite) -> list[Operation]:

@@ -11,7 +11,6 @@ from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.attributes import format_attribute
 from irtool.ir.core.basis import basis
 from irtool.ir.core.graph import Operation, Value
-from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.traits import Commutative
 from irtool.ir.core.types import TensorType
 from irtool.ir.ops.constants import constant
@@ -33,21 +32,15 @@ class Prefilter:
     """A quick look at an op's operands, which rules out most patterns."""
 
     def __init__(self, op: Operation) -> None:
-        self.operands = op.operands
-        # Each is found when a pattern first asks.
-        self.producers: set[OpDef] | None = None
-        self.has_number: bool | None = None
+        self.op = op
+        self.operands = [value for value in op.operands if value is not None]
+        self.producers = {value.op.definition for value in self.operands if value.op}
 
     def allows(self, pattern: Pattern) -> bool:
-        if pattern.producers:
-            if self.producers is None:
-                self.producers = {v.op.definition for v in self.operands if v is not None and v.op}
-            return pattern.producers <= self.producers
-        if pattern.has_number and self.has_number is None:
-            splat = basis().splat
-            numbers = [splat(value) for value in self.operands if value is not None]
-            self.has_number = numbers.count(None) < len(numbers)
-        return not pattern.has_number or bool(self.has_number)
+        return pattern.producers <= self.producers and all(map(self._has, pattern.numbers))
+
+    def _has(self, number: Any) -> bool:
+        return any(_is_literal(value, number, self.op) for value in self.operands)
 
 
 def matches(pattern: Pattern, op: Operation, reasons: Reasons = None) -> Iterator[Match]:

@@ -175,7 +175,7 @@ class Pattern:
         results = (value for value in operands if basis().element_source(value) is None)
         self.producers = {value.op.definition for value in results if value.op}
         literals = (value.literal for value in operands if isinstance(value, Literal))
-        self.has_number = any(not isinstance(literal, Sequence) for literal in literals)
+        self.numbers = [literal for literal in literals if not isinstance(literal, Sequence)]
 
     def _require_connected(self) -> None:
         reached = set(descendants(self.roots[0]))

@@ -1,6 +1,7 @@
 """Rewrite rules: a pattern, a condition, and a function that builds the replacement."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -15,6 +16,7 @@ from irtool.ir.core.types import compatible
 from irtool.ir.rewrite.matcher import Bindings, Match, Reasons, matches
 from irtool.ir.rewrite.patterns import Pattern
 from irtool.ir.rewrite.placing import Place, place_for
+from irtool.ir.rewrite.reuse import reused
 
 _BARE_MATCH = (Match({}),)
 
@@ -38,6 +40,7 @@ class Rule:
     replacement: Function
     when: Function | None
     single_use: bool
+    local: bool = False  # see `local`
 
     def why_not(self, op: Operation) -> str | None:
         """Why the rule does not rewrite `op`; None if it would. The program is left as it is."""
@@ -103,11 +106,13 @@ class Rule:
             place = found
         with Builder.before(place.before) as scope:
             scope.location = op.location
-            returned = _call(self.replacement, op, match.bindings)
-        if returned is None:
+            replacement = partial(self._replacement, op, match)
+            new = (
+                reused(op, self, replacement) if self.local and not self.pattern else replacement()
+            )
+        if new is None:
             _discard(scope)
             return "the rule returned None"
-        new = self._as_values(returned, op)
         whole = _replaces_op(match) or (len(match.roots) == 1 and len(new) > 1)
         if not whole and len(new) != len(match.roots):
             count = len(match.roots)
@@ -119,7 +124,10 @@ class Rule:
             return refusal
         return Rewrite(values, scope, whole, place.hoisted)
 
-    def _as_values(self, returned: Any, op: Operation) -> list[Value | None]:
+    def _replacement(self, op: Operation, match: Match) -> list[Value | None] | None:
+        returned = _call(self.replacement, op, match.bindings)
+        if returned is None:
+            return None
         values = list(returned) if isinstance(returned, list | tuple) else [returned]
         for value in values:
             if value is not None and not isinstance(value, Value):
@@ -195,6 +203,14 @@ def _write_within(root: Operation, inner: list[Operation]) -> Operation | None:
             if any(value is not None and alias_root(value) in tensors for value in targets):
                 return op
     return None
+
+
+def local(rule: Rule) -> Rule:
+    """The rule, with the promise that it does the same for all ops in one situation.
+
+    So it asks for types, sizes and constants, and not for the ops that give or use a value.
+    """
+    return attrs.evolve(rule, local=True)
 
 
 def rule(

@@ -32,7 +32,7 @@ from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.constants import contents, small
 from irtool.ir.ops.expansion import expand, only_wanted
 from irtool.ir.ops.tables import KERNELS
-from irtool.ir.rewrite.rules import Rule, rule
+from irtool.ir.rewrite.rules import Rule, local, rule
 from irtool.passes.pipeline import rewrite_pass
 from irtool.passes.transforms.size_rewrites import SIZE_RULES
 
@@ -42,10 +42,11 @@ _MAX_LISTED = 64  # the most elements that a folded constant may spell out
 
 
 def _rule(
-    pattern: Function | OpDef | None, when: Function | None = None
+    pattern: Function | OpDef | None, when: Function | None = None, *, is_local: bool = False
 ) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
-        RULES.append(rule(pattern, when=when)(function))
+        made = rule(pattern, when=when)(function)
+        RULES.append(local(made) if is_local else made)
         return function
 
     return add
@@ -75,7 +76,7 @@ def _reads_constants(op: Operation) -> bool:
     return bool(op.operands) and not op.regions
 
 
-@_rule(None, when=_reads_constants)
+@_rule(None, when=_reads_constants, is_local=True)
 def fold_constants(op: Operation) -> list[Value | None] | None:
     if not all(isinstance(r.type, TensorType) and small(r.type) for r in op.results):
         return None
@@ -102,7 +103,7 @@ for _pattern in (
 
 for _pattern in (lambda x: x * 1, lambda x: x / 1, lambda x: x**1):
     # A complex infinity times 1 + 0i has a part that is NaN.
-    @_rule(_pattern, when=lambda x: x.dtype not in COMPLEX)
+    @_rule(_pattern, when=lambda x: x.dtype not in COMPLEX, is_local=True)
     def neutral_one(x: Value) -> Value:
         return x
 
@@ -150,19 +151,29 @@ for _op in (
     pd.cast,
 ):
 
-    @_rule(_op, when=lambda x, op: x.dtype is op.result.dtype and same_shape(x, op.result))
+    @_rule(
+        _op,
+        when=lambda x, op: x.dtype is op.result.dtype and same_shape(x, op.result),
+        is_local=True,
+    )
     def same_type(x: Value) -> Value:
         return x
 
 
 @_rule(
-    pd.reduce_as, when=lambda x, target: x.type.static and target.type.static and x.dtype in FLOAT
+    pd.reduce_as,
+    when=lambda x, target: x.type.static and target.type.static and x.dtype in FLOAT,
+    is_local=True,
 )
 def static_reduce_as(x: Value, target: Value) -> Value:
     return sum_like(x, target)
 
 
-@_rule(pd.expand_as, when=lambda x, op: op.result.type.static and x.tensor.dims is not None)
+@_rule(
+    pd.expand_as,
+    when=lambda x, op: op.result.type.static and x.tensor.dims is not None,
+    is_local=True,
+)
 def static_expand_as(x: Value, op: Operation) -> Value:
     return pd.expand(x, op.result.shape)
 
@@ -172,7 +183,7 @@ def reshape_twice(x: Value, op: Operation) -> Value | None:
     return pd.reshape(x, op.result.shape) if op.result.type.static and x.type.static else None
 
 
-@_rule(pd.transpose, when=lambda perm: list(perm) == list(range(len(perm))))
+@_rule(pd.transpose, when=lambda perm: list(perm) == list(range(len(perm))), is_local=True)
 def transpose_nothing(x: Value) -> Value:
     return x
 
@@ -264,13 +275,17 @@ def scale_twice(x: Value, first: Value, second: Value, op: Operation) -> Value |
     return None
 
 
-@_rule(pd.where, when=lambda condition: splat(condition) is not None)
+@_rule(pd.where, when=lambda condition: splat(condition) is not None, is_local=True)
 def constant_condition(condition: Value, x: Value, y: Value) -> Value | None:
     taken, other = (x, y) if splat(condition) else (y, x)
     return taken if absorbs(taken, other) and absorbs(taken, condition) else None
 
 
-@_rule(pd.full_like, when=lambda op: op.result.type.static and splat(op.result) is not None)
+@_rule(
+    pd.full_like,
+    when=lambda op: op.result.type.static and splat(op.result) is not None,
+    is_local=True,
+)
 def static_full_like(op: Operation) -> Value:
     return pd.full(shape=op.result.shape, value=splat(op.result) * 1, dtype=op.result.dtype)
 

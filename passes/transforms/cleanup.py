@@ -54,6 +54,8 @@ def computation_key(op: Operation) -> object:
 
 def _reads(op: Operation) -> tuple[object, ...]:
     """The operands. One of which only sizes of -1 are read counts by its symbolic shape."""
+    if op.definition.reads_all_data:
+        return op.operands
     reads: list[object] = list(op.operands)
     for index, value in enumerate(op.operands):
         if value is None or value.type.static or not isinstance(value.type, TensorType):

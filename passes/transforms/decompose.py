@@ -7,7 +7,7 @@ handles those handles every op.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import combine, unpack
@@ -21,9 +21,9 @@ from irtool.ir.core.program import Program
 from irtool.ir.core.regions import in_rule
 from irtool.ir.core.signature import call, named_function, parameters
 from irtool.ir.core.traits import CustomGradient, Detaches, Retypes
-from irtool.ir.ops.inlining import expand_op
 from irtool.ir.ops.registry import qualified, registry
 from irtool.ir.ops.tables import BODIES, FORMULAS
+from irtool.ir.rewrite.reuse import expand_op
 from irtool.passes.pipeline import Names, define_pass
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.passes.transforms.plugin_rules import expand_with_rule
@@ -51,11 +51,14 @@ def decompose(program: Program, *, keep: Names = (), only: Names = (), to: Names
         return
     kept, chosen = definitions_named(keep, program), definitions_named(only, program)
 
+    @cache
+    def is_chosen(definition: OpDef) -> bool:
+        family = (definition, definition.functional)
+        wanted = not chosen.isdisjoint(family) if only else body_of(definition) is not None
+        return wanted and kept.isdisjoint(family)
+
     def body(op: Operation) -> Function | None:
-        family = (op.definition, op.definition.functional)
-        if not kept.isdisjoint(family) or (only and chosen.isdisjoint(family)):
-            return None
-        return body_of(op.definition) or (_formula(op) if only else None)
+        return next_expansion(op) if is_chosen(op.definition) else None
 
     replaced = expand_all(program, body)
     _warn_of_idle_names(chosen, kept, replaced > 0)
@@ -204,7 +207,7 @@ def replace_by(op: Operation, body: Function, keep_rule: bool = True) -> list[Op
             builder.prune()
             raise op.blame(error) from error.__cause__
     op.replace(results)
-    return [inner for new in builder.created for inner in new.walk()]
+    return [inner for new in builder.created for inner in (new.walk() if new.regions else [new])]
 
 
 def _needed(op: Operation) -> tuple[bool, ...]:

@@ -9,7 +9,7 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.regions import substitute
 from irtool.ir.ops.expansion import Slots
-from irtool.ir.ops.inlining import expand_op
+from irtool.ir.rewrite.reuse import expand_op
 
 
 def expand_with_rule(op: Operation, needed: tuple[bool, ...], body: Function) -> list[Value | None]:

@@ -6,7 +6,7 @@ from irtool.ir import FLOAT, DType, Operation, Value, constant, same_shape
 from irtool.ir.analysis.same_shape import comparable_shapes, symbolic_elements
 from irtool.ir.ops.shapes import all_numbers
 from irtool.ir.ops.size_rules import holds_sizes
-from irtool.ir.rewrite.rules import rule
+from irtool.ir.rewrite.rules import local, rule
 
 _GIVE_SIZES = [pd.shape64, pd.shape, pd.numel, pd.subtract, pd.floor_divide, pd.remainder]
 
@@ -24,6 +24,7 @@ def fold_sizes(op: Operation) -> Value | None:
     return pd.assign_value(shape=result.shape, dtype=result.dtype, values=elements)
 
 
+@local
 @rule(pd.reduce_as, when=lambda x: x.dtype in FLOAT and not x.type.static)
 def reduce_as_sum(x: Value, target: Value) -> Value | None:
     """If it is certain which axes were broadcast."""
@@ -52,7 +53,7 @@ def reshape_and_back(x: Value, op: Operation) -> Value | None:
 
 
 SIZE_RULES = [
-    *(rule(definition)(fold_sizes) for definition in _GIVE_SIZES),
+    *(local(rule(definition)(fold_sizes)) for definition in _GIVE_SIZES),
     reduce_as_sum,
     needless_expand_as,
     reshape_and_back,
