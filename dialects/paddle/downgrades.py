@@ -84,8 +84,12 @@ def _attributes(op: Operation) -> Iterator[tuple[str, Attribute]]:
 
 
 def _can_state(op: Operation, old: Signature, new: Signature) -> bool:
-    """An operand that was added later only saved a kernel some work, so it may be left out."""
+    """An operand that was added later may be left out, unless it is a mask: the others only saved
+    a kernel some work.
+    """
     operands = dict(zip(_names(new.operands), op.operands))
+    if operands.get("block_mask") is not None and "block_mask" not in _names(old.operands):
+        return False
     if old.results != new.results or not operands.keys() >= set(_names(old.operands)):
         return False
     needed = _names([entry for entry in old.operands if not entry.endswith("?")])

@@ -30,6 +30,8 @@ _ADDED_ATTRIBUTES = {
         "argsort": "stable",
         "index_elementwise_get": "slice_offset accumulate is_combined",
         "max_pool2d_with_index": "ceil_mode",
+        "moe_permute": "do_gather using_ue8m0_scale return_expert_indices override_buffer_size",
+        "moe_unpermute": "using_weighted_combine",
         "put_along_axis": "include_self",
         "repeat_interleave": "output_size",
         "repeat_interleave_with_tensor_index": "output_size",
@@ -253,6 +255,46 @@ def _take_tensor(op: Operation) -> None:
         op.redefine(lookup(op.name.replace("_put", "_put_with_tensor")))
 
 
+def _add_block_mask(op: Operation) -> None:
+    """Before Paddle 3.3, `flashmask_attention_v2` took no block mask."""
+    if len(op.operands) == len(op.definition.operands) - 1:
+        at = op.definition.operand_index["block_mask"]
+        op.set_operands([*op.operands[:at], None, *op.operands[at:]])
+
+
+def _take_longest_lengths(op: Operation) -> None:
+    """Before Paddle 3.3, those of `flash_attn_v3_varlen` were attributes.
+
+    Paddle 3.1 also spelled two attributes as `flash_attn_v3` does, and had no lengths in use.
+    """
+    names = ("max_seqlen_q", "max_seqlen_k")
+    if not op.attributes.keys() >= set(names):
+        return
+    operands = [*op.operands, *(_number(op, op.attributes[name]) for name in names)]
+    if "is_causal" in op.attributes:
+        at = op.definition.operand_index["seqused_q"]
+        operands[at:at] = [None, None]
+    spellings = {"is_causal": "causal", "pack_gqa_": "pack_gqa"}
+    op.set_operands(operands)
+    op.attributes = {
+        spellings.get(key, key): value for key, value in op.attributes.items() if key not in names
+    }
+
+
+def _add_expert_indices(op: Operation) -> None:
+    """Before Paddle 3.3.1, `moe_permute` lacked its last result."""
+    if len(op.results) == len(op.definition.results or ()) - 1:
+        op.set_results([*op.results, Value(TensorType([0], DType.int32))])
+        for name, flag in (("stop_gradient", True), ("persistable", False)):
+            if isinstance(flags := op.attributes.get(name), tuple):
+                op.set_attribute(name, (*flags, flag))
+
+
+def _drop_out_dtype(op: Operation) -> None:
+    """In Paddle 3.0, `weight_dequantize` named the dtype that its scale had to have."""
+    op.attributes = {key: value for key, value in op.attributes.items() if key != "out_dtype"}
+
+
 def _use_global_shape(op: Operation) -> None:
     """For an optimizer's sharded state, Paddle writes a rank's shape beside the global type."""
     type = op.results[0].type if op.results else None
@@ -274,6 +316,10 @@ _SIGNATURES: dict[str, Callable[[Operation], None]] = {
     },
     **{f"pd_op.dropout{suffix}": _to_operand("p", _number) for suffix in ("", "_grad")},
     **{f"pd_op.index_elementwise_put{suffix}": _take_tensor for suffix in ("", "_", "_grad")},
+    **{f"pd_op.flashmask_attention_v2{suffix}": _add_block_mask for suffix in ("", "_grad")},
+    **{f"pd_op.flash_attn_v3_varlen{suffix}": _take_longest_lengths for suffix in ("", "_grad")},
+    "pd_op.moe_permute": _add_expert_indices,
+    "pd_op.weight_dequantize": _drop_out_dtype,
     "pd_op.instance_norm_grad": _add_bias,
     "pd_op.nanmedian_grad": _add_median,
     "pd_op.fetch": _add_result,
