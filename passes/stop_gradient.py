@@ -135,6 +135,16 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
             _fold_cut(ops)
 
 
+def with_printable_cuts(program: Program) -> Program:
+    """Text has no flags for the results of a loop, so a cut there must be a `detach`."""
+    if not any(op.regions and op.definition.has(Loop) and cut_results(op) for op in program.walk()):
+        return program
+    program = program.clone()
+    program.mark_outputs()
+    with cuts_as_ops(program):  # which folds all other cuts back into flags
+        return program
+
+
 def _fold_cut(ops: list[Operation]) -> None:
     """Back into a flag, if the flag would say the same."""
     cut, source = ops[0], ops[0].operands[0]

@@ -110,6 +110,7 @@ class _Extractor:
 
     def extract(self, ops: list[Operation], keep_unused: bool) -> Program:
         part, mapping, chosen = Program(), dict[Value, Value](), set(ops)
+        part.location.source.files += self.source.location.source.files  # for `save` to spare
         for op in ops:
             for value in values_read(op):
                 self._provide(value, part, mapping)

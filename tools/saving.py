@@ -22,6 +22,7 @@ from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import IRError, UsageError, handling, whole_file
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import Array
+from irtool.passes.stop_gradient import with_printable_cuts
 
 MODEL_ENDINGS = (".json", ".onnx")
 _OTHER_FORMATS = frozenset(
@@ -64,7 +65,11 @@ def save_with(printer: Callable[[Program], str], program: Program, path: PathLik
     else:
         require_text_name(path)
         with replacing(path) as file:
-            file.write(printer(program).encode())
+            file.write(text_of(printer, program).encode())
+
+
+def text_of(printer: Callable[[Program], str], program: Program) -> str:
+    return printer(with_printable_cuts(program))
 
 
 def require_spared(program: Program, path: PathLike) -> None:

@@ -151,3 +151,17 @@ def test_a_saved_model_keeps_a_cut_after_the_argument_of_a_loop(tmp_path):
     irtool.save(irtool.parse(STOPPED_IN_LOOP), tmp_path / "m.json")
     gradient = irtool.apply(irtool.load(tmp_path / "m.json"), "vjp{seed=ones}")
     assert irtool.run(gradient, {"x": 0})["x@GRAD"] == 1
+
+
+def test_text_keeps_a_cut_on_the_result_of_a_loop(tmp_path):
+    program = irtool.parse(STOPPED_IN_LOOP)
+    program.outputs["y"].op.set_attribute("stop_gradient", [True])
+    irtool.save(program, tmp_path / "m.ir")
+    for version in (program, irtool.load(tmp_path / "m.ir")):
+        assert irtool.run(irtool.apply(version, "vjp{seed=ones}"), {"x": 0})["x@GRAD"] == 0
+
+
+def test_a_part_of_a_model_does_not_replace_the_model(folder):
+    ((part, _),) = irtool.split(irtool.load("model.json"), lambda op: True)
+    with pytest.raises(IRError, match="this file was read"):
+        irtool.save(part, "model.json")
