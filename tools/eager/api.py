@@ -34,11 +34,9 @@ def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program
     """
     require_paddle()
     from irtool.tools.eager.calls import Call
-    from irtool.tools.eager.tracing import trace, warn_of_lost_writes
+    from irtool.tools.eager.capturing import capture_call
 
-    program = trace(Call.of(target, args, kwargs))
-    warn_of_lost_writes(program)
-    return program
+    return capture_call(Call.of(target, args, kwargs))
 
 
 def to_layer(program: Program) -> Any:

@@ -17,11 +17,11 @@ from irtool.ir.core.traits import Loop
 from irtool.passes.views.check import check_views
 from irtool.tools.eager.calls import Call
 from irtool.tools.eager.locations import Lines
+from irtool.tools.eager.patches import DROPPED_WRITE
 from irtool.tools.eager.sides import STATIC, Results, cotangent, fresh, without_effects
 from irtool.tools.eager.state import decorators_ignored, replaced, to_array
 from irtool.tools.eager.tracing import explained, trace_with_backward
 from irtool.tools.eager.truth import Truth
-from irtool.tools.eager.writes import DROPPED_WRITE
 from irtool.tools.numerics.audit.check import audit_program
 from irtool.tools.numerics.inputs import InputSource
 from irtool.tools.numerics.isolate import can_isolate

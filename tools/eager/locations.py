@@ -3,7 +3,7 @@
 import linecache
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import paddle
 
 from irtool.ir.core.diagnostics import Location, Source
+from irtool.ir.core.graph import Operation
 from irtool.ir.core.program import Program
 from irtool.tools.eager import calls
 
@@ -48,27 +49,34 @@ class Lines:
         return Location(self._sources[file], line, len(text) - len(text.lstrip()) + 1)
 
 
-def relocate(program: Program, block: Any) -> None:
-    """Give the ops that were read from Paddle's `block` the places where they were called."""
-    lines = Lines()
-    stacks = dict(_call_stacks(block, ""))
-    for op in program.walk():
-        # An unknown op needs its place in the saved form, which has the kinds of its attributes.
-        if op.definition.known and op.location and op.location.path in stacks:
-            op.location = lines.innermost(stacks[op.location.path]) or op.location
+def counterparts(program: Program, block: Any) -> dict[Operation, Any]:
+    """For each op that was just read from Paddle's `block`, Paddle's own."""
+    theirs = dict(_by_path(block, ""))
+    paths = ((op, op.location.path) for op in program.walk() if op.location)
+    return {op: theirs[path] for op, path in paths if path in theirs}
 
 
-def _call_stacks(block: Any, prefix: str) -> Iterator[tuple[str, list[Frame]]]:
+def _by_path(block: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     """By the paths that the reader of saved programs gives."""
     for index, op in enumerate(block.ops):
         path = f"{prefix}ops[{index}]"
-        inner = [
-            entry
-            for number, region in enumerate(op.blocks())
-            for entry in _call_stacks(region, f"{path}.regions[{number}].")
-        ]
-        yield from inner
-        if op.has_attr("op_callstack"):
-            yield path, _frames_in("\n".join(op.callstack))
-        elif inner:
-            yield path, inner[0][1]
+        yield path, op
+        for number, region in enumerate(op.blocks()):
+            yield from _by_path(region, f"{path}.regions[{number}].")
+
+
+def relocate(ops: Mapping[Operation, Any]) -> None:
+    """Give ops the places where their counterparts were called."""
+    lines = Lines()
+    for op, theirs in ops.items():
+        # An unknown op needs its place in the saved form, which has the kinds of its attributes.
+        if op.definition.known:
+            op.location = lines.innermost(_call_stack(theirs)) or op.location
+
+
+def _call_stack(op: Any) -> list[Frame]:
+    """Its own, or else the first in its regions."""
+    if op.has_attr("op_callstack"):
+        return _frames_in("\n".join(op.callstack))
+    inner = (_call_stack(nested) for region in op.blocks() for nested in region.ops)
+    return next(filter(None, inner), [])

@@ -1,8 +1,13 @@
 """Running the user's code and leaving no mark: on its layers, its tensors or the generators."""
 
+import argparse
 import random
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +16,14 @@ import paddle
 from irtool.ir import Array
 from irtool.tools.backends.paddle.bridge import from_bits, to_bits
 from irtool.tools.eager.calls import Tensor
+from irtool.tools.eager.patches import decorators_ignored as decorators_ignored
+from irtool.tools.eager.patches import replaced as replaced
+
+_OPAQUE_PACKAGES = sys.stdlib_module_names | {"paddle", "numpy"}
+"""Their objects, such as loggers, queues and files, have state that is not the layer's."""
+
+_RECORDS = (paddle.nn.Layer, types.SimpleNamespace, argparse.Namespace)
+_ABSENT = object()
 
 
 def to_array(tensor: Tensor) -> Array:
@@ -43,63 +56,127 @@ def generators_kept() -> Iterator[None]:
 
 @contextmanager
 def attributes_kept(layers: Iterable[Any]) -> Iterator[None]:
-    """Undo assignments to the layers' attributes, and changes to the containers that those hold."""
-    containers: list[Any] = []
-    for layer in layers:
-        held = [value for value in vars(layer).values() if isinstance(value, dict | list | set)]
-        containers += [vars(layer), *held]
-    copies = [container.copy() for container in containers]
-    try:
+    """Undo changes to the layers' attributes, and to the containers, objects, NumPy arrays and
+    generators that those hold at any depth. Tensors are left to `tensors_kept`.
+    """
+    with ExitStack() as stack:
+        for held in _reachable(layers):
+            for restore in _restorers(held):
+                stack.callback(restore)
         yield
-    finally:
-        for container, copy in zip(containers, copies):
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(copy)
+
+
+def tensors_of(layers: Iterable[Any]) -> list[Tensor]:
+    """The parameters and buffers, and the other tensors that attributes hold at any depth."""
+    tensors = (held for held in _reachable(layers) if isinstance(held, paddle.Tensor))
+    return [tensor for tensor in tensors if tensor._is_initialized()]
+
+
+def _reachable(roots: Iterable[Any]) -> list[Any]:
+    found: dict[int, Any] = {}
+    pending = list(roots)
+    while pending:
+        held = pending.pop()
+        if id(held) in found:
+            continue
+        found[id(held)] = held
+        if isinstance(held, dict):
+            pending += dict.values(held)
+        elif isinstance(held, list | tuple | set | frozenset | deque):
+            pending += held
+        if _is_record(held):
+            pending += [getattr(held, "__dict__", None), *_slot_values(held).values()]
+    return list(found.values())
+
+
+def _is_record(held: Any) -> bool:
+    """Are its attributes part of the state of a layer that holds it?"""
+    package = type(held).__module__.partition(".")[0]
+    is_foreign = package in _OPAQUE_PACKAGES or isinstance(held, type | paddle.Tensor)
+    return isinstance(held, _RECORDS) or not is_foreign
+
+
+def _slot_values(held: Any) -> dict[str, Any]:
+    members = (item for cls in type(held).__mro__ for item in vars(cls).items())
+    names = [name for name, kind in members if isinstance(kind, types.MemberDescriptorType)]
+    return {name: getattr(held, name, _ABSENT) for name in names}
+
+
+def _restorers(held: Any) -> Iterator[Callable[[], object]]:
+    """Functions that bring the object itself back to its present state."""
+    if isinstance(held, dict | list | set | deque):
+        yield partial(_refill, held, _items(held))
+    elif isinstance(held, np.ndarray) and held.flags.writeable:
+        yield partial(np.copyto, held, held.copy())
+    elif isinstance(held, np.random.Generator):
+        yield partial(setattr, held.bit_generator, "state", held.bit_generator.state)
+    elif isinstance(held, np.random.RandomState):
+        yield partial(held.set_state, held.get_state())
+    elif type(held) is random.Random:
+        yield partial(held.setstate, held.getstate())
+    if _is_record(held):
+        yield partial(_restore_slots, held, _slot_values(held))
+
+
+def _items(container: Any) -> list[Any]:
+    """A dict's keys and values alternate."""
+    if isinstance(container, dict):
+        return [part for pair in container.items() for part in pair]
+    return list(container)
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    if list(map(id, _items(container))) == list(map(id, items)):
+        return
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(items[::2], items[1::2]):
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def _restore_slots(held: Any, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if getattr(held, name, _ABSENT) is value:
+            continue
+        if value is _ABSENT:
+            object.__delattr__(held, name)
+        else:
+            object.__setattr__(held, name, value)
 
 
 @contextmanager
 def tensors_kept(tensors: Sequence[tuple[Tensor, Array]]) -> Iterator[None]:
     """Each tensor comes with its present data. Inside the block it starts with no gradient."""
-    leaves = [tensor for tensor, _ in tensors if tensor.is_leaf]
-    gradients = [None if tensor.grad is None else _copy(tensor.grad) for tensor in leaves]
-    for tensor in leaves:
-        tensor.clear_gradient(False)
-    try:
-        yield
-    finally:
-        for tensor, gradient in zip(leaves, gradients):
-            tensor.clear_gradient(False)
-            if gradient is not None:
-                tensor.grad = gradient
+    with ExitStack() as stack:
         for tensor, data in tensors:
-            if not np.array_equal(to_array(tensor), data):
-                tensor.set_value(to_tensor(data))
-
-
-def _copy(tensor: Tensor) -> Tensor:
-    return to_tensor(to_array(tensor))
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Set an attribute for the length of a block."""
-    own = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
+            stack.callback(_restore_data, tensor, data)
+            stack.callback(setattr, tensor, "stop_gradient", tensor.stop_gradient)
+            if tensor.is_leaf:
+                stack.callback(_restore_gradient, tensor, _take_gradient(tensor))
         yield
-    finally:
-        if own is None:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, own)
 
 
-@contextmanager
-def decorators_ignored() -> Iterator[None]:
-    """Functions that are decorated with `to_static` run as they were written."""
+def _restore_data(tensor: Tensor, data: Array) -> None:
+    if list(data.shape) != list(tensor.shape):
+        tensor.get_tensor()._share_data_with(to_tensor(data).get_tensor())
+    elif to_array(tensor).tobytes() != data.tobytes():
+        with paddle.no_grad():
+            tensor.set_value(to_tensor(data))
 
-    def call_plainly(function: Any, *args: Any, **kwargs: Any) -> Any:
-        return function.dygraph_function(*args, **kwargs)
 
-    with replaced(paddle.jit.dy2static.program_translator.StaticFunction, "__call__", call_plainly):
-        yield
+def _take_gradient(tensor: Tensor) -> Tensor | None:
+    """Leave the tensor with no gradient. Gives the one that it had, sparse or dense."""
+    gradient = tensor.grad
+    if gradient is not None:
+        # `clear_gradient` would empty that one too, so another takes its place first.
+        tensor._copy_gradient_from(paddle.zeros([1], tensor.dtype))
+        tensor.clear_gradient(False)
+    return gradient
+
+
+def _restore_gradient(tensor: Tensor, gradient: Tensor | None) -> None:
+    _take_gradient(tensor)
+    if gradient is not None:
+        tensor.grad = gradient

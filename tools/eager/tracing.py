@@ -5,40 +5,33 @@ and calls a translated form of the user's code.
 """
 
 import inspect
-import os
 import traceback
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
-from typing import Any
-from unittest import mock
+from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 from paddle.autograd import ir_backward
 from paddle.base.dygraph.base import switch_to_static_graph
-from paddle.jit.dy2static import convert_call_func, error, program_translator, py_layer
+from paddle.jit.dy2static import convert_call_func, program_translator
 
-from irtool.ir import IRError
-from irtool.ir.core.diagnostics import warn
+from irtool.ir import IRError, Operation
 from irtool.ir.core.program import Program
 from irtool.ir.core.weights import Weights
-from irtool.passes.views.check import check_views
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
 from irtool.tools.eager.calls import Call
-from irtool.tools.eager.locations import Lines, relocate
-from irtool.tools.eager.state import (
-    attributes_kept,
+from irtool.tools.eager.locations import Lines, counterparts, relocate
+from irtool.tools.eager.patches import (
+    as_value,
     decorators_ignored,
-    generators_kept,
-    replaced,
-    to_array,
+    original_errors,
+    py_layers_as_ops,
+    writes_traced,
 )
-from irtool.tools.eager.writes import writes_traced
-
-_ALLOW_WRITES_TO_VIEWS = {"stride_in_no_check_dy2st_diff": "1"}
-"""Paddle refuses some of these writes and loses others. `check-views` finds both kinds."""
+from irtool.tools.eager.state import attributes_kept, generators_kept, to_array
 
 _HINT = (
     "a traced tensor has no data, so NumPy and Python cannot compute with it;"
@@ -46,27 +39,35 @@ _HINT = (
 )
 
 
+Patched = Callable[[], AbstractContextManager[object]]
+"""Gives the patches under which the user's code is traced."""
+
+
+def _as_paddle_does() -> AbstractContextManager[object]:
+    return py_layers_as_ops(translated)
+
+
 class StaticCall:
     """The call as a `to_static` function of a list of tensors, which gives a list of tensors."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, patched: Patched = _as_paddle_does) -> None:
         self.output_names: list[str] = []  # known once it has been traced
 
         @paddle.jit.not_to_static  # type: ignore[untyped-decorator]
         def entry(tensors: list[Any]) -> list[Any]:
-            with decorators_ignored(), _py_layers_traced():
-                outputs = call.invoke(_translated(call.target), tensors)
+            with decorators_ignored(), patched():
+                outputs = call.invoke(translated(call.target), tensors)
             self.output_names = list(outputs)
-            return [paddle.pir.core._convert_into_value(value) for value in outputs.values()]
+            return [as_value(value) for value in outputs.values()]
 
         self.function = paddle.jit.to_static(entry, full_graph=True)
 
 
-def _translated(target: Any) -> Any:
+def translated(target: Any) -> Any:
     """The target with its `if` and `while` on tensors turned into ops, if it has source code."""
     function = program_translator.unwrap_decorators(target)[1]
     if isinstance(function, partial):
-        return partial(_translated(function.func), *function.args, **function.keywords)
+        return partial(translated(function.func), *function.args, **function.keywords)
     if not inspect.isfunction(function):
         return convert_call_func.convert_call(function)
     if function.__name__ != "<lambda>":
@@ -80,8 +81,8 @@ def _rebound(function: Any) -> Any:
 
     def traced(value: Any) -> Any:
         if inspect.isfunction(value) and value.__globals__ is function.__globals__:
-            return lambda *args, **kwargs: _translated(value)(*args, **kwargs)
-        return paddle.pir.core._convert_into_value(value)
+            return lambda *args, **kwargs: translated(value)(*args, **kwargs)
+        return as_value(value)
 
     variables = inspect.getclosurevars(function)
     scope = function.__globals__ | {name: traced(v) for name, v in variables.globals.items()}
@@ -92,28 +93,15 @@ def _rebound(function: Any) -> Any:
     return copy
 
 
-@contextmanager
-def _py_layers_traced() -> Iterator[None]:
-    """Paddle's translator finds the PyLayers in code that it translates. This finds the rest."""
-
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        with replaced(py_layer, "convert_to_static", _translated):
-            return py_layer.StaticPyLayer(cls).apply(*args, **kwargs)
-
-    with replaced(paddle.autograd.PyLayer, "apply", classmethod(apply)):
-        yield
-
-
-def _trace_in_paddle(call: Call) -> tuple[Any, dict[str, Any]]:
+def _trace_in_paddle(call: Call, patched: Patched = _as_paddle_does) -> tuple[Any, dict[str, Any]]:
     """Paddle's record of the trace, and the values of the outputs."""
-    static = StaticCall(call)
+    static = StaticCall(call, patched)
     specs = [_spec(name, example) for name, example in call.inputs.items()]
     with (
         attributes_kept(call.layers().values()),
         generators_kept(),
         paddle.enable_grad(),
         writes_traced(),
-        mock.patch.dict(os.environ, _ALLOW_WRITES_TO_VIEWS),
         explained(f"Paddle cannot trace {call.title}", _HINT),
     ):
         traced, _ = static.function.get_concrete_program(specs)
@@ -122,8 +110,18 @@ def _trace_in_paddle(call: Call) -> tuple[Any, dict[str, Any]]:
     return traced, dict(zip(static.output_names, paddle.utils.flatten(traced.outputs), strict=True))
 
 
+class Trace(NamedTuple):
+    program: Program
+    chunk_ids: dict[Operation, int]  # which Paddle's saved format leaves out
+
+
 def trace(call: Call) -> Program:
-    traced, outputs = _trace_in_paddle(call)
+    """The program that the translator makes, with its limits. `capturing` mends those."""
+    return trace_patched(call, _as_paddle_does).program
+
+
+def trace_patched(call: Call, patched: Patched) -> Trace:
+    traced, outputs = _trace_in_paddle(call, patched)
     _drop_saved_tensors(traced.main_program.global_block())
     return _read(traced, outputs, call)
 
@@ -149,23 +147,24 @@ def trace_with_backward(call: Call) -> Program:
     )
     with explained("Paddle cannot build the backward pass"):
         gradients = _append_backward(traced.main_program, of, wrt)
-    return _read(traced, outputs | gradients, call)
+    return _read(traced, outputs | gradients, call).program
 
 
-def _read(traced: Any, outputs: dict[str, Any], call: Call) -> Program:
+def _read(traced: Any, outputs: dict[str, Any], call: Call) -> Trace:
     block = traced.main_program.global_block()
-    positions = {op.id(): position for position, op in enumerate(block.ops)}
+    for op in block.ops:
+        if op.name() == "builtin.parameter" and op.has_attr("chunk_id"):
+            op.erase_attr("chunk_id")  # Paddle could not save it
     program = from_paddle(traced.main_program, paddle.static.Scope())
-    ops = {op.location.path: op for op in program.block if op.location}
-    relocate(program, block)
+    theirs = counterparts(program, block)
+    ours = {their.id(): op for op, their in theirs.items()}
+    relocate(theirs)
     program.add_outputs(
-        {
-            name: ops[f"ops[{positions[value.get_defining_op().id()]}]"].results[value.index()]
-            for name, value in outputs.items()
-        }
+        {name: ours[y.get_defining_op().id()].results[y.index()] for name, y in outputs.items()}
     )
     _add_weights(program, traced.parameters[0], call)
-    return program
+    marked = ((op, their) for op, their in theirs.items() if their.has_attr("chunk_id"))
+    return Trace(program, {op: their.chunk_id for op, their in marked if op.block is not None})
 
 
 def _spec(name: str, example: Any) -> Any:
@@ -206,7 +205,7 @@ def _add_weights(program: Program, tensors: list[Any], call: Call) -> None:
 def explained(message: str, hint: str | None = None) -> Iterator[None]:
     """Turn any failure into an IRError of one line, at the innermost line of the user's code."""
     try:
-        with replaced(error.ErrorData, "raise_new_exception", _raise_original):
+        with original_errors():
             yield
     except Exception as failure:
         frames = [(f.filename, f.lineno or 0) for f in traceback.extract_tb(failure.__traceback__)]
@@ -215,19 +214,6 @@ def explained(message: str, hint: str | None = None) -> Iterator[None]:
         raise IRError(f"{message}: {reason}", location, hint) from failure
 
 
-def _raise_original(data: Any) -> None:
-    """Paddle would raise a new exception, with a page of text and no traceback."""
-    raise data.error_value
-
-
 def _before_translation(frame: tuple[str, int]) -> tuple[str, int]:
     origin = paddle.jit.dy2static.origin_info.global_origin_info_map.get(frame)
     return frame if origin is None else (origin.location.filepath, origin.location.lineno)
-
-
-def warn_of_lost_writes(program: Program) -> None:
-    try:
-        check_views(program)
-    except IRError as faults:
-        for fault in faults.diagnostics:
-            warn(fault.message, fault.location, fault.hint)

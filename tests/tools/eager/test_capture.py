@@ -1,8 +1,11 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import irtool
-from irtool import IRError, IRWarning
+from irtool import IRError
 
 pytestmark = pytest.mark.paddle
 
@@ -73,9 +76,57 @@ def test_what_cannot_be_traced_is_an_error_at_its_line(paddle, models):
         irtool.capture(lambda x: None, X)
 
 
-def test_a_write_that_tracing_loses_gets_a_warning(models):
-    with pytest.warns(IRWarning, match=r"(?s)in eager mode also changes.*h\[0\]\[1\] = 10"):
-        irtool.capture(models.write_to_row, X)
+SQUARE = np.float32([[0.3, 1.6], [-0.7, 1.1]])
+HABITS = re.findall(
+    r"@habit\ndef (\w+)", (Path(__file__).parents[2] / "eager_habits.py").read_text()
+)
+
+
+@pytest.mark.parametrize("stop_gradient", [False, True])
+@pytest.mark.parametrize("name", HABITS)
+def test_values_and_gradients_are_those_of_eager_mode(paddle, habits, name, stop_gradient):
+    """Whether or not the example asks for a gradient."""
+    function, x = habits.HABITS[name], paddle.to_tensor(SQUARE, stop_gradient=False)
+    program = irtool.capture(function, paddle.to_tensor(SQUARE, stop_gradient=stop_gradient))
+    found = irtool.run(irtool.apply(program, "vjp{wrt=x seed=ones}"), {"x": SQUARE})
+    y = function(x)
+    y.sum().backward()
+    close(found["out0"], y)
+    close(found["x@GRAD"], x.grad)
+
+
+def test_a_second_derivative_goes_through_saved_tensors_as_in_eager_mode(paddle, habits):
+    x = paddle.to_tensor(SQUARE, stop_gradient=False)
+    program = irtool.capture(habits.saved_tensors, x)
+    second = irtool.apply(program, "vjp{seed=ones},vjp{of=x@GRAD seed=ones}")
+    (slope,) = paddle.grad(habits.saved_tensors(x).sum(), x, create_graph=True)
+    slope.sum().backward()
+    close(irtool.run(second, {"x": SQUARE})["x@GRAD2"], x.grad)
+
+
+def test_parameters_that_are_frozen_for_a_while_get_no_gradient_meanwhile(paddle, habits):
+    layer = habits.Frozen()
+    found = irtool.run(irtool.apply(irtool.capture(layer, SQUARE), "vjp{seed=ones}"), {"x": SQUARE})
+    layer(paddle.to_tensor(SQUARE)).sum().backward()
+    for parameter in layer.parameters():
+        close(found[parameter.name + "@GRAD"], parameter.grad)
+
+
+def test_a_buffer_that_is_updated_under_no_grad_passes_no_gradient(habits):
+    layer, mean = habits.Averages(), 0.5 + SQUARE.mean(0)
+    program = irtool.apply(irtool.capture(layer, SQUARE), "vjp{wrt=x seed=ones}")
+    found = irtool.run(program, {"x": SQUARE})
+    close(found[layer.mean.name + "@UPDATED"], mean)
+    close(found["x@GRAD"], [mean, mean])
+
+
+def test_a_backward_function_that_cannot_be_traced_is_refused_when_it_is_needed(habits):
+    program = irtool.capture(lambda x: habits.ThroughNumPy.apply(x), SQUARE)
+    close(irtool.run(program, {"x": SQUARE})["out0"], SQUARE**2)
+    with pytest.raises(IRError, match=r"ThroughNumPy.backward could not be traced"):
+        irtool.apply(program, "vjp{wrt=x}")
+    true = irtool.apply(program, "drop-custom-gradients,vjp{wrt=x seed=ones}")
+    close(irtool.run(true, {"x": SQUARE})["x@GRAD"], 2 * SQUARE)
 
 
 def test_a_captured_program_can_be_saved_and_printed(paddle, models, tmp_path):

@@ -1,0 +1,61 @@
+"""`capture`: a trace, with all that eager mode does and Paddle's translator would lose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from irtool.ir import IRError
+from irtool.ir.core.program import Program
+from irtool.ir.core.verifier import verify
+from irtool.passes.manager import apply
+from irtool.passes.pipeline import Pass
+from irtool.passes.views.check import check_views
+from irtool.passes.views.materialize import materialize_views
+from irtool.tools.eager.calls import Call
+from irtool.tools.eager.marks import resolve_marks
+from irtool.tools.eager.modes import BOTH_MODES, modes_of_ops
+from irtool.tools.eager.patches import modes_read
+from irtool.tools.eager.state import attributes_kept, tensors_kept, tensors_of, to_array
+from irtool.tools.eager.steering import Steering
+from irtool.tools.eager.tracing import trace_patched, translated
+
+
+def capture_call(call: Call) -> Program:
+    program, modes = _steered_trace(call)
+    # Code may read the mode and do the same in both, as a dropout of 0 does.
+    if not modes or (modes_of_ops(program) == BOTH_MODES and _ignores_modes(call, program)):
+        program.modes = BOTH_MODES
+    else:  # a layer with frozen parts is still in training
+        program.modes = frozenset([any(modes)])
+    try:
+        check_views(program)
+    except IRError:  # a write through a view would not reach the tensor behind it
+        return apply(program, Pass("capture", materialize_views, "rewrite", ""))
+    return program
+
+
+def _steered_trace(call: Call) -> tuple[Program, set[bool]]:
+    """The program, and the values that its code found in `training`."""
+    steering, modes = Steering(translated), set[bool]()
+
+    @contextmanager
+    def patched() -> Iterator[None]:
+        with modes_read() as read, steering.traced():
+            yield
+        modes.update(read)
+
+    tensors = [(tensor, to_array(tensor)) for tensor in tensors_of(call.layers().values())]
+    with tensors_kept(tensors):
+        program, marks = trace_patched(call, patched)
+    resolve_marks(program, marks, steering.failures)
+    program.renumbered = True
+    verify(program)
+    return program, modes
+
+
+def _ignores_modes(call: Call, program: Program) -> bool:
+    layers = call.layers().values()
+    with attributes_kept(layers), suppress(IRError):
+        for layer in layers:
+            layer.training = not layer.training
+        return str(_steered_trace(call)[0]) == str(program)
+    return False
