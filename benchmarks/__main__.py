@@ -15,6 +15,7 @@ from benchmarks import (
     laplacian,
     layers,
     toolkit,
+    training,
 )
 from benchmarks.measure import HEADER, Row, machine
 from benchmarks.models import MODELS
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "layers": layers.compare,
     "derivatives": derivatives.compare,
     "laplacian": laplacian.compare,
+    "training": training.compare,
     "batching": batching.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,

@@ -1,7 +1,6 @@
 """Running a program on a caller's arrays."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
@@ -73,9 +72,7 @@ def run(
     machine = Machine(plan.slots.copy(), seed, limits, observer)
     for name, array in arrays.items():
         machine.slots[plan.inputs[name]] = array
-    with np.errstate(all="ignore"), _short_buffers():
-        for action in plan.actions:
-            action(machine)
+    execute(plan, machine)
     results = [machine.slots[slot] for slot in plan.outputs.values()]
     machine.slots.clear()
     found = {
@@ -107,12 +104,14 @@ def with_outputs(
     return copy, names
 
 
-@contextmanager
-def _short_buffers() -> Iterator[None]:
-    """NumPy slowly copies a broadcast operand whose rows are shorter than its buffer."""
+def execute(plan: Plan, machine: Machine) -> None:
+    """Run a plan on a machine whose slots hold the inputs. Nothing about those is checked."""
+    # NumPy slowly copies a broadcast operand whose rows are shorter than its buffer.
     size = np.setbufsize(1024)
     try:
-        yield
+        with np.errstate(all="ignore"):
+            for action in plan.actions:
+                action(machine)
     finally:
         np.setbufsize(size)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from irtool.dialects.formats.compact.printer import print_compact
 from irtool.ir import IRError
 from irtool.ir.core.program import Program
 from irtool.ir.core.verifier import verify
@@ -57,5 +58,5 @@ def _ignores_modes(call: Call, program: Program) -> bool:
     with attributes_kept(layers), suppress(IRError):
         for layer in layers:
             layer.training = not layer.training
-        return str(_steered_trace(call)[0]) == str(program)
+        return print_compact(_steered_trace(call)[0]) == print_compact(program)
     return False

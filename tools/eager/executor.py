@@ -1,19 +1,26 @@
 """Running a program on eager tensors, in Paddle's executor and in this process."""
 
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import paddle
-from paddle.base.dygraph.base import switch_to_static_graph
+from paddle.base import core
 
-from irtool.dialects import pd
-from irtool.ir import Builder, IRError, TensorType, Value
+from irtool.dialects import builtin, pd
+from irtool.dialects.formats.saved.lowering import lower
+from irtool.dialects.formats.saved.writer import to_json
+from irtool.ir import Builder, DType, IRError, TensorType, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, output_name, stop_flag
-from irtool.tools.backends.paddle.bridge import reason_in, to_paddle
+from irtool.ir.core.traits import Loop
+from irtool.tools.backends.paddle.bridge import reason_in
+from irtool.tools.backends.paddle.executor import deserialized
 from irtool.tools.eager.calls import Tensor
 
+_SETTING_FLAGS = threading.RLock()
 _IN_ORDER = "FLAGS_new_executor_sequential_run"
 
 
@@ -38,29 +45,51 @@ def inline_py_layers(program: Program) -> None:
 @contextmanager
 def ops_in_order() -> Iterator[None]:
     """Paddle's executor reorders ops, and with them the numbers that random ops draw."""
-    flags = paddle.get_flags(_IN_ORDER)
-    paddle.set_flags({_IN_ORDER: True})
-    try:
-        yield
-    finally:
-        paddle.set_flags(flags)
+    with _SETTING_FLAGS:
+        flags = paddle.get_flags(_IN_ORDER)
+        paddle.set_flags({_IN_ORDER: True})
+        try:
+            yield
+        finally:
+            paddle.set_flags(flags)
+
+
+def _protect_loop_operands(program: Program) -> None:
+    """Paddle's `while` may overwrite its operands, and a tensor that is fed is the caller's."""
+    for op in [op for op in program.walk() if op.definition.has(Loop)]:
+        for index, value in enumerate(op.operands):
+            if value is not None and input_name(value) is not None:
+                with Builder.before(op):
+                    op.set_operand(index, pd.assign(value))
 
 
 class Executable:
-    """A program without in-place ops. Every input is fed, the weights too."""
+    """A program without in-place ops. Every input is fed, the weights too.
 
-    def __init__(self, program: Program) -> None:
+    `paddle.static.Executor` needs static mode, which no other thread would survive. And it fetches
+    to the host. So this drives the interpreter behind it, and reads the outputs from its scope.
+    """
+
+    def __init__(self, program: Program, place: Any = None) -> None:
         program = program.clone()
         program.weights = {}
-        program.mark_outputs()
         self._location = program.location
-        self._feeds: dict[str, str] = {}  # Paddle sees inputs and outputs by number
-        self._outputs: list[str] = []
-        self._number_interface(program)
         with handling(lambda _: None):  # remarks on repairs
-            self._program = to_paddle(program)
-        self._executor = paddle.static.Executor(paddle.framework._current_expected_place())
-        self._scope = paddle.static.Scope()
+            lower(program, keep_cuts=False)
+        self._feeds: dict[str, tuple[str, DType]] = {}  # Paddle sees inputs and outputs by number
+        self._outputs: dict[str, str] = {}
+        _protect_loop_operands(program)
+        self._number_interface(program)
+        self._scope, self._lock = paddle.static.Scope(), threading.Lock()
+        job, where = core.Job("default"), core.Place()
+        job.set_skip_gc_vars(set(self._outputs))
+        self._place = place or paddle.framework._current_expected_place()
+        where.set_place(self._place)
+        with self._failures_explained():
+            self._program = deserialized(to_json(program))
+            self._plan = core.Plan([job], {"default": self._program})
+            self._executor = core.StandaloneExecutor(where, self._plan, self._scope)
+        self._has_run = False
 
     def _number_interface(self, program: Program) -> None:
         for op in program.block:
@@ -70,41 +99,56 @@ class Executable:
                         op.result.replace_uses(self._feed(op.result))
                     op.erase()
                 elif (name := output_name(op)) is not None:
-                    op.replace(self._fetch(name, op.operands[0]))
-        with Builder(program.block, program.block.first):
-            for argument in program.block.arguments:
-                if argument.uses:
-                    argument.replace_uses(self._feed(argument))
-        program.block.arguments = []
+                    self._keep(name, op.operands[0])
+                    op.replace(op.operands)
 
     def _feed(self, value: Value) -> Value:
         key = f"input_{len(self._feeds)}"
-        self._feeds[key] = input_name(value) or ""
+        self._feeds[key] = input_name(value) or "", value.dtype
         return basis().input(key, value.type, True)
 
-    def _fetch(self, name: str, value: Value | None) -> Value:
+    def _keep(self, name: str, value: Value | None) -> None:
+        """Only a persistable variable is in the scope that the executor was given."""
         assert value is not None
         if not isinstance(value.type, TensorType):
             raise IRError(f"the output '{name}' is {value.type}, not a tensor", self._location)
-        position = len(self._outputs)
-        self._outputs.append(name)
-        return basis().output(f"output_{position}", value, position)
+        key = f"output_{len(self._outputs)}"
+        self._outputs[key] = name
+        copy = pd.assign(value)
+        assert copy.op is not None
+        copy.op.set_attribute("persistable", (True,))
+        builtin.shadow_output.all(copy, output_name=key)
 
-    def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The outputs that Paddle computed."""
-        feed = {
-            key: tensors[name].detach().contiguous().get_tensor()
-            for key, name in self._feeds.items()
-        }
-        run = switch_to_static_graph(self._executor.run)
+    @contextmanager
+    def _failures_explained(self) -> Iterator[None]:
         try:
-            with ops_in_order():
-                results = run(self._program, feed, scope=self._scope, return_numpy=False)
+            yield
         except Exception as error:
             reason = reason_in(f"{type(error).__name__}: {error}")
             raise IRError(f"Paddle failed: {reason}", self._location) from error
-        return {
-            name: paddle.Tensor(result).clone()  # the next run reuses the memory
-            for name, result in zip(self._outputs, results, strict=True)
-            if result._is_initialized() or 0 in result.shape()
-        }
+
+    def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The outputs that Paddle computed. An input that is missing is an empty tensor.
+
+        That is for results that only some kernels fill, such as the space that batch norm reserves.
+        """
+        with self._lock:
+            for key, (name, dtype) in self._feeds.items():
+                given = tensors[name] if name in tensors else paddle.empty([0], dtype.name)
+                dense = given.detach().contiguous()  # `get_tensor` does not keep it alive
+                core.set_feed_variable(self._scope, dense.get_tensor(), key, 0)
+            # The order of the ops is settled in the first run.
+            with self._failures_explained(), nullcontext() if self._has_run else ops_in_order():
+                self._executor.run(list(self._feeds), False)
+            self._has_run = True
+            results = {name: self._take(key) for key, name in self._outputs.items()}
+        return {name: tensor for name, tensor in results.items() if tensor is not None}
+
+    def _take(self, key: str) -> Tensor | None:
+        """The variable gives up its memory, or the next run would write there."""
+        held = self._scope.find_var(key).get_tensor()
+        if not held._is_initialized() and 0 not in held.shape():
+            return None
+        tensor = paddle.Tensor(held, place=self._place)
+        held._clear()
+        return tensor

@@ -144,7 +144,7 @@ def _untranslated(function: Callable[..., Any]) -> Any:
 @contextmanager
 def grad_mode_watched(changed: Callable[[], None]) -> Iterator[None]:
     """`changed` is called whenever `no_grad` or its like begins or ends."""
-    original = core._set_has_grad
+    original = vars(core)["_set_has_grad"]
 
     def set_has_grad(mode: bool) -> None:
         original(mode)

@@ -160,7 +160,8 @@ def tensors_kept(tensors: Sequence[tuple[Tensor, Array]]) -> Iterator[None]:
 
 def _restore_data(tensor: Tensor, data: Array) -> None:
     if list(data.shape) != list(tensor.shape):
-        tensor.get_tensor()._share_data_with(to_tensor(data).get_tensor())
+        source = to_tensor(data)  # what `get_tensor` gives does not keep it alive
+        tensor.get_tensor()._share_data_with(source.get_tensor())
     elif to_array(tensor).tobytes() != data.tobytes():
         with paddle.no_grad():
             tensor.set_value(to_tensor(data))

@@ -204,7 +204,7 @@ def _by_tensor(returned: Any, groups: list[list[Traced]]) -> list[Traced]:
     items = returned if isinstance(returned, tuple | list) and not is_one_list else [returned]
     if len(items) < len(groups):
         raise ValueError(f"it gives {len(items)} gradients for {len(groups)} arguments")
-    gradients = []
+    gradients: list[Traced] = []
     for item, group in zip(items, groups):
         gradients += [None] * len(group) if item is None else paddle.utils.flatten(item)
     return gradients

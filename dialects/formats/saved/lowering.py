@@ -61,6 +61,9 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
     if repair and not keep_cuts:
         fault = "Paddle frees its initial values, though later ops read them"
         repairs += [(op, fault) for op in _copy_initial_values(program)]
+        for op in program.walk():
+            if op.definition is pd.share_data:  # Paddle would reuse its operand's memory too soon
+                op.redefine(pd.assign)
     first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
     for (_, fault), op in first_of_each_kind.items():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
@@ -76,7 +79,7 @@ def _copy_initial_values(program: Program) -> list[Operation]:
     order = {op: index for index, op in enumerate(program.walk())}
     changed = []
     for op in [op for op in order if op.definition.has(Loop)]:
-        for index, value in enumerate(op.operands[1:], 1):
+        for index, value in enumerate(op.operands):  # it overwrites its condition too
             if value is None or value.mutable or not isinstance(value.type, TensorType):
                 continue
             if any(order.get(user, -1) > order[op] for user in value.uses):

@@ -47,6 +47,29 @@ def _for_blas(x: Array) -> Array:
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
 
 
+_BLOCK_ROWS = 128
+_WIDTHS = range(32, 257)
+"""For a weight's gradient over many rows, OpenBLAS takes under half the time in blocks of rows.
+
+That was measured in float32 and at these widths.
+"""
+
+
+def _is_long_sum(x: Array, y: Array) -> bool:
+    if not (x.ndim == y.ndim == 2 and x.dtype == np.float32 and len(y) >= 8 * _BLOCK_ROWS):
+        return False
+    is_by_rows = x.flags.f_contiguous and y.flags.c_contiguous
+    return is_by_rows and len(x) in _WIDTHS and y.shape[1] in _WIDTHS
+
+
+def _summed_in_blocks(x: Array, y: Array) -> Array:
+    """The transpose of x, times y."""
+    whole = len(y) - len(y) % _BLOCK_ROWS
+    left, right = (z[:whole].reshape(-1, _BLOCK_ROWS, z.shape[1]) for z in (x, y))
+    total: Array = (left.swapaxes(1, 2) @ right).sum(0)
+    return total if whole == len(y) else total + x[whole:].T @ y[whole:]
+
+
 @primitive(
     bilinear="x y",
     dtypes={"x y": NUMERIC | COMPLEX},
@@ -76,6 +99,8 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     if x.ndim > 2 >= y.ndim:  # one large product is faster than a batch of small ones
         rows = x.reshape(product(x.shape[:-1]), x.shape[-1])
         return (_for_blas(rows) @ _for_blas(y)).reshape(x.shape[:-1] + y.shape[1:])
+    if transpose_x and _is_long_sum(x, y):
+        return _summed_in_blocks(x.T, y)
     return _for_blas(x) @ _for_blas(y)
 
 

@@ -1,4 +1,5 @@
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -88,13 +89,11 @@ def test_a_program_from_a_file_gets_parameters_of_its_own(paddle, tmp_path):
     assert original.weight.grad is None
 
 
-def test_weights_that_are_no_longer_the_originals_get_a_warning(paddle, models):
+def test_weights_that_are_no_longer_the_originals_get_a_warning(paddle):
     linear = paddle.nn.Linear(3, 2)
     program = irtool.capture(lambda x: x @ paddle.tanh(linear.weight), X)
     with pytest.warns(IRWarning, match="not shared with the captured layer"):
         irtool.to_layer(irtool.apply(program, "fold-weights"))
-    with pytest.warns(IRWarning, match="differentiates this PyLayer's forward function"):
-        irtool.to_layer(irtool.capture(models.Activated(models.Tanh), X))
 
 
 def test_inputs_that_do_not_fit_are_refused(paddle):
@@ -120,3 +119,135 @@ def test_a_program_that_was_trained_through_its_layer_is_run_and_saved_as_traine
     for trained in (irtool.load(tmp_path / "trained.json"), program):
         found = irtool.run(trained, {"input": x.numpy()})["out0"]
         np.testing.assert_allclose(found, net(x).numpy(), 1e-6)
+
+
+def gradients(paddle, loss, tensors, **options):
+    return [g.numpy() for g in paddle.grad(loss, tensors, **options)]
+
+
+@pytest.fixture(params=["interpreter", "executor"])
+def engine(request, paddle, monkeypatch):
+    """A device other than the CPU takes the executor."""
+    from irtool.tools.eager import functions
+
+    if request.param == "executor":
+        monkeypatch.setattr(functions, "needs_paddle", lambda _: True)
+
+
+@pytest.mark.parametrize("name", ["straight_through", "saved_tensors", "hook", "no_grad"])
+def test_custom_gradients_and_cuts_hold_in_a_layer(paddle, habits, engine, name):
+    function, x = habits.HABITS[name], paddle.to_tensor(X[:2, :2], stop_gradient=False)
+    layer = irtool.to_layer(irtool.capture(function, x))
+    close(gradients(paddle, layer(x)["out0"].sum(), x), gradients(paddle, function(x).sum(), x))
+
+
+def test_a_py_layer_from_paddles_files_runs_and_is_not_differentiated(paddle):
+    program = irtool.parse("""%x = data() {name:"x"} : tensor<2xf32>
+%y = pylayer(%x) { yield(round(%x)) }
+fetch(%y) {name:"y"}""")
+    y = irtool.to_layer(program)(paddle.to_tensor([0.3, 1.6], stop_gradient=False))["y"]
+    close(y, [0, 2])
+    with pytest.raises(Exception, match="do not hold a PyLayer's backward function"):
+        y.sum().backward()
+
+
+@pytest.fixture
+def counted(scratch_definitions):
+    """An op that doubles, and the list of its kernel's calls."""
+    calls = []
+
+    @irtool.primitive(name="my.counted", like="x")
+    def doubled(x):
+        calls.append(x)
+        return 2 * x
+
+    irtool.vjp_rule(doubled, "x")(lambda out_grad: out_grad * 2)
+    return calls
+
+
+def test_no_backward_pass_runs_the_forward_ops_again(paddle, counted):
+    program = irtool.parse("""%x = data() {name:"x"} : tensor<-1x3xf32>
+%h = my.counted(%x)
+%n, %v = while(true, 0i64, %h) {
+    ^%i, %u
+    yield(less_than(%i, 1i64), add(%i, 1i64), sin(my.counted(%u)))
+}
+fetch(%v) {name:"looped"}
+fetch(sin(%h)) {name:"plain"}""")
+    layer, x = irtool.to_layer(program), paddle.to_tensor(X, stop_gradient=False)
+    expected = {"plain": (2 * x).sin(), "looped": (2 * (4 * x).sin()).sin()}
+    for names in (["plain", "looped"], ["plain"]):
+        counted.clear()
+        found = layer(x)
+        ours = gradients(paddle, sum(found[name] for name in names).sum(), x)
+        assert len(counted) == 3
+        loss = sum(expected[name] for name in names).sum()
+        close(ours, gradients(paddle, loss, x, retain_graph=True))
+    close(*(gradients(paddle, ys["looped"].sum(), x) for ys in (layer(x), expected)))
+
+
+def test_a_graph_that_is_retained_gives_the_same_gradient_twice(paddle, engine):
+    net = paddle.nn.Sequential(paddle.nn.Linear(3, 8), paddle.nn.Dropout(), paddle.nn.Tanh())
+    x = paddle.to_tensor(X, stop_gradient=False)
+    loss = irtool.to_layer(irtool.capture(net, x))(x)["out0"].sum()
+    close(*(gradients(paddle, loss, x, retain_graph=True) for _ in range(2)))
+
+
+@pytest.mark.parametrize("name", ["Stateful", "Iterated"])
+def test_calls_that_overlap_keep_their_own_values(paddle, models, engine, name):
+    original = getattr(models, name)()
+    original.eval()
+    x, rest = paddle.to_tensor(X, stop_gradient=False), [paddle.to_tensor(3)] * (name == "Iterated")
+    layer, sources = (
+        irtool.to_layer(irtool.capture(original, x, *rest)),
+        [x, original.linear.weight],
+    )
+    ours = layer(x * 1, *rest)["out0"] * layer(x * 2, *rest)["out0"]
+    theirs = original(x * 1, *rest) * original(x * 2, *rest)
+    close(ours, theirs)
+    for found, expected in zip(*(gradients(paddle, y.sum(), sources) for y in (ours, theirs))):
+        close(found, expected)
+
+
+def test_a_layer_can_be_called_and_differentiated_from_threads(paddle, engine):
+    net = paddle.nn.Sequential(paddle.nn.Linear(3, 3), paddle.nn.Tanh())
+    layer = irtool.to_layer(irtool.capture(net, X))
+    for parameter in net.parameters():
+        parameter.stop_gradient = True
+
+    def slope(function, factor):
+        x = paddle.to_tensor(X * factor, stop_gradient=False)
+        function(x).sum().backward()  # `paddle.grad` is not safe in threads
+        return x.grad.numpy()
+
+    factors = np.linspace(0, 1, 60, dtype=np.float32)
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda n: slope(lambda x: layer(x)["out0"], n), factors))
+    close(found, [slope(net, factor) for factor in factors])
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_layer_refuses_the_mode_that_its_program_is_not_in(paddle, habits, tmp_path, training):
+    for net in (paddle.nn.Dropout(), habits.Halves()):
+        net.training = training
+        layer = irtool.to_layer(irtool.apply(irtool.capture(net, X), "decompose"))
+        assert layer.training == training
+        layer(X)
+        outer = paddle.nn.Sequential(layer)
+        outer.eval() if training else outer.train()
+        with pytest.raises(IRError, match="its program computes what"):
+            outer(X)
+
+
+def test_the_mode_of_a_program_from_a_file_is_that_of_its_ops(paddle):
+    layer = irtool.to_layer(irtool.parse(str(irtool.capture(paddle.nn.Dropout(), X))))
+    layer.eval()
+    with pytest.raises(IRError, match="its program computes what train mode does"):
+        layer(X)
+
+
+def test_a_layer_that_does_the_same_in_both_modes_runs_in_both(paddle):
+    net = paddle.nn.Sequential(paddle.nn.Linear(3, 2), paddle.nn.Dropout(0.0))
+    layer = irtool.to_layer(irtool.capture(net, X))
+    layer.eval()
+    close(layer(X)["out0"], net(paddle.to_tensor(X)))

@@ -611,3 +611,26 @@ def test_inputs_are_drawn_for_an_op_that_only_paddle_knows(cli, paddle, tmp_path
         "tensor<3x4x4xf32>"
         in cli("run", tmp_path / "net.json", "--backend=paddle", "--random-inputs").out
     )
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        """%c = less_than(%x, 3)
+%r = while(%c, %x) {
+    ^%v
+    yield(less_than(%v, 3), add(%v, 1))
+}
+%y = add(%r, cast(%c) {dtype:float32})""",
+        """%s = cos(%x)
+%d = share_data(%s) {stop_gradient:[true]}
+%y = add(multiply(%s, exp(%x)), %d)""",
+    ],
+    ids=["a loop's condition", "a detached tensor"],
+)
+@pytest.mark.filterwarnings("ignore::irtool.IRWarning")
+def test_paddle_does_not_overwrite_what_is_read_later(lines):
+    text = '%x = data() {name:"x"} : tensor<1xf32>\n' + lines + '\nfetch(%y) {name:"y"}'
+    program, inputs = irtool.parse(text), {"x": [0.5]}
+    found = irtool.run(program, inputs, backend="paddle")["y"]
+    np.testing.assert_allclose(found, irtool.run(program, inputs)["y"], 1e-6)
