@@ -127,6 +127,15 @@ def read_text(path: PathLike) -> str:
         return decode(head + file.read(), whole_file(path))
 
 
+def legacy_model(path: PathLike) -> Path | None:
+    """The model of Paddle 1 or 2 that `path` is or holds, if any."""
+    model, _ = files_of(path)
+    if str(path) == "-" or not os.path.isfile(model):  # a pipe can be read only once
+        return None
+    with _reading(model), model.open("rb") as file:
+        return model if recognition.is_legacy(model, file.read(recognition.HEAD_BYTES)) else None
+
+
 def files_of(path: PathLike) -> tuple[Path, Path]:
     """The files that `load(path)` may read: the program and its weights."""
     if str(path) == "-":

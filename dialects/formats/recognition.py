@@ -11,8 +11,10 @@ HEAD_BYTES = 4096
 
 _SAVED = re.compile(r'[\s\ufeff]*+\{\s*+"(?:base_code|program)"')
 _JSON = re.compile(r'[\s\ufeff]*+(?:\{\s*+(?:"|\Z)|\[\s*+[]["{]|\[[-\d\s.,]*+\]\s*+\Z)')
+# A ProgramDesc starts with a block, whose length is followed by its index 0 and its parent's, -1.
+_LEGACY = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10\xff")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
-_RESAVE = "save the model with paddle.jit.save in Paddle 3, which writes a .json and a .pdiparams"
+_RESAVE = "load it into the model's code, and save that with paddle.jit.save"
 
 
 def is_saved(text: str) -> bool:
@@ -30,6 +32,12 @@ def _is_text(head: bytes) -> bool:
 
 def _starts_as_saved(head: bytes) -> bool:
     return is_saved(head.decode(json.detect_encoding(head), "ignore"))
+
+
+def is_legacy(path: Path, head: bytes) -> bool:
+    """Is it a model of Paddle 1 or 2? One that is damaged is known by its name."""
+    is_named_so = path.suffix == ".pdmodel" or path.name == "__model__"
+    return _LEGACY.match(head) is not None or (is_named_so and not _is_text(head))
 
 
 def refuse_stand_ins(path: Path, head: bytes) -> None:
@@ -51,12 +59,9 @@ def refuse_non_programs(path: Path, head: bytes) -> None:
         raise IRError("the file is empty", whole_file(path))
     if _is_text(head):
         return
-    if path.suffix == ".pdmodel" or path.name == "__model__":
-        raise IRError(
-            "this is a .pdmodel, the protobuf format of Paddle 2, and not PIR",
-            whole_file(path),
-            _RESAVE,
-        )
+    if is_legacy(path, head):
+        message = "this is a model in the protobuf format of Paddle 2, which cannot be read here"
+        raise IRError(message, whole_file(path), "convert it first: irtool opt FILE -o model.json")
     if path.suffix == WEIGHTS_SUFFIX or (head.startswith(bytes(16)) and head[20:21] == b"\x08"):
         hint = "give the .json beside it, or the program's text with --params for this file"
         raise IRError("this holds a model's weights, and not its program", whole_file(path), hint)
@@ -80,6 +85,7 @@ def model_in(folder: Path) -> Path:
         [path for path in candidates if _starts_as_saved(_head(path))]
         or [path for path in candidates if path.with_suffix(WEIGHTS_SUFFIX) in files]
         or [path for path in files if path.suffix == ".pdmodel" or path.name == "__model__"]
+        or [path for path in files if _LEGACY.match(_head(path))]
     )
     if not models:
         raise IRError(

@@ -1,7 +1,9 @@
 """Older spellings and signatures of ops, brought to those of Paddle 3.3 as they are read."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
+from irtool.dialects.paddle.placeholders import CONSTANTS, retype_placeholder
 from irtool.dialects.paddle.repairs import bound_set_value_gradients
 from irtool.dialects.paddle.versions import RENAMED_OPS
 from irtool.dialects.pd_op.support.partial import unimplemented
@@ -11,6 +13,7 @@ from irtool.ir.core.opdef import OpDef
 from irtool.ir.core.signature import REQUIRED
 from irtool.ir.core.types import UNTYPED, DType, TensorType, Type
 from irtool.ir.ops.registry import lookup, stand_in
+from irtool.ir.text.parser import parse_placement
 
 Attributes = Mapping[str, Attribute]
 
@@ -40,6 +43,8 @@ _ADDED_ATTRIBUTES = {
     for suffix in ("", "_", "_grad", "_double_grad")
 }
 """The default of each is what the op did before it had the attribute."""
+
+_OLD_MESH = re.compile(r"\{mesh:\{shape:\[([\d,]*)\],(process_ids:\[[\d,]*\]).*dims_maping")
 
 _OF_KERNELS = frozenset("kernel_key kernel_name op_name origin_id is_inplace".split())
 _OF_ONEDNN = frozenset(
@@ -79,6 +84,8 @@ def upgrade_signatures(block: Block) -> None:
     for op in block.walk():
         if (upgrade := _SIGNATURES.get(op.definition.name)) and op.definition.known:
             upgrade(op)
+        if "op_dist_attr" in op.attributes:
+            _use_own_mesh(op)
         for region in op.regions:
             bound_set_value_gradients(region)
     bound_set_value_gradients(block)
@@ -295,6 +302,23 @@ def _drop_out_dtype(op: Operation) -> None:
     op.attributes = {key: value for key, value in op.attributes.items() if key != "out_dtype"}
 
 
+def _use_own_mesh(op: Operation) -> None:
+    """Until 2024, only the op's attribute listed the processes. Such a dump says `dims_maping`."""
+    attribute = op.attributes["op_dist_attr"]
+    match = _OLD_MESH.match(attribute.text) if isinstance(attribute, Verbatim) else None
+    if match is None:
+        return
+    for result in op.results:
+        type = result.type
+        if not isinstance(type, TensorType) or type.placement is None:
+            continue
+        shape, processes = type.placement.mesh.shape, type.placement.mesh.processes
+        if match[1] == ",".join(map(str, shape)) and processes == tuple(range(len(processes))):
+            text = re.sub(r"process_ids:\[[\d,]*\]", match[2], type.placement.text, count=1)
+            result.type = TensorType(type.dims, type.dtype, parse_placement(text, type.dims))
+            result.printed = result.printed and result.type
+
+
 def _use_global_shape(op: Operation) -> None:
     """For an optimizer's sharded state, Paddle writes a rank's shape beside the global type."""
     type = op.results[0].type if op.results else None
@@ -322,6 +346,7 @@ _SIGNATURES: dict[str, Callable[[Operation], None]] = {
     "pd_op.weight_dequantize": _drop_out_dtype,
     "pd_op.instance_norm_grad": _add_bias,
     "pd_op.nanmedian_grad": _add_median,
+    **dict.fromkeys(CONSTANTS, retype_placeholder),
     "pd_op.fetch": _add_result,
     "pd_op.data": _use_global_shape,
 }

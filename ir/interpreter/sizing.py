@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from irtool.ir.core.diagnostics import IRError, LimitError, NotStaticError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.opdef import remember
-from irtool.ir.core.types import TensorType, Type, VecType, byte_size, compatible
+from irtool.ir.core.types import NULL, TensorType, Type, VecType, byte_size, compatible
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops import inference
 from irtool.ir.ops.facts import Fact, informative
@@ -18,6 +18,16 @@ Measure = tuple[int, Callable[[Any], Hashable]]
 """A slot, and the function that gives what a shape rule reads of its value."""
 
 _shape = attrgetter("shape")
+
+
+class RankError(IRError):
+    """With operands of these `shapes`, a result of `op` has another rank than its type."""
+
+    def __init__(
+        self, message: str, op: Operation | None = None, shapes: Sequence[Any] = ()
+    ) -> None:
+        super().__init__(message)
+        self.op, self.shapes = op, shapes
 
 
 class Sized(NamedTuple):
@@ -73,13 +83,22 @@ class Sizer:
             else:
                 facts.append(type)
         try:
-            types = inference.infer(definition, op.params, tuple(facts), op.wanted)
+            found = inference.infer(definition, op.params, tuple(facts), op.wanted)
         except NotStaticError:
             return declared
+        # A result that the op leaves out keeps the type that the program gives it.
+        types = [expected if type is NULL else type for type, expected in zip(found, declared)]
         for type, expected in zip(types, declared):
             if not compatible(type, expected):
-                raise IRError(f"the result would be {type}, but the program says {expected}")
+                message = f"the result would be {type}, but the program says {expected}"
+                if _rank(type) != _rank(expected):
+                    raise RankError(message, op, [_sizes(slots[slot]) for slot in self.reads])
+                raise IRError(message)
         return types
+
+
+def _rank(type: Type) -> int | None:
+    return len(type.dims) if isinstance(type, TensorType) and type.dims is not None else None
 
 
 def _key(measures: list[Measure]) -> Callable[[list[Any]], Hashable]:

@@ -9,8 +9,8 @@ from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Block, Value
 from irtool.ir.core.opdef import Function, OpDef, Params, Wanted, active_builder, remember
 from irtool.ir.core.signature import Form, call
-from irtool.ir.core.traits import ComputesInFloat32
-from irtool.ir.core.types import DType, TensorType, Type
+from irtool.ir.core.traits import ComputesInFloat32, GradientOf
+from irtool.ir.core.types import INTEGER, DType, TensorType, Type, VecType, tensors
 from irtool.ir.ops.facts import Fact, stand_in_for
 from irtool.ir.ops.precision import half_dtypes, rounded, widened
 from irtool.ir.ops.tables import BODIES, SHAPE_RULES, rule_cache
@@ -101,7 +101,23 @@ def _call_body(
         like = operands[group[0]] if group else None
         if wanted[index] and results[index] is None and like is not None:
             results[index] = basis().zeros_like(like)
+        elif (
+            like is not None
+            and (result := results[index]) is not None
+            and definition.has(GradientOf)
+        ):
+            results[index] = _in_integers_of(like, result)
     return results
+
+
+def _in_integers_of(like: Value, gradient: Value) -> Value:
+    """Paddle builds gradient ops for integers too. Their sums stay in the operand's dtype."""
+    if not all(tensor.dtype in INTEGER for tensor in tensors(like.type)):
+        return gradient
+    if isinstance(like.type, VecType):
+        parts = map(_in_integers_of, basis().unpack(like), basis().unpack(gradient))
+        return basis().pack(list(parts))
+    return basis().cast(gradient, like.dtype) if isinstance(like.type, TensorType) else gradient
 
 
 def _narrow_types(

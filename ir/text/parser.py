@@ -33,6 +33,8 @@ class OpSyntax(NamedTuple):
 
 _ELEMENTS = {dtype.value: dtype for dtype in DType} | {"bool": DType.bool}
 _WORDS: dict[str, Attribute] = {"true": True, "false": False, **DType.__members__}
+_BARE_MESH = re.compile(r"mesh_shape:\[(\d{1,9}(?:,\d{1,9}){0,9})\],(?= ?dims_map)")
+_MAX_UNLISTED_PROCESSES = 1 << 16  # a few characters must not cost much memory
 _PLACEMENT = re.compile(
     r"mesh_shape:\[([\d,]*)\],process_ids:\[([\d,]*)\],.*?dims_mappings:\[([-\d,]*)\]"
 )
@@ -126,7 +128,16 @@ def _element(name: str) -> DType:
     return _ELEMENTS[name]
 
 
+def _with_processes(text: str) -> str:
+    """Until 2024, Paddle printed only the shape of a type's mesh. Its processes count from 0."""
+    match = _BARE_MESH.match(text)
+    if match is None or (count := math.prod(_integers(match[1]))) > _MAX_UNLISTED_PROCESSES:
+        return text
+    return f"{match[0]}process_ids:[{','.join(map(str, range(count)))}],{text[match.end() :]}"
+
+
 def parse_placement(text: str, dims: Sequence[int] | None) -> Placement:
+    text = _with_processes(text)
     match = _PLACEMENT.match("".join(text.split()))
     try:
         shape, processes, mapping = map(_integers, match.groups() if match else ())

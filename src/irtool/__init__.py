@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
-from irtool.dialects.formats.files import load, parse
+from irtool.dialects.formats.files import parse
 from irtool.dialects.pd_op.program.control import branch, loop
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
@@ -51,6 +51,7 @@ from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass, stage
 from irtool.tools.backends.interface import run
 from irtool.tools.backends.onnx.plugins import onnx_rule
+from irtool.tools.loading import load
 from irtool.tools.saving import save
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import attrs
@@ -14,6 +15,7 @@ from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.interpreter import run as interpreter
 from irtool.ir.interpreter.machine import Observer
+from irtool.ir.interpreter.sizing import RankError
 
 REFERENCE = "numpy"
 BACKENDS = {
@@ -87,9 +89,20 @@ def run(
         if device != "cpu":
             hint = f"choose another back end, as in --backend={next(iter(BACKENDS))}"
             raise UsageError("the NumPy back end runs on the CPU only", hint=hint)
-        return interpreter.run(
-            program, inputs, outputs=outputs, seed=seed, limits=limits, observer=observer
+        interpret = partial(
+            interpreter.run,
+            inputs=inputs,
+            outputs=outputs,
+            seed=seed,
+            limits=limits,
+            observer=observer,
         )
+        try:
+            return interpret(program)
+        except RankError:
+            from irtool.tools.backends.squeezes import with_true_ranks
+
+            return with_true_ranks(program, interpret)[1]
     title, known, declared = backend_named(backend).title, program.outputs, program.inputs
     for name in outputs or ():
         if name not in known:
@@ -101,7 +114,11 @@ def run(
     session = program.analysis(_Opener(backend, Options(device), wanted))
     (found,) = session.run_each([arrays], seed)
     if isinstance(found, IRError):
-        raise found
+        from irtool.tools.backends.squeezes import settled_for
+
+        if (settled := settled_for(program, arrays, seed)) is program:
+            raise found
+        return run(settled, arrays, outputs=outputs, seed=seed, backend=backend, device=device)
     for name in known if outputs is None else outputs:
         if name not in found:
             message = f"{title} computed nothing for the output '{name}'"

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from irtool.dialects.formats import files
 from irtool.dialects.formats.archives import load_array, load_arrays, under_names
 from irtool.dialects.formats.output import replacing
 from irtool.ir.core.diagnostics import (
@@ -29,6 +28,7 @@ from irtool.ir.core.types import Dims
 from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.tools.loading import load
 from irtool.tools.reduce.crashes import CrashGuard
 
 if TYPE_CHECKING:
@@ -200,7 +200,7 @@ def transform(program: Program, arguments: argparse.Namespace) -> None:
 
 def read_program(arguments: argparse.Namespace, path: str | None = None) -> Program:
     with reading(arguments):
-        program = files.load(path or arguments.file, dump=arguments.dump, params=arguments.params)
+        program = load(path or arguments.file, dump=arguments.dump, params=arguments.params)
     return with_fetches(program, arguments)
 
 

@@ -1,7 +1,7 @@
 """From the JSON of a saved program to a verified program."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,7 +33,10 @@ from irtool.ir.core.types import NULL
 from irtool.ir.ops.registry import lookup
 
 
-def read_saved(text: str, name: str) -> Program:
+def read_saved(
+    text: str, name: str, before_typing: Callable[[Program], None] | None = None
+) -> Program:
+    """`before_typing` may change the program while it still has the types that the file gives."""
     location = Location(Source(name))
     with collector_paused():
         with _at(location):
@@ -46,6 +49,8 @@ def read_saved(text: str, name: str) -> Program:
         upgrade_signatures(block)
         program = Program(block, location=Location(reader.source))
         restore_rules(program)
+        if before_typing:
+            before_typing(program)
         infer_types(program)
         check_unknown_ops(block, outdated=version < VERSION)
     return program

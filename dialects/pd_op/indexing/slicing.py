@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.shape.creation import Numbers
 from irtool.dialects.pd_op.support.addressing import put_slices
-from irtool.dialects.pd_op.support.arranging import TO_THE_END
-from irtool.dialects.pd_op.support.formulas import counted, full_like, size, sizes, sum_like
+from irtool.dialects.pd_op.support.arranging import TO_THE_END, raveled
+from irtool.dialects.pd_op.support.formulas import cast, counted, full_like, size, sizes, sum_like
 from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     ANY,
@@ -27,6 +28,7 @@ from irtool.ir import (
     TensorType,
     Type,
     Value,
+    VecType,
     composite,
     double_gradient,
     formula,
@@ -318,6 +320,12 @@ def _set_value_with_tensor_gradient(
     return cleared, sum_like(window, values)
 
 
+def _as_tensor(ints: Value) -> Value:
+    if not isinstance(ints.type, VecType):
+        return ints
+    return pd.concat([cast(raveled(part), DType.int64) for part in unpack(ints)])
+
+
 def _runtime_indexed_ends(axes: Dims, starts: Value, ends: Value, decreased: Dims) -> Value:
     known = known_ints(starts), known_ints(ends)
     if None not in known[0] + known[1]:
@@ -325,6 +333,7 @@ def _runtime_indexed_ends(axes: Dims, starts: Value, ends: Value, decreased: Dim
     indexed = pd.assign_value(
         shape=[len(axes)], dtype=DType.bool, values=[axis in decreased for axis in axes]
     )
+    starts, ends = _as_tensor(starts), _as_tensor(ends)
     return pd.where(indexed & pd.equal(starts, -1) & pd.equal(ends, 0), TO_THE_END, ends)
 
 

@@ -162,7 +162,16 @@ pointwise(
     second="x grad_x_grad -> grad_out",
 )
 
-sign = unary("sign", np.sign, flat, exact=True, dtypes=_WITH_COMPLEX)
+
+def _sign(x: Array) -> Any:
+    """x / |x|, and 0 at 0."""
+    if x.dtype.kind != "c":
+        return np.sign(x)
+    length = np.where(x == 0, 1, np.abs(x))  # NumPy 1 would give the sign of the real part
+    return x.real / length + 1j * (x.imag / length)
+
+
+sign = unary("sign", _sign, flat, exact=True, dtypes=_WITH_COMPLEX)
 
 
 @complex_rule(sign, "x")

@@ -48,7 +48,8 @@ from irtool.ir.ops.size_rules import ELEMENT_RULES
 
 
 def _share_ties(g: Value, x: Value, y: Value, wins: Value, loses: Value) -> tuple[Value, Value]:
-    tied = pd.where(pd.equal(x, y), g * 0.5, 0)
+    half = g * 0.5 if g.type.differentiable else pd.divide(g, 2)
+    tied = pd.where(pd.equal(x, y), half, 0)
     return pd.where(wins, g, tied), pd.where(loses, g, tied)
 
 

@@ -174,7 +174,7 @@ def test_an_attribute_that_an_old_version_lacks_is_no_warning(tmp_path):
         (
             "a.pdmodel",
             b"\x0a\x80\x01\x08\x00",
-            "protobuf format of Paddle 2.*\nhint: save the model",
+            "protobuf format of Paddle 2.*not installed\nhint: pip install",
         ),
         ("a.pdiparams", (NEW / "jit.pdiparams").read_bytes(), "weights, and not its program"),
         ("weights", (NEW / "jit.pdiparams").read_bytes(), "weights, and not its program"),
@@ -195,7 +195,8 @@ def test_an_attribute_that_an_old_version_lacks_is_no_warning(tmp_path):
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
 )
-def test_other_files_are_told_apart(tmp_path, name, data, message):
+def test_other_files_are_told_apart(tmp_path, monkeypatch, name, data, message):
+    monkeypatch.setitem(sys.modules, "paddle", None)
     (tmp_path / name).write_bytes(data)
     with pytest.raises(IRError, match=message):
         irtool.load(tmp_path / name)

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, results_of
+from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, case_of, results_of
+from onnx_checks import assert_agrees
 
 from irtool import IRError
 from irtool.ir import DType, given, positive, real, sample
@@ -140,3 +141,18 @@ def test_values_agree_with_paddle():
     gradients = [(f"{name}_grad", use) for name, use in POOLS[3:]]
     uses = [*POOLS, *gradients, *_coding(), *_yolo(), *_suppression()]
     assert_agree_with_paddle(uses, skipped=["gt_box_grad", "gt_score_grad"])  # it computes neither
+
+
+@pytest.mark.onnx
+@pytest.mark.parametrize("dtype", [DType.float32, DType.float64])
+def test_suppression_exports_to_onnx(dtype):
+    tied = given(np.random.default_rng(0).integers(1, 4, (2, 3, 30)) / 4)
+    turned = given(np.random.default_rng(1).integers(0, 6, (2, 30, 4)) / 1)
+    limits = {"score_threshold": 0.25, "nms_top_k": 12, "keep_top_k": 9}
+    awkward = [
+        (name, sample(turned, tied, *rest, **limits, normalized=flag))
+        for name, rest in (("multiclass_nms3", [None]), ("matrix_nms", []))
+        for flag in BOTH
+    ]
+    for name, use in [*_suppression(), *awkward]:
+        assert_agrees(*case_of(name, use, dtype, dynamic=True), floor=1e-5)

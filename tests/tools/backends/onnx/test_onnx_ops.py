@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.onnx, pytest.mark.filterwarnings("ignore:.*ONNX cannot
 REFUSED = """
     binomial dirichlet gammaincc poisson standard_gamma
     eig eigh eigvals eigvalsh lstsq matrix_rank matrix_rank_atol_rtol matrix_rank_tol qr svd svdvals
-    generate_proposals matrix_nms multiclass_nms3 view_dtype
+    view_dtype
 """.split()
 NO_GRADIENT = ["pd_op.det"]  # that of a singular matrix takes an SVD
 

@@ -14,6 +14,7 @@ from irtool.tools.backends.onnx.rules import (
     reductions,
     shapes,
     special,
+    suppression,
 )
 
 __all__ = [
@@ -30,4 +31,5 @@ __all__ = [
     "reductions",
     "shapes",
     "special",
+    "suppression",
 ]

@@ -4,12 +4,13 @@ from itertools import accumulate
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.ir import Dims, DType, Operation
+from irtool.ir import Dims, DType, Operation, Value
 from irtool.ir.core.types import tensors
 from irtool.ir.ops.registry import op_named
 from irtool.tools.backends.onnx.convert import rule
 from irtool.tools.backends.onnx.graph import Graph
 from irtool.tools.backends.onnx.tensor import Tensor
+from irtool.tools.backends.squeezes import is_open_squeeze
 
 rule(builtin.combine)(lambda *elements: list(elements))
 rule(builtin.split)(lambda x: tuple(x))
@@ -31,7 +32,32 @@ def _reshape(graph: Graph, x: Tensor, shape: Tensor, op: Operation) -> Tensor:
     return x.reshape(graph.Where(copies, graph.Slice(own, [0], length), shape))
 
 
-@rule(pd.squeeze, pd.unsqueeze, pd.flatten)
+@rule(pd.squeeze)
+def _squeeze(graph: Graph, x: Tensor, axis: Tensor, op: Operation) -> Any:
+    """A size of -1 can decide the rank. Where later ops rely on that of the type, it is checked."""
+    if not is_open_squeeze(op):
+        return _regroup(x, op)
+    listed = {along % x.ndim for along in axis.ints("the axes")}
+    shape = graph.Shape(x)
+    may_go = [along in listed or not listed for along in range(x.ndim)]
+    sizes = graph.Compress(shape, ~(shape.equals(1) & graph.constant(may_go)))
+    if _needs_rank(op.result):
+        has_rank = graph.Size(sizes).equals(op.result.ndim)
+        graph.require(has_rank, "a size of -1 gives the result another rank than its type has")
+        return x.reshape(sizes.reshape([op.result.ndim]))
+    return x.reshape(sizes)
+
+
+def _needs_rank(value: Value) -> bool:
+    """Does it meet more than the copies with which Paddle ends a saved model?"""
+    copies = (pd.scale, pd.assign, pd.cast)
+    return not all(
+        user.definition.output_name or (user.definition in copies and not _needs_rank(user.result))
+        for user in value.users
+    )
+
+
+@rule(pd.unsqueeze, pd.flatten)
 def _regroup(x: Tensor, op: Operation) -> Any:
     return x.reshape(op.result.shape) if op.result.type.static else NotImplemented
 
