@@ -1730,7 +1730,7 @@ def sigmoid_grad(out, out_grad) -> _V: 'The gradient of `pd_op.sigmoid`.'
 @_op
 def sigmoid_triple_grad(out, grad_out, grad_x_grad=None, out_grad_grad=None, grad_out_grad_grad=None) -> _V: 'The gradient of `pd_op.sigmoid_double_grad`.'
 @_op
-def sign(x) -> _V: ...
+def sign(x) -> _V: 'x / |x|, and 0 at 0.'
 @_op
 def sign_grad(out_grad) -> _V: 'The gradient of `pd_op.sign`.'
 @_op

@@ -211,3 +211,13 @@ def test_saving_keeps_the_results_and_the_gradients(seed, tmp_path):
     before, after = (run(version, "vjp{seed=ones}", **inputs) for version in (program, saved))
     for name, value in before.items():
         assert_close(after[name], value, 1e-10)
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("seed", [7, 11, 15, 18, 27, 31, 37, 42, 65])
+def test_a_saved_program_with_aliases_gives_its_results_in_paddle(seed, tmp_path):
+    program, inputs, expected, _ = case(seed, cuts=True)
+    irtool.save(program, tmp_path / "saved.json")
+    found = irtool.run(irtool.load(tmp_path / "saved.json"), inputs, backend="paddle")
+    for name, value in expected.items():
+        assert_close(found[name], value, 1e-10)

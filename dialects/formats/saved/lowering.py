@@ -17,7 +17,7 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, remark
-from irtool.ir.core.graph import Block, Operation, Value, alias_root
+from irtool.ir.core.graph import Block, Operation, Value, alias_root, defining_block
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.core.traits import Loop
@@ -58,12 +58,16 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
         late = _drop_second_names(program, keep_cuts)
         late += _read_newest_names(program.block, {}, ChainMap(), keep_cuts)
         repairs += [(op, "Paddle may not order a read and a write under two names") for op in late]
-    if repair and not keep_cuts:
-        fault = "Paddle frees its initial values, though later ops read them"
-        repairs += [(op, fault) for op in _copy_initial_values(program)]
-        for op in program.walk():
-            if op.definition is pd.share_data:  # Paddle would reuse its operand's memory too soon
-                op.redefine(pd.assign)
+        if not keep_cuts:
+            for op in program.walk():
+                if op.definition is pd.share_data:  # with no gradient to cut, it is just a copy
+                    op.redefine(pd.assign)
+        fault = "Paddle reuses the memory of one name while the other is still needed"
+        repairs += [(op, fault) for op in _share_copies(program)]
+        fault = "Paddle frees or reuses its initial values, though other ops need them"
+        repairs += [(op, fault) for op in _copy_initial_values(program, not keep_cuts)]
+        fault = "Paddle gives both results one memory, and reuses it"
+        repairs += [(op, fault) for op in _copy_repeated_yields(program)]
     first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
     for (_, fault), op in first_of_each_kind.items():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
@@ -74,19 +78,45 @@ def lowered_copy(program: Program) -> Program:
     return copy
 
 
-def _copy_initial_values(program: Program) -> list[Operation]:
-    """Give each loop its own copy of what is read after it starts. Gives the loops that got one."""
+def _copy_initial_values(program: Program, if_read_later: bool) -> list[Operation]:
+    """Give each loop its own copy of what is written, or what it carries twice.
+
+    With `if_read_later`, also of what is read after it starts. Gives the loops that got one.
+    """
     order = {op: index for index, op in enumerate(program.walk())}
     changed = []
     for op in [op for op in order if op.definition.has(Loop)]:
+        last = {value: index for index, value in enumerate(op.operands)}
         for index, value in enumerate(op.operands):  # it overwrites its condition too
-            if value is None or value.mutable or not isinstance(value.type, TensorType):
+            if value is None or not isinstance(value.type, TensorType):
                 continue
-            if any(order.get(user, -1) > order[op] for user in value.uses):
-                with Builder.before(op):
-                    op.set_operand(index, pd.assign(value))
+            is_shared = value.mutable or last[value] != index
+            is_read = if_read_later and any(order.get(user, -1) > order[op] for user in value.uses)
+            if is_read or (is_shared and value.type.differentiable):
+                _read_copy(op, index, value)
                 changed.append(op)
     return changed
+
+
+def _copy_repeated_yields(program: Program) -> list[Operation]:
+    changed = []
+    for op in [op for op in program.walk() if op.definition.terminator]:
+        seen: set[Value] = set()
+        for index, value in enumerate(op.operands):
+            if value is not None and isinstance(value.type, TensorType):
+                if value in seen and value.type.differentiable:
+                    _read_copy(op, index, value)
+                    changed.append(op)
+                seen.add(value)
+    return changed
+
+
+def _read_copy(op: Operation, index: int, value: Value) -> None:
+    """The copy has the flag of its source, so that no cut moves."""
+    with Builder.before(op):
+        op.set_operand(index, copy := pd.assign(value))
+    if copy.op and (flag := stop_flag(value)) is not None:
+        copy.op.set_attribute(STOP_GRADIENT, (flag,))
 
 
 def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:
@@ -127,6 +157,34 @@ def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:
     return unordered
 
 
+def _share_copies(program: Program) -> list[Operation]:
+    """Where nothing writes it later, share a copy of a tensor that is read again.
+
+    Gives the ops that now do.
+    """
+    order = {op: index for index, op in enumerate(program.walk())}
+    shares = [op for op in order if op.definition.out_of_place is pd.share_data]
+    if not shares:
+        return []
+    aliases, copied = program.analysis(Aliases), []
+    for op in shares:
+        source = op.operands[0]
+        if source is None or not isinstance(source.type, TensorType):
+            continue
+        is_outer = defining_block(source) is not op.block  # a loop reads it at each trip
+        if op.definition is pd.share_data:
+            is_needed = is_outer or source.mutable or source.use_count > 1
+        else:
+            writes = aliases.writes(source)
+            is_final = not writes or (order[writes[-1].op] < order[op] and op.parent is None)
+            is_needed = is_final and (is_outer or any(order[u] > order[op] for u in source.uses))
+        if is_needed:
+            copied.append((op, source))
+    for op, source in copied:
+        _read_copy(op, 0, source)
+    return [op for op, _ in copied]
+
+
 def _read_newest_names(
     block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value], keep_cuts: bool
 ) -> list[Operation]:
@@ -138,7 +196,7 @@ def _read_newest_names(
     for op in block:
         for index, value in enumerate(op.operands):
             last = None if value is None else newest.get(first.get(value, value))
-            if last is not None and value is not last and value is not last.alias_of:
+            if last is not None and value is not last and not _is_tracked(value, last):
                 if keep_cuts and _moves_cut(op, value, last):
                     raise _lost_cut(op)
                 op.set_operand(index, last)
@@ -150,6 +208,11 @@ def _read_newest_names(
                 first[result] = first.get(source, source)
                 newest[first[result]] = result
     return renamed
+
+
+def _is_tracked(name: Value | None, written: Value) -> bool:
+    """Does Paddle know this older name for the tensor? It reuses the target of `assign_out_`."""
+    return name is written.alias_of and not (written.op and written.op.definition is pd.assign_out_)
 
 
 def _moves_cut(user: Operation, old: Value | None, new: Value) -> bool:
