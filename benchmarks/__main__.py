@@ -14,6 +14,7 @@ from benchmarks import (
     growth,
     laplacian,
     layers,
+    recomputing,
     toolkit,
     training,
 )
@@ -30,6 +31,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "derivatives": derivatives.compare,
     "laplacian": laplacian.compare,
     "training": training.compare,
+    "recomputing": recomputing.compare,
     "batching": batching.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,

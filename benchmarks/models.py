@@ -32,6 +32,7 @@ MODELS = {
     "mobilenet": Model("MobileNetV2", paddle.vision.models.mobilenet_v2, (1, 3, 224, 224)),
     "encoder": Model("4-layer encoder", lambda: _encoder(256, 1024, 4, "gelu"), (8, 128, 256)),
 }
+DEEP = Model("24-layer encoder", lambda: _encoder(128, 512, 24, "gelu"), (8, 128, 128))
 BIG = Model("160-layer encoder", lambda: _encoder(64, 128, 160, "relu"), (-1, 16, 64))
 
 

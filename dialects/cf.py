@@ -31,7 +31,7 @@ from irtool.ir.core.graph import stack_of
 from irtool.ir.core.opdef import Function, OpDef, current_builder
 from irtool.ir.core.regions import enclosing
 from irtool.ir.core.traits import Terminator, UsesStack
-from irtool.ir.core.types import join
+from irtool.ir.core.types import UNTYPED, join
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops.constants import contents
 from irtool.ir.ops.kernels import footprint
@@ -115,7 +115,11 @@ def pushed(pop: Operation) -> list[tuple[Value, ...]]:
 def _popped_types(op: Operation) -> list[Type]:
     _require_handle(op.operands[0].type if op.operands[0] is not None else None, OUTLET)
     types = [result.type.plain for result in op.results]
-    for index, sources in enumerate(pushed(op)):
+    for index, candidates in enumerate(pushed(op)):
+        # In a loop, a push may stand after its pop. A reader has not typed that yet.
+        sources = [source for source in candidates if source.type is not UNTYPED]
+        if not sources:
+            continue
         joined = [type for source in sources if (type := join(types[index], source.type.plain))]
         require(joined, f"result {index} is {types[index]}, but {sources[0].type} was pushed")
         for type in joined:

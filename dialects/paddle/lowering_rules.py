@@ -12,7 +12,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.indexing.selecting import set_value_window_grad
 from irtool.dialects.pd_op.program.arrays import assign_array
 from irtool.dialects.pd_op.support.formulas import cast, expand_like, full_like
-from irtool.ir import DType, OpDef, TensorType, Value, constant, normal_axis, same_shape
+from irtool.ir import DType, IRError, OpDef, TensorType, Value, constant, normal_axis, same_shape
 from irtool.ir.analysis.same_shape import absorbs
 from irtool.ir.core.opdef import Function, current_builder
 from irtool.ir.core.signature import named_function
@@ -71,6 +71,18 @@ def _broadcast_operands(definition: OpDef, **given: Any) -> Results:
     widest = _widest([given[name] for name in definition.operand_index])
     given |= {name: expand_like(given[name], widest) for name in definition.operand_index}
     return _rebuilt(definition, **given)
+
+
+@_lowering("cf.barrier")
+def _as_copy(definition: OpDef, x: Value, **given: Any) -> Value:
+    """Paddle's executor merges no ops. Its `depend` fails unless it works in place."""
+    return pd.assign(x)
+
+
+@_lowering("cf.random_state cf.set_random_state")
+def _refuse_replayed_draws(definition: OpDef, **given: Any) -> Results:
+    hint = "run it with NumPy, or leave `memory` out of vjp"
+    raise IRError("Paddle has no op that repeats the draws of a loop", hint=hint)
 
 
 @_lowering("where_")

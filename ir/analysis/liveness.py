@@ -12,7 +12,7 @@ from irtool.ir.analysis.aliasing import Aliases, written
 from irtool.ir.core.graph import Operation, Value, stack_of
 from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.regions import drop_results, links
-from irtool.ir.core.traits import ControlFlow, Effects, GradientOf, UsesStack
+from irtool.ir.core.traits import ControlFlow, Effects, GradientOf, RewindsDraws, UsesStack
 from irtool.ir.core.types import NULL, ArrayType, Type, VecType
 from irtool.ir.ops.constants import constant
 
@@ -69,6 +69,7 @@ class Liveness:
         self._linked: set[tuple[Operation, int]] = set()  # operands that only a live result needs
         self._live: set[Node] = set()
         pending: list[Node] = list(program.outputs.values())
+        keep_draws = keep_draws or any(op.definition.has(RewindsDraws) for op in program.walk())
         for op in program.walk():
             definition = op.definition
             if op.regions or op.parent:

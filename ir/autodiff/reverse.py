@@ -43,11 +43,14 @@ class Backprop:
         self.named = named
         self.shared = {} if shared is None else shared  # for rules that must agree across regions
         self.inlined: set[Operation] = set()
+        self.hooks: dict[OpDef, Callable[[Operation, Backprop], None]] = {}  # before the table's
         self.cotangents: dict[Value, Value] = {}
 
     def nested(self) -> "Backprop":
         """For the ops of a region."""
-        return Backprop(self.activity, self.named, self.shared)
+        inner = Backprop(self.activity, self.named, self.shared)
+        inner.hooks = self.hooks
+        return inner
 
     def add(self, value: Value | None, cotangent: Value | None) -> None:
         if value is None or cotangent is None or value not in self.activity:
@@ -67,7 +70,7 @@ class Backprop:
         outer = builder.location
         for op in reversed([op for op in ops if op in self.activity.ops]):
             builder.location = op.location or outer
-            if hook := BACKWARD_HOOKS.get(op.definition):
+            if hook := self.hooks.get(op.definition) or BACKWARD_HOOKS.get(op.definition):
                 hook(op, self)
                 continue
             cotangents = [self.cotangents.get(result) for result in op.results]

@@ -143,6 +143,14 @@ class Random(Effects):
     """Its effect is to draw from the run's generator."""
 
 
+class RewindsDraws(Trait):
+    """It makes later random ops repeat earlier draws. So none may be dropped, even if unused."""
+
+
+class Opaque(Trait):
+    """No pass merges it with an equal op, or takes its result for its operand."""
+
+
 @attrs.frozen(eq=False, repr=False)
 class Aliasing(Trait):
     """Some results are the same tensors as some operands."""

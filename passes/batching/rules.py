@@ -14,7 +14,7 @@ operands of the new one, and returns the new results.
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
-from irtool.dialects import builtin, pd
+from irtool.dialects import builtin, pd, replay
 from irtool.dialects.pd_op.program.diagnostics import assert_
 from irtool.dialects.pd_op.support.formulas import Size, size, sizes
 from irtool.dialects.pd_op.support.indices import entries
@@ -257,6 +257,18 @@ def _batch_draw(op: Operation, batch: Batch, shape: Value, *bounds: Value) -> Sl
 @BATCH_RULES.define(pd.standard_gamma)
 def _batch_gamma(op: Operation, batch: Batch, x: Value) -> Slots:
     return [batch.add(pd.standard_gamma(batch.spread(x)))]
+
+
+@BATCH_RULES.define(replay.barrier)
+def _batch_barrier(op: Operation, batch: Batch, x: Value, after: Value | None) -> Slots:
+    result = replay.barrier(x, after)
+    return [batch.add(result) if x in batch else result]
+
+
+@BATCH_RULES.define(replay.random_state, replay.set_random_state)
+def _refuse_replayed_draws(op: Operation, batch: Batch, *operands: Value) -> Slots:
+    hint = "apply vmap ahead of vjp{memory=...}, or leave `memory` out"
+    raise op.error("a batch would not repeat its draws in the same order", hint)
 
 
 @BATCH_RULES.define(assert_)

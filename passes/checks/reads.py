@@ -12,7 +12,7 @@ from irtool.ir.core.diagnostics import warn
 from irtool.ir.core.limits import DEFAULT_LIMITS
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.signature import Form, Operand, Role, parameters
-from irtool.ir.core.traits import MovesElements
+from irtool.ir.core.traits import MovesElements, Opaque
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.ops import kernels
 from irtool.ir.ops.expansion import expansion
@@ -225,7 +225,7 @@ def _fault(definition: OpDef, index: int, read: Read) -> str | None:
     name, role = definition.operands[index].name, definition.operands[index].role
     if read is Read.DATA and role is Role.SHAPE:
         return f"declares its operand '{name}' shape-only, but reads its data"
-    if index in definition.mutated:
+    if index in definition.mutated or definition.has(Opaque):  # a barrier may only wait for it
         return None
     if read is Read.NOTHING and role is not Role.UNUSED:
         return f"never reads its operand '{name}'"

@@ -23,7 +23,13 @@ Named = dict[str, Value]
 
 @define_pass("vjp", "derivative")
 def vjp(
-    program: Program, *, of: Names = (), wrt: Names = (), seed: Names = (), suffix: str = ""
+    program: Program,
+    *,
+    of: Names = (),
+    wrt: Names = (),
+    seed: Names = (),
+    suffix: str = "",
+    memory: str = "",
 ) -> None:
     """Reverse mode: add an input Y@GRAD for each `of`, and an output X@GRAD for each `wrt`.
 
@@ -31,7 +37,13 @@ def vjp(
     wrt: inputs or %N (default: every float input without stop_gradient)
     seed: `ones`, or a value of the program for each `of`, in the place of new inputs
     suffix: default: the first of @GRAD, @GRAD2, ... that no name ends in
+    memory: the most that the backward pass may keep, such as 16MiB; the rest is computed again
     """
+    budget = None
+    if memory:  # imported here, so that a plain `vjp` starts no slower for it
+        from irtool.passes.memory.budget import Budget
+
+        budget = Budget(memory)
     suffix = suffix or free_suffix(program, "@GRAD")
     results, sources, given = prepare(program, of, wrt, () if seed == ("ones",) else seed)
     if given and len(seed) != len(results):
@@ -46,6 +58,8 @@ def vjp(
     backprop = Backprop(activity, named=True)
     if shared is not None:
         backprop.inlined = {*shared.bodies, *filter(is_arithmetic, ops)}
+    if budget:
+        budget.govern(backprop)
     seeds = {} if seed else _add_inputs(program, results, suffix)
     with Builder(program.block) as builder, tracing() as new:
         for index, (name, result) in enumerate(results.items()):
@@ -59,8 +73,12 @@ def vjp(
         builder.prune(gradients)
     if shared is not None:
         shared.restore(new, gradients)
+    last_forward = new[0].previous if new else program.block.last
+    if shared is not None:
         gradients = collect_like_terms(new, gradients)
     program.add_outputs({name + suffix: value for name, value in zip(sources, gradients)})
+    if budget and last_forward:
+        budget.fit(program, last_forward)
 
 
 def _is_higher_order(program: Program, results: Named, activity: Activity) -> bool:

@@ -4,7 +4,7 @@ from irtool.ir import Block, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.program import Program
-from irtool.ir.core.traits import Commutative, Detaches
+from irtool.ir.core.traits import Commutative, Detaches, Opaque
 from irtool.passes.pipeline import define_pass
 
 
@@ -40,6 +40,8 @@ def _merge(
 def is_pure(op: Operation) -> bool:
     """May it be replaced by an earlier op that has the same `computation_key`?"""
     if op.regions or not op.results or op.definition.aliases or op.has_own_effects:
+        return False
+    if op.definition.has(Opaque):
         return False
     return not [value for value in op.operands + op.results if value is not None and value.mutable]
 

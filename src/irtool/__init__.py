@@ -12,6 +12,7 @@ from irtool.dialects.formats.files import parse
 from irtool.dialects.pd_op.program.control import branch, loop
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
+from irtool.dialects.replay import barrier
 from irtool.ir import (
     Array,
     ArrayShape,
@@ -83,6 +84,7 @@ __all__ = [
     "adjoint",
     "apply",
     "audit",
+    "barrier",
     "binary",
     "branch",
     "capture",

@@ -1,6 +1,7 @@
 """Random programs with writes and control flow, against a NumPy model and random pipelines."""
 
 import random
+import re
 from functools import partial
 
 import numpy as np
@@ -185,6 +186,29 @@ def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
         found = run(program, pipeline, **inputs)
         for name in ("x@GRAD", "w@GRAD"):
             assert_close(found[name], plain[name], 1e-9)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 60))
+def test_the_laplacians_of_random_programs_are_the_traces_of_their_hessians(seed):
+    program, inputs, outputs, _ = case(seed)
+    found, hessians = run(program, "laplacian", **inputs), run(program, "hessian", **inputs)
+    for y in outputs:
+        traces = (np.einsum("...rksk->...", hessians[f"{y}@HESSIAN@{x}"]) for x in inputs)
+        assert_close(found[f"{y}@LAPLACIAN"], sum(traces), 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be checked")
+@pytest.mark.parametrize("seed", seeds(10, 120))
+def test_random_programs_have_the_same_gradients_in_the_least_memory(seed):
+    program, inputs, _, _ = case(seed)
+    try:
+        fitted = irtool.apply(program, "vjp{seed=ones memory=0}")
+    except irtool.IRError as refusal:
+        least = re.search(r"memory=\w+", str(refusal))[0]
+        fitted = irtool.apply(program, f"vjp{{seed=ones {least}}}")
+    found = run(fitted, "canonicalize,cse,dce" if seed % 3 else "", **inputs)
+    for name, expected in run(program, "vjp{seed=ones}", **inputs).items():
+        assert_close(found[name], expected, 1e-10)
 
 
 @pytest.mark.parametrize("seed", seeds(8, 20))

@@ -110,7 +110,8 @@ def _yielded_types(op: Operation) -> list[Type]:
     return [result.type.plain for result in op.results]
 
 
-def _create(definition: OpDef, operands: Sequence[Value]) -> Operation:
+def new_op(definition: OpDef, operands: Sequence[Value]) -> Operation:
+    """A branch or a loop with empty regions and no results yet."""
     control = definition.trait(ControlFlow)
     assert control is not None
     regions = [Block() for _ in range(control.region_count)]
@@ -121,7 +122,7 @@ def branch(
     cond: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> list[Value]:
     """Build an `if` from two functions that build its results."""
-    op, yielded = _create(if_, [cond]), []
+    op, yielded = new_op(if_, [cond]), []
     for region, build in zip(op.regions, (then, otherwise)):
         with Builder(region):
             yielded.append(build())
@@ -132,7 +133,7 @@ def loop(
     cond: Callable[..., Value], body: Callable[..., Sequence[Value]], initial: Sequence[Value]
 ) -> list[Value]:
     """Build a `while` from functions of the carried values, whose static sizes must not change."""
-    op = _create(while_, [cond(*initial)])
+    op = new_op(while_, [cond(*initial)])
     arguments = [carry(op, value) for value in initial]
     with Builder(op.regions[0]):
         updated = body(*arguments)
@@ -199,7 +200,7 @@ def _outer_cotangents(state: Backprop, region: Block) -> dict[Value, Value]:
 
 @BACKWARD_HOOKS.define(if_, *groups)
 def _branch_backward(op: Operation, backprop: Backprop) -> None:
-    backward = _create(op.definition, [value for value in op.operands if value is not None])
+    backward = new_op(op.definition, [value for value in op.operands if value is not None])
     scopes = [Builder(region) for region in backward.regions]
     found = []
     for index, (region, scope) in enumerate(zip(op.regions, scopes)):
@@ -257,7 +258,7 @@ def _loop_backward(op: Operation, backprop: Backprop) -> None:
     active = [link for link in links(op) if link.targets[1] in backprop.activity]
     initial = [backprop.dense(link.targets[0]) for link in active]
     trips = _count_trips(op)
-    backward = _create(while_, [trips > 0])
+    backward = new_op(while_, [trips > 0])
     target, inner = backward.regions[0], backprop.nested()
     remaining = carry(backward, trips)
     with Builder(target) as scope:

@@ -1,4 +1,9 @@
-"""ONNX's sequences, which hold stacks and tensor arrays. Each change makes a new sequence."""
+"""ONNX's sequences, which hold stacks and tensor arrays.
+
+Each change makes a new sequence, in time that grows with its length. The tensors are shared.
+"""
+
+from collections.abc import Callable
 
 from irtool.ir import DType
 from irtool.tools.backends.onnx.graph import Graph
@@ -28,3 +33,30 @@ def erased(items: Tensor, index: Size) -> Tensor:
 
 def length(items: Tensor) -> Tensor:
     return items.graph.emit("SequenceLength", [items], [DType.int64])[0]
+
+
+def passed_on(x: Tensor) -> Tensor:
+    """What a subgraph gives for a value that it leaves alone. `Identity` would copy all data."""
+    return erased(inserted(x, x.graph.constant(0, x.dtype)), -1) if x.is_sequence else x
+
+
+def extended(items: Tensor, count: Size, entry: Callable[[Tensor], Tensor]) -> Tensor:
+    """With entry(0), entry(1), ... appended."""
+    return items.graph.repeat(
+        count, lambda index, so_far: [inserted(so_far, entry(index))], [items]
+    )[0]
+
+
+def split_off(items: Tensor, count: Size) -> list[Tensor]:
+    """The last `count` items, and those before them."""
+    graph = items.graph
+
+    def move(_: Tensor, last: Tensor, rest: Tensor) -> list[Tensor]:
+        return [inserted(last, item(rest, -1), graph.constant(0)), erased(rest, -1)]
+
+    return graph.repeat(count, move, [empty(graph, items.dtype), items])
+
+
+def joined(items: Tensor, axis: int, stacked: bool = False) -> Tensor:
+    attributes = {"axis": axis, "new_axis": int(stacked)}
+    return items.graph.emit("ConcatFromSequence", [items], [items.dtype], attributes)[0]

@@ -80,3 +80,54 @@ def test_reading_a_gap_in_an_array_fails():
 
     with pytest.raises(irtool.IRError, match="nothing was written"):
         irtool.run(build(gap, x=[2]), {"x": INPUTS["x"]}, backend="onnxruntime")
+
+
+def growing(x, w):
+    """Each trip leaves tensors of another size on the stack, and the first leaves an empty one."""
+    start = pd.slice(x, [0], [pd.cast(pd.sum(x) * 0, dtype=DType.int64)], axes=[0])
+    return repeat(20, lambda y: [pd.concat([pd.sin(y), x * w], 0)], start)[0]
+
+
+def in_some_trips(x, w):
+    def body(y):
+        inner = lambda: repeat(2, lambda z: [pd.sin(z * w)], y)  # noqa: E731
+        return branch(pd.sum(y) > 1, inner, lambda: [y * x + 0.5])
+
+    return repeat(20, body, x)[0]
+
+
+def long_loop(x, w):
+    return repeat(28, lambda y: [pd.sin(y) * w + x], x)[0]
+
+
+@pytest.mark.parametrize("pipeline", [FIRST, SECOND])
+@pytest.mark.parametrize("function", [growing, in_some_trips, long_loop])
+def test_stacks_whose_entries_are_joined_at_several_levels(function, pipeline, monkeypatch):
+    monkeypatch.setattr("irtool.tools.backends.onnx.rules.stacks.FAN_IN", 3)
+    assert_agrees(irtool.apply(build(function, x=[2], w=[2]), pipeline), INPUTS, 1e-9, 1e-12)
+
+
+def deep(x, w):
+    for _ in range(12):
+        x = pd.sin(x * w)
+    return x
+
+
+@pytest.mark.parametrize("function, memory", [(deep, 160), (long_loop, 256), (in_some_trips, 600)])
+def test_gradients_that_compute_forward_values_again(function, memory):
+    program = irtool.apply(build(function, x=[2], w=[2]), f"vjp{{seed=ones memory={memory}}}")
+    assert_agrees(program, INPUTS, 1e-9, 1e-12)
+
+
+def test_the_runtime_does_not_merge_across_a_barrier(tmp_path):
+    import onnx
+    import onnxruntime
+
+    program = build(lambda x: pd.sin(x) + pd.sin(irtool.barrier(x)), DType.float32, x=[2])
+    irtool.save(program, tmp_path / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    nodes = onnx.load(options.optimized_model_filepath).graph.node
+    assert [node.op_type for node in nodes].count("Sin") == 2

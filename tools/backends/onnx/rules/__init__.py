@@ -14,6 +14,7 @@ from irtool.tools.backends.onnx.rules import (
     reductions,
     shapes,
     special,
+    stacks,
     suppression,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "reductions",
     "shapes",
     "special",
+    "stacks",
     "suppression",
 ]

@@ -13,21 +13,14 @@ from irtool.tools.backends.onnx import sequences
 from irtool.tools.backends.onnx.convert import rule
 from irtool.tools.backends.onnx.graph import Graph
 from irtool.tools.backends.onnx.rules.reductions import reduced
-from irtool.tools.backends.onnx.tensor import Size, Tensor
+from irtool.tools.backends.onnx.tensor import Tensor
 
 Pair = Sequence[Tensor]
 
 
-def _extended(items: Tensor, count: Size, entry: Callable[[Tensor], Tensor]) -> Tensor:
-    """With entry(0), entry(1), ... appended."""
-    return items.graph.repeat(
-        count, lambda index, so_far: [sequences.inserted(so_far, entry(index))], [items]
-    )[0]
-
-
 def _mapped(items: Tensor, entry: Callable[[Tensor], Tensor], dtype: DType) -> Tensor:
     """A sequence of the same length, with entry(index) at each index."""
-    return _extended(sequences.empty(items.graph, dtype), sequences.length(items), entry)
+    return sequences.extended(sequences.empty(items.graph, dtype), sequences.length(items), entry)
 
 
 def _lengthened(graph: Graph, array: Pair, length: Tensor) -> Pair:
@@ -35,7 +28,7 @@ def _lengthened(graph: Graph, array: Pair, length: Tensor) -> Pair:
     missing = graph.Max(length - graph.Size(written), 0)
     gaps = graph.filled([missing], False, DType.bool)
     zero = graph.constant(0, items.dtype)
-    return [_extended(items, missing, lambda _: zero), graph.Concat(written, gaps, axis=0)]
+    return [sequences.extended(items, missing, lambda _: zero), graph.Concat(written, gaps, axis=0)]
 
 
 @rule(pd.create_array)
@@ -83,26 +76,23 @@ def _lengths(graph: Graph, items: Tensor, axis: int) -> Tensor:
         longer = graph.Concat(*((ones, shape) if axis < 0 else (shape, ones)), axis=0)
         return graph.Gather(longer, [axis])
 
-    return _joined(_mapped(items, entry, DType.int64), 0)
-
-
-def _joined(items: Tensor, axis: int, stacked: bool = False) -> Tensor:
-    attributes = {"axis": axis, "new_axis": int(stacked)}
-    return items.graph.emit("ConcatFromSequence", [items], [items.dtype], attributes)[0]
+    return sequences.joined(_mapped(items, entry, DType.int64), 0)
 
 
 @rule(pd.array_to_tensor)
 def _to_tensor(graph: Graph, x: Pair, *, axis: int, use_stack: bool) -> tuple[Tensor, Tensor]:
     items, written = x
     graph.require(written, "the array has a gap")
-    return _joined(items, axis, use_stack), _lengths(graph, items, axis)
+    return sequences.joined(items, axis, use_stack), _lengths(graph, items, axis)
 
 
 @rule(pd.tensor_to_array)
 def _from_tensor(graph: Graph, x: Pair, joined: Tensor, *, axis: int, use_stack: bool) -> Pair:
     if use_stack:
         count, start = joined.size(axis), sequences.empty(graph, joined.dtype)
-        items = _extended(start, count, lambda index: graph.Gather(joined, index, axis=axis))
+        items = sequences.extended(
+            start, count, lambda index: graph.Gather(joined, index, axis=axis)
+        )
         return [items, graph.filled([count], True, DType.bool)]
     lengths = _lengths(graph, x[0], axis)
     ends = graph.CumSum(lengths, 0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from irtool.dialects import builtin, cf, pd
+from irtool.dialects import builtin, cf, pd, replay
 from irtool.dialects.pd_op.program.control import groups, if_, pylayer, while_
 from irtool.dialects.pd_op.shape.creation import numbers
 from irtool.ir import Dims, DType, OpDef, Operation
@@ -47,7 +47,7 @@ for _name in """
     _by_parts(getattr(pd, _name))
 for _op in (
     *(builtin.combine, builtin.split, builtin.element, pd.assign, pd.share_data),
-    *(cf.tuple_push, cf.tuple_pop, if_, while_, pylayer, *groups),
+    *(cf.tuple_push, cf.tuple_pop, replay.barrier, if_, while_, pylayer, *groups),
 ):
     COMPLEX_RULES.add(_op, RULES[_op])
 

@@ -1,0 +1,1 @@
+"""Keeping less for the backward pass, by computing forward values again."""
