@@ -48,7 +48,7 @@ def train(steps=600, laplacian_of=laplacian_by_irtool):
     edges = points[points.abs().max(-1) > 1 - 1 / SIDE]
     solution = paddle.cos(math.pi / 2 * points).prod(-1, keepdim=True)
 
-    rate = paddle.optimizer.lr.CosineAnnealingDecay(0.02, steps)
+    rate = paddle.optimizer.lr.CosineAnnealingDecay(0.04, steps)
     optimizer = paddle.optimizer.Adam(rate, parameters=net.parameters())
     for _ in range(steps):
         residual = laplacian(points) + math.pi**2 / 2 * solution

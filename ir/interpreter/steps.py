@@ -25,7 +25,7 @@ from irtool.ir.interpreter.ufuncs import Stage, composed
 from irtool.ir.ops.kernels import BoundKernel, conform, to_meta
 from irtool.ir.ops.tables import KERNELS
 
-SMALL_BYTES = 16 << 10
+SMALL_BYTES = 128 << 10
 """Up to here, allocating a result takes less time than finding out if an operand can hold it."""
 
 

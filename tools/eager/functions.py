@@ -64,6 +64,10 @@ class Function:
         results = _Run.apply(_Call(self, tensors, wrt), [_Anchor.apply(*varied), *varied])
         return dict(zip(self.outputs, [results] if paddle.is_tensor(results) else results))
 
+    def __deepcopy__(self, _: object) -> "Function":
+        """It holds no weights, so the copies of a layer can share it."""
+        return self
+
     def _once(self, key: object, build: Callable[[], T]) -> T:
         if key not in self._built:
             with _BUILDING:

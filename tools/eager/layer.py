@@ -126,6 +126,9 @@ class _Declared:
         self._name, self._value = name, value
         self._last: tuple[Any, list[int]] | None = None  # a dtype and a shape that fit
 
+    def __deepcopy__(self, _: object) -> "_Declared":
+        return self
+
     def fitted(self, data: Any) -> Tensor:
         name, value = self._name, self._value
         if not isinstance(data, paddle.Tensor):

@@ -1,3 +1,4 @@
+import copy
 import runpy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -251,3 +252,13 @@ def test_a_layer_that_does_the_same_in_both_modes_runs_in_both(paddle):
     layer = irtool.to_layer(irtool.capture(net, X))
     layer.eval()
     close(layer(X)["out0"], net(paddle.to_tensor(X)))
+
+
+def test_a_deep_copy_of_a_layer_has_parameters_of_its_own(paddle, engine):
+    net = paddle.nn.Linear(3, 2)
+    layer = irtool.to_layer(irtool.capture(net, X))
+    before = layer(X)["out0"]
+    other = copy.deepcopy(layer)
+    net.bias.set_value(net.bias + 1)
+    close(other(X)["out0"], before)
+    close(layer(X)["out0"], before + 1)

@@ -89,7 +89,7 @@ def output_key(position: int) -> str:
 
 def to_bits(array: Array) -> Array:
     """Paddle's NumPy form of bfloat16 is uint16."""
-    return array.view(np.uint16) if array.dtype.name == "bfloat16" else array
+    return array.view(np.uint16) if array.dtype.type.__name__ == "bfloat16" else array
 
 
 def from_bits(array: Array) -> Array:
