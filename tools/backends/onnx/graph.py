@@ -4,6 +4,7 @@ Each node is checked against the kernels of the runtime as it is added. If there
 dtype, it is computed in a wider one that holds the same values, and the result is cast back.
 """
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import attrs
 import numpy as np
 
 from irtool.ir import Array, DType, Operation
+from irtool.tools.backends.onnx.encoding import raw_data
 from irtool.tools.backends.onnx.kernels import (
     UnsupportedError,
     allowed_dtypes,
@@ -65,7 +67,7 @@ class Graph:
         array = np.asarray(data, dtype and dtype.numpy)
         dtype = DType[array.dtype.name]
         element_type(dtype)
-        key = (dtype, array.shape, array.tobytes())
+        key = (dtype, array.shape, hashlib.sha256(raw_data(array)).digest())
         if key not in self._constants:
             self._constants[key] = Tensor(self, next(self._names), dtype, array.shape, array)
             self.initializers[self._constants[key].name] = array

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import attrs
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import helper
 
 import irtool.tools.backends.onnx.rules  # noqa: F401
 from irtool.dialects.custom_gradient import remove_rules
 from irtool.dialects.formats.output import PathLike, replacing, restored_on_failure
-from irtool.ir import Array, DType, IRError, TensorType, Value
+from irtool.ir import Array, IRError, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead, without_unneeded_unknown_ops
 from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.diagnostics import LimitError, whole_file
@@ -25,6 +24,7 @@ from irtool.ir.core.types import COMPLEX, tensors
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.onnx.convert import Converter
+from irtool.tools.backends.onnx.encoding import raw_data, without_data, write_model
 from irtool.tools.backends.onnx.graph import Body, Graph, Node
 from irtool.tools.backends.onnx.kernels import OPSET, element_type
 from irtool.tools.backends.onnx.tensor import Tensor
@@ -175,11 +175,10 @@ def write(model: Model, path: PathLike) -> None:
     arrays = model.initializers
     fits = proto.ByteSize() + sum(array.nbytes for array in arrays.values()) <= MAX_EMBEDDED_BYTES
     external = [] if fits else [k for k, v in arrays.items() if v.nbytes >= _MIN_EXTERNAL_BYTES]
-    for name in sorted(arrays.keys() - external):
-        proto.graph.initializer.append(numpy_helper.from_array(arrays[name], name))
+    embedded = {name: arrays[name] for name in sorted(arrays.keys() - external)}
     if not external:
         with replacing(path) as file:
-            file.write(proto.SerializeToString())
+            write_model(proto, embedded, file)
         return
     data_path = Path(f"{path}.data")
     if os.path.lexists(data_path) and not _owns_data(path, data_path):
@@ -189,7 +188,7 @@ def write(model: Model, path: PathLike) -> None:
         with replacing(data_path) as data:
             for name in external:
                 proto.graph.initializer.append(_stored(name, arrays[name], data, data_path.name))
-        file.write(proto.SerializeToString())
+        write_model(proto, embedded, file)
 
 
 def _owns_data(path: PathLike, data_path: Path) -> bool:
@@ -205,15 +204,11 @@ def _owns_data(path: PathLike, data_path: Path) -> bool:
 def _stored(name: str, array: Array, file: BinaryIO, location: str) -> onnx.TensorProto:
     """Append an array to a file of external data, and give the reference to it."""
     file.write(bytes(-file.tell() % _ALIGNMENT))
-    tensor = onnx.TensorProto(
-        name=name,
-        dims=array.shape,
-        data_type=element_type(DType[array.dtype.name]),
-        data_location=onnx.TensorProto.EXTERNAL,
-    )
+    tensor = without_data(name, array)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", file.tell()), ("length", array.nbytes)):
         tensor.external_data.add(key=key, value=str(value))
-    file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    file.write(raw_data(array))
     return tensor
 
 
