@@ -41,7 +41,7 @@ def _hurwitz_zeta(s: int, q: Array) -> Any:
     """
     from scipy import special
 
-    far = q < -1
+    far = (q < -1) & (q > np.floor(q))  # SciPy sees a pole at once
     start = np.where(far, q - np.floor(q), q)
     total = np.asarray(special.zeta(s, start))
     total[far] += (-1) ** s * (special.zeta(s, 1 - start[far]) - special.zeta(s, 1 - q[far]))
