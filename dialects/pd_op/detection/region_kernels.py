@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from irtool.dialects.pd_op.support.spans import first_maxima, place_dtype
 from irtool.ir import Array, ArrayShape, Dims, require, unify
 
 
@@ -152,16 +153,17 @@ def maxima(
     batch, channels, height, width = x.shape
     images = _images(boxes, boxes_num)
     left, top, right, bottom = _rounded(boxes.T * spatial_scale).astype(np.float32)
-    pixels = _channels_last(x).reshape(batch, height * width, channels)
+    area = height * width
+    pixels = _channels_last(x).reshape(batch, area, channels)
     out = np.zeros((len(boxes), pooled_height, pooled_width, channels), x.dtype)
-    arg_max = np.full(out.shape, -1)
+    arg_max = np.full(out.shape, -1, np.int32)
     down = _bins(top, bottom, pooled_height, height)
     across = _bins(left, right, pooled_width, width)
     for box, ((rows, has_rows), (columns, has_columns)) in enumerate(zip(down, across)):
         occupied = has_rows[:, None] & has_columns
         places = rows[:, None, :, None] * width + columns[:, None, :]
         places = places.reshape(*occupied.shape, -1)[occupied]
-        candidates = pixels[images[box]][places]
-        out[box, occupied] = candidates.max(1)
-        arg_max[box, occupied] = np.take_along_axis(places, candidates.argmax(1), 1)
-    return out.transpose(0, 3, 1, 2), arg_max.transpose(0, 3, 1, 2)
+        candidates = pixels[images[box]].take(places.T, 0)
+        marks = places.T.astype(place_dtype(area))[:, :, None]
+        out[box, occupied], arg_max[box, occupied] = first_maxima(candidates, marks, 0, area)
+    return out.transpose(0, 3, 1, 2), arg_max.transpose(0, 3, 1, 2).copy()

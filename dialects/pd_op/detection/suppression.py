@@ -13,6 +13,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.detection.boxes import halves, require_boxes
 from irtool.dialects.pd_op.detection.region_kernels import box_counts
 from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.blocks import selected
 from irtool.dialects.pd_op.support.formulas import size
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.loops import repeat
@@ -37,7 +38,7 @@ from irtool.ir import (
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.size_rules import size_rule
 
-_BLOCK = 64  # boxes that are compared at once, so that few NumPy calls are made
+_BLOCK = 128  # boxes that are compared at once, so that few NumPy calls are made
 _SELECTS = {"derivative": "it selects boxes, and has no gradient in Paddle"}
 _CROWD = [[0.0, 0.0, 4.0, 4.0], [0.5, 0.0, 4.0, 4.5], [3.0, 3.0, 6.0, 7.0], [5.0, 0.0, 7.0, 2.0]]
 _SCORES = given([[[0.5, 0.75, 0.125, 0.375], [0.875, 0.625, 0.4375, 0.0]]])
@@ -47,15 +48,19 @@ _LIMITS = {"score_threshold": 0.25, "nms_top_k": 3, "keep_top_k": 3, "background
 def _overlaps(first: Array, second: Array, pixel: int) -> Array:
     """Intersection over union, for boxes along the first axis. `pixel` is added to each extent."""
 
-    def area(low: Array, high: Array) -> Array:
+    def length(low: Array, high: Array) -> Any:
         extent = high - low
-        extent = (extent + 1) * (extent >= 0) if pixel else np.maximum(extent, 0, out=extent)
-        product: Array = extent[0] * extent[1]
-        return product
+        return (extent + 1) * (extent >= 0) if pixel else extent.clip(0, np.inf, out=extent)
 
-    common = area(np.maximum(first[:2], second[:2]), np.minimum(first[2:], second[2:]))
-    union = area(first[:2], first[2:]) + area(second[:2], second[2:]) - common
-    return np.where(common > 0, common / union, 0)
+    def shared(axis: int) -> Any:
+        low = np.maximum(first[axis], second[axis])
+        return length(low, np.minimum(first[axis + 2], second[axis + 2]))
+
+    common = shared(0)
+    common *= shared(1)
+    union = length(first[:2], first[2:]).prod(0) + length(second[:2], second[2:]).prod(0)
+    union -= common
+    return selected(common > 0, np.divide(common, union, out=union), np.zeros((), union.dtype))
 
 
 def _greedy(

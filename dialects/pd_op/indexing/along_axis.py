@@ -1,6 +1,7 @@
 """Reading and writing elements by an index tensor of the same rank, which gives one coordinate."""
 
 import math
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from irtool.dialects.pd_op.support.formulas import cast, full_like, size
 from irtool.dialects.pd_op.support.indices import earlier, flat_positions
 from irtool.dialects.pd_op.support.loops import doubling
 from irtool.dialects.pd_op.support.reductions import attains, divided_by_count
-from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered
+from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered, scattered_slices
 from irtool.ir import (
     INDEX,
     REAL,
@@ -100,6 +101,12 @@ def _take_along_axis_gradient(arr: Shape, indices: Value, out_grad: Value, *, ax
 
 double_gradient(take_along_axis, "indices grad_arr_grad -> grad_out")
 
+
+def _names_rows(indices: Array, shape: Dims) -> bool:
+    """Are they one column, broadcast across whole rows?"""
+    return indices.size > 0 and indices.shape[1:] == shape[1:] and not any(indices.strides[1:])
+
+
 _TWICE = given([[0, 2, -3], [1, 1, 1]])
 
 
@@ -135,12 +142,17 @@ def put_along_axis(
 
     Of duplicate assignments the last wins.
     """
-    places, values = _offsets(arr.shape, indices, axis), values[tuple(map(slice, indices.shape))]
+    values = values[tuple(map(slice, indices.shape))]
+    if reduce != "mean" and axis % arr.ndim == 0 and _names_rows(indices, arr.shape):
+        merge = partial(scattered_slices, indices=[indices.reshape(len(indices), -1)[:, 0]])
+    else:
+        places = _offsets(arr.shape, indices, axis)
+        merge = partial(scattered, places=places)
     if not include_self and reduce != "assign":
         identity = _MERGES[reduce].identity
         start = values if identity is None else np.array(identity, arr.dtype)
-        arr = scattered(arr, places, start)
-    merged = scattered(arr, places, values, _MERGES.get(reduce))
+        arr = merge(arr, values=start)
+    merged = merge(arr, values=values, ufunc=_MERGES.get(reduce))
     if reduce != "mean":
         return merged
     arrivals = np.bincount(places.ravel(), minlength=arr.size).reshape(arr.shape)

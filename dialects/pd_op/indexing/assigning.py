@@ -25,7 +25,7 @@ from irtool.dialects.pd_op.support.formulas import (
     sum_like,
 )
 from irtool.dialects.pd_op.support.indices import flat_positions
-from irtool.dialects.pd_op.support.scatters import offsets, scattered
+from irtool.dialects.pd_op.support.scatters import scattered_slices
 from irtool.ir import (
     INDEX,
     NUMERIC,
@@ -85,7 +85,7 @@ def index_put(x: Array, indices: Arrays, value: Array, *, accumulate: bool = Fal
     points = broadcast(*(part.shape for part in coordinates)) or ()
     shape = (*points, *x.shape[len(coordinates) :])
     require_broadcasts(value.shape, shape, "the value")
-    return scattered(x, offsets(x.shape, coordinates), value, np.add if accumulate else None)
+    return scattered_slices(x, coordinates, value, np.add if accumulate else None)
 
 
 @size_rule(index_put)

@@ -28,7 +28,7 @@ from irtool.dialects.pd_op.support.formulas import (
     unbroadcast,
 )
 from irtool.dialects.pd_op.support.indices import flat_positions
-from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered
+from irtool.dialects.pd_op.support.scatters import checked, offsets, scattered, scattered_slices
 from irtool.ir import (
     BOOL,
     FLOAT,
@@ -152,7 +152,7 @@ def index_add(x: Array, index: Array, add_value: Array, *, axis: int = 0) -> Arr
     """x, with slices added to it at some indices along an axis."""
     axis %= x.ndim
     outer = np.indices((*x.shape[:axis], 1), sparse=True)[:-1]
-    return scattered(x, offsets(x.shape, [*outer, index]), add_value, np.add)
+    return scattered_slices(x, [*outer, index], add_value, np.add)
 
 
 @size_rule(index_add)

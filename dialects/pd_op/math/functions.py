@@ -9,6 +9,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.blocks import blockwise, polynomial
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import (
     BY_OUT,
@@ -139,8 +140,25 @@ _holomorphic(
 _holomorphic("atanh", np.arctanh, lambda g, x: g / _one_less_square(x), domain=_UNIT, inplace=True)
 
 
+_ERF_BOUND = 4.0
+_ERF_P = (0.0538196203, 7.47889263, 98.8577139, 1384.78515, 4998.65657, 29622.6821)
+_ERF_Q = (1.0, 30.5196622, 392.980453, 2995.65115, 13180.7348, 26252.4189)
+"""A minimax fit: x P(x * x) / Q(x * x) is within 2e-8 of erf(x), and reaches 1 at the bound."""
+
+
+def _float32_erf(x: Array) -> Any:
+    held = x.clip(-_ERF_BOUND, _ERF_BOUND)
+    square = held * held
+    ratio = polynomial(_ERF_P, square)
+    ratio /= polynomial(_ERF_Q, square)
+    ratio *= held
+    return ratio.clip(-1, 1, out=ratio)
+
+
 def erf(x: Array) -> Any:
     """The error function."""
+    if x.dtype == np.float32:
+        return blockwise(_float32_erf, x)
     from scipy import special
 
     return special.erf(x, out=scratch(x))

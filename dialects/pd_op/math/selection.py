@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.blocks import selected
 from irtool.dialects.pd_op.support.elementwise import binary
 from irtool.dialects.pd_op.support.formulas import (
     as_number,
@@ -144,7 +145,7 @@ double_gradient(pd.clip, "x grad_x_grad min max -> grad_out")
 )
 def where(condition: Array, x: Array, y: Array) -> Array:
     """x where the condition holds, and y elsewhere."""
-    return np.where(condition, x, y)
+    return selected(condition, x, y)
 
 
 in_place(where, {"out": "x"})

@@ -7,15 +7,18 @@ taken would still spoil a gradient.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.nn import activation_kernels as kernels
+from irtool.dialects.pd_op.support.blocks import blockwise, selected
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, refine, unary
-from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, sizes
+from irtool.dialects.pd_op.support.formulas import cast, negated, sizes
 from irtool.ir import (
     FLOAT,
     Array,
@@ -30,6 +33,7 @@ from irtool.ir import (
     require,
     sample,
     scratch,
+    unify,
     variant,
 )
 from irtool.ir.autodiff.conjugation import adjoint
@@ -52,6 +56,10 @@ def _activation(
         "samples": [*samples, sample(real())],
     }
     return composite(**(defaults | options))
+
+
+def _in_blocks(op: OpDef, function: Function) -> None:
+    kernel(op)(lambda x, **attributes: blockwise(partial(function, **attributes), x))
 
 
 def _masked(g: Array, keep: Array) -> Any:
@@ -275,14 +283,6 @@ def softsign(x: Value) -> Value:
     return pd.where(far, pd.sign(x) * (1 - 1 / total), pd.where(far, 0, x) / total)
 
 
-@kernel(softsign)
-def _softsign_kernel(x: Array) -> Any:
-    if x.dtype.kind == "f":
-        limits = np.finfo(x.dtype)
-        x = np.clip(x, limits.min, limits.max, out=scratch(x))  # or an infinity would give NaN
-    return x / (1 + np.abs(x))
-
-
 @adjoint
 def _softsign_derivative(g: Value, x: Value) -> Value:
     if x.dtype not in COMPLEX:
@@ -298,17 +298,23 @@ _LAMBERT_BOUND, _LAMBERT_TERMS = 0.5, range(3, 17, 2)
 """Within the bound, these terms of the continued fraction of tanh suffice for float64."""
 
 
+def _small_shrink(x: Any) -> Any:
+    """x - tanh(x) near 0, where that cancels. It takes an array or a value.
+
+    It comes from Lambert's tanh(x) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
+    """
+    square = x * x
+    fraction = _LAMBERT_TERMS[-1]
+    for term in reversed(_LAMBERT_TERMS[:-1]):
+        fraction = term + square / fraction
+    return x * square / (fraction + square)
+
+
 @_activation()
 def tanh_shrink(x: Value) -> Value:
     """x - tanh(x)."""
-    # Near 0 that cancels, so put in Lambert's tanh(x) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
     near_zero = abs(x) < _LAMBERT_BOUND
-    small = pd.where(near_zero, x, 0)
-    square = small * small
-    fraction = full_like(x, _LAMBERT_TERMS[-1])
-    for term in reversed(_LAMBERT_TERMS[:-1]):
-        fraction = term + square / fraction
-    return pd.where(near_zero, small * square / (fraction + square), x - pd.tanh(x))
+    return pd.where(near_zero, _small_shrink(pd.where(near_zero, x, 0)), x - pd.tanh(x))
 
 
 pointwise(tanh_shrink, lambda g, x: g * pd.tanh(x) ** 2)
@@ -393,3 +399,27 @@ def _logit_derivative(g: Value, x: Value, *, eps: float) -> Value:
 
 
 pointwise(logit, _logit_derivative)
+
+
+for _op in (
+    elu,
+    celu,
+    leaky_relu,
+    hardtanh,
+    hardswish,
+    softshrink,
+    softsign,
+    logsigmoid,
+    softplus,
+    mish,
+):
+    _in_blocks(_op, getattr(kernels, _op.name.removeprefix("pd_op.")))
+_in_blocks(
+    tanh_shrink, lambda x: selected(np.abs(x) < _LAMBERT_BOUND, _small_shrink(x), x - np.tanh(x))
+)
+
+
+@kernel(pd.elu_grad)
+def _elu_grad_kernel(x: Array, out_grad: Array, *, alpha: float) -> Array:
+    unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
+    return blockwise(partial(kernels.elu_gradient, alpha=alpha), out_grad, x)

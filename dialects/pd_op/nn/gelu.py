@@ -1,16 +1,14 @@
 """GELU: its formula, and kernels for it and its gradient that avoid the slow `erf` in float32."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.blocks import blockwise
 from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, real, sample, unify
 
-_BLOCK = 1 << 15
-"""Elements at a time, so that the temporaries of a long formula stay in the cache."""
 _CUBIC = 0.044715
 _SATURATED = 32.0
 """Beyond this the tanh is -1 or 1, and a cube could only overflow."""
@@ -74,20 +72,12 @@ def _gelu_slope(x: Array, approximate: bool) -> Any:
     return p + np.exp2(square * (-0.5 / math.log(2))) * x * (1 / math.sqrt(2 * math.pi))
 
 
-def _times(y: Array, function: Callable[[Array, bool], Any], x: Array, approximate: bool) -> Array:
-    """y * function(x), block by block."""
-    flat, arguments = y.ravel(), x.ravel()
-    out = flat if flat.flags.writeable else np.empty_like(flat)
-    for start in range(0, x.size, _BLOCK):
-        block = slice(start, start + _BLOCK)
-        np.multiply(flat[block], function(arguments[block], approximate), out=out[block])
-    return out.reshape(x.shape)
-
-
-kernel(gelu)(lambda x, *, approximate: _times(x, _distribution, x, approximate))
+@kernel(gelu)
+def _gelu_kernel(x: Array, *, approximate: bool) -> Array:
+    return blockwise(lambda x: x * _distribution(x, approximate), x)
 
 
 @kernel(gelu_grad)
 def _gelu_grad_kernel(x: Array, out_grad: Array, *, approximate: bool) -> Array:
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
-    return _times(out_grad, _gelu_slope, x, approximate)
+    return blockwise(lambda g, x: g * _gelu_slope(x, approximate), out_grad, x)

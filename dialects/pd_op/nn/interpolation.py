@@ -9,6 +9,7 @@ import numpy as np
 
 from irtool.dialects.pd_op.support.recomputing import apply_adjoint
 from irtool.dialects.pd_op.support.resampling import cubic_weight, resampled
+from irtool.dialects.pd_op.support.scatters import scattered_slices
 from irtool.dialects.pd_op.support.windows import from_layout, join_shape, split_shape, to_layout
 from irtool.ir import (
     FLOAT,
@@ -29,7 +30,6 @@ from irtool.ir import (
     real,
     require,
     sample,
-    with_size,
 )
 from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.ops.samples import Sample
@@ -198,12 +198,11 @@ def _resize_back(
             y.shape[axis] == resize.new_size,
             f"the cotangent has a size of {y.shape[axis]}, not {resize.new_size}",
         )
-        total = np.zeros(with_size(y.shape, axis, resize.size), y.dtype)
-        for elements, weights in taps:  # which never fall, so that equal ones are neighbours
-            distinct, starts = np.unique(elements, return_index=True)
-            sums = np.add.reduceat(_weighted(y, weights, axis), starts, axis)
-            total[(slice(None),) * axis + (distinct,)] += sums
-        y = total
+        slices = np.ascontiguousarray(np.moveaxis(y, axis, 0))
+        total = np.zeros((resize.size, *slices.shape[1:]), y.dtype)
+        for elements, weights in taps:
+            total = scattered_slices(total, [elements], _weighted(slices, weights, 0), np.add)
+        y = np.moveaxis(total, 0, axis)
     return to_layout(y, named["data_format"])
 
 

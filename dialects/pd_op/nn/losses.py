@@ -111,8 +111,10 @@ def _cross_entropy_with_softmax_kernel(
 ) -> Any:
     if use_softmax:
         shifted = input - input.max(axis, keepdims=True, initial=-np.inf)
-        logs = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
-        probabilities = np.exp(logs)
+        probabilities = np.exp(shifted)
+        total = probabilities.sum(axis, keepdims=True)
+        probabilities /= total
+        logs = np.subtract(shifted, np.log(total), out=shifted)
     else:
         logs, probabilities = np.log(input), input
     if soft_label:

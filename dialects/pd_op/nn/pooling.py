@@ -118,7 +118,7 @@ def _unpool(x: Array, out: UnusedArray, out_grad: Array, kernel_size: Ints, **na
     spans = _spans(x.shape[2:], kernel_size, **named)
     if named["pooling_type"] == "avg":
         return to_layout(averages_adjoint(out_grad, spans), layout)
-    return to_layout(maxima_adjoint(out_grad, winners(x, spans), x.shape), layout)
+    return to_layout(maxima_adjoint(out_grad, winners(x, spans)[1], x.shape), layout)
 
 
 def _repool(pool: OpDef, x: Value, seed: Value, **named: Any) -> Value:
@@ -307,8 +307,7 @@ def max_pool3d_with_index(
 def _with_index(op: OpDef, rank: int) -> None:
     @kernel(op)
     def with_index_kernel(x: Array, **named: Any) -> tuple[Array, Array]:
-        spans = _spans(x.shape[2:], **named)
-        return maxima(x, spans), winners(x, spans)
+        return winners(x, _spans(x.shape[2:], **named))
 
     @size_rule(op)
     def with_index_type(x: TensorType, **named: Any) -> tuple[Type, Type]:

@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.addressing import never_negative
 from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.blocks import row_blocks, selected
 from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import (
     Size,
@@ -24,6 +27,7 @@ from irtool.ir import (
     INDEX,
     INTEGER,
     NUMERIC,
+    Array,
     DType,
     Float32,
     Int64,
@@ -31,6 +35,7 @@ from irtool.ir import (
     Value,
     composite,
     given,
+    kernel,
     real,
     require,
     sample,
@@ -151,3 +156,25 @@ def searchsorted(
     start = full_like(sought, 0, DType.int64)
     places, _ = doubling(length + 1, bisect, start, start + length)
     return cast(reshape_like(places, values), DType.int32 if out_int32 else DType.int64)
+
+
+@kernel(searchsorted)
+def _searchsorted_kernel(sorted_sequence: Array, values: Array, *, right: bool) -> Array:
+    """The body's bisection. NumPy's takes one sequence, and differs if that is not sorted."""
+    *leading, length = sorted_sequence.shape
+    if leading:
+        unify(tuple(leading), values.shape[:-1], "the leading sizes of the operands")
+    common = values.dtype if values.dtype == sorted_sequence.dtype else np.float64
+    sequences, sought = (x.astype(common, copy=False).ravel() for x in (sorted_sequence, values))
+    width = values.shape[-1] if leading else values.size
+    is_beyond = np.less_equal if right else np.less
+    places = np.empty(values.size, np.intp)
+    for block in row_blocks(values.size, 1):
+        starts = np.arange(*block.indices(values.size)) // width * length
+        low, high = starts.copy(), starts + length
+        for _ in range(length.bit_length()):
+            middle = (low + high) >> 1
+            beyond = is_beyond(sequences.take(middle, mode="clip"), sought[block]) & (low < high)
+            low, high = selected(beyond, middle + 1, low), selected(beyond, high, middle)
+        places[block] = np.where(np.isnan(sought[block]), length, low - starts)
+    return places.reshape(values.shape)

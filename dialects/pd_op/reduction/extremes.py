@@ -10,9 +10,11 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
 from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.blocks import FEW, reduction
 from irtool.dialects.pd_op.support.checks import require_index_dtype
 from irtool.dialects.pd_op.support.formulas import cast, full_like, negated, one_size, scalar
 from irtool.dialects.pd_op.support.indices import counting, positions
+from irtool.dialects.pd_op.support.ranking import leading
 from irtool.dialects.pd_op.support.reductions import (
     attains,
     divided_by_count,
@@ -77,7 +79,7 @@ def _shared_by_ties(
 def _extreme(name: str, ufunc: np.ufunc, word: str, of_nothing: float) -> None:
     def by_operand(x: Array, axis: Ints = (), *, keepdim: bool = False) -> Any:
         start: dict[str, Any] = {"initial": of_nothing} if x.dtype.kind == "f" else {}
-        return ufunc.reduce(x, reduced_axes(x.ndim, axis), keepdims=keepdim, **start)
+        return reduction(ufunc, x, reduced_axes(x.ndim, axis), keepdim, **start)
 
     def by_attribute(x: Value, *, axis: Int64s = (), keepdim: bool = False) -> Value:
         return op(x, axis, keepdim=keepdim)
@@ -171,6 +173,12 @@ def _argmax_formula(x: Value, axis: Value, *, keepdims: bool, flatten: bool, dty
 formula(pd.argmin)(lambda x, axis, **named: pd.argmax(_in_reverse_order(x), axis, **named))
 
 
+def _stable_order(lines: Array, descending: bool) -> Any:
+    if descending:
+        return lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., ::-1]
+    return np.argsort(lines, kind="stable")
+
+
 def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> tuple[Array, Array]:
     """The first elements in order, and their indices.
 
@@ -179,11 +187,15 @@ def _sorted(x: Array, axis: int, descending: bool, count: int | None = None) -> 
     if not x.ndim:
         return x, np.array(0)
     lines = np.moveaxis(x, axis, -1)
-    if descending:
-        order = lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], kind="stable")[..., ::-1]
+    length = lines.shape[-1]
+    if count and count <= length // 2 and x.size >= FEW:  # sort only those that are kept
+        chosen, _ = leading(lines.reshape(-1, length), count, descending)
+        places = (np.flatnonzero(chosen) % length).reshape(*lines.shape[:-1], count)
+        order = _stable_order(np.take_along_axis(lines, places, -1), descending)
+        order = np.take_along_axis(places, order, -1)
     else:
-        order = np.argsort(lines, kind="stable")
-    order = np.moveaxis(order[..., :count], -1, axis)
+        order = _stable_order(lines, descending)[..., :count]
+    order = np.moveaxis(order, -1, axis)
     return np.take_along_axis(x, order, axis), order
 
 

@@ -5,16 +5,20 @@ Each op finds indices with a stable `argsort` and then reads x at them. NaN sort
 
 from typing import Literal
 
+import numpy as np
+
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
 from irtool.dialects.pd_op.support.arranging import as_lines, from_lines
 from irtool.dialects.pd_op.support.formulas import cast, filled, widened_dtype
 from irtool.dialects.pd_op.support.indices import positions
-from irtool.dialects.pd_op.support.reductions import reduced_axes
+from irtool.dialects.pd_op.support.ranking import leading
+from irtool.dialects.pd_op.support.reductions import reduced_axes, reduced_shape
 from irtool.ir import (
     FLOAT,
     NUMERIC,
+    Array,
     Dims,
     DType,
     Int64,
@@ -24,6 +28,7 @@ from irtool.ir import (
     composite,
     given,
     gradient,
+    kernel,
     real,
     require,
     sample,
@@ -82,6 +87,18 @@ def kthvalue(
     require(k >= 1 and (length == -1 or k <= length), f"k is {k}, but the axis has size {length}")
     column = pd.gather(_order(lines), filled([1], k - 1, DType.int64), lines.ndim - 1)
     return _chosen(lines, column, axes, keepdim)
+
+
+@kernel(kthvalue)
+def _kthvalue_kernel(x: Array, *, k: int, axis: int, keepdim: bool) -> tuple[Array, Array]:
+    lines = np.moveaxis(np.atleast_1d(x), axis, -1)
+    length = lines.shape[-1]
+    require(k <= length, f"k is {k}, but the axis has size {length}")
+    rows = lines.reshape(-1, length)
+    _, tied = leading(rows, k, descending=False)
+    indices = np.flatnonzero(tied)[np.count_nonzero(tied, axis=1).cumsum() - 1] % length
+    shape = reduced_shape(x.shape, (axis,), keepdim)
+    return rows[np.arange(len(rows)), indices].reshape(shape), indices.reshape(shape)
 
 
 @composite(

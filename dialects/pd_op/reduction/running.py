@@ -7,6 +7,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
 from irtool.dialects.pd_op.support.arranging import raveled
+from irtool.dialects.pd_op.support.blocks import scanned
 from irtool.dialects.pd_op.support.checks import require_index_dtype
 from irtool.dialects.pd_op.support.formulas import Size, cast, expand_like, full_like, scalar, size
 from irtool.dialects.pd_op.support.indices import earlier, positions
@@ -56,8 +57,11 @@ def _define_running_extreme(name: str, word: str, comparison: str, ufunc: np.ufu
         if not x.ndim:
             return x, np.array(0)
         out = ufunc.accumulate(x, axis)
-        place: Array = np.indices(x.shape, sparse=True)[axis]
-        return out, np.maximum.accumulate(np.where((x == out) | np.isnan(x), place, 0), axis)
+        # An element that takes the lead has it until the next one does. The first always does.
+        leads = np.moveaxis((x == out) | np.isnan(x), axis, -1)
+        starts = np.flatnonzero(leads)
+        indices = np.repeat(starts % x.shape[axis], np.diff(starts, append=x.size))
+        return out, np.moveaxis(indices.reshape(leads.shape), -1, axis)
 
     definition = composite(
         body,
@@ -105,6 +109,14 @@ def logcumsumexp(
         return [pd.logsumexp(pd.stack([sums, before(sums, distance)]), axis=[0])]
 
     return doubling(size(x, axis), step, before(x, 1) if exclusive else pd.assign(x))[0]
+
+
+@kernel(logcumsumexp)
+def _logcumsumexp_kernel(
+    x: Array, *, axis: int, flatten: bool, exclusive: bool, reverse: bool
+) -> Array:
+    wide = x.astype(np.float64)  # roundings add up along the axis
+    return scanned(np.logaddexp, wide.ravel() if flatten else wide, axis, exclusive, reverse)
 
 
 derived_gradient(logcumsumexp, "x out out_grad -> x")

@@ -9,6 +9,7 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import as_lines, from_lines
+from irtool.dialects.pd_op.support.blocks import reduction, scanned
 from irtool.dialects.pd_op.support.formulas import reshape_like, scalar, size
 from irtool.dialects.pd_op.support.indices import earlier
 from irtool.dialects.pd_op.support.loops import doubling
@@ -48,18 +49,6 @@ from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.size_rules import size_rule
 
 
-def _scan(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
-    result = np.empty(x.shape, x.dtype)
-    source, target = (
-        np.moveaxis(np.atleast_1d(array), axis, 0)[:: -1 if reverse else 1] for array in (x, result)
-    )
-    if exclusive:
-        target[:1] = ufunc.identity
-        source, target = source[:-1], target[1:]
-    ufunc.accumulate(source, 0, x.dtype, target)
-    return result
-
-
 @primitive(
     linear="x",
     dtypes={"x": NUMERIC | COMPLEX},
@@ -84,7 +73,7 @@ def cumsum(
 
     With `exclusive`, an element leaves itself out.
     """
-    return _scan(np.add, x.ravel() if flatten else x, axis, exclusive, reverse)
+    return scanned(np.add, x.ravel() if flatten else x, axis, exclusive, reverse)
 
 
 @size_rule(cumsum)
@@ -115,7 +104,7 @@ def _cumsum_gradient(
 )
 def cumprod(x: Array, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Array:
     """The running product along an axis. With `exclusive`, an element leaves itself out."""
-    return _scan(np.multiply, x, dim, exclusive, reverse)
+    return scanned(np.multiply, x, dim, exclusive, reverse)
 
 
 @size_rule(cumprod)
@@ -156,7 +145,7 @@ def _cumprod_gradient(
 )
 def prod(x: Array, axis: Ints = (), *, keepdim: bool = False, reduce_all: bool = False) -> Any:
     """The product along some axes, or along all if none is listed."""
-    return x.prod(reduced_axes(x.ndim, axis, reduce_all), keepdims=keepdim)
+    return reduction(np.multiply, x, reduced_axes(x.ndim, axis, reduce_all), keepdim)
 
 
 @size_rule(prod)

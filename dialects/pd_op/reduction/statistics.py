@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.blocks import reduction
 from irtool.dialects.pd_op.support.complex_numbers import conjugate, real_part
 from irtool.dialects.pd_op.support.formulas import as_float, cast, count
 from irtool.dialects.pd_op.support.magnitudes import limited, power_flat_at_zero, unit_near
@@ -52,13 +53,13 @@ _TRUTHS = [sample(mask(2, 3), axis=[-1], keepdim=True), sample(real(2, 0)), samp
 @primitive(name="any", dtypes={"x": REAL | COMPLEX}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def any_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is any element true, along some axes or along all?"""
-    return x.any(reduced_axes(x.ndim, axis), keepdims=keepdim)
+    return reduction(np.logical_or, x, reduced_axes(x.ndim, axis), keepdim, dtype=bool)
 
 
 @primitive(name="all", dtypes={"x": REAL | COMPLEX}, traits=[MisprintedDtype()], samples=_TRUTHS)
 def all_(x: Array, *, axis: Int64s = (), keepdim: bool = False) -> Any:
     """Is every element true, along some axes or along all?"""
-    return x.all(reduced_axes(x.ndim, axis), keepdims=keepdim)
+    return reduction(np.logical_and, x, reduced_axes(x.ndim, axis), keepdim, dtype=bool)
 
 
 @size_rule(any_, all_)
@@ -79,9 +80,9 @@ def logsumexp(
 ) -> Any:
     """log(sum(exp(x))) along some axes, without overflow."""
     axes = reduced_axes(x.ndim, axis, reduce_all)
-    highest = x.max(axes, keepdims=True, initial=-np.inf)
+    highest = reduction(np.maximum, x, axes, True, initial=-np.inf)
     shift = np.where(np.isfinite(highest), highest, 0)
-    result = np.log(np.exp(x - shift).sum(axes, keepdims=True)) + shift
+    result = np.log(reduction(np.add, np.exp(x - shift), axes, True)) + shift
     return result if keepdim else result.squeeze(axes)
 
 

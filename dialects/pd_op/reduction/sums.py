@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.blocks import reduction
 from irtool.dialects.pd_op.support.formulas import as_float, cast, count, expand_like
 from irtool.dialects.pd_op.support.reductions import (
     reduced_axes,
@@ -62,7 +63,7 @@ def sum_(
     if dtype is not DType.Undefined:
         x = x if dtype in COMPLEX else x.real
         x = x.astype(np.float32 if dtype in HALF else dtype.numpy, copy=False)
-    return x.sum(reduced_axes(x.ndim, axis), keepdims=keepdim)
+    return reduction(np.add, x, reduced_axes(x.ndim, axis), keepdim)
 
 
 @size_rule(sum_)

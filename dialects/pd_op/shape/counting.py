@@ -136,7 +136,9 @@ def one_hot(x: Array, num_classes: Int) -> Array:
     require(
         outside.size == 0, f"index {outside[:1].sum()} is out of range for {num_classes} classes"
     )
-    return np.equal(x[..., None], np.arange(num_classes))
+    rows = np.zeros((x.size, num_classes), np.float32)
+    rows[np.arange(x.size), x.ravel()] = 1
+    return rows.reshape(*x.shape, num_classes)
 
 
 @size_rule(one_hot)

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from irtool.dialects.pd_op.support.blocks import FEW, row_blocks
 from irtool.ir import Array, Dims, product, require, writeable
+
+_LONG_SLICE = 32
+"""From this size, sorting out the slices costs less than an offset for each element."""
 
 
 def checked(index: Array, length: int, *, negative: bool = True) -> Array:
@@ -24,14 +28,19 @@ def offsets(shape: Dims, indices: Sequence[Array]) -> Array:
 
     `ufunc.at` is fast only with one such index.
     """
-    found = np.zeros((), np.intp)
-    for index, length in zip(indices, shape):
+    found = checked(indices[0], shape[0]) if indices else np.zeros((), np.intp)
+    for index, length in zip(indices[1:], shape[1:]):
         found = found * length + checked(index, length)
-    block = shape[len(indices) :]
+    return _elements(found, shape[len(indices) :])
+
+
+def _elements(slices: Array, block: Dims) -> Array:
+    """The offsets of the elements of some slices, which have the shape `block`."""
     if not block:
-        return found
+        return slices
     within = np.arange(product(block)).reshape(block)
-    return np.add.outer(found * product(block), within)
+    found: Array = np.add.outer(slices * product(block), within)
+    return found
 
 
 def scattered(x: Array, places: Array, values: Array, ufunc: np.ufunc | None = None) -> Array:
@@ -45,3 +54,37 @@ def scattered(x: Array, places: Array, values: Array, ufunc: np.ufunc | None = N
     else:
         ufunc.at(flat, places.ravel(), updates)
     return flat.reshape(x.shape)
+
+
+def scattered_slices(
+    x: Array, indices: Sequence[Array], values: Array, ufunc: np.ufunc | None = None
+) -> Array:
+    """`scattered` into x[indices]. Long slices are merged whole, in the same order."""
+    outer, block = x.shape[: len(indices)], x.shape[len(indices) :]
+    places, width = offsets(outer, indices), product(block)
+    if width < _LONG_SLICE or places.size * width < FEW:
+        return scattered(x, _elements(places, block), values, ufunc)
+    rows, targets = np.broadcast_to(values, places.shape + block).reshape(-1, width), places.ravel()
+    if ufunc is None:
+        table = writeable(x).reshape(-1, width)
+        table[targets] = rows
+        return table.reshape(x.shape)
+    turns = _turns(targets)
+    if (turns.max() + 1) * FEW > rows.size:  # a few places get most of the slices
+        return scattered(x, _elements(places, block), values, ufunc)
+    table = writeable(x).reshape(-1, width)
+    for chosen in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
+        for run in row_blocks(len(chosen), width):
+            at = targets[chosen[run]]
+            table[at] = ufunc(table.take(at, 0), rows.take(chosen[run], 0))
+    return table.reshape(x.shape)
+
+
+def _turns(targets: Array) -> Array:
+    """For each target, how many equal ones come before it."""
+    order = np.argsort(targets * len(targets) + np.arange(len(targets)))  # stable, and faster
+    places = np.arange(len(targets))
+    firsts = np.maximum.accumulate(places * (np.diff(targets[order], prepend=-1) != 0))
+    turns = np.empty_like(places)
+    turns[order] = places - firsts
+    return turns

@@ -6,15 +6,18 @@ A window is a span on each of the last axes, so these are reduced one after the 
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from irtool.dialects.pd_op.support.blocks import SHORT_ROW, row_blocks
 from irtool.dialects.pd_op.support.windows import Axis
 from irtool.ir import Array, Dims, require
 
 NO_MAXIMUM = float(np.finfo(np.float32).min)
 """Paddle's maximum of a window that holds only padding."""
+_SLIGHT_OVERLAP = 3
+"""If an element is in at most so many windows on average, reducing whole windows is faster."""
 
 
 class Spans(NamedTuple):
@@ -70,7 +73,9 @@ def _outer(combine: np.ufunc, vectors: Sequence[Array]) -> Array:
 def _sums(x: Array, spans: Sequence[Spans]) -> Array:
     if x.size == 0:
         return np.zeros((*x.shape[:2], *(len(span.starts) for span in spans)), x.dtype)
-    for axis, span in enumerate(spans, 2):
+    # Along the last axis each element is moved alone, so that is done where the array is smallest.
+    grows = len(spans[-1].starts) > spans[-1].size
+    for axis, span in list(enumerate(spans, 2))[:: -1 if grows else 1]:
         elements, filling = span.table()
         parts = x.take(elements, axis)
         parts[(slice(None),) * axis + (filling,)] = 0
@@ -106,27 +111,66 @@ def maxima(x: Array, spans: Sequence[Spans]) -> Array:
     return x
 
 
-def winners(x: Array, spans: Sequence[Spans]) -> Array:
-    """Where the first maximum of each window is in its flattened channel; -1 if the window is all
-    padding.
+def place_dtype(area: int) -> np.dtype[Any]:
+    """The narrowest dtype for `first_maxima`, which puts a place out of reach by adding `area`."""
+    return np.min_scalar_type(-2 * area - 1)
+
+
+def first_maxima(values: Array, places: Array, axis: int, area: int) -> tuple[Array, Array]:
+    """The maxima along an axis, and of the places that hold each, the least."""
+    best = values.max(axis, keepdims=True)
+    loses = values != best
+    if np.isnan(best).any():
+        loses &= values == values
+    return best.squeeze(axis), (loses * places.dtype.type(area) + places).min(axis)
+
+
+def _window_elements(spans: Sequence[Spans], dtype: np.dtype[Any]) -> Array:
+    """[element, window]: where the elements of each window are in a flattened channel."""
+    table = np.zeros((1, 1), dtype)
+    for span in spans:
+        elements = span.table()[0].astype(dtype)
+        grid = table[:, None, :, None] * span.size + elements[:, None]
+        table = grid.reshape(len(table) * len(elements), -1)
+    return table
+
+
+def _window_maxima(channels: Array, table: Array) -> tuple[Array, Array]:
+    """`first_maxima` of the windows in a table, for each flattened channel."""
+    if len(table) <= SHORT_ROW:
+        return first_maxima(channels.take(table, 1, mode="clip"), table, 1, channels.shape[1])
+    firsts = channels.take(table.T, 1, mode="clip").argmax(2)
+    places = table[firsts, np.arange(table.shape[1])]
+    return np.take_along_axis(channels, places.clip(0), 1), places
+
+
+def winners(x: Array, spans: Sequence[Spans]) -> tuple[Array, Array]:
+    """The first maximum of each window, and where it is in its flattened channel.
+
+    That place is -1 if the window is all padding.
     """
     vacant = _vacant(spans)
-    if x.size == 0:
-        return np.full((*x.shape[:2], *vacant.shape), -1)
+    shape = (*x.shape[:2], *vacant.shape)
+    if x.size == 0 or vacant.size == 0:
+        return np.full(shape, NO_MAXIMUM, x.dtype), np.full(shape, -1)
     area = math.prod(x.shape[2:])
-    found = np.arange(area, dtype=np.min_scalar_type(-2 * area)).reshape(1, 1, *x.shape[2:])
-    # The last axis goes first, so that ties go by rows.
-    for axis, span in reversed(list(enumerate(spans, 2))):
-        elements = span.table()[0]
-        values, places = (
-            np.moveaxis(array.take(elements, axis, mode="clip"), axis, 0) for array in (x, found)
-        )
-        x = values.max(0)
-        # Places rise within a window, so the first maximum is the least once the others are pushed
-        # out of reach.
-        found = (places + ((values != x) & (values == values)) * found.dtype.type(area)).min(0)
-    found[:, :, vacant] = -1
-    return found
+    dtype = place_dtype(area)
+    if math.prod(span.table()[0].size for span in spans) <= _SLIGHT_OVERLAP * area:
+        table, channels = _window_elements(spans, dtype), x.reshape(-1, area)
+        parts = [
+            _window_maxima(channels[run], table) for run in row_blocks(len(channels), table.size)
+        ]
+        x, found = (np.concatenate(arrays).reshape(shape) for arrays in zip(*parts))
+    else:
+        found = np.arange(area, dtype=dtype).reshape(1, 1, *x.shape[2:])
+        # The last axis goes first, so that ties go by rows.
+        for axis, span in reversed(list(enumerate(spans, 2))):
+            values, places = (
+                array.take(span.table()[0], axis, mode="clip") for array in (x, found)
+            )
+            x, found = first_maxima(values, places, axis, area)
+    x[:, :, vacant], found[:, :, vacant] = NO_MAXIMUM, -1
+    return x, found
 
 
 def maxima_adjoint(out_grad: Array, places: Array, shape: Dims) -> Array:

@@ -1,0 +1,105 @@
+"""NumPy functions for the activations whose bodies are slow. Each takes one block of elements."""
+
+from typing import Any
+
+import numpy as np
+
+from irtool.dialects.pd_op.support.blocks import selected
+from irtool.ir import Array
+
+_HALVINGS = 5
+"""After these, the error of a Padé approximant of degree 2 is below a rounding of float32."""
+_VANISHING = -18.0
+"""Below this, expm1 rounds to -1 in float32."""
+_SATURATED = 20.0
+"""Above this, tanh rounds to 1 in float64."""
+
+
+def _expm1_below_zero(x: Array) -> Any:
+    """expm1(min(x, 0)). NumPy's own has no vector loop on most processors.
+
+    It starts from z / (1 - z / 2 + z^2 / 12) at a fraction z of x, and e * (e + 2) doubles z.
+    """
+    if x.dtype != np.float32:
+        return np.expm1(np.minimum(x, 0))
+    held, parts = x.clip(_VANISHING, 0), 2**_HALVINGS
+    found = held / ((held * (1 / (12 * parts)) - 0.5) * held + parts)
+    for _ in range(_HALVINGS):
+        found *= found + 2
+    return found
+
+
+def _log1p(x: Array) -> Any:
+    """Of a small x, by the faster `log`, with a correction for the rounding of 1 + x."""
+    total = x + 1
+    return np.log(total) + (x - (total - 1)) / total
+
+
+def _positive_part(x: Array) -> Any:
+    return x.clip(0, np.inf)  # faster than `maximum` with a number
+
+
+def elu(x: Array, *, alpha: float) -> Any:
+    return _expm1_below_zero(x) * alpha + _positive_part(x)
+
+
+def celu(x: Array, *, alpha: float) -> Any:
+    growth = _expm1_below_zero(x / alpha) if alpha > 0 else np.expm1(np.minimum(x, 0) / alpha)
+    return growth * alpha + _positive_part(x)
+
+
+def elu_gradient(g: Array, x: Array, *, alpha: float) -> Any:
+    return selected(x > 0, g, g * alpha * np.exp(x.clip(-np.inf, 0)))
+
+
+def leaky_relu(x: Array, *, negative_slope: float) -> Any:
+    sloped = x * negative_slope
+    return np.maximum(x, sloped) if 0 < negative_slope <= 1 else selected(x < 0, sloped, x)
+
+
+def hardtanh(x: Array, *, t_min: float, t_max: float) -> Any:
+    return (
+        x.clip(t_min, t_max)
+        if t_min <= t_max
+        else np.where(x <= t_min, t_min, np.minimum(x, t_max))
+    )
+
+
+def hardswish(x: Array) -> Any:
+    if x.dtype.kind == "c":
+        return np.where(x.real <= -3, 0, np.where(x.real >= 3, x, x * (x + 3) / 6))
+    gate = x + 3
+    gate.clip(0, 6, out=gate)
+    gate *= 1 / 6
+    return np.multiply(gate, x.clip(-3, np.inf), out=gate)
+
+
+def softshrink(x: Array, *, threshold: float) -> Any:
+    return x - (x.clip(-threshold, threshold) if threshold >= 0 else np.sign(x) * threshold)
+
+
+def softsign(x: Array) -> Any:
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        x = x.clip(limits.min, limits.max)  # or an infinity would give NaN
+    divisor = np.abs(x)
+    divisor += 1
+    return x / divisor
+
+
+def logsigmoid(x: Array) -> Any:
+    below = selected(x.real < 0, x, np.zeros((), x.dtype))
+    return below - _log1p(np.exp(selected(x.real < 0, x, -x)))
+
+
+def softplus(x: Array, *, beta: float, threshold: float) -> Any:
+    turned = x * -beta
+    return selected(turned.real < -threshold, x, logsigmoid(turned) / -beta)
+
+
+def mish(x: Array, *, lambda_: float) -> Any:
+    """tanh(log(1 + e)) is n / (n + 2), where n = e * (e + 2)."""
+    power = np.exp(x.clip(-np.inf, _SATURATED))
+    power *= power + 2
+    gate = power / (power + 2)
+    return x * (gate if lambda_ >= _SATURATED else selected(x > lambda_, np.tanh(x), gate))

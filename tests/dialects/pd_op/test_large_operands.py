@@ -1,0 +1,154 @@
+"""Kernels that take a faster way on operands larger than the samples, against the plain way."""
+
+import numpy as np
+import pytest
+from programs import program_of
+from scipy import special
+
+from irtool import IRError, apply, pd, run
+from irtool.dialects.pd_op.support import blocks
+
+
+@pytest.fixture(autouse=True)
+def several_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK", 1000)
+
+
+def drawn(*shape, dtype=np.float32):
+    """With many ties, both zeros, both infinities, and NaN in some rows."""
+    random = np.random.default_rng(0)
+    x = random.integers(-20, 20, shape).astype(dtype)
+    if x.dtype.kind == "f":
+        rare = random.random(shape) < random.choice([0, 0.02, 0.9], (*shape[:-1], 1))
+        x[rare] = random.choice([np.nan, np.nan, np.inf, -np.inf, -0.0], rare.sum())
+    return x
+
+
+def value(function, pipeline="dce", **arrays):
+    return run(apply(program_of(function, **arrays), pipeline), arrays)["out"]
+
+
+def assert_as_decomposed(function, **arrays):
+    expected = value(function, "decompose{to=core}", **arrays)
+    np.testing.assert_array_equal(value(function, **arrays), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.float32, np.float64, np.int8, np.bool_, np.complex64, np.complex128]
+)
+def test_where_keeps_every_bit(dtype):
+    x, zero = drawn(64, 64, dtype=dtype), np.zeros((), dtype)
+    mask = np.random.default_rng(1).random(x.shape) < 0.5
+    for condition in (mask, mask & False):
+        for a, b in ((x, x.T), (x, zero), (zero, x), (x[0], -zero if dtype is np.float32 else x)):
+            found = value(pd.where, condition=condition, x=a, y=b)
+            assert found.tobytes() == np.where(condition, a, b).tobytes()
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "min", "prod", "any", "all"])
+@pytest.mark.parametrize("axes, keepdim", [([2], False), ([1, 2], True), ([1], False)])
+def test_a_reduction_of_short_rows(name, axes, keepdim):
+    x = np.sign(drawn(500, 2, 3))
+    found = value(lambda x: getattr(pd, name)(x, axis=axes, keepdim=keepdim), x=x)
+    np.testing.assert_array_equal(
+        found, getattr(x, name)(tuple(axes), keepdims=keepdim), strict=True
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_a_running_sum_of_wide_slices(axis):
+    x = drawn(5, 300, 3, dtype=np.int64)
+    found = value(lambda x: pd.cumsum(x, axis, exclusive=True, reverse=True), x=x)
+    np.testing.assert_array_equal(found, x.sum(axis, keepdims=True) - x.cumsum(axis))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "indices",
+    [
+        lambda x, axis: pd.topk.all(x, 7, axis=axis)[1],
+        lambda x, axis: pd.topk.all(x, 20, axis=axis, largest=False)[1],
+        lambda x, axis: pd.kthvalue.all(x, k=1, axis=axis)[1],
+        lambda x, axis: pd.kthvalue.all(x, k=40, axis=axis, keepdim=True)[1],
+        lambda x, axis: pd.cummax.all(x, axis=axis)[1],
+    ],
+)
+def test_a_selection_breaks_ties_and_places_nan_as_a_stable_sort_does(indices, axis, dtype):
+    assert_as_decomposed(lambda x: indices(x, axis), x=drawn(50, 60, dtype=dtype))
+
+
+def test_kthvalue_refuses_a_k_beyond_a_size_of_minus_one():
+    program = program_of(lambda x: pd.kthvalue(x, k=4), dynamic=True, x=np.ones(3))
+    with pytest.raises(IRError, match="k is 4, but the axis has size 3"):
+        run(program, {"x": np.ones(3)})
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize(
+    "sequence", [np.sort(drawn(50, 9)), np.sort(drawn(50, 9))[1], drawn(50, 8)]
+)
+def test_searchsorted_bisects_as_its_body_does(sequence, right):
+    assert_as_decomposed(
+        lambda x, y: pd.searchsorted(x, y, right=right), x=sequence, y=drawn(50, 60)
+    )
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"kernel_size": [2, 2], "strides": [2, 2], "paddings": [1, 1], "ceil_mode": True},
+        {"kernel_size": [3, 2], "adaptive": True},
+        {"kernel_size": [5, 5], "paddings": [2, 2]},
+    ],
+)
+@pytest.mark.parametrize("result", [0, 1])
+def test_the_first_maximum_of_a_window_wins(window, result):
+    x = drawn(2, 3, 17, 19)
+    x[np.isnan(x)] = -np.inf
+    assert_as_decomposed(lambda x: pd.max_pool2d_with_index.all(x, **window)[result], x=x)
+
+
+@pytest.mark.parametrize("places", [1, 50])
+@pytest.mark.parametrize(
+    "function, ufunc",
+    [
+        (lambda x, ids, rows: pd.index_add(x, ids, rows, axis=0), np.add),
+        (lambda x, ids, rows: pd.scatter(x, ids, rows), None),
+        (
+            lambda x, ids, rows: pd.put_along_axis(
+                x, pd.expand(pd.unsqueeze(ids, [1]), rows.shape), rows, axis=0, reduce="amax"
+            ),
+            np.maximum,
+        ),
+    ],
+)
+def test_whole_rows_are_merged_in_order(function, ufunc, places):
+    random = np.random.default_rng(0)
+    x, rows = random.normal(size=(50, 256)), random.normal(size=(200, 256))
+    ids = random.integers(0, places, len(rows))
+    expected = x.copy()
+    for place, row in zip(ids, rows):
+        expected[place] = ufunc(expected[place], row) if ufunc else row
+    np.testing.assert_array_equal(value(function, x=x, ids=ids, rows=rows), expected)
+
+
+@pytest.mark.parametrize(
+    "function, reference",
+    [
+        (pd.erf, special.erf),
+        (pd.elu, lambda x: np.where(x > 0, x, np.expm1(x))),
+        (pd.logsigmoid, special.log_expit),
+        (pd.mish, lambda x: x * np.tanh(np.logaddexp(x, 0))),
+    ],
+)
+def test_a_fast_float32_function_is_within_a_few_roundings(function, reference):
+    sizes = np.append(np.geomspace(1e-30, 80, 5000), np.linspace(0, 20, 20_000))
+    x = np.append(sizes, -sizes).astype(np.float32)
+    np.testing.assert_allclose(value(function, x=x), reference(x.astype(float)), 6e-7)
+
+
+def test_float32_erf_and_elu_reach_their_limits():
+    x = np.float32([-np.inf, -1e30, -20])
+    np.testing.assert_array_equal(value(pd.erf, x=x), -1)
+    np.testing.assert_array_equal(value(pd.elu, x=x), -1)
