@@ -1,12 +1,14 @@
 """A physics-informed loss: irtool's Taylor mode and nested `vjp` against JAX and PyTorch.
 
 u is a tanh network, the loss is mean((u'''' + 1)²), and the work is its gradient by all parameters.
+JAX nests `jvp`, which is its fastest way, and PyTorch nests `grad`.
 Each contender gets one thread, and is timed by the CPU time that it takes.
 """
 
 import os
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,13 +19,13 @@ from benchmarks.measure import Row, Runner, fastest, race, require_agreement, ru
 from irtool import Array, Builder, DType, Program, TensorType, pd
 
 WIDTHS = (64, 64, 64, 64, 1)
-POINTS = 2048
+POINTS = (2048, 16384)
 ORDER = 4
 ROUNDS = 10
 CLEAN_UP = "decompose,canonicalize,cse,dce"
 
 
-def draw(points: int = POINTS, dimensions: int = 1) -> tuple[Array, dict[str, Array]]:
+def draw(points: int = POINTS[0], dimensions: int = 1) -> tuple[Array, dict[str, Array]]:
     """The points, and the weight and the bias of each layer."""
     random, parameters = np.random.default_rng(0), {}
     for index, (rows, columns) in enumerate(pairwise((dimensions, *WIDTHS))):
@@ -83,7 +85,8 @@ def _jax(x: Array, parameters: dict[str, Array]) -> Runner:
     def derivative(x: Any, parameters: dict[str, Any], order: int) -> Any:
         if order == 0:
             return network(x, parameters, jax.numpy.tanh)
-        return jax.grad(lambda x: derivative(x, parameters, order - 1).sum())(x)
+        lower = partial(derivative, parameters=parameters, order=order - 1)
+        return jax.jvp(lower, (x,), (jax.numpy.ones_like(x),))[1]
 
     def loss(parameters: dict[str, Any], x: Any) -> Any:
         return ((derivative(x, parameters, ORDER) + 1) ** 2).mean()
@@ -116,8 +119,8 @@ def _pytorch(x: Array, parameters: dict[str, Array]) -> Runner:
     return run
 
 
-def compare() -> Iterator[Row]:
-    x, parameters = draw()
+def _at(points: int) -> Iterator[Row]:
+    x, parameters = draw(points)
     names = [f"{name}@BACK" for name in parameters]
     taylor = runner(by_taylor(parameters), {"x": x, "x@TANGENT": np.ones_like(x)}, names)
     nested = runner(by_nested_vjp(parameters), {"x": x}, names)
@@ -125,7 +128,11 @@ def compare() -> Iterator[Row]:
     for contender in (taylor, nested, jax):
         require_agreement(contender, pytorch, 1e-4)
     times = fastest(ROUNDS, taylor, nested, jax, pytorch, clock=time.process_time)
-    for mode, ours, targets in (("taylor", times[0], (3, None)), ("vjp", times[1], (None, 1))):
-        work = f"gradients of a loss on a fourth derivative, by `{mode}`"
-        for peer, theirs, least in zip(("JAX, jit", "PyTorch, eager"), times[2:], targets):
-            yield race(work, ours, peer, theirs, least)
+    work = f"gradients of a loss on a fourth derivative, {points:,} points"
+    yield race(f"{work}, by `taylor`", times[0], "JAX, nested `jvp`, jit", times[2], 2)
+    yield race(f"{work}, by `vjp`", times[1], "PyTorch, eager", times[3], 1)
+
+
+def compare() -> Iterator[Row]:
+    for points in POINTS:
+        yield from _at(points)

@@ -1,288 +1,354 @@
-"""Running a chain of elementwise ops block by block, so that its values stay in the cache.
+"""Finding the steps that can run on one block of rows at a time, and running them so.
 
-A chain is a run of steps whose kernels are ufuncs and whose results have one type. For large
-tensors, all of it is applied to one block of elements, and then to the next. A value that dies
-inside the chain only ever exists as one block. One that lives on is written over a dying operand,
-if there is one. Whatever is unusual, such as sizes that do not fit or that pass a limit, is left to
-the ordinary steps, which report it.
+A chain is a run of steps that work row by row: elementwise ops, products with a small matrix, and
+sums over the rows. Small steps in between do not end it: those that need no data of the chain run
+ahead of it, and the others behind it. So a network's forward and backward passes can be one chain,
+and then no activation is ever held for more than a block.
+
+Whatever is unusual, such as sizes that do not fit or that pass a limit, is left to the ordinary
+steps, which report it. Among those, runs of elementwise steps of one type are chains of their own,
+for which any element counts as a row.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.opdef import remember
-from irtool.ir.core.signature import Array
-from irtool.ir.core.types import Dims, TensorType, byte_size, sizes_fit
-from irtool.ir.interpreter.machine import Action, Machine, Release, donate
+from irtool.ir.core.types import TensorType, Type, byte_size, product
+from irtool.ir.interpreter import blocks
+from irtool.ir.interpreter.blocks import Call, Layout
+from irtool.ir.interpreter.machine import Action, Machine, Release, donate, release_slots
+from irtool.ir.interpreter.sizing import Sizer
 from irtool.ir.interpreter.ufuncs import Stage
 from irtool.ir.ops.kernels import meta_tensor, to_meta
 
-BLOCK_BYTES = 128 << 10
-"""Several blocks fit in a second-level cache, and each takes far longer than a call of NumPy."""
-
-MIN_BLOCKS = 4
 _MIN_OPS = 3
-_CACHE_LINE = 64
+"""Fewer steps have too few values between them to gain."""
+
+_MAX_HELD = 3
+"""How many of the steps that move out of a chain may keep whole tensors alive while it runs."""
 
 
 class Link(NamedTuple):
-    """A step that may be part of a chain. One without a type only copies a slot."""
+    """A step without effects, which may be part of a chain, or run ahead of one or behind it."""
 
     origin: Operation
-    reads: Sequence[int]
-    type: TensorType | None = None
+    data: Sequence[int]  # the slots whose data it reads; with stages, the operands of the first
+    sizer: Sizer | None = None  # None: it only copies a slot
     stages: Sequence[Stage] = ()
 
 
 class Scheduled(NamedTuple):
     action: Action
     link: Link | None
-    writes: Sequence[int]
+    needs: Iterable[int]
+    writes: list[int]
     release: Release
+    make: Callable[[list[int], Release], Action]
+
+
+Grouping = Callable[[Link], Hashable]
+"""What the steps of one chain have in common; None for a step that is part of none."""
 
 
 def with_chains(steps: Iterable[Scheduled]) -> list[Action]:
     """The actions of some steps, with one for each chain that may be worth running in blocks."""
     actions: list[Action] = []
-    for run, type in _runs(steps):
-        count = sum(step.link is not None and bool(step.link.stages) for step in run)
-        if type is None or count < _MIN_OPS or _is_small(type):
-            actions += [step.action for step in run]
-        else:
-            actions.append(_Chain(run, type))
+    for run in _runs(steps, _by_rows, moves_steps=True):
+        ordinary = [
+            action
+            for part in _runs(run.steps, _by_type, moves_steps=False)
+            for action in _chained(part, [step.action for step in part.steps])
+        ]
+        has_product = any(stage.cut and len(stage.cut) > 1 for stage in run.stages())
+        actions += _chained(run, ordinary) if has_product else ordinary
     return actions
 
 
-def _is_small(type: TensorType) -> bool:
-    return type.static and byte_size(type) < MIN_BLOCKS * BLOCK_BYTES
+def _chained(run: "_Run", ordinary: list[Action]) -> list[Action]:
+    count = sum(bool(link.stages) for link, _ in run.inner)
+    return [_Chain(run, ordinary)] if count >= _MIN_OPS else ordinary
 
 
-def _runs(steps: Iterable[Scheduled]) -> Iterator[tuple[list[Scheduled], TensorType | None]]:
-    """The steps in order, in runs of links that have one type."""
-    run: list[Scheduled] = []
-    type = None
+def _rows_type(link: Link) -> TensorType:
+    """The type of the tensor whose rows a step with stages goes through."""
+    assert link.sizer is not None
+    op = link.sizer.op
+    value = op.operands[0] if link.stages[0].sums else op.result
+    assert value is not None
+    return value.tensor
+
+
+def _by_type(link: Link) -> Hashable:
+    return None if link.stages[0].cut else _rows_type(link)
+
+
+def _by_rows(link: Link) -> Hashable:
+    """What is not cut is gone through once for each block, so it must be small."""
+    assert link.sizer is not None
+    op, stage, type = link.sizer.op, link.stages[0], _rows_type(link)
+    whole = [value for value, cut in zip(op.data_operands, stage.cut or ()) if not cut]
+    if not type.dims or not all(_fits_block(value.type) for value in whole):
+        return None
+    return None if stage.sums and not _fits_block(op.result.type) else (type.dims[0], type.dtype)
+
+
+def _fits_block(type: Type) -> bool:
+    return type.static and byte_size(type) <= blocks.BLOCK_BYTES
+
+
+def _may_be_large(type: Type) -> bool:
+    return not type.static or byte_size(type) >= blocks.MIN_BLOCKS * blocks.BLOCK_BYTES
+
+
+class _Run:
+    """Consecutive steps, sorted into those ahead of a chain, in it and behind it."""
+
+    def __init__(self, group: Hashable = None) -> None:
+        self.group = group
+        self.steps: list[Scheduled] = []
+        self.ahead: list[Scheduled] = []
+        self.inner: list[tuple[Link, int]] = []  # each with the slot that it writes
+        self.behind: list[Scheduled] = []
+        self._early: set[int] = set()  # the slots that are written ahead of the chain,
+        self._rows: set[int] = set()  # block by block,
+        self._late: set[int] = set()  # and only once all blocks are done
+        self._held = 0
+
+    def stages(self) -> Iterator[Stage]:
+        return (stage for link, _ in self.inner for stage in link.stages)
+
+    def add(self, step: Scheduled, group: Hashable, moves_steps: bool) -> bool:
+        """Take the step, if it can be part of the run."""
+        link = step.link
+        if link is None or self.group is None:
+            return False
+        is_late = not self._late.isdisjoint(step.needs)
+        is_copy = link.sizer is None and self._early.isdisjoint(link.data)
+        if (group == self.group or is_copy) and not is_late:
+            self.inner.append((link, step.writes[0]))
+            sums = link.stages and link.stages[0].sums
+            (self._late if sums else self._rows).add(step.writes[0])
+        elif not (moves_steps and self._move(step, link, is_late)):
+            return False
+        self.steps.append(step)
+        return True
+
+    def _move(self, step: Scheduled, link: Link, is_late: bool) -> bool:
+        reads_rows = not self._rows.isdisjoint(link.data)
+        fills_rows = not (is_late or reads_rows or self._rows.isdisjoint(step.needs))
+        if not (_is_small(link) or fills_rows):  # such as ones in the shape of a value in the chain
+            return False
+        holds = reads_rows or not _is_small(link)
+        if holds and self._held == _MAX_HELD:
+            return False
+        self._held += holds
+        steps, slots = (
+            (self.behind, self._late) if is_late or reads_rows else (self.ahead, self._early)
+        )
+        steps.append(step)
+        slots.update(filter(None, step.writes))
+        return True
+
+
+def _is_small(link: Link) -> bool:
+    return link.sizer is None or all(_fits_block(v.type) for v in link.sizer.op.results)
+
+
+def _runs(steps: Iterable[Scheduled], grouping: Grouping, moves_steps: bool) -> Iterator[_Run]:
+    """All steps in order. A run that has no group holds steps that are part of no chain."""
+    run = _Run()
     for step in steps:
         link = step.link
-        if link is None or type is None or link.type not in (None, type):
-            yield run, type
-            run, type = [], link.type if link else None
-        run.append(step)
-    yield run, type
-
-
-class _Call(NamedTuple):
-    ufunc: np.ufunc
-    operands: list[int]
-    result: int
-    origin: Operation
+        group = grouping(link) if link and link.stages else None
+        if run.add(step, group, moves_steps):
+            continue
+        if link and group and _may_be_large(_rows_type(link)):
+            yield run
+            run = _Run(group)
+            run.add(step, group, moves_steps)
+            continue
+        if run.group is not None:
+            yield run
+            run = _Run()
+        run.steps.append(step)
+    yield run
 
 
 class _Dataflow:
-    """A chain as calls on numbered values, each of which is assigned once."""
+    """The steps in a chain as calls on numbered values."""
 
-    def __init__(self, steps: Sequence[Scheduled], dtype: np.dtype[Any]) -> None:
-        self.count = 0
+    def __init__(self, run: _Run) -> None:
+        self.constants: list[Any] = []  # for each value, its data if that is a number
         self.inputs: dict[int, int] = {}  # value -> the slot that holds it beforehand
-        self.numbers: dict[int, Array] = {}
-        self.calls: list[_Call] = []
-        self.kept: dict[int, int] = {}  # slot -> the value that it holds afterwards
-        self.shapes: dict[int, int] = {}  # slot -> the value whose shape it holds afterwards
-        self.freed: set[int] = set()
-        for step in steps:
-            self._add(step, dtype)
+        self.calls: list[Call] = []
+        self.origins: dict[int, Operation] = {}
+        self.slot_of: dict[int, int] = {}  # value -> a slot that has its shape
+        self.held: dict[int, int] = {}  # slot -> value
+        for link, target in run.inner:
+            self._add(link, target)
+        # Each slot that holds an input, with the slot that holds it beforehand.
+        self.copies = [(slot, self.inputs[v]) for slot, v in self.held.items() if v in self.inputs]
+        freed = {slot for step in run.steps for slot in step.release[0]}
+        shape_only = {slot for step in run.steps for slot in step.release[1]} - freed
+        self.release: Release = list(freed), list(shape_only)
+        read_behind = {slot for step in run.behind if step.link for slot in step.link.data}
+        dying = (freed | shape_only) - read_behind
+        self.kept = {slot: value for slot, value in self.held.items() if slot not in dying}
 
-    def _new_value(self) -> int:
-        self.count += 1
-        return self.count - 1
+    def _new_value(self, slot: int | None = None, constant: Any = None) -> int:
+        self.constants.append(constant)
+        if slot is not None:
+            self.slot_of[len(self.constants) - 1] = slot
+        return len(self.constants) - 1
 
     def _read(self, slot: int) -> int:
-        if slot not in self.kept:
-            self.kept[slot] = self._new_value()
-            self.inputs[self.kept[slot]] = slot
-        return self.kept[slot]
+        if slot not in self.held:
+            self.held[slot] = self._new_value(slot)
+            self.inputs[self.held[slot]] = slot
+        return self.held[slot]
 
-    def _add(self, step: Scheduled, dtype: np.dtype[Any]) -> None:
-        assert step.link is not None
-        values = list(map(self._read, step.link.reads))
-        for ufunc, numbers in step.link.stages:
-            for number in numbers:
-                values.append(self._new_value())
-                self.numbers[values[-1]] = number
-            self.calls.append(_Call(ufunc, values, self._new_value(), step.link.origin))
-            values = [self.calls[-1].result]
-        freed, shape_only = step.release
-        for slot in freed:
-            self.kept.pop(slot, None)
-            self.shapes.pop(slot, None)
-            self.freed.add(slot)
-        for slot in shape_only:
-            self.shapes[slot] = self._read(slot)
-            del self.kept[slot]
-        self.shapes.pop(step.writes[0], None)
-        self.kept[step.writes[0]] = values[0]
+    def _add(self, link: Link, target: int) -> None:
+        values = list(map(self._read, link.data))
+        for stage in link.stages:
+            values += [self._new_value(constant=number) for number in stage.numbers]
+            result = self._new_value(target)
+            self.calls.append(Call(stage, values, result))
+            self.origins[result] = link.origin
+            values = [result]
+        self.held[target] = values[0]
 
 
-class _Layout(NamedTuple):
-    """How a chain runs on operands of certain shapes."""
-
-    shape: Dims
-    rows: Dims  # the shape that is cut into blocks along its first axis
-    rows_per_block: int
-    cut: list[int]  # the inputs that have that axis
-    outputs: dict[int, int | None]  # value -> the dying input whose memory may hold it
-    temporaries: dict[int, int]  # value -> the number of the buffer that holds it
-
-
-def _layout(flow: _Dataflow, arrays: dict[int, Any], type: TensorType) -> _Layout | None:
-    read = {value for call in flow.calls for value in call.operands}
-    arrays = {value: array for value, array in arrays.items() if value in read}
-    shape = _common_shape(flow, arrays)
-    if shape is None or not sizes_fit(shape, type.dims):
-        return None
-    elements = BLOCK_BYTES // type.dtype.numpy.itemsize
-    tensors = {value: array for value, array in arrays.items() if array.ndim}
-    in_order = all(x.flags.c_contiguous or 0 in x.strides for x in tensors.values())
-    if prod(shape) < MIN_BLOCKS * elements or not in_order:
-        return None
-    whole = [value for value, x in tensors.items() if x.shape == shape and x.flags.c_contiguous]
-    is_flat = len(whole) == len(tensors)
-    rows: Dims = (prod(shape),) if is_flat else shape
-    cut = whole
-    if not is_flat:
-        cut = [value for value, x in tensors.items() if x.ndim == len(shape) and len(x) == shape[0]]
-    if prod(rows[1:]) > elements:
-        return None
-    return _Layout(shape, rows, elements // prod(rows[1:]), cut, *_allocate(flow, whole))
-
-
-def _common_shape(flow: _Dataflow, arrays: dict[int, Any]) -> Dims | None:
-    """The shape of all the results, if they have one."""
-    shapes = {value: array.shape for value, array in (arrays | flow.numbers).items()}
-    for call in flow.calls:
-        try:
-            shapes[call.result] = np.broadcast_shapes(*(shapes[value] for value in call.operands))
-        except ValueError:
-            return None
-    found = {shapes[call.result] for call in flow.calls}
-    return found.pop() if len(found) == 1 else None
-
-
-def _allocate(flow: _Dataflow, whole: list[int]) -> tuple[dict[int, int | None], dict[int, int]]:
-    """Give each result the memory of the value that died last, since that is in the cache."""
-    last_reader = {value: call for call in flow.calls for value in call.operands}
-    kept = set(flow.kept.values())
-    outputs: dict[int, int | None] = {}
-    temporaries: dict[int, int] = {}
-    dead_inputs, free_buffers = list[int](), list[int]()
-    buffer_count = 0
-    for call in flow.calls:
-        for value in dict.fromkeys(call.operands):
-            if last_reader[value] is call and value in temporaries:
-                free_buffers.append(temporaries[value])
-            elif last_reader[value] is call and value in whole and value not in kept:
-                dead_inputs.append(value)
-        if call.result in kept:
-            outputs[call.result] = dead_inputs.pop() if dead_inputs else None
-        elif free_buffers:
-            temporaries[call.result] = free_buffers.pop()
-        else:
-            temporaries[call.result] = buffer_count
-            buffer_count += 1
-    return outputs, temporaries
-
-
-def _aligned(shape: Dims, dtype: np.dtype[Any]) -> Array:
-    """An empty array that starts at a cache line, so that no store straddles two."""
-    size = prod(shape)
-    memory = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // dtype.itemsize
-    return memory[start : start + size].reshape(shape)
+class _Rehearsal(NamedTuple):
+    layout: Layout
+    shapes: list[tuple[int, Any]]  # each slot that the chain writes, with an array of its shape
 
 
 class _Chain:
-    """The action that runs a chain: in blocks, or else step by step."""
+    """The action that runs a chain: in blocks, or else by the `ordinary` actions."""
 
-    def __init__(self, steps: Sequence[Scheduled], type: TensorType) -> None:
-        self.steps = steps
-        self.type = type
-        self.dtype = type.dtype.numpy
-        self.layouts: dict[Any, _Layout | None] = {}
+    def __init__(self, run: _Run, ordinary: Sequence[Action]) -> None:
+        self.run = run
+        self.ordinary = ordinary
+        first = run.inner[0][0]
+        self.first_operands = first.data
+        self.dtype = _rows_type(first).dtype.numpy
+        shapes = [_rows_type(link).dims for link, _ in run.inner if link.stages]
+        widths = [-1 if dims is None else product(dims[1:]) for dims in shapes]
+        self.width = None if -1 in widths else max(widths)  # of the widest row, in elements
+        self.rehearsals: dict[Hashable, _Rehearsal | None] = {}
 
     @cached_property
     def flow(self) -> _Dataflow:
-        return _Dataflow(self.steps, self.dtype)
+        return _Dataflow(self.run)
+
+    @cached_property
+    def moved(self) -> dict[int, Action]:
+        """By the identity of a step. They release nothing, since they run out of order."""
+        steps = self.run.ahead + self.run.behind
+        return {id(step): step.make(step.writes, ([], [])) for step in steps}
+
+    @cached_property
+    def outer_slots(self) -> list[int]:
+        written = {slot for step in self.run.steps for slot in step.writes}
+        return list({slot for step in self.run.steps for slot in step.needs} - written)
 
     def __call__(self, machine: Machine) -> None:
-        layout = self._layout(machine.slots)
-        if layout and prod(layout.shape) * self.dtype.itemsize <= machine.limits.max_bytes:
-            self._run(layout, machine)
+        rehearsal = self._may_be_large(machine.slots) and self._rehearsal(machine)
+        if rehearsal and self._run_ahead(rehearsal, machine):
+            self._run(rehearsal.layout, machine)
         else:
-            for step in self.steps:
-                step.action(machine)
+            for action in self.ordinary:
+                action(machine)
 
-    def _layout(self, slots: list[Any]) -> _Layout | None:
-        assert self.steps[0].link is not None
-        first = [slots[slot].size for slot in self.steps[0].link.reads]
-        if prod(first) * self.dtype.itemsize < MIN_BLOCKS * BLOCK_BYTES:
-            return None
-        arrays = {value: slots[slot] for value, slot in self.flow.inputs.items()}
-        key = tuple([(x.shape, x.strides) for x in arrays.values() if type(x) is np.ndarray])
-        if key not in self.layouts:
-            remember(self.layouts, key, _layout(self.flow, arrays, self.type))
-        return self.layouts[key]
+    def _may_be_large(self, slots: list[Any]) -> bool:
+        """A quick look at the first step's operands, which settles it for small tensors."""
+        operands = [slots[slot] for slot in self.first_operands]
+        if self.width is None:
+            size = prod([x.size for x in operands])
+        else:
+            size = self.width * max([len(x) if x.ndim else 1 for x in operands])
+        return bool(size * self.dtype.itemsize >= blocks.MIN_BLOCKS * blocks.BLOCK_BYTES)
 
-    def _run(self, layout: _Layout, machine: Machine) -> None:
+    def _rehearsal(self, machine: Machine) -> _Rehearsal | None:
+        arrays = [machine.slots[slot] for slot in self.outer_slots]
+        key = machine.max_bytes, *[(x.shape, x.strides) for x in arrays if type(x) is np.ndarray]
+        if key not in self.rehearsals:
+            try:
+                found = self._rehearse(Machine(machine.slots.copy(), 0, machine.limits, None))
+            except IRError:
+                found = None
+            remember(self.rehearsals, key, found)
+        return self.rehearsals[key]
+
+    def _rehearse(self, scratch: Machine) -> _Rehearsal | None:
+        """Apply each step's shape rule and the limit, as the ordinary steps would."""
+        flow, slots = self.flow, scratch.slots
+        behind = set(map(id, self.run.behind))
+        for step in self.run.steps:
+            if id(step) in behind or step.link is None:
+                continue
+            if id(step) in self.moved:
+                self.moved[id(step)](scratch)
+            elif (sizer := step.link.sizer) is None:
+                slots[step.writes[0]] = slots[step.link.data[0]]
+            else:
+                (type,) = sizer.check(scratch, sizer.key(slots)).types
+                if not (isinstance(type, TensorType) and type.static):
+                    return None
+                slots[step.writes[0]] = meta_tensor(type.shape, self.dtype)
+        read = {value for call in flow.calls for value in call.operands}
+        inputs = {value: slots[slot] for value, slot in flow.inputs.items() if value in read}
+        shapes = {
+            value: slots[flow.slot_of[value]].shape if value in flow.slot_of else ()
+            for value in (*read, *flow.origins)
+        }
+        layout = blocks.layout_of(flow.calls, inputs, shapes, set(flow.kept.values()), self.dtype)
+        computed = [slot for slot, value in flow.held.items() if value in flow.origins]
+        return layout and _Rehearsal(layout, [(slot, slots[slot]) for slot in computed])
+
+    def _run_ahead(self, rehearsal: _Rehearsal, machine: Machine) -> bool:
+        """False if data has given an input of the chain another shape than in the rehearsal."""
         flow, slots = self.flow, machine.slots
-        values: list[Any] = [None] * flow.count
+        for slot, shape_only in rehearsal.shapes:
+            slots[slot] = shape_only
+        for slot, source in flow.copies:
+            slots[slot] = slots[source]
+        for step in self.run.ahead:
+            self.moved[id(step)](machine)
+        shapes = rehearsal.layout.shapes
+        return all(slots[s].shape == shapes[v] for v, s in flow.inputs.items() if v in shapes)
+
+    def _run(self, layout: Layout, machine: Machine) -> None:
+        flow, slots = self.flow, machine.slots
+        values = flow.constants.copy()
         for value, slot in flow.inputs.items():
             values[value] = slots[slot]
-        for slot in (*flow.freed, *flow.inputs.values()):
-            slots[slot] = None
-        for slot, value in flow.shapes.items():
-            if value in flow.inputs:
-                slots[slot] = to_meta(values[value])
-            else:
-                slots[slot] = meta_tensor(layout.shape, self.dtype)
+        for slot, _ in flow.copies:  # so that a dying input can be donated
+            slots[slot] = to_meta(slots[slot])
         for value, donor in layout.outputs.items():
             if donor is not None and machine.donates and donate(values, donor):
                 values[value] = values[donor]
             else:
                 values[value] = self._empty(value, layout)
-        self._compute(layout, values)
+        blocks.compute(layout, values, self.dtype)
         for value in layout.outputs:
             values[value].setflags(write=False)
         for slot, value in flow.kept.items():
             slots[slot] = values[value]
+        del values
+        for step in self.run.behind:
+            self.moved[id(step)](machine)
+        release_slots(slots, flow.release)
 
-    def _empty(self, value: int, layout: _Layout) -> Array:
+    def _empty(self, value: int, layout: Layout) -> Any:
         try:
-            return np.empty(layout.shape, self.dtype)
+            return np.empty(layout.shapes[value], self.dtype)
         except MemoryError as error:
-            call = next(call for call in self.flow.calls if call.result == value)
-            raise call.origin.blame(error) from error
-
-    def _compute(self, layout: _Layout, values: list[Any]) -> None:
-        count, step = layout.rows[0], layout.rows_per_block
-        arrays = [(value, values[value]) for value in (*layout.cut, *layout.outputs)]
-        if layout.rows != layout.shape:
-            arrays = [(value, array.reshape(-1)) for value, array in arrays]
-        buffer_count = max(layout.temporaries.values(), default=-1) + 1
-        buffers = list(_aligned((buffer_count, step, *layout.rows[1:]), self.dtype))
-        blocks = [self.flow.numbers.get(value, array) for value, array in enumerate(values)]
-        for start in range(0, count, step):
-            if start == 0 or start + step > count:
-                buffers = [buffer[: count - start] for buffer in buffers]
-                for value, number in layout.temporaries.items():
-                    blocks[value] = buffers[number]
-            for value, array in arrays:
-                blocks[value] = array[start : start + step]
-            for ufunc, operands, result, _ in self.flow.calls:
-                if len(operands) == 2:
-                    ufunc(blocks[operands[0]], blocks[operands[1]], out=blocks[result])
-                else:
-                    ufunc(blocks[operands[0]], out=blocks[result])
+            raise self.flow.origins[value].blame(error) from error

@@ -2,7 +2,7 @@
 
 All names of one tensor share a slot, so an in-place op simply stores into the slot of its operand.
 Composites are inlined, constants are computed ahead, unneeded steps are dropped, and each slot is
-released after its last use. Runs of elementwise steps are joined (see `chains`).
+released after its last use. Runs of steps that work row by row are joined (see `chains`).
 """
 
 from collections.abc import Callable, Sequence
@@ -57,6 +57,7 @@ class Plan:
         self.outputs: dict[str, int] = {}
         self._observed = observed
         self._constants: set[int] = set()
+        self._converted: dict[tuple[int, kernels.Converter], int] = {}
         with collector_paused(), np.errstate(all="ignore"):
             scope: Scope = {
                 argument: self.inputs[input_name(argument) or ""]
@@ -85,10 +86,10 @@ class Plan:
                 scope[op.result] = self.inputs[input_name(op.result) or ""]
             elif op.definition.output_name and op.operands[0] is not None:
                 slot = self.outputs[output_name(op) or ""] = self._new_slot()
-                steps.append(_move(scope[op.operands[0]], slot))
+                steps.append(_copy(op, scope[op.operands[0]], slot))
                 for result in op.results:
                     scope[result] = self._new_slot()
-                    steps.append(_move(slot, scope[result]))
+                    steps.append(_copy(op, slot, scope[result]))
             else:
                 try:
                     self._op(op, op, scope, steps)
@@ -151,9 +152,8 @@ class Plan:
             if in_place:  # a result may be an operand that another result will overwrite
                 source = self._new_slot()
                 steps.append(_move(inner[value], source))
-            move = _move(source, target)
+            move = _move(source, target) if in_place else _copy(origin, source, target)
             move.needs |= checked
-            move.link = None if in_place else Link(origin, [source])
             moves.append(move)
         steps += moves
 
@@ -186,16 +186,17 @@ class Plan:
                 needs[slot] = max(needs.get(slot, 0), level)
         regions = [self._region(region, scope, needs) for region in op.regions]
 
-        stages = stages_of(op)
+        stages, sizer = stages_of(op), Sizer(op, reads, self._constants)
 
         def make(live: list[int], release: Release) -> Action:
             bound = kernels.bind(op, [slot != NOWHERE for slot in live])
             kernel, sources = self._converted_ahead(bound, reads)
-            sizer = Sizer(op, reads, self._constants)
             return KernelStep(origin, sizer, kernel, sources, live, release, regions, stages).run
 
         keep = op.has_own_effects or (bool(regions) and op.has_effects)
-        link = Link(origin, tensor_slots(op, reads), op.result.tensor, stages) if stages else None
+        data = tensor_slots(op, reads) if stages else [s for s in needs if needs[s] == _DATA]
+        is_pure = not (keep or regions or definition.aliases)
+        link = Link(origin, data, sizer, stages) if is_pure else None
         return _Step(needs, writes, keep, make, link)
 
     def _converted_ahead(
@@ -205,8 +206,10 @@ class Plan:
         sources, converters = [reads[index] for index in kernel.picks], list(kernel.converters)
         for position, (slot, convert) in enumerate(zip(sources, converters)):
             if convert and slot in self._constants:
-                sources[position] = self._new_slot(_read_only(convert(self.slots[slot])))
-                converters[position] = None
+                if (slot, convert) not in self._converted:
+                    data = _read_only(convert(self.slots[slot]))
+                    self._converted[slot, convert] = self._new_slot(data)
+                sources[position], converters[position] = self._converted[slot, convert], None
         return kernel._replace(converters=converters), sources
 
     def _region(
@@ -270,7 +273,8 @@ class Plan:
                         shape_only.append(slot)
                 live[slot] = max(later, level)
             release = freed, shape_only
-            scheduled.append(Scheduled(step.make(writes, release), step.link, writes, release))
+            action = step.make(writes, release)
+            scheduled.append(Scheduled(action, step.link, step.needs, writes, release, step.make))
         return with_chains(reversed(scheduled)), live
 
 
@@ -298,6 +302,11 @@ def _move(source: int, target: int, position: int | None = None) -> _Step:
         return action
 
     return _Step({source: _DATA}, [target], False, make)
+
+
+def _copy(origin: Operation, source: int, target: int) -> _Step:
+    """A move to a fresh slot."""
+    return attrs.evolve(_move(source, target), link=Link(origin, [source]))
 
 
 def _observe(event: str, op: Operation, slots: list[int]) -> _Step:

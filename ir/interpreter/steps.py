@@ -45,7 +45,7 @@ def size_check(sizer: Sizer, release: Release) -> Action:
 class KernelStep:
     """Runs `sizer.op`, which is the program's op `origin` or part of its body.
 
-    `sources` are the slots of the kernel's arguments, and `stages` the ufuncs that it is made of.
+    `sources` are the slots of the kernel's arguments, and `stages` the calls that it is made of.
     """
 
     def __init__(
@@ -131,7 +131,7 @@ class KernelStep:
         if not (isinstance(type, TensorType) and type.static):
             return
         function, gather = self.kernel.function, self.gather
-        if self.stages:
+        if self.stages and self.stages[0].cut is None:
             function = composed(self.stages)
             gather = gatherer(tensor_slots(self.sizer.op, self.sizer.reads))
         elif self.conversions:

@@ -1,4 +1,4 @@
-"""The kernels that are known to be ufuncs, and so can be called bare, or on one block at a time."""
+"""The kernels that are known to be plain NumPy calls, which can run bare, or block by block."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,17 +7,23 @@ import numpy as np
 
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.opdef import OpDef
-from irtool.ir.core.signature import Form
+from irtool.ir.core.signature import Form, parameters
 from irtool.ir.core.types import INDEX, DType, TensorType
 from irtool.ir.ops.constants import constant
 from irtool.ir.ops.tables import KERNELS, SHAPE_RULES
 
 
 class Stage(NamedTuple):
-    """A ufunc of an op's tensors, or of the result of the stage before, and then of `numbers`."""
+    """A function of an op's tensors, or of the result of the stage before, and then of `numbers`.
 
-    ufunc: np.ufunc
+    Without `cut` it is a ufunc, and gives the very bits of the kernel. With `cut` it takes an
+    array for its result as well, and may add its terms in another order.
+    """
+
+    function: Callable[..., Any]
     numbers: tuple[Any, ...] = ()
+    cut: tuple[bool, ...] | None = None  # for each tensor, whether it may come in blocks of rows
+    sums: bool = False  # the results for the blocks add up to the whole, and are not its rows
 
 
 FLOATS = frozenset({DType.float32, DType.float64})
@@ -36,9 +42,10 @@ def _meaning(definition: OpDef) -> object:
 def ufunc_stages(
     definition: OpDef, dtypes: frozenset[DType] = FLOATS
 ) -> Callable[[StageRule], StageRule]:
-    """Say which stages compute exactly what the op's kernel does, for tensors of these dtypes.
+    """Say which stages compute what the op's kernel does, for tensors of these dtypes.
 
-    The rule gets the op's operands that stand for numbers, and its attributes.
+    The rule gets the op's operands that stand for numbers or axes, its attributes, and `op` if it
+    asks for that. It gives no stages for a use that it does not cover.
     """
 
     def attach(rule: StageRule) -> StageRule:
@@ -77,14 +84,21 @@ def stages_of(op: Operation) -> Sequence[Stage]:
             if data is None or data.size != 1 or data.dtype.kind == "c":
                 return ()
             numbers.append(data.item())
+        elif operand.form is Form.INTS:
+            if (data := constant(value)) is None:
+                return ()
+            numbers.append(data.ravel().tolist())
         elif value.dtype is not type.dtype:
             return ()
-    stages = rule(*numbers, **op.params)
+    asked = {"op": op} if "op" in parameters(rule).keyword else {}
+    stages = rule(*numbers, **op.params, **asked)
     if type.dtype in INDEX and not all(_is_int32(n) for stage in stages for n in stage.numbers):
         return ()  # how such a number becomes an integer is up to the kernel
     return [
-        Stage(ufunc, tuple(np.array(number).astype(type.dtype.numpy) for number in numbers))
-        for ufunc, numbers in stages
+        stage._replace(numbers=tuple(np.array(n).astype(type.dtype.numpy) for n in stage.numbers))
+        if stage.numbers
+        else stage
+        for stage in stages
     ]
 
 
@@ -93,8 +107,8 @@ def _is_int32(number: float) -> bool:
 
 
 def composed(stages: Sequence[Stage]) -> Callable[..., Any]:
-    """The function of an op's tensors that applies its stages."""
-    *earlier, (ufunc, numbers) = stages
+    """The function of an op's tensors that applies its stages, which are ufuncs."""
+    *earlier, (ufunc, numbers, _, _) = stages
     if earlier:
         before = composed(earlier)
         return lambda *tensors: ufunc(before(*tensors), *numbers)

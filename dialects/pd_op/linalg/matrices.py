@@ -35,6 +35,7 @@ from irtool.ir import (
 from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, Labels, broadcast_labels
 from irtool.ir.analysis.flops import FLOP_RULES, NamedShapes
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.interpreter.ufuncs import Stage, ufunc_stages
 from irtool.ir.ops.shapes import agree
 from irtool.ir.ops.size_rules import size_rule
 
@@ -114,6 +115,21 @@ def _matmul_type(x: TensorType, y: TensorType, *, transpose_x: bool, transpose_y
         f"the inner sizes {left} and {right} of {x} and {y} differ",
     )
     return x.like([*(broadcast(x.shape[:-2], y.shape[:-2]) or ()), *rows, *columns])
+
+
+@ufunc_stages(matmul)
+def _matmul_stages(*, transpose_x: bool, transpose_y: bool, op: Operation) -> list[Stage]:
+    """Rows times a matrix are rows. A product of two lists of rows is a sum over the rows."""
+
+    def block(x: Array, y: Array, out: Array) -> None:
+        # `dot` gives outer products to BLAS too, but it scales by a single 0 without reading a NaN.
+        multiply = np.dot if min(x.size, y.size) > 1 else np.matmul
+        multiply(x.T if transpose_x else x, y.T if transpose_y else y, out)
+
+    ranks = [len(value.tensor.dims or ()) for value in op.data_operands]
+    if ranks != [2, 2] or (transpose_x and transpose_y):
+        return []
+    return [Stage(block, cut=(True, transpose_x), sums=transpose_x)]
 
 
 def _factor_gradients(

@@ -25,6 +25,7 @@ from irtool.ir import (
     Ints,
     IntsValue,
     KnownInts,
+    Operation,
     Shape,
     TensorType,
     Type,
@@ -43,6 +44,7 @@ from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
 from irtool.ir.core.signature import default
 from irtool.ir.core.types import COMPLEX
+from irtool.ir.interpreter.ufuncs import Stage, ufunc_stages
 from irtool.ir.ops.size_rules import size_rule
 
 
@@ -71,6 +73,15 @@ def _sum_type(x: TensorType, axis: KnownInts, *, dtype: DType, keepdim: bool) ->
     if dtype is DType.Undefined:
         dtype = DType.int64 if x.dtype in (DType.bool, DType.int32) else x.dtype
     return TensorType(reduced_shape(x.shape, axis, keepdim) if axis or keepdim else (), dtype)
+
+
+@ufunc_stages(sum_)
+def _sum_stages(axis: list[int], *, dtype: DType, keepdim: bool, op: Operation) -> list[Stage]:
+    """The sum of a matrix's rows. NumPy adds those one by one, so blocks lose no digits."""
+    dims = op.data_operands[0].tensor.dims or ()
+    if len(dims) != 2 or dims[1] < 2 or axis not in ([0], [-2]):
+        return []
+    return [Stage(lambda x, out: x.sum(0, out=out, keepdims=keepdim), cut=(True,), sums=True)]
 
 
 @gradient(sum_, "x", without="dtype")

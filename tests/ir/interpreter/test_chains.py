@@ -1,4 +1,4 @@
-"""Chains of elementwise ops give the same bits, errors and events in blocks as step by step."""
+"""Chains give the same results, errors and events in blocks as step by step."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from programs import build, repeat
 import irtool
 from irtool import DType, IRError, Limits, pd
 from irtool.ir import kernel
-from irtool.ir.interpreter import chains
+from irtool.ir.interpreter import blocks
 from irtool.ir.interpreter.run import run
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40]
@@ -16,15 +16,15 @@ SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40]
 @pytest.fixture(autouse=True)
 def blocked(monkeypatch):
     """Tiny blocks. The list gains, for each chain that runs in them, its reused inputs' count."""
-    monkeypatch.setattr(chains, "BLOCK_BYTES", 64)
-    runs, compute = [], chains._Chain._compute
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
+    runs, compute = [], blocks.compute
 
-    def counting(self, layout, values):
+    def counting(layout, values, dtype):
         pairs = layout.outputs.items()
         runs.append(sum(donor is not None and values[v] is values[donor] for v, donor in pairs))
-        compute(self, layout, values)
+        compute(layout, values, dtype)
 
-    monkeypatch.setattr(chains._Chain, "_compute", counting)
+    monkeypatch.setattr(blocks, "compute", counting)
     return runs
 
 
@@ -40,7 +40,7 @@ def assert_same_as_step_by_step(program, inputs):
     found = irtool.run(program, inputs)
     assert {name: array.tobytes() for name, array in inputs.items()} == before
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chains, "BLOCK_BYTES", 1 << 40)
+        patch.setattr(blocks, "BLOCK_BYTES", 1 << 40)
         expected = irtool.run(program.clone(), inputs)
     for name, array in expected.items():
         np.testing.assert_array_equal(found[name], array, strict=True)
@@ -157,3 +157,86 @@ def test_a_kernel_that_a_plugin_has_replaced_runs():
     x = np.arange(50.0)
     found = irtool.run(build(chain, x=[50], y=[50]), {"x": x, "y": x})
     np.testing.assert_array_equal(found["y"], x)
+
+
+def assert_close_to_step_by_step(program, inputs):
+    """Products may add their terms in another order."""
+    found = irtool.run(program, inputs)
+    np.testing.assert_equal(irtool.run(program, inputs), found)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_BYTES", 1 << 40)
+        expected = irtool.run(program.clone(), inputs)
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, rtol=1e-11, atol=1e-12, strict=True)
+
+
+def finite(**shapes):
+    random = np.random.default_rng(0)
+    return {name: random.normal(size=shape) for name, shape in shapes.items()}
+
+
+def network(x, w, b, v):
+    return pd.mean((pd.tanh(pd.tanh(x @ w + b) @ w) @ v) ** 2)
+
+
+@pytest.mark.parametrize("rows", [41, -1])
+def test_a_forward_and_a_backward_pass_are_one_chain(rows, blocked):
+    program = build(network, x=[rows, 2], w=[2, 2], b=[2], v=[2, 1])
+    program = irtool.apply(program, "vjp{seed=ones wrt=w,b,v},decompose,canonicalize,cse,dce")
+    inputs = finite(x=(41, 2), w=(2, 2), b=(2,), v=(2, 1))
+    irtool.run(program, inputs)
+    assert len(blocked) == 1
+    assert_close_to_step_by_step(program, inputs)
+
+
+ROW_STEPS = [
+    lambda a, b, w: pd.tanh(a) * b,
+    lambda a, b, w: a - b,
+    lambda a, b, w: a @ w,
+    lambda a, b, w: pd.matmul(a, w * 2, transpose_y=True),
+    lambda a, b, w: a @ pd.tanh(pd.matmul(a, b, transpose_x=True)),
+    lambda a, b, w: a + pd.sum(b, [0]),
+    lambda a, b, w: a * pd.tanh(pd.sum(b, [0], keepdim=True)),
+    lambda a, b, w: a / pd.cast(pd.numel(b), dtype=a.dtype),
+    lambda a, b, w: a - pd.mean(b),
+    lambda a, b, w: pd.add_(a * 2, b),
+    lambda a, b, w: pd.assign(a),
+    lambda a, b, w: pd.cumsum(a, 0) * 0.1,
+    lambda a, b, w: repeat(2, lambda c: [pd.tanh(c @ w) * b], a)[0],
+]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_random_chains_with_products_and_sums_give_the_same(seed, blocked):
+    random = np.random.default_rng(seed)
+
+    def function(x, y, w):
+        values = [x, y, pd.tanh(x @ w) * y]
+        for _ in range(14):
+            a, b = (pool[random.integers(len(pool))] for pool in (values[-3:], values))
+            values.append(ROW_STEPS[random.integers(len(ROW_STEPS))](a, b, w))
+        return {f"y{i}": value for i, value in enumerate(values[::-4])}
+
+    rows = (37, -1)[seed % 2]
+    program = build(function, x=[rows, 2], y=[rows, 2], w=[2, 2])
+    pipeline = ("", "vjp{seed=ones}", "vjp{seed=ones},decompose,canonicalize,cse,dce")[seed % 3]
+    inputs = finite(x=(37, 2), y=(37, 2), w=(2, 2))
+    assert_close_to_step_by_step(irtool.apply(program, pipeline), inputs)
+    assert blocked
+
+
+def test_a_product_with_a_single_zero_keeps_a_nan(blocked):
+    program = build(lambda x, w: (x @ w) * 2 + 1, x=[-1, 1], w=[1, 1])
+    x = np.full((40, 1), np.nan)
+    found = irtool.run(program, {"x": x, "w": [[0]]})
+    assert np.isnan(found["y"]).all()
+    assert blocked
+
+
+def test_rows_that_do_not_fit_are_blamed_on_their_product():
+    def function(x, y, w):
+        return pd.matmul(pd.tanh(x @ w) * x, y, transpose_x=True)
+
+    program = build(function, x=[-1, 2], y=[-1, 2], w=[2, 2])
+    with pytest.raises(IRError, match=r"pd_op\.matmul: the inner sizes 40 and 50"):
+        irtool.run(program, finite(x=(40, 2), y=(50, 2), w=(2, 2)))

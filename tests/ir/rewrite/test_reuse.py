@@ -104,7 +104,7 @@ def test_a_seed_does_not_take_the_sizes_of_another_of_its_type():
         for name in ("square@GRAD", "free@GRAD", "z")
     )
     assert square == ((2, 2),)
-    assert free == z
+    assert free == z != square
 
 
 @pytest.mark.usefixtures("scratch_definitions")
