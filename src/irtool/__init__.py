@@ -58,8 +58,11 @@ from irtool.tools.saving import save
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
-    from irtool.tools.eager.api import audit, capture, to_layer
-    from irtool.tools.numerics.api import diff, gradcheck
+    from irtool.tools.check.api import audit, check_each, diff, gradcheck
+    from irtool.tools.check.engine.report import Finding, Report
+    from irtool.tools.eager.api import capture, to_layer
+    from irtool.tools.inspect.cost.estimate import cost
+    from irtool.tools.reduce.api import reduce
 
 __all__ = [
     "Aliases",
@@ -68,6 +71,7 @@ __all__ = [
     "Block",
     "Builder",
     "DType",
+    "Finding",
     "IRError",
     "IRWarning",
     "Limits",
@@ -76,6 +80,7 @@ __all__ = [
     "OpDef",
     "Operation",
     "Program",
+    "Report",
     "Rule",
     "Shape",
     "SymbolicSize",
@@ -88,8 +93,10 @@ __all__ = [
     "binary",
     "branch",
     "capture",
+    "check_each",
     "composite",
     "constant",
+    "cost",
     "define_pass",
     "diff",
     "extract",
@@ -107,6 +114,7 @@ __all__ = [
     "pd",
     "primitive",
     "real",
+    "reduce",
     "remark",
     "required_equalities",
     "rewrite_pass",
@@ -130,12 +138,17 @@ __all__ = [
 
 
 _LAZY = {
-    "audit": "irtool.tools.eager.api",
+    "Finding": "irtool.tools.check.engine.report",
+    "Report": "irtool.tools.check.engine.report",
+    "audit": "irtool.tools.check.api",
     "capture": "irtool.tools.eager.api",
-    "diff": "irtool.tools.numerics.api",
+    "check_each": "irtool.tools.check.api",
+    "cost": "irtool.tools.inspect.cost.estimate",
+    "diff": "irtool.tools.check.api",
     "extract": "irtool.passes.subprograms",
     "from_paddle": "irtool.tools.backends.paddle.bridge",
-    "gradcheck": "irtool.tools.numerics.api",
+    "gradcheck": "irtool.tools.check.api",
+    "reduce": "irtool.tools.reduce.api",
     "split": "irtool.passes.subprograms",
     "to_layer": "irtool.tools.eager.api",
     "to_paddle": "irtool.tools.backends.paddle.bridge",

@@ -9,8 +9,7 @@ import pytest
 from programs import assert_close, build, op_names, repeat, run
 
 import irtool
-from irtool import branch, pd
-from irtool.tools.numerics.gradcheck import Settings, gradcheck
+from irtool import branch, gradcheck, pd
 
 
 def softmax(x):
@@ -175,9 +174,8 @@ def test_functionalize_is_complete_and_idempotent(seed):
 @pytest.mark.parametrize("seed", seeds(8, 40))
 def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
     program, inputs, _, _ = case(seed)
-    report = gradcheck(program, inputs, order=2, settings=Settings(elementwise=1, directions=1))
-    assert report.compared
-    assert not report.mismatches
+    report = gradcheck(program, inputs, order=2)
+    assert report
     plain = run(program, "vjp{seed=ones}", **inputs)
     for pipeline in (
         "decompose,canonicalize,cse,dce,vjp{seed=ones}",

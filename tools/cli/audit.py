@@ -10,8 +10,9 @@ example:
 import argparse
 
 from irtool.tools.backends.interface import BACKENDS, REFERENCE
-from irtool.tools.cli import common
-from irtool.tools.numerics.audit.check import audit_program
+from irtool.tools.check.audit import audit_program
+from irtool.tools.check.engine.progress import progress_bar
+from irtool.tools.cli import common, reporting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="also run the program there, to find wrong kernels",
     )
     common.add_device_flag(parser)
+    reporting.add_flags(parser)
     common.add_input_flags(parser)
 
 
@@ -46,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
         common.refuse_device(arguments, "--backend")
     gradients = dict(common.assignment(word, "--gradient x=%20") for word in arguments.gradient)
     program = common.read_and_transform(arguments)
-    with common.progress_bar() as progress:
+    with progress_bar():
         report = audit_program(
             program,
             common.input_source(arguments, program),
@@ -54,6 +56,5 @@ def execute(arguments: argparse.Namespace) -> int:
             gradients=gradients,
             backend=arguments.backend,
             device=arguments.device,
-            progress=progress,
         )
-    return common.conclude(report)
+    return reporting.conclude(report, arguments)

@@ -5,7 +5,6 @@ import ast
 import json
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -20,20 +19,18 @@ from irtool.ir.core.diagnostics import (
     UsageError,
     handling,
     nearest,
-    warn,
 )
 from irtool.ir.core.limits import DEFAULT_LIMITS, MAX_RANK, Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import Dims
 from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
-from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.loading import load
 from irtool.tools.reduce.crashes import CrashGuard
 
 if TYPE_CHECKING:
-    from irtool.tools.numerics.inputs import InputSource
-    from irtool.tools.numerics.report import Report
+    from irtool.tools.check.engine.inputs import InputSource
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
@@ -140,16 +137,6 @@ def add_input_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def add_tolerance_flag(parser: "argparse._ActionsContainer") -> None:
-    def tolerance(text: str) -> float:
-        if not 0 <= float(text) < float("inf"):
-            raise argparse.ArgumentTypeError("must be a number from 0 up")
-        return float(text)
-
-    text = "relative to each element (default: by dtype)"
-    parser.add_argument("--tolerance", type=tolerance, metavar="T", help=text)
-
-
 def add_partitioned_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("ranks", nargs="*", metavar="RANK", help="the programs of further ranks")
     parser.add_argument(
@@ -174,14 +161,6 @@ def refuse_device(arguments: argparse.Namespace, flag: str) -> None:
     """For a command that runs with NumPy alone. `flag` is the one that would pick a back end."""
     if arguments.device != "cpu":
         raise UsageError(f"--device needs {flag}=paddle or {flag}=onnxruntime")
-
-
-def conclude(report: "Report") -> int:
-    """Print a check's findings and its verdict, and give the exit status."""
-    for finding in report.findings:
-        print(finding, file=sys.stderr)
-    print(report.conclusion, file=sys.stdout if report.verdict == "ok" else sys.stderr)
-    return report.status
 
 
 def crash_guard(arguments: argparse.Namespace) -> CrashGuard:
@@ -231,33 +210,9 @@ def write_text(text: str, path: str | None) -> None:
             file.write(text.encode())
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, float, float], None]]:
-    """A function of a label, the work done and all the work. A terminal shows it after a second."""
-    start, bar = time.monotonic(), None
-
-    def update(label: str, done: float, total: float) -> None:
-        nonlocal bar
-        if bar is None and sys.stderr.isatty() and time.monotonic() - start > 1:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bar = Progress(console=Console(stderr=True), transient=True)
-            bar.add_task(label)
-            bar.start()
-        if bar:
-            bar.update(bar.task_ids[0], description=label, completed=done, total=total)
-
-    try:
-        yield update
-    finally:
-        if bar:
-            bar.stop()
-
-
 def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
     """With a program, the names in flags are checked. An archive may hold more than it needs."""
-    from irtool.tools.numerics.inputs import InputSource
+    from irtool.tools.check.engine.inputs import InputSource
 
     given: dict[str, Any] = {}
     for path in arguments.inputs:
@@ -277,27 +232,7 @@ def input_source(arguments: argparse.Namespace, program: Program | None = None) 
                 hint = nearest(name, declared)
                 raise IRError(f"no input is named '{name}'", program.location, hint)
     limits = Limits(arguments.max_bytes, arguments.max_trips)
-    return InputSource(given, shapes, arguments.seed, limits)
-
-
-class InputNames:
-    """An instrument that notes the inputs of a pipeline's programs, since passes add to them."""
-
-    def __init__(self) -> None:
-        self.seen: dict[str, object] = {}
-
-    @contextmanager
-    def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
-        self.seen |= program.inputs
-        yield
-        self.seen |= program.inputs
-
-    def warn_of_unused(self, source: "InputSource") -> None:
-        """The input that a misspelt name was meant for has been drawn instead."""
-        for name in (*source.given, *source.shapes):
-            if self.seen and name not in self.seen:
-                message = f"no input is named '{name}', so that is not used"
-                warn(message, hint=nearest(name, self.seen))
+    return InputSource(given, shapes, arguments.seed, limits, getattr(arguments, "finite", False))
 
 
 def given_shapes(arguments: argparse.Namespace, allow_unknown: bool = False) -> dict[str, Dims]:

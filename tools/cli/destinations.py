@@ -5,12 +5,9 @@ a model.
 """
 
 import argparse
-import os
-from pathlib import Path
 
 from irtool.dialects.formats import files
-from irtool.dialects.formats.output import PathLike, is_among, require_unread, require_writable
-from irtool.ir.core.diagnostics import UsageError, whole_file
+from irtool.dialects.formats.output import PathLike, require_unread, require_writable
 from irtool.tools.saving import MODEL_ENDINGS, ending_of, require_text_name
 
 _WRITE_PROGRAMS = ("opt", "reduce")
@@ -33,7 +30,9 @@ def check_destinations(command: str, arguments: argparse.Namespace) -> None:
         require_unread(reproducer, [*program, *others])
         require_text_name(reproducer)
     if report:
-        _require_no_input_inside(report, [*program, *others])
+        from irtool.tools.check.engine.evidence import require_vacant
+
+        require_vacant(report)
 
 
 def _files_read(arguments: argparse.Namespace) -> tuple[list[PathLike], list[PathLike]]:
@@ -46,10 +45,3 @@ def _files_read(arguments: argparse.Namespace) -> tuple[list[PathLike], list[Pat
     if given.get("params"):
         others.append(arguments.params)
     return [*programs[:1]], [*programs[1:], *others]
-
-
-def _require_no_input_inside(folder: str, read: list[PathLike]) -> None:
-    for path in filter(os.path.isfile, read):
-        if is_among(Path(os.path.realpath(path)).parent, [folder]):
-            message = f"the report could replace {path}, which this command reads"
-            raise UsageError(message, whole_file(folder), "choose another folder")

@@ -19,10 +19,11 @@ from irtool.dialects.formats.text.dumps import Dump
 from irtool.ir.core.diagnostics import IRError, UsageError, whole_file
 from irtool.ir.core.program import Program
 from irtool.tools.backends.interface import BACKENDS
-from irtool.tools.cli import common, paddle_inference
-from irtool.tools.numerics.api import PADDLE_INFERENCE, diff_with
-from irtool.tools.numerics.each_dump import check_dumps, is_whole
-from irtool.tools.numerics.report import Report
+from irtool.tools.check.api import PADDLE_INFERENCE, diff_with
+from irtool.tools.check.each_dump import check_dumps, is_whole
+from irtool.tools.check.engine.progress import progress_bar
+from irtool.tools.check.engine.report import Report
+from irtool.tools.cli import common, paddle_inference, reporting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,20 +43,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     paddle_inference.add_flags(parser)
     common.add_device_flag(parser)
-    common.add_tolerance_flag(parser)
+    reporting.add_comparing_flags(parser)
+    reporting.add_flags(parser)
     common.add_input_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    with progress_bar():
+        report = _check(arguments)
+    return reporting.conclude(report, arguments)
+
+
+def _check(arguments: argparse.Namespace) -> Report:
     pipeline = paddle_inference.pipeline(arguments)
     if arguments.against is None:
         common.refuse_device(arguments, "--against")
     if common.is_partitioned(arguments):
         from irtool.tools.cli import partitioned
 
-        return common.conclude(partitioned.diff(arguments))
+        return partitioned.diff(arguments)
     if arguments.each_dump:
-        return common.conclude(_check_log(arguments))
+        return _check_log(arguments)
     if (arguments.other is None) == (arguments.against is None):
         raise UsageError("give either a second program or --against paddle")
     program = common.read_and_transform(arguments)
@@ -74,7 +82,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if other is not None:
         same = "the same" if str(program) == str(other) else "not the same"
         report.summary += f"; they are {same} up to value names"
-    return common.conclude(report)
+    return report
 
 
 def _check_log(arguments: argparse.Namespace) -> Report:

@@ -8,8 +8,9 @@ example:
 
 import argparse
 
-from irtool.tools.cli import common
-from irtool.tools.numerics.gradcheck import Settings, check_derivatives
+from irtool.tools.check.engine.progress import progress_bar
+from irtool.tools.check.gradcheck import check_derivatives
+from irtool.tools.cli import common, reporting
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="y,z",
         help="outputs (default: every float output)",
     )
+    reporting.add_flags(parser)
     common.add_input_flags(parser)
 
 
@@ -39,9 +41,6 @@ def execute(arguments: argparse.Namespace) -> int:
     program = common.read_and_transform(arguments)
     source = common.input_source(arguments, program)
     of, wrt = common.names_in(arguments.of), common.names_in(arguments.wrt)
-    with common.progress_bar() as progress:
-        settings = Settings(progress=progress)
-        report = check_derivatives(
-            program, source, order=arguments.order, of=of, wrt=wrt, settings=settings
-        )
-    return common.conclude(report)
+    with progress_bar():
+        report = check_derivatives(program, source, order=arguments.order, of=of, wrt=wrt)
+    return reporting.conclude(report, arguments)

@@ -11,9 +11,8 @@ import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from irtool.dialects.formats import files
 from irtool.dialects.formats.output import require_unread
@@ -21,12 +20,9 @@ from irtool.ir.core.diagnostics import Diagnostic, IRError, Source, UsageError, 
 from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import parse_pipeline
-from irtool.tools.cli import common, printing
+from irtool.tools.cli import common, printing, reporting
+from irtool.tools.cli.expectations import unmet
 from irtool.tools.inspect import instruments
-from irtool.tools.testing.expectations import unmet
-
-if TYPE_CHECKING:
-    from irtool.tools.numerics.check_each import CheckEach
 
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(r"\s*// -----+\s*")
@@ -59,7 +55,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ),
     ):
         group.add_argument(flag, action="store_true", help=text)
-    common.add_tolerance_flag(group)
+    reporting.add_comparing_flags(group)
+    reporting.add_flags(group)
     group.add_argument(
         "--reproducer",
         type=common.file_name,
@@ -70,12 +67,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.check_each:
+        return _execute_checked(arguments)
+    for flag in ("tolerance", "finite", "json", "report"):
+        if getattr(arguments, flag) is not None and getattr(arguments, flag) is not False:
+            raise UsageError(f"--{flag} needs --check-each")
+    _execute(arguments, [])
+    return 0
+
+
+def _execute_checked(arguments: argparse.Namespace) -> int:
+    from irtool.tools.check.each_pass import ChangedMeaningError, CheckEach
+
+    check = CheckEach(common.input_source(arguments), arguments.tolerance)
+    with suppress(ChangedMeaningError):
+        _execute(arguments, [check])
+    check.warn_of_unused_inputs()
+    if arguments.verify_diagnostics and check.report.faults:  # the file has expected them
+        return 0
+    return reporting.conclude(check.report, arguments, quiet=True)
+
+
+def _execute(arguments: argparse.Namespace, checks: list[Instrument]) -> None:
     stages, timing = parse_pipeline(arguments.pipeline), instruments.Timing()
-    if arguments.tolerance is not None and not arguments.check_each:
-        raise UsageError("--tolerance needs --check-each")
-    check = _checker(arguments) if arguments.check_each else None
-    input_names = common.InputNames()
-    checks: list[Instrument] = [input_names, check] if check else []
 
     def transform(read: Reader) -> Program:
         with timing.of("read and verify"):
@@ -88,18 +102,13 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.split_input_file or arguments.verify_diagnostics:
         _execute_test_file(arguments, transform)
     else:
-        with nullcontext() if check else _without_collection():
+        with nullcontext() if checks else _without_collection():
             program = transform(partial(common.read_program, arguments))
             with timing.of("write"):
-                printing.write_program(program, arguments)
+                if not arguments.json or arguments.output not in (None, "-"):
+                    printing.write_program(program, arguments)
     if arguments.timing:
         print(timing, file=sys.stderr)
-    if check is None:
-        return 0
-    input_names.warn_of_unused(check.source)
-    for finding in check.report.findings:
-        print(finding, file=sys.stderr)
-    return check.report.status
 
 
 @contextmanager
@@ -110,12 +119,6 @@ def _without_collection() -> Iterator[None]:
         if gc.get_count()[0] > _MANY_OBJECTS:
             gc.freeze()  # with the next line, this ages all objects without looking at them
             gc.unfreeze()
-
-
-def _checker(arguments: argparse.Namespace) -> "CheckEach":
-    from irtool.tools.numerics.check_each import CheckEach
-
-    return CheckEach(common.input_source(arguments), arguments.tolerance)
 
 
 def _reporters(arguments: argparse.Namespace) -> list[Instrument]:

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from irtool.ir.core.diagnostics import UsageError
-from irtool.tools.numerics.api import PADDLE_INFERENCE
+from irtool.tools.check.api import PADDLE_INFERENCE
 
 if TYPE_CHECKING:
     from irtool.tools.backends.paddle.inference import Pipeline

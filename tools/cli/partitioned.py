@@ -15,10 +15,10 @@ from irtool.tools.backends.paddle.ranks import launched_position, started
 from irtool.tools.backends.ranks.ranks import Arrays, Ranks
 from irtool.tools.backends.ranks.reading import load_rank, without_collectives
 from irtool.tools.backends.ranks.simulation import simulate
+from irtool.tools.check.engine.inputs import InputSource
+from irtool.tools.check.engine.report import Report
+from irtool.tools.check.ranks import Runner, diff_ranks
 from irtool.tools.cli import common
-from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.ranks_diff import Runner, diff_ranks
-from irtool.tools.numerics.report import Report
 
 
 def run(

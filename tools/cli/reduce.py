@@ -11,28 +11,28 @@ examples:
 
 import argparse
 import os
-import re
 import shlex
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from irtool.ir.core.diagnostics import IRError, UsageError, handling
+from irtool.ir.core.diagnostics import IRError, UsageError
 from irtool.ir.core.program import Program
-from irtool.passes.manager import Instrument, run_stages
-from irtool.passes.pipeline import Stage, parse_pipeline
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor
-from irtool.tools.cli import common, paddle_inference, printing
-from irtool.tools.numerics.api import PADDLE_INFERENCE
-from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
-from irtool.tools.numerics.inference import Checker
-from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.reduce.inference import reduce_inference, require_vacant, write_report
+from irtool.tools.check.api import PADDLE_INFERENCE
+from irtool.tools.check.each_pass import ChangedMeaningError, CheckEach
+from irtool.tools.check.engine.progress import Progress, progress_bar
+from irtool.tools.check.inference import Checker
+from irtool.tools.cli import common, paddle_inference, printing, reporting
+from irtool.tools.reduce.api import pipeline_test
+from irtool.tools.reduce.inference import reduce_inference
 from irtool.tools.reduce.shrinking import reduce
 from irtool.tools.saving import require_spared
 
@@ -58,9 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--against", choices=[PADDLE_INFERENCE], help="keep the fault that `diff` finds there"
     )
     paddle_inference.add_flags(parser)
-    parser.add_argument(
-        "--report", metavar="DIR", help="with --against: write a folder that Paddle alone can run"
-    )
+    reporting.add_folder_flag(parser)
     common.add_input_flags(parser)
 
 
@@ -77,44 +75,47 @@ def execute(arguments: argparse.Namespace) -> None:
     if pipeline := paddle_inference.pipeline(arguments):
         _reduce_for_inference(arguments, pipeline)
         return
-    if arguments.report:
-        raise UsageError("--report needs --against paddle-inference")
+    if arguments.report and arguments.test:
+        raise UsageError("--report needs --pass, or --against paddle-inference")
     stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
     program = common.read_program(arguments)
     require_spared(program, arguments.output or "")
     with (
         tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder,
-        common.progress_bar() as progress,
+        progress_bar() as progress,
     ):
         if arguments.test:
             path = Path(folder, "candidate.ir")
             interesting = _shell_test(program, arguments.test, path, arguments.timeout)
         else:
-            interesting = _pipeline_test(program, stages, source)
+            interesting = pipeline_test(program, stages, source)
         small = reduce(program, interesting, partial(_show, progress, _count(program)))
     printing.write_program(small, arguments)
+    if arguments.report:
+        check = CheckEach(source)
+        with suppress(ChangedMeaningError):
+            run_stages(small.clone(), stages, [check, common.crash_guard(arguments)])
+        check.report.save(arguments.report)
     print(f"reduced from {_count(program)} ops to {_count(small)}", file=sys.stderr)
 
 
 def _reduce_for_inference(arguments: argparse.Namespace, pipeline: Pipeline) -> None:
     program = common.read_program(arguments)
     source = common.input_source(arguments, program)
-    if arguments.report:
-        require_vacant(Path(arguments.report))
-    with Predictor(arguments.timeout) as predictor, common.progress_bar() as progress:
+    with Predictor(arguments.timeout) as predictor, progress_bar() as progress:
         show = partial(_show, progress, _count(program))
-        trial, culprit = reduce_inference(Checker(predictor, pipeline, source), program, show)
-    printing.write_program(trial.program, arguments)
+        model, culprit, report = reduce_inference(
+            Checker(predictor, pipeline, source), program, show
+        )
+    printing.write_program(model.program, arguments)
     if arguments.report:
-        write_report(trial, culprit, Path(arguments.report))
+        report.save(arguments.report)
     fault = f"{culprit.name} is at fault" if culprit.name else "it fails with no pass"
-    counts = f"reduced from {_count(program)} ops to {_count(trial.program)}"
+    counts = f"reduced from {_count(program)} ops to {_count(model.program)}"
     print(f"{counts}; {fault}", file=sys.stderr)
 
 
-def _show(
-    progress: Callable[[str, float, float], None], total: int, best: Program, tries: int
-) -> None:
+def _show(progress: Progress, total: int, best: Program, tries: int) -> None:
     progress(f"{_count(best)} ops after {tries} tries", total - _count(best), total)
 
 
@@ -161,37 +162,3 @@ def _run_with_children(line: str, timeout: float) -> int | None:
             else:
                 with suppress(ProcessLookupError):
                     os.killpg(shell.pid, signal.SIGKILL)
-
-
-def _pipeline_test(
-    original: Program, stages: Sequence[Stage], source: InputSource
-) -> Callable[[Program], bool]:
-    input_names = common.InputNames()
-    failure = _failure(original, stages, source, [input_names])
-    if failure is None:
-        input_names.warn_of_unused(source)
-        message = "the pipeline works on this program, so there is nothing to keep"
-        raise IRError(message, original.location)
-    return lambda candidate: _failure(candidate, stages, source) == failure
-
-
-def _failure(
-    program: Program,
-    stages: Sequence[Stage],
-    source: InputSource,
-    instruments: Sequence[Instrument] = (),
-) -> object:
-    """How the pipeline fails, less the names and numbers that shrinking changes."""
-    with handling(lambda _: None):
-        try:
-            run_stages(program.clone(), stages, instruments)
-        except Exception as error:
-            message = error.diagnostics[0].message if isinstance(error, IRError) else ""
-            return type(error), re.sub(r"%\S+|'[^']*'|<.*>|\[.*\]|\d+", "", message)
-        try:
-            run_stages(program.clone(), stages, [CheckEach(source)])
-        except ChangedMeaningError:
-            return ChangedMeaningError
-        except IRError:  # it cannot be run at all
-            return None
-    return None

@@ -1,6 +1,6 @@
 """The programs that the op suite checks. Each is built, run and differentiated only once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -14,7 +14,7 @@ from irtool.ir.interpreter.run import run
 from irtool.ir.ops.tables import BODIES, LACKS, SAMPLES, rule_cache
 from irtool.passes.checks.sampling import forward_definition, random_array, sample_program, takes
 from irtool.passes.derivatives.first_order import default_of, default_wrt
-from irtool.tools.numerics.derivatives import Derivatives
+from irtool.tools.check.engine.derivatives import Derivatives, Mode
 
 Arrays = dict[str, Array]
 
@@ -59,12 +59,12 @@ class Case:
     def jvp(self) -> "Case":
         return self._derived("jvp", self.tangents, self.derivatives.of)
 
-    def _derived(self, mode: str, directions: Arrays, derived: tuple[str, ...]) -> "Case":
+    def _derived(self, mode: Mode, directions: Arrays, derived: Sequence[str]) -> "Case":
         """Its own derivatives are those of the new outputs, by the old inputs and the new."""
         suffix = self.derivatives.suffix[mode]
         added = {name + suffix: array for name, array in directions.items()}
         names = [name + suffix for name in derived], [*self.derivatives.wrt, *added]
-        return Case(self.derivatives.derived[mode], self.inputs | added, names)
+        return Case(getattr(self.derivatives, mode), self.inputs | added, names)
 
 
 def _random_like(arrays: Arrays, seed: int) -> Arrays:

@@ -18,9 +18,10 @@ from irtool.ir.ops.tables import BODIES, FORMULAS, KERNELS, LACKS, SAMPLES
 from irtool.passes.checks.sampling import forward_definition, sample_program, takes
 from irtool.passes.manager import apply
 from irtool.passes.transforms.decompose import body_of, is_core
-from irtool.tools.numerics.differences import Point
-from irtool.tools.numerics.gradcheck import Settings, gradcheck
-from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.check.api import gradcheck
+from irtool.tools.check.engine.derivatives import Mode
+from irtool.tools.check.engine.values import Trial
+from irtool.tools.check.judges.rule import Differentiable
 from irtool.tools.testing.cases import (
     Arrays,
     Case,
@@ -42,8 +43,8 @@ def differences(definition: OpDef) -> None:
             levels += [case.jvp, case.vjp.vjp] if order > 2 else [case.jvp]
         if not all(map(_plainly_agrees, levels)):
             # The whole check widens narrow floats, tells a kink from a fault, and names the rule.
-            report = gradcheck(*case, order=order, settings=Settings(elementwise=1, directions=1))
-            assert not report.mismatches, f"{report}\n{case.program}"
+            report = gradcheck(*case, order=order)
+            assert not report.faults, f"{report}\n{case.program}"
 
 
 def _is_differentiated_inline(definition: OpDef) -> bool:
@@ -56,8 +57,8 @@ def _plainly_agrees(case: Case) -> bool:
     if any(array.real.dtype != np.float64 for array in directions):
         return False
     with np.errstate(all="ignore"):
-        point = Point(case.derivatives, case.inputs, InputSource())
-        return not point.check([[name] for name in case.derivatives.wrt], 1, 1).mismatches
+        point = Differentiable(case.derivatives).at(Trial(case.inputs))
+        return not any(point.check([name])[1] for name in case.derivatives.wrt)
 
 
 def unknown_sizes(definition: OpDef) -> None:
@@ -123,7 +124,7 @@ def assert_taylor_agrees(case: Case, order: int) -> None:
         names = {name: lower + suffix for name, lower in names.items()}
         inputs = level.inputs | {x + suffix: tangent for x, tangent in case.tangents.items()}
         of, wrt = list(names.values()), list(case.tangents)
-        level = Case(level.derivatives.derived["jvp"], inputs, (of, wrt))
+        level = Case(level.derivatives.jvp, inputs, (of, wrt))
         expected = {f"{name}@D{k}": level.outputs[derived] for name, derived in names.items()}
         assert_close(found, expected, _tolerance(case), program)
 
@@ -183,7 +184,8 @@ def half_derivatives(definition: OpDef) -> None:
     """Both modes run in float16, and give each derivative the dtype of its value."""
     count = 1 if definition.origin else 2
     for case in islice(differentiable_cases(definition, DType.float16), count):
-        for mode, derived in (("vjp", case.vjp), ("jvp", case.jvp)):
+        modes: dict[Mode, Case] = {"vjp": case.vjp, "jvp": case.jvp}
+        for mode, derived in modes.items():
             found = derived.inputs | derived.outputs
             for name, array in found.items():
                 dtype = found.get(name.removesuffix(case.derivatives.suffix[mode]), array).dtype

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from layer_checks import case_of, results_of
 
+from irtool import gradcheck
 from irtool.ir import given, index, real, sample
-from irtool.tools.numerics.gradcheck import gradcheck
 
 QKV = real(2, 3, 4, 2), real(2, 5, 2, 2), real(2, 5, 2, 3)
 ROW, COLUMN = np.indices((3, 5))
@@ -86,7 +86,7 @@ def test_efficient_attention_limits_padded_keys_in_its_gradient_too():
     allowed = np.array([[1, 0, 0, 0, 0], [0, 0, 1, 1, 0], [0, 0, 1, 1, 1]])
     expected = plain(found["query"], found["key"], found["value"], allowed)
     np.testing.assert_allclose(found["output"], expected)
-    assert not gradcheck(*case_of("memory_efficient_attention", use)).mismatches
+    assert not gradcheck(*case_of("memory_efficient_attention", use)).faults
 
 
 def test_dropout_drops_its_share_of_the_weights_and_only_in_training():
@@ -102,7 +102,7 @@ def test_dropout_drops_its_share_of_the_weights_and_only_in_training():
 @pytest.mark.parametrize(("is_test", "order"), [(False, 2), (True, 1)])
 def test_derivatives_use_the_mask_that_was_drawn(is_test, order):
     use = sample(*[real(1, 3, 1, 2)] * 3, None, None, dropout=0.5, is_test=is_test)
-    assert not gradcheck(*case_of("flash_attn", use), order=order).mismatches
+    assert not gradcheck(*case_of("flash_attn", use), order=order).faults
 
 
 def test_rotary_embedding_turns_neighbours_by_the_default_angles():
@@ -120,7 +120,7 @@ def test_rotary_embedding_turns_halves_by_the_rows_of_its_tables():
     for name in "qv":
         turned = np.concatenate([-found[name][..., 2:], found[name][..., :2]], 3)
         np.testing.assert_allclose(found[f"out_{name}"], found[name] * cos + turned * sin)
-    assert not gradcheck(*case_of("fused_rotary_position_embedding", use)).mismatches
+    assert not gradcheck(*case_of("fused_rotary_position_embedding", use)).faults
 
 
 def test_the_upper_triangle_is_masked():

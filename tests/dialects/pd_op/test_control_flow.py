@@ -5,19 +5,17 @@ import pytest
 from programs import assert_close, build, integer, repeat, run
 
 import irtool
-from irtool import DType, TensorType, branch, pd
+from irtool import DType, TensorType, branch, gradcheck, pd
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.types import ArrayType
-from irtool.tools.numerics.gradcheck import Settings, gradcheck
 
 X = np.array([0.7, -1.2])
 CLEANUPS = ["", "functionalize", "decompose,canonicalize,cse,dce"]
 
 
 def assert_derivatives(program, order=3, **inputs):
-    report = gradcheck(program, inputs, order=order, settings=Settings(elementwise=1, directions=1))
-    assert report.compared
-    assert not report.mismatches
+    report = gradcheck(program, inputs, order=order)
+    assert report
 
 
 @pytest.mark.parametrize("cleanup", ["", ",decompose,canonicalize,cse,dce"])

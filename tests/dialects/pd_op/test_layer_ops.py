@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, case_of, results_of
 
-from irtool import IRError
+from irtool import IRError, gradcheck
 from irtool.ir import DType, given, positive, real, sample
-from irtool.tools.numerics.gradcheck import gradcheck
 
 WINDOW = {"kernel_sizes": [2, 3], "strides": [2, 1], "paddings": [1, 0, 2, 1], "dilations": [2, 1]}
 FOLDING = sample(real(2, 12, 12), output_sizes=[5, 6], **WINDOW | {"paddings": [1, 0, 1, 0]})
@@ -20,12 +19,12 @@ def test_the_folding_kernel_computes_its_formula():
 
 
 def test_spectral_norm_is_differentiated_through_its_iterations():
-    assert not gradcheck(*case_of("spectral_norm", ITERATED)).mismatches
+    assert not gradcheck(*case_of("spectral_norm", ITERATED)).faults
 
 
 def test_fractional_windows_that_are_drawn_keep_their_place_in_both_modes():
     use = sample(real(1, 1, 5, 7), output_size=[2, 3])
-    assert not gradcheck(*case_of("fractional_max_pool2d", use)).mismatches
+    assert not gradcheck(*case_of("fractional_max_pool2d", use)).faults
 
 
 def test_a_window_of_zeros_has_no_slope():

@@ -73,7 +73,7 @@ def test_widening_to_float64_keeps_offsets_in_bytes_and_bits():
         bits = pd.view_dtype(pd.full(shape=[2], value=1, dtype=DType.float32), dtype=DType.int32)
         return window * pd.cast(bits, dtype=DType.float32)
 
-    assert not irtool.gradcheck(build(function, DType.float32, x=[3])).mismatches
+    assert not irtool.gradcheck(build(function, DType.float32, x=[3])).faults
 
 
 def test_gradients_pass_through_parts_of_an_array():

@@ -7,11 +7,10 @@ import pytest
 from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, case_of, results_of
 
 import irtool
-from irtool import IRError
+from irtool import IRError, gradcheck
 from irtool.dialects import builtin
 from irtool.dialects.pd_op.sequence.recurrent import rnn_sample
 from irtool.ir import Builder, given, real, sample
-from irtool.tools.numerics.gradcheck import gradcheck
 
 LENGTHS = given([1, 2], "int32")
 USES = {
@@ -30,7 +29,7 @@ def test_the_kernels_compute_the_formula(use):
 
 
 def test_both_modes_differentiate_with_the_mask_that_was_drawn():
-    assert not gradcheck(*case_of("rnn", DROPPING)).mismatches
+    assert not gradcheck(*case_of("rnn", DROPPING)).faults
 
 
 def test_dropout_acts_in_training_only():

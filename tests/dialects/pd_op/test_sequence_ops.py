@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from layer_checks import assert_agree_with_paddle, assert_body_matches_kernel, case_of, results_of
 
-from irtool import IRError
+from irtool import IRError, gradcheck
 from irtool.ir import given, index, real, sample
-from irtool.tools.numerics.gradcheck import gradcheck
 
 # A repeated label, labels that do not fit, and none at all. The padding is not a class.
 LABELS = given([[1, 1, 0], [0, 0, -1], [-1, -1, -1], [0, 1, 9]], "int32")
@@ -37,7 +36,7 @@ def test_ctc_sums_over_every_path_that_collapses_to_the_labels():
     ],
 )
 def test_derivatives_are_those_of_the_loss_whatever_paddle_scales(name, use):
-    assert not gradcheck(*case_of(name, use)).mismatches
+    assert not gradcheck(*case_of(name, use)).faults
     assert_body_matches_kernel(f"{name}_grad", use)
 
 

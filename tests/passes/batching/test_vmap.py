@@ -12,7 +12,7 @@ from irtool.ir.ops.tables import rules_restored
 from irtool.passes.batching.rules import BATCH_RULES
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
-from irtool.tools.numerics.check_each import ChangedMeaningError, CheckEach
+from irtool.tools.check.each_pass import ChangedMeaningError, CheckEach
 from irtool.tools.plugins import definitions_restored
 from irtool.tools.testing.batching_checks import batching
 

@@ -21,7 +21,7 @@ from irtool import IRError, pd
 from irtool.ir.core.types import Mesh
 from irtool.passes.distributed.layout import Layout
 from irtool.tools.backends.ranks.simulation import simulate
-from irtool.tools.numerics.ranks_diff import functional
+from irtool.tools.check.ranks import without_writes
 
 
 def data_parallel_loss(x, a, b, c):
@@ -167,7 +167,7 @@ def test_a_rank_overwrites_its_part_of_a_parameter():
         return pd.sum(w)
 
     program = build(step, w=[4, 2], g=[4, 2])
-    ranks, inputs = functional(assert_ranks_agree(program)), drawn(program)
+    ranks, inputs = without_writes(assert_ranks_agree(program)), drawn(program)
     expected = irtool.run(irtool.apply(program, "functionalize"), inputs)
     assert_same(ranks.gather(simulate(ranks, inputs)), expected)
 

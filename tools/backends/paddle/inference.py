@@ -91,7 +91,7 @@ class Predictor:
             for count in range(len(every) + 1):
                 skipped = closing[max(count - len(leading), 0) :]
                 deleted = tuple(name for name in skipped if name not in leading[:count])
-                settings = Pipeline(pipeline.onednn, leading[:count], deleted)
+                settings = Pipeline(pipeline.onednn, leading[:count], deleted + pipeline.deleted)
                 stages.append((every[count - 1] if count else "", settings))
             self._stages[pipeline] = stages
         return self._stages[pipeline]

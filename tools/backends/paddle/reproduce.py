@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 FOLDER = Path(__file__).parent
-MODEL, WEIGHTS, INPUTS = "model.json", "model.pdiparams", "inputs.npz"
+MODEL, WEIGHTS, INPUTS = "model.json", "model.pdiparams", "feed.npz"
 OPTIMIZED = "_optimized.json"
 
 

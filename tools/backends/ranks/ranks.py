@@ -16,7 +16,6 @@ from irtool.ir.interpreter.run import convert_inputs, only_declared
 from irtool.passes.distributed.layout import Group
 from irtool.passes.distributed.partition import Partition
 from irtool.passes.distributed.shards import Shard, join, marked, marked_rank
-from irtool.tools.numerics.compare import compare
 
 Arrays = dict[str, Array]
 Rings = dict[int, Group]
@@ -109,7 +108,7 @@ class Ranks:
                 found[name] = whole
                 continue
             first, *others = pieces.values()
-            if any(compare(first, other).problem for other in others):
+            if any(_difference(first, other) for other in others):
                 found |= {f"{name}@RANK{rank}": piece for rank, piece in pieces.items()}
             else:
                 found[name] = first
@@ -124,7 +123,7 @@ class Ranks:
                 return None
             location = location_of(self.programs[rank].outputs[name])
             first = holders.setdefault(shard, rank)
-            if first != rank and (problem := compare(pieces[first], piece).problem):
+            if first != rank and (problem := _difference(pieces[first], piece)):
                 problem = f"should be as on rank {first}, but on rank {rank} {problem}"
                 error = ReplicasDifferError(f"the output '{name}' {problem}", location)
                 error.problem = problem
@@ -134,6 +133,21 @@ class Ranks:
         except IRError as fault:
             message = f"the output '{name}': {fault.diagnostics[0].message}"
             raise IRError(message, location) from None
+
+
+def _difference(first: Array, other: Array) -> str | None:
+    """Replicas do the same arithmetic, so they agree to half of their digits at least."""
+    if first.shape != other.shape:
+        return f"has the shape {list(other.shape)}, not {list(first.shape)}"
+    close = (first == other) | ((first != first) & (other != other))
+    if first.dtype.kind not in "biu":
+        close |= np.isclose(
+            other.astype(complex), first.astype(complex), 2.0 ** (-4 * first.real.itemsize), 0
+        )
+    if close.all():
+        return None
+    at = tuple(map(int, np.argwhere(~close)[0]))
+    return f"is {other[at]!s} at {list(at)}, not {first[at]!s}"
 
 
 def _output_shard(program: Program, name: str) -> Shard | None:

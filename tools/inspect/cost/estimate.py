@@ -5,7 +5,7 @@ body. Ops in a loop count once for each trip, and both regions of a branch count
 memory from its definition to the last use of its data; inputs and outputs stay to the end.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -16,10 +16,19 @@ from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import captured, enclosing
-from irtool.ir.core.sizes import Call, Symbol, SymbolicSize, size_of, termwise_maximum, value_range
+from irtool.ir.core.sizes import (
+    Call,
+    Symbol,
+    SymbolicSize,
+    maximum,
+    size_of,
+    termwise_maximum,
+    value_range,
+)
 from irtool.ir.core.traits import Loop, UsesStack
 from irtool.ir.ops.tables import BODIES
 from irtool.passes.costs import Costs, only_names_tensors, total
+from irtool.passes.transforms.specialize import fix_sizes
 
 _MAX_PEAKS = 6  # candidates of which the sizes decide which is the highest
 
@@ -38,6 +47,18 @@ class Cost(NamedTuple):
     held: int  # the bytes of the inputs
     sent: list[int | None]  # the bytes that each collective op is given for other ranks
 
+    @property
+    def flops(self) -> int | None:
+        return total([entry.flops for entry in self.ops])
+
+    @property
+    def bytes(self) -> int | None:
+        return total([entry.bytes for entry in self.ops])
+
+    @property
+    def peak(self) -> int:
+        return maximum(*self.peaks)
+
 
 class Abbreviation(NamedTuple):
     """The owner of a symbol that stands for a long size."""
@@ -49,6 +70,14 @@ class Trips(NamedTuple):
     """The owner of the symbol for a loop's number of trips."""
 
     loop: Operation
+
+
+def cost(program: Program, shapes: Mapping[str, Sequence[int]] | None = None) -> Cost:
+    """The FLOPs, the bytes read and written, and the peak memory. `shapes` fix inputs' sizes."""
+    if shapes:
+        program = program.clone()
+        fix_sizes(program, {name: tuple(shape) for name, shape in shapes.items()})
+    return estimate(program)
 
 
 def estimate(program: Program) -> Cost:

@@ -10,7 +10,6 @@ from irtool import DType, pd
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import LACKS
 from irtool.passes.derivatives.first_order import default_of, default_wrt
-from irtool.tools.numerics.against import is_random
 from irtool.tools.testing.op_suite import cases
 
 pytestmark = [pytest.mark.onnx, pytest.mark.filterwarnings("ignore:.*ONNX cannot print")]
@@ -28,7 +27,7 @@ def is_differentiable(definition, program):
 
 
 def check(program, inputs, tolerance=1e-4):
-    if any(map(is_random, program.walk())):
+    if any(op.is_random for op in program.walk()):
         expected = irtool.run(program, inputs)
         found = irtool.run(program, inputs, backend="onnxruntime")
         assert [(y.shape, y.dtype) for y in found.values()] == [

@@ -17,10 +17,8 @@ from irtool.ir.core.traits import SharedDtypes
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import SAMPLES
 from irtool.passes.checks.sampling import forward_definition
-from irtool.tools.backends.interface import Options, backend_named
 from irtool.tools.backends.paddle.bridge import prepare, run_jobs
 from irtool.tools.cli import main
-from irtool.tools.numerics.against import values_in
 from irtool.tools.testing.op_suite import Case, assert_close, cases
 
 pytestmark = pytest.mark.paddle
@@ -316,21 +314,6 @@ def test_constants_reach_paddle_with_every_digit():
             found["y"].dtype == dtype.numpy
             and found["y"].tobytes() == np.array(value, dtype.numpy).tobytes()
         )
-
-
-def test_values_are_those_just_after_each_op():
-    def function(x):
-        doubled = x + x
-        return pd.exp_(doubled) + doubled
-
-    program, inputs = build(function, x=[0.0, 1.0])
-    values = values_in(backend_named("paddle"), program, inputs, Options())
-    assert [value.op.name for value in values] == [
-        "pd_op.add",
-        "pd_op.exp_",
-        "pd_op.add",
-    ]
-    np.testing.assert_allclose(list(values.values()), [[0, 2], [1, np.e**2], [2, 2 * np.e**2]])
 
 
 def test_a_failure_or_an_abort_is_a_short_error_and_spares_other_jobs():

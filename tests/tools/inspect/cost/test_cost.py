@@ -7,7 +7,7 @@ from programs import build, repeat
 
 import irtool
 from irtool import pd
-from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.check.engine.inputs import InputSource
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 import irtool
 from irtool import Builder, DType, Program, TensorType, pd
 from irtool.tools.backends.paddle.inference import Pipeline, Prediction
-from irtool.tools.numerics.inference import Checker
-from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.check.engine.inputs import InputSource
+from irtool.tools.check.inference import Checker
 from irtool.tools.reduce.inference import reduce_inference
 
 PASSES = ("first_pass", "second_pass", "third_pass", "fourth_pass")
@@ -59,7 +59,7 @@ def test_a_right_rewrite_is_ok():
         ("first_pass", pd.sin, "first_pass changes the results"),
         ("fourth_pass", pd.sin, "the pass makes pd_op.sin out of pd_op.tanh"),
         ("third_pass", None, "third_pass makes Paddle Inference fail: its process ended"),
-        ("second_pass", lambda x: pd.tanh(x + 1e-6), "second_pass changes what the program"),
+        ("second_pass", lambda x: pd.tanh(x) * 1.00002, "second_pass changes what the program"),
         (None, pd.sin, "even with no pass"),
     ],
 )
@@ -75,11 +75,11 @@ def test_a_wrong_kernel_is_seen_though_the_program_is_right():
     assert "third_pass changes the results" in str(report)
 
 
-def test_a_model_that_paddle_cannot_run_at_all_is_unknown():
+def test_a_smallthat_paddle_cannot_run_at_all_is_unknown():
     assert checker(None, None).check(model()).verdict == "unknown"
 
 
 def test_reduction_keeps_the_op_that_the_pass_breaks():
-    trial, culprit = reduce_inference(checker("second_pass", pd.sin), model())
+    small, culprit, _ = reduce_inference(checker("second_pass", pd.sin), model())
     assert culprit.name == "second_pass"
-    assert [op.name for op in trial.program.walk()] == ["pd_op.data", "pd_op.tanh", "pd_op.fetch"]
+    assert [op.name for op in small.program.walk()] == ["pd_op.data", "pd_op.tanh", "pd_op.fetch"]

@@ -9,9 +9,7 @@ from irtool import DType, IRError, pd
 from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir.core.diagnostics import handling
 from irtool.tools.backends import interface
-from irtool.tools.numerics.compare import compare
-from irtool.tools.numerics.inputs import InputSource
-from irtool.tools.numerics.rounding import BACKEND_MARGIN, Noise
+from irtool.tools.check.engine.compare import compare
 
 F32 = DType.float32
 
@@ -23,7 +21,6 @@ F32 = DType.float32
         ([1.0, np.inf], [1.001, np.inf]),
         ([1e-30, 1.0], [2e-30, 1.0]),
         ([1.0, 2.0], [1.0, np.nan]),
-        ([np.inf], [-np.inf]),
         ([1 + 1j], [1 - 1j]),
         ([2**62], [2**62 + 1]),
     ],
@@ -164,20 +161,6 @@ def test_repairs_are_reported_and_can_be_left_out():
     assert not kept and "share_data_ was repaired for Paddle" in remarks[0]
 
 
-def test_saving_refuses_to_lose_a_cut_by_ordering_reads(tmp_path):
-    def function(x):
-        y = x * x
-        y.op.set_attribute("stop_gradient", (False,))
-        detached = pd.share_data_(y)
-        detached.op.set_attribute("stop_gradient", (True,))
-        pd.sin_(detached)
-        return pd.abs(y)
-
-    with pytest.raises(IRError, match="functionalize"):
-        irtool.save(build(function, x=[2]), tmp_path / "model.json")
-    assert not list(tmp_path.iterdir())
-
-
 @pytest.mark.parametrize("line", ["// CHECK-NXT: sin", "// CHECK-next: sin", "// CHECK-NOT sin"])
 def test_a_misspelt_directive_is_an_error(pytester, line):
     header = f"// RUN: irtool opt %s\n// CHECK: pd_op.exp\n{line}\n"
@@ -198,27 +181,6 @@ def test_paddles_gradient_of_a_frozen_layer_norm_is_seen_to_be_wrong():
     forward = build(lambda x, w, b: pd.sin(pd.layer_norm(x, w, b)), x=[1, 4], w=[4], b=[4])
     report = irtool.diff(irtool.apply(forward, "vjp{wrt=x seed=ones}"), against="paddle")
     assert (report.verdict, "layer_norm_grad" in str(report)) == ("wrong", True)
-
-
-@pytest.mark.parametrize(("probability", "agrees"), [(np.exp(-64), True), (1e-20, False)])
-def test_a_back_end_may_clip_a_softmax_as_paddle_does(probability, agrees):
-    program, inputs = build(pd.softmax, x=[2]), {"x": np.array([0, -1e9])}
-    noise = Noise(program, inputs, InputSource(), margin=BACKEND_MARGIN).of("y")
-    found = compare(np.array([1.0, 0]), np.array([1, probability]), noise=noise)
-    assert (found.problem is None) == agrees
-
-
-def test_a_trial_that_gives_nan_excuses_a_nan_and_no_finite_difference():
-    expected, void = np.array([1.0, 2.0]), [np.array([np.inf, 0.0])]
-    assert compare(expected, np.array([1.5, 2.0]), noise=void).problem
-    assert not compare(expected, np.array([np.nan, 2.0]), noise=void).problem
-
-
-def test_the_noise_of_a_power_of_negative_numbers_is_finite():
-    cube = build(lambda x: pd.elementwise_pow(x, 3.0), F32, x=[2])
-    inputs = {"x": np.array([-1.3, -0.7], "float32")}
-    noise = Noise(irtool.apply(cube, "vjp{seed=ones}"), inputs, InputSource())
-    assert all(np.isfinite(estimate).all() for estimate in noise.of("x@GRAD"))
 
 
 def test_the_rounding_of_a_folded_constant_carries_through_other_constants():

@@ -6,8 +6,8 @@ from programs import build, repeat
 
 import irtool
 from irtool import DType, pd
-from irtool.tools.numerics.diff import diff_programs
-from irtool.tools.numerics.inputs import InputSource
+from irtool.tools.check.diff import diff_programs
+from irtool.tools.check.engine.inputs import InputSource
 from irtool.tools.plugins import definitions_restored
 
 F16, F32, F64, I64 = DType.float16, DType.float32, DType.float64, DType.int64
@@ -245,8 +245,8 @@ def test_a_rule_that_is_wrong_only_in_float32_does_not_pass():
     sine = irtool.unary("my.sin", np.sin, lambda g, x: g * pd.cos(x) * (1 + (x.dtype is F32) / 1e3))
     assert irtool.gradcheck(build(sine, F64, x=[4])).verdict == "ok"
     report = irtool.gradcheck(build(lambda x: sine(x) * 1e-9 + x, F32, x=[4]))
-    assert report.verdict == "unknown"
-    assert "in float32, the gradient of my.sin" in str(report)
+    assert report.verdict == "wrong"
+    assert "my.sin by 'x' in float32" in str(report)
 
 
 @pytest.mark.usefixtures("scratch_definitions")

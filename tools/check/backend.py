@@ -1,0 +1,248 @@
+"""Does a back end compute what the interpreter does?
+
+Its outputs are compared in an unobserved run, since observing changes how a back end fuses ops.
+Then it is asked for every top-level tensor, and the kernel judge has each op on the operands that
+it had there.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.dialects.paddle.known_faults import kernel_faults
+from irtool.ir import Array, Builder, IRError, Operation, TensorType, Value
+from irtool.ir.analysis.liveness import Liveness
+from irtool.ir.core.basis import basis
+from irtool.ir.core.diagnostics import Diagnostic, note, plural
+from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.traits import GradientOf
+from irtool.tools.backends.interface import Backend, Options
+from irtool.tools.check.diff import describe_outcome
+from irtool.tools.check.engine.comparison import Comparison, Outcome, unit_for
+from irtool.tools.check.engine.evidence import Evidence, inputs_note
+from irtool.tools.check.engine.forms import can_run, functional
+from irtool.tools.check.engine.inputs import InputSource, Run, Schedule
+from irtool.tools.check.engine.recording import Tap
+from irtool.tools.check.engine.reference import Reference
+from irtool.tools.check.engine.report import Finding, Obligation, Report
+from irtool.tools.check.engine.session import checking
+from irtool.tools.check.engine.steps import OpStep, is_tensor_like
+from irtool.tools.check.engine.values import Trial, written_numbers
+from irtool.tools.check.judges.kernel import judge_kernel
+from irtool.tools.check.reproducers import static_reproducer
+from irtool.tools.check.wiring.explaining import forward_note, in_layer
+from irtool.tools.check.wiring.matching import ForwardOps
+
+
+def diff_backend(
+    program: Program,
+    backend: Backend,
+    source: InputSource,
+    tolerance: float | None = None,
+    device: str = "cpu",
+) -> Report:
+    """The back end gets the program unrepaired. It may refuse all inputs but the first set."""
+    with checking() as report:
+        if not can_run(program, report):
+            return report
+        session = backend.open(program, Options(device, repair=False))
+        plain = functional(program)
+        runs = runs_for_backend(Schedule(plain, source))
+        results = session.run_each([run.trial.inputs for run in runs], source.seed)
+        if isinstance(results[0], IRError):
+            raise results[0]
+        accepted = [(run, y) for run, y in zip(runs, results) if not isinstance(y, IRError)]
+        kernels = Kernels(plain, backend, device, report, tolerance)
+        kernels.judge([run.trial for run, _ in accepted])
+        if draw := next((op for op in plain.walk() if op.is_random), None):
+            message = f"{draw.name} draws other numbers in {backend.title}, so it was not compared"
+            report.add(Finding.at(draw, "unknown", "random", message))
+        elif not report.faults:
+            comparison = Comparison(plain, plain, tolerance=tolerance)
+            outputs = Outputs(program, report)
+            for run, actual in accepted:
+                outputs.add(run, comparison.between(*run, actual, roughly=True))
+            outputs.finish(f"{backend.title} computed nothing for it, or only NaNs")
+    return report
+
+
+def runs_for_backend(
+    schedule: Schedule, others: Iterable[Program] = (), resized: bool = True
+) -> list[Run]:
+    """Finite inputs, and no empty ones. The numbers in `others` are boundary values too."""
+    numbers = written_numbers(op for each in (schedule.program, *others) for op in each.walk())
+    styles = attrs.evolve(schedule.source, finite=True).styles(numbers)
+    runs = [schedule.best, *(schedule.resized() if resized else ()), *schedule.styled(styles)]
+    return [run for run in runs if run is runs[0] or all(x.size for x in run.trial.inputs.values())]
+
+
+class Outputs:
+    """The obligations for the outputs of a program that something else has run."""
+
+    def __init__(self, program: Program, report: Report) -> None:
+        self._program, self._report, self._count = program, report, 0
+        self._obligations = {
+            name: report.oblige(f"the output '{name}'", location=location_of(value))
+            for name, value in program.outputs.items()
+        }
+
+    def add(self, run: Run, outcome: Outcome) -> None:
+        self._count += 1
+        if outcome.output and not self._report.faults:
+            notes, evidence = inputs_note(self._program, run.trial), Evidence(run.trial.inputs)
+            obligation = self._obligations[outcome.output]
+            obligation.fail("result", describe_outcome(outcome), notes=notes, evidence=evidence)
+        for name in outcome.compared:
+            self._obligations[name].close(outcome.agreement)
+
+    def finish(self, why_open: str) -> None:
+        for obligation in self._obligations.values():
+            obligation.explain("not-finite", why_open)
+        self._report.summary = f"same results on {plural(self._count, 'set')} of inputs"
+
+
+class Kernels:
+    """An obligation for each top-level op of a functional program that leads to an output.
+
+    As an observer, it makes the interpreter go on from the back end's results.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        backend: Backend,
+        device: str,
+        report: Report,
+        tolerance: float | None = None,
+    ) -> None:
+        self._program, self._backend, self._report = program, backend, report
+        self._options, self._least_unit = Options(device, repair=False), unit_for(tolerance)
+        live = Liveness(program)
+        self._values = [y for op in program.block for y in op.results if y in live and _is_seen(y)]
+        ops = dict.fromkeys(value.op for value in self._values if value.op)
+        steps = (OpStep.of(program, op) for op in ops if op.operands or op.regions)
+        self._obligations: dict[OpStep, Obligation] = {
+            step: report.oblige(f"{step.op.name} in {backend.title}", step.op)
+            for step in steps
+            if all(map(is_tensor_like, step.slice.leaves)) and not step.op.is_random
+        }
+        self._references: dict[object, Reference] = {}
+
+    def judge(self, trials: Sequence[Trial]) -> None:
+        """After the first trial, one of several like ops stands for all."""
+        names = {value: f"\0{index}" for index, value in enumerate(self._values)}
+        try:
+            session = self._backend.open(_probe(self._program, names), self._options)
+        except IRError as error:
+            return self._give_up(error)
+        steps = list(self._obligations)
+        for trial in trials:
+            (found,) = session.run_each([trial.inputs], trial.seed)
+            if isinstance(found, IRError):
+                if trial is trials[0]:
+                    return self._give_up(found)
+                continue
+            self._trial = trial
+            self._theirs = {value: found[name] for value, name in names.items() if name in found}
+            self._tap = Tap({step: step.tap for step in steps}, self._visit)
+            try:
+                trial.run(self._program, self)
+            except IRError as error:
+                return self._give_up(error)
+            if self._report.faults:
+                break
+            unproven = [step for step in steps if self._obligations[step].is_open]
+            steps = list(dict.fromkeys([*{step.key: step for step in steps}.values(), *unproven]))
+        for obligation in self._obligations.values():
+            if obligation.is_unexplained:
+                obligation.explain("not-finite", "it gave no finite number")
+        return None
+
+    def _give_up(self, error: IRError) -> None:
+        for obligation in self._obligations.values():
+            self._report.withdraw(obligation)
+        fault = error.diagnostics[0]
+        message = f"the ops in {self._backend.title} were not compared one by one: {fault.message}"
+        location = fault.location or self._program.location
+        self._report.add(Finding("unknown", "failure", message, None, location, fault.hint))
+
+    def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        self._tap.enter(op, operands)
+
+    def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any]:
+        followed = [_followed(ours, self._theirs.get(y)) for y, ours in zip(op.results, results)]
+        self._tap.leave(op, followed)
+        return followed
+
+    def _visit(self, step: OpStep, data: Mapping[Value, Any]) -> None:
+        obligation, op, title = self._obligations[step], step.op, self._backend.title
+        if any(inner.is_random for inner in step.slice.walk()):
+            obligation.explain("random", "its region draws other numbers there")
+            return
+        wanted = {name: y for name, y in step.results.items() if y.uses and _is_seen(y)}
+        actual = {
+            f"result {name}": self._theirs[y] for name, y in wanted.items() if y in self._theirs
+        }
+        trial = attrs.evolve(self._trial, inputs=step.inputs(data))
+        with obligation.attempted():
+            if step.key not in self._references:
+                self._references[step.key] = Reference(step.program())
+            reference, is_gradient = self._references[step.key], op.definition.has(GradientOf)
+            outcome = judge_kernel(reference, trial, actual, self._least_unit, is_gradient)
+            if not outcome.agreement:
+                message = (
+                    f"in {title}, the result of {op.name}{in_layer(op)} {outcome.agreement.problem}"
+                )
+            elif missing := [y for y in wanted.values() if y not in self._theirs]:
+                message = f"{title} computed nothing for {missing[0]}, a result of {op.name}"
+            else:
+                if outcome.agreement.compared or not wanted:
+                    obligation.close(outcome.agreement)
+                return
+            script = static_reproducer(reference.program, trial) if title == "Paddle" else None
+            evidence = Evidence(
+                self._trial.inputs, {"step": reference.program}, trial.inputs, script
+            )
+            obligation.fail("result", message, notes=self._notes(op), evidence=evidence)
+
+    def _notes(self, op: Operation) -> list[Diagnostic]:
+        notes = [note("the second value is irtool's, from the same operands", None)]
+        forward = None
+        if op.definition.has(GradientOf) and (
+            forward := ForwardOps(self._program.block).match(op, {})
+        ):
+            notes.append(forward_note(forward))
+        if self._backend.title == "Paddle":
+            notes += [found for inner in (forward or op).walk() for found in kernel_faults(inner)]
+        return notes + inputs_note(self._program, self._trial)
+
+
+def _is_seen(value: Value) -> bool:
+    """Results for the backward pass are not, but for a random mask, which cannot be redrawn."""
+    assert value.op is not None
+    is_tensor = isinstance(value.type, TensorType) and not value.op.definition.is_interface
+    return is_tensor and (not value.is_internal or value.op.is_random)
+
+
+def _followed(ours: Any, theirs: Array | None) -> Any:
+    if theirs is None or not isinstance(ours, np.ndarray):
+        return ours
+    if (theirs.shape, theirs.dtype) != (ours.shape, ours.dtype):
+        return ours
+    view = theirs.view()
+    view.setflags(write=False)
+    return view
+
+
+def _probe(program: Program, names: Mapping[Value, str]) -> Program:
+    """A copy in which each of some values is an output, just after its op."""
+    copies: dict[Value, Value] = {}
+    probe = Program(program.block.clone(copies), program.weights, program.location)
+    for position, (value, name) in enumerate(names.items(), len(probe.outputs)):
+        copy = copies[value]
+        assert copy.op is not None
+        with Builder.after(copy.op):
+            basis().output(name, copy, position)
+    return probe

@@ -1,0 +1,117 @@
+"""`--check-each`: has each pass of a pipeline kept the program's meaning?"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import attrs
+
+from irtool.ir import IRError
+from irtool.ir.core.diagnostics import handling, nearest, remark, warn
+from irtool.ir.core.program import Program
+from irtool.passes.derivatives.first_order import default_wrt
+from irtool.passes.manager import run_stages
+from irtool.passes.pipeline import Stage
+from irtool.passes.transforms.specialize import narrow_input
+from irtool.tools.check.diff import diff_programs
+from irtool.tools.check.engine.inputs import InputSource
+from irtool.tools.check.engine.report import Finding, Report
+from irtool.tools.check.gradcheck import check_derivatives
+
+
+class ChangedMeaningError(IRError):
+    """A pass has changed what the program computes, or has built a wrong derivative."""
+
+
+def _before_any_pass() -> Report:
+    report = Report("ok: each pass has kept the results")
+    report.oblige("the program as it was given").close()
+    return report
+
+
+@attrs.frozen
+class CheckEach:
+    """An instrument that raises at a wrong pass. `report` gathers all that was found."""
+
+    source: InputSource = attrs.Factory(InputSource)
+    tolerance: float | None = None
+    report: Report = attrs.Factory(_before_any_pass)
+    _names: dict[str, object] = attrs.field(factory=dict, init=False)  # since passes add inputs
+
+    def warn_of_unused_inputs(self) -> None:
+        """The input that a misspelt name was meant for has been drawn instead."""
+        for name in (*self.source.given, *self.source.shapes):
+            if self._names and name not in self._names:
+                message = f"no input is named '{name}', so that is not used"
+                warn(message, hint=nearest(name, self._names))
+
+    @contextmanager
+    def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
+        before = program.clone()
+        yield
+        self._names.update(before.inputs | program.inputs)
+        if stage.pass_.kind == "check":
+            return
+        for found in self._reports(stage, before, program):
+            changes = " changes the results" if found.faults else ""
+            self.report.include(found, f"the pass '{stage.text}'{changes}: ")
+            if found.faults:
+                raise ChangedMeaningError.of(self.report.diagnostics)
+
+    def _reports(self, stage: Stage, before: Program, after: Program) -> Iterator[Report]:
+        is_derivative = stage.pass_.kind == "derivative"
+        if stage.pass_.name == "partition":
+            yield self._against_ranks(before)
+            return
+        if stage.pass_.built_in and "loop" in stage.pass_.options:
+            yield self._against_loop(stage, before, after)
+            if not is_derivative:
+                return
+        if stage.pass_.name == "specialize":
+            _narrow_like(before, after)
+        source = self.source.for_inputs(before.inputs)
+        if stage.pass_.name != "drop-custom-gradients":
+            yield diff_programs(before, after, source, self.tolerance, extra_outputs=True)
+        if is_derivative:
+            yield _check_derivative(stage, before, source)
+
+    def _against_loop(self, stage: Stage, before: Program, after: Program) -> Report:
+        """Compare a pass that batches with its form that runs once for each member."""
+        draw = next((op for op in before.walk() if op.is_random), None)
+        if draw and stage.pass_.kind != "derivative":
+            report = Report()
+            message = f"{draw.name} draws other numbers in a batch, so nothing was compared"
+            report.add(Finding.at(draw, "unknown", "random", message))
+            return report
+        reference = before.clone()
+        with handling(lambda _: None):
+            run_stages(reference, [attrs.evolve(stage, options={**stage.options, "loop": True})])
+        source = self.source.for_inputs(reference.inputs)
+        return diff_programs(reference, after, source, self.tolerance)
+
+    def _against_ranks(self, before: Program) -> Report:
+        """One rank's program cannot run alone, so compare all of them with the global one."""
+        from irtool.tools.backends.ranks.ranks import Ranks
+        from irtool.tools.check.ranks import diff_ranks  # they load many ops
+
+        source = self.source.for_inputs(before.inputs)
+        return diff_ranks(before, Ranks.of_mesh_program(before), source, self.tolerance)
+
+
+def _narrow_like(program: Program, specialized: Program) -> None:
+    """The two can be compared only on the shapes that both accept."""
+    program.merge_repeated_inputs()
+    narrowed = specialized.inputs
+    for name, value in program.inputs.items():
+        if narrowed[name].type is not value.type:
+            narrow_input(name, value, narrowed[name].shape)
+    program.block.value_analyses.clear()
+
+
+def _check_derivative(stage: Stage, program: Program, source: InputSource) -> Report:
+    wrt = stage.options.get("wrt") or default_wrt(program)
+    if any(name not in program.inputs for name in wrt):
+        message = f"'{stage.text}' is checked for the inputs: differences cannot vary other values"
+        remark(message, program.location)
+        wrt = [name for name in wrt if name in program.inputs] or default_wrt(program)
+    of = stage.options.get("of", ())
+    return check_derivatives(program, source, of=of, wrt=wrt, built_in_too=False)

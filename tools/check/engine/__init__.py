@@ -1,0 +1,1 @@
+"""What all checkers share: obligations, inputs, the float64 reference and its bound."""

@@ -1,0 +1,238 @@
+"""Two programs that should compute the same, compared at one trial."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from irtool.ir import HALF, Array, DType, IRError, Operation, TensorType, constant
+from irtool.ir.core.basis import basis
+from irtool.ir.core.program import Program
+from irtool.tools.check.engine.compare import (
+    UNITS,
+    Agreement,
+    K,
+    Rounding,
+    compare,
+    is_inexact,
+    magnitude,
+    relative_error,
+)
+from irtool.tools.check.engine.inputs import is_finite
+from irtool.tools.check.engine.reference import Evaluation, Reference, is_short
+from irtool.tools.check.engine.values import Arrays, Trial
+
+_PRINTED_DIGITS = 6  # of a float in Paddle's text
+_PRINTED_UNIT = 2.0**-20  # with which the bound covers a number that was cut off there
+_ROUNDINGS_IN_TOLERANCE = 4 * K  # so that the spread of a few ops stays within a tolerance
+
+
+def unit_for(tolerance: float | None) -> float:
+    return (tolerance or 0) / _ROUNDINGS_IN_TOLERANCE
+
+
+class Outcome(NamedTuple):
+    """`output` is the first that differs. `compared` are those that had numbers to compare."""
+
+    agreement: Agreement
+    output: str | None = None
+    compared: frozenset[str] = frozenset()
+
+
+@attrs.frozen(slots=False, eq=False)
+class Comparison:
+    """The first program is the reference, and the outputs of the second are judged.
+
+    With `gradients`, the reference is the first program in float64, and the second may choose any
+    slope at a kink. Outputs that only the first has are then its forward values.
+    With a `tolerance`, a whole output may also be off by that part of its norm.
+    """
+
+    first: Program
+    second: Program
+    gradients: bool = False
+    tolerance: float | None = None
+
+    @cached_property
+    def references(self) -> tuple[Reference, Reference]:
+        return Reference(self.first), Reference(self.second)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        own = self.references[0].rounding.at_least(self._of_constants.unit)
+        own = own.at_least(unit_for(self.tolerance))
+        return attrs.evolve(own, breaks_ties=self.gradients)
+
+    @cached_property
+    def _of_constants(self) -> Rounding:
+        rounding = rounding_of_constants(self.references[0], [self.second], self.gradients)
+        return attrs.evolve(rounding, breaks_ties=self.gradients)
+
+    def at(self, trial: Trial, expected: Arrays | None = None, roughly: bool = False) -> Outcome:
+        """Raises IRError if the first program fails.
+
+        `roughly` accepts half of the digits of an output's largest element without measuring the
+        spread. That is for whole programs whose steps are judged one by one too.
+        """
+        expected = trial.run(self.first) if expected is None else expected
+        try:
+            actual = trial.run(self.second)
+        except IRError as error:
+            return Outcome(Agreement(f"fails: {error.diagnostics[0].message}"))
+        return self.between(trial, expected, actual, roughly)
+
+    def between(
+        self, trial: Trial, expected: Arrays, actual: Arrays, roughly: bool = False
+    ) -> Outcome:
+        return _Judgement(self, trial, self.rounding, roughly).of(expected, actual)
+
+    def in_float64(self, trial: Trial) -> Outcome:
+        """This shows a change that the rounding of narrower floats hides."""
+        rounding = self._of_constants
+        if self.tolerance is not None or rounding.unit >= self.rounding.unit:
+            return Outcome(Agreement())
+        try:
+            expected, actual = (trial.run(reference.wide) for reference in self.references)
+        except IRError:  # so the comparison in the programs' own dtypes stands alone
+            return Outcome(Agreement())
+        floats = {name: y for name, y in actual.items() if is_inexact(y)}
+        found = _Judgement(self, trial, rounding, roughly=False).of(expected, floats)
+        if found.agreement:
+            return Outcome(Agreement())
+        problem = f"{found.agreement.problem}, computed in float64"
+        return Outcome(attrs.evolve(found.agreement, problem=problem), found.output)
+
+
+@attrs.frozen(slots=False, eq=False)
+class _Judgement:
+    comparison: Comparison
+    trial: Trial
+    rounding: Rounding
+    roughly: bool
+
+    @cached_property
+    def _evaluations(self) -> list[Evaluation]:
+        return [each.at(self.trial, self.rounding) for each in self.comparison.references]
+
+    def of(self, expected: Arrays, actual: Arrays) -> Outcome:
+        total, compared = Agreement(), set()
+        for name, found in actual.items():
+            if name not in expected:
+                continue
+            if found.dtype != expected[name].dtype:
+                problem = f"is {found.dtype}, not {expected[name].dtype}"
+                return Outcome(Agreement(problem), name)
+            agreement = self._output(name, expected, actual)
+            if not agreement:
+                return Outcome(agreement, name)
+            total &= agreement
+            compared |= {name} if agreement.compared else set()
+        return Outcome(total, None, frozenset(compared))
+
+    def _output(self, name: str, expected: Arrays, actual: Arrays) -> Agreement:
+        wanted, found, tolerance = expected[name], actual[name], self.comparison.tolerance
+        if tolerance and is_inexact(wanted) and relative_error(wanted, found) <= tolerance:
+            return compare(wanted, found, self.rounding, [np.full(wanted.shape, np.inf)])
+        if not self.comparison.gradients:
+            return compare(wanted, found, self.rounding, self._spreads(name, wanted))
+        agreement = compare(wanted, found, self.rounding, self._rough_spread(wanted))
+        if agreement and not agreement.changes_nan and np.isfinite(wanted).all():
+            return agreement
+        forward = {key: y for key, y in expected.items() if key not in actual}
+        is_defined = is_finite(forward) and is_finite(self.trial.inputs)
+        skipped = None if is_defined else np.asarray(~np.isfinite(found))
+        wanted = self._evaluations[0].values[name]
+        return compare(wanted, found, self.rounding, self._spreads(name, wanted), skipped)
+
+    def _rough_spread(self, wanted: Array) -> Iterator[Array]:
+        if self.roughly and is_inexact(wanted):
+            largest = float(magnitude(wanted).max(initial=0))
+            yield np.broadcast_to(math.sqrt(self.rounding.unit) * largest / K, wanted.shape)
+
+    def _spreads(self, name: str, wanted: Array) -> Iterator[Array]:
+        """The second program's own rounding is an excuse only while it keeps half of the digits
+        of the largest number around."""
+        yield from self._rough_spread(wanted)
+        around = [wanted, *filter(is_inexact, self.trial.inputs.values())]
+        half = math.sqrt(self.rounding.unit)
+        most = half * max([1, *(float(magnitude(x).max(initial=0)) for x in around)])
+        first, second = (evaluation.spreads(name) for evaluation in self._evaluations)
+        for ours, theirs in zip_longest(first, second):
+            if ours is not None:
+                yield with_kinks(ours, wanted, half) if self.comparison.gradients else ours
+            if theirs is not None:
+                yield np.minimum(theirs, most)
+
+
+def with_kinks(spread: Array, gradient: Array, half: float) -> Array:
+    """Where a rounding moves half of a gradient's digits the function is not smooth, and even a NaN
+    is no fault."""
+    if spread.shape != gradient.shape:
+        return spread
+    return np.where(spread > half * np.maximum(magnitude(gradient), 1), np.inf, spread)
+
+
+def rounding_of_constants(
+    reference: Reference, others: Sequence[Program], printed: bool = True
+) -> Rounding:
+    """The rounding that is left in float64: that of the constants which only one side has.
+
+    With `printed`, those may have been cut off where Paddle stops printing.
+    """
+    lone = _long_constants(reference.program) ^ set().union(*map(_long_constants, others))
+    own, unit = reference.rounding.unit, UNITS["float64"]
+    if len(others) == 1 and changed_weights(reference.program, others[0]):
+        unit = own
+    elif any(own > unit or float(np.float32(number)) == number for number, _ in lone):
+        unit = UNITS["float32"]
+    if printed and any(_looks_printed(number) for number, _ in lone):
+        unit = max(unit, _PRINTED_UNIT)
+    return Rounding(unit, narrow_constants=any(is_half for _, is_half in lone))
+
+
+def changed_weights(first: Program, second: Program) -> bool:
+    """Has either a weight that the other lacks, or holds other numbers for?"""
+    ours, theirs = (program.weights.present(program.inputs) for program in (first, second))
+    if not theirs.keys() <= first.inputs.keys():
+        return True
+    both = ((ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+    return any(a is not b and not np.array_equal(a, b, equal_nan=True) for a, b in both)
+
+
+def _long_constants(program: Program) -> set[tuple[float, bool]]:
+    """The magnitudes that rounding may have changed, each with whether it is a 16-bit float."""
+    found: set[tuple[float, bool]] = set()
+    for op in program.walk():
+        if not op.definition.is_interface:
+            sizes = np.abs(np.array(_floats_in(op), complex))
+            is_half = not op.operands and any(_is_half(result.type) for result in op.results)
+            kept = sizes if is_half else sizes[~is_short(sizes)]
+            found.update((size, is_half) for size in kept.tolist())
+    return found
+
+
+def _is_half(type: object) -> bool:
+    return isinstance(type, TensorType) and type.dtype in HALF
+
+
+def _floats_in(op: Operation) -> list[Any]:
+    if op.operands or op.regions or op.has_own_effects:
+        return [value for value in op.params.values() if isinstance(value, float)]
+    result = op.result
+    if not (isinstance(result.type, TensorType) and result.type.differentiable):
+        return []
+    data = constant(result)
+    if data is not None:
+        return list(data.astype(DType.complex128.numpy).ravel())
+    number = basis().splat(result)
+    return [] if number is None else [number]
+
+
+def _looks_printed(number: float) -> bool:
+    """Are its digits, as a float32, all that Paddle prints and hardly fewer?"""
+    digits = np.format_float_scientific(np.float32(number), unique=True).partition("e")[0]
+    return len(digits.replace(".", "")) in (_PRINTED_DIGITS - 1, _PRINTED_DIGITS)

@@ -1,0 +1,266 @@
+"""A program in float64, and how far its results move when its numbers are rounded.
+
+The spread is measured by stochastic arithmetic. The program runs again with the inputs, and the
+result of each op that rounds, moved to the nearest point of a coarse grid. Each run shifts it.
+Equal numbers move together, and a number on the grid stays there. So ties stay ties, and
+`x == max(x)` still holds. Later runs decompose the composites, to expose the roundings inside them.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+
+from irtool.ir import HALF, Array, IRError, Operation, TensorType, Value
+from irtool.ir.core.program import Program
+from irtool.ir.core.signature import call
+from irtool.ir.core.traits import Elementwise, Exact, MovesElements, UsesStack
+from irtool.ir.core.types import tensors
+from irtool.ir.interpreter.machine import Observer
+from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.facts import facts
+from irtool.ir.ops.tables import BODIES, ERROR_RULES, rule_cache
+from irtool.passes.checks.sampling import forward_definition
+from irtool.tools.check.engine.compare import UNITS, K, Rounding, is_inexact, widened
+from irtool.tools.check.engine.forms import decomposed, in_float64
+from irtool.tools.check.engine.values import Arrays, Trial
+
+_RUNS = 16  # after so many, an error of one spread is outside the bound once in 1e16 elements
+_WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
+_SHORT_BITS = 7  # a number of so few binary digits, such as 0.5 or 800, is taken to be exact
+_SHORT_SUM = 64  # terms whose rounding errors K covers, in whatever order they are added
+_MANTISSA_BITS = 52
+
+
+def is_exact(op: Operation) -> bool:
+    """Does it never round? A composite is exact if all the ops of its body are."""
+    definition = op.definition.out_of_place
+    if op.regions or definition.is_interface or not op.operands or definition.has(UsesStack):
+        return True
+    if definition.has(Exact) or definition.has(MovesElements):
+        return True
+    if not any(result.type.differentiable for result in op.results):
+        return True
+    key = definition, op.params, op.wanted
+    if key not in _exact_bodies:
+        _exact_bodies[key] = False
+        with suppress(IRError):
+            if definition in BODIES:
+                body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
+                _exact_bodies[key] = all(map(is_exact, body.block.walk()))
+    return _exact_bodies[key]
+
+
+_exact_bodies: dict[Any, bool] = rule_cache()
+
+
+def rounding_of(program: Program) -> Rounding:
+    """That of the narrowest float which it takes, gives or computes in."""
+    values = [*program.inputs.values(), *program.outputs.values()]
+    values += [result for op in program.walk() if not is_exact(op) for result in op.results]
+    return Rounding.of({type.dtype.name for value in values for type in tensors(value.type)})
+
+
+def is_short(values: Array) -> Array:
+    scaled = np.frexp(np.abs(values))[0] * 2**_SHORT_BITS
+    return np.asarray(~np.isfinite(scaled) | (scaled == np.floor(scaled)))
+
+
+@attrs.frozen(slots=False, eq=False)
+class Reference:
+    """A functional program, as the reference for itself or for what should compute the same."""
+
+    program: Program
+
+    @cached_property
+    def wide(self) -> Program:
+        return in_float64(self.program)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        return rounding_of(self.program)
+
+    @cached_property
+    def _decomposed(self) -> Program:
+        return decomposed(self.wide)
+
+    @cached_property
+    def _sums_products(self) -> bool:
+        inexact = [op for op in self.program.walk() if not is_exact(op)]
+        return bool(inexact) and all(forward_definition(op.definition).bilinear for op in inexact)
+
+    def at(self, trial: Trial, rounding: Rounding) -> "Evaluation":
+        def run(observer: Observer | None, is_decomposed: bool) -> Arrays:
+            return trial.run(self._decomposed if is_decomposed else self.wide, observer)
+
+        def terms() -> Arrays:
+            absolute = {name: abs(x) for name, x in trial.inputs.items() if is_inexact(x)}
+            return trial.with_inputs(absolute).run(self.wide)
+
+        return Evaluation(run, rounding, terms if self._sums_products else None)
+
+
+class Evaluation:
+    """A reference at one trial. Nothing runs until it is asked for.
+
+    `run` computes the outputs under an observer, decomposed or not. For sums of products, `terms`
+    gives the sums of their sizes, which bound the spread at the cost of one run.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[Observer | None, bool], Arrays],
+        rounding: Rounding,
+        terms: Callable[[], Arrays] | None = None,
+    ) -> None:
+        self._run, self._rounding, self._terms = run, rounding, terms
+        self._largest: Arrays = {}
+        self._measurements = self._measure()
+
+    @cached_property
+    def values(self) -> Arrays:
+        return self._run(None, False)
+
+    def spreads(self, name: str) -> Iterator[Array]:
+        """The largest spread of an output so far, and again after each further run."""
+        if name in self._largest:
+            yield self._largest[name]
+        for _ in self._measurements:
+            if name in self._largest:
+                yield self._largest[name]
+
+    def widest_spread(self, name: str) -> Array:
+        for _ in self._measurements:
+            pass
+        return self._largest.get(name, np.zeros(self.values[name].shape))
+
+    def _measure(self) -> Iterator[None]:
+        if self._terms:
+            with suppress(IRError):
+                sums = self._terms().items()
+                self._keep({name: self._rounding.unit * abs(widened(y)) for name, y in sums})
+            yield
+        for number in range(_RUNS):
+            with suppress(IRError):  # a size or an index was computed from floats, say
+                values = self.values
+                moved = self._run(_Rounder(self._rounding, number), number >= _WHOLE_RUNS)
+                alike = (name for name, y in moved.items() if y.shape == values[name].shape)
+                self._keep({name: abs(widened(moved[name]) - values[name]) for name in alike})
+            yield
+
+    def _keep(self, spreads: Arrays) -> None:
+        """A run that left an op's domain says nothing of the elements that it reached."""
+        for name, spread in spreads.items():
+            finite = np.where(np.isfinite(spread), spread, 0)
+            self._largest[name] = np.maximum(self._largest.get(name, 0), finite)
+
+
+class _Rounder:
+    """An observer that rounds the inputs, and the results of the ops that are not exact."""
+
+    def __init__(self, rounding: Rounding, number: int) -> None:
+        self._rounding = rounding
+        self._random = np.random.Generator(np.random.SFC64(number))
+        self._shift = self._random.random()
+        self._operands: Sequence[Any] = ()
+
+    def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        self._operands = operands
+
+    def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any] | None:
+        if not any(map(_is_wide, results)):
+            return None
+        if op.definition.input_name or _is_constant(op):
+            moved = [self._stored(op, results[0])]
+        elif is_exact(op):
+            return None
+        else:
+            lost = self._lost(op, results)
+            moved = [self._computed(y, lost) if _is_wide(y) else y for y in results]
+        for array in filter(_is_wide, moved):
+            array.setflags(write=False)
+        return moved
+
+    def _stored(self, op: Operation, array: Array) -> Array:
+        """A constant moves only to stay equal to the inputs that an exact op compares it with.
+        A short number, which may meet a bound in such an op, does not move at all."""
+        rounding = self._rounding
+        if op.definition.input_name and rounding.breaks_ties:
+            return self._shaken(array, np.where(array == 0, 1, abs(array)))
+        if rounding.narrow_constants and (dtype := _half_dtype(op.operands)):
+            return np.asarray(array * (1 + UNITS[dtype] / K * np.sign(self._random.normal())))
+        if any(map(is_exact, op.result.uses)):
+            return np.where(is_short(array), array, self._on_grid(array))
+        return self._on_grid(array) if op.definition.input_name else array
+
+    def _lost(self, op: Operation, results: Sequence[Any]) -> Any:
+        """The magnitude whose rounding the op's usual kernels leave in its results."""
+        rule = ERROR_RULES.get(op.definition.out_of_place)
+        if rule is None:
+            return None
+        named = dict(zip(op.definition.operand_index, self._operands))
+        named |= zip(op.definition.results or (), results)
+        return call(rule, named.__getitem__, op.params)
+
+    def _computed(self, array: Array, lost: Any) -> Array:
+        if lost is not None and np.broadcast_shapes(np.shape(lost), array.shape) == array.shape:
+            array = self._shaken(array, lost)
+        moved, step = self._on_grid(array), self._rounding.underflow
+        is_tiny = abs(moved) < step / self._rounding.unit
+        return np.where(is_tiny, np.round(moved / step) * step, moved) if is_tiny.any() else moved
+
+    def _shaken(self, array: Array, sizes: Any) -> Array:
+        noise = self._random.uniform(-1, 1, array.shape)
+        return np.asarray(array + self._rounding.unit * sizes * noise)
+
+    def _on_grid(self, array: Array) -> Array:
+        """The grid's points are two to four units apart. Zeros, infinities and NaNs stay."""
+        spacing = 1 << (_MANTISSA_BITS + 2 + round(math.log2(self._rounding.unit)))
+        shift = int(self._shift * spacing)
+        parts = np.ascontiguousarray(array).view(float)
+        bits = parts.view(np.int64) + shift
+        bits &= -spacing
+        bits += spacing // 2 - shift
+        moved = bits.view(float)
+        np.copyto(moved, parts, where=~np.isfinite(parts) | (abs(parts) < np.finfo(float).tiny))
+        return moved.view(array.dtype).reshape(array.shape)
+
+
+def _is_wide(data: Any) -> bool:
+    return isinstance(data, np.ndarray) and data.dtype in (np.float64, np.complex128)
+
+
+def _is_constant(op: Operation) -> bool:
+    """Is it a float64 constant, or the cast that widens a narrower one?"""
+    if not op.operands:
+        return not op.has_own_effects and not op.regions
+    source = op.operands[0] if len(op.operands) == 1 and is_exact(op) else None
+    maker = None if source is None else source.op
+    return maker is not None and not (maker.operands or maker.has_own_effects or op.regions)
+
+
+def _half_dtype(operands: Sequence[Value | None]) -> str | None:
+    types = (value.type for value in operands if value is not None)
+    halves = (t.dtype.name for t in types if isinstance(t, TensorType) and t.dtype in HALF)
+    return next(halves, None)
+
+
+def for_long_sums(rounding: Rounding, program: Program, arrays: Sequence[Array]) -> Rounding:
+    """Another's kernel may add terms one by one, and its error then grows as their square root.
+
+    The longest sum is taken to run along an axis, or over all that one small tensor stands for.
+    """
+    inexact = (op for op in program.walk() if not is_exact(op))
+    if all(forward_definition(op.definition).has(Elementwise) for op in inexact):
+        elementwise_sums = len({array.shape for array in arrays}) > 1  # a gradient un-broadcasts
+        if not elementwise_sums:
+            return rounding
+    sizes = [array.size for array in arrays if array.size] or [1]
+    axes = (size for array in arrays for size in array.shape)
+    terms = max([max(sizes) // min(sizes), *axes])
+    accumulator = min(rounding.unit, UNITS["float32"])  # halves are added up in float32
+    return rounding.at_least(accumulator * math.sqrt(terms / _SHORT_SUM))

@@ -1,0 +1,67 @@
+"""The sizes that are tried for the -1s in a program's inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from irtool.ir.core.program import Program
+from irtool.ir.core.types import tensors
+
+Axis = tuple[str, int]
+"""An input, and one of its axes."""
+Sizes = dict[Axis, int]
+
+MOST_ELEMENTS = 1 << 21  # that the -1s of one input make together
+_COMMON = (4, 8, 32)
+_LAST_RESORT = (2, 1, 64, 224)
+_MOST_WRITTEN = 40
+_LONG = 33  # past the widths for which a kernel or a pass may have a special case
+
+
+def guesses(
+    program: Program, free: Sequence[Axis], batch: int, known: Iterable[int]
+) -> Iterator[Sizes]:
+    """One size for every first axis, and one for the others. `known` are those of other inputs."""
+    if not free:
+        yield {}
+        return
+    written = static_sizes(program)[:_MOST_WRITTEN]
+    others = list(dict.fromkeys([batch, *known, *_COMMON, *written, *_LAST_RESORT]))
+    for first, other in [*((batch, n) for n in others), *((n, n) for n in others[1:])]:
+        yield {(name, axis): other if axis else first for name, axis in free}
+
+
+def static_sizes(program: Program) -> list[int]:
+    types = (type for op in program.walk() for v in op.results for type in tensors(v.type))
+    return list(dict.fromkeys(size for type in types for size in type.dims or () if size > 1))
+
+
+def variations(sizes: Sizes, written: Iterable[int]) -> Iterator[Sizes]:
+    """Sizes that show other faults: 1 against a larger one, unequal ones, and long ones.
+
+    The long ones are past each number that is `written` in the ops of interest.
+    """
+
+    def with_size(size: int, axes: Iterable[Axis]) -> Sizes:
+        return sizes | dict.fromkeys(axes, size)
+
+    for axis in sizes:
+        yield with_size(1, [axis])
+    for name in dict.fromkeys(name for name, _ in sizes):
+        yield with_size(1, (axis for axis in sizes if axis[0] == name))
+    yield with_size(1, sizes)
+    yield {axis: size + 1 + axis[1] for axis, size in sizes.items()}
+    yield {axis: size + place for place, (axis, size) in enumerate(sizes.items())}
+    past = [size + 1 for size in written if size < MOST_ELEMENTS]
+    for index in sorted({index for _, index in sizes}):
+        along = [axis for axis in sizes if axis[1] == index]
+        fitting = [n for n in (_LONG, *past) if largest(with_size(n, along)) <= MOST_ELEMENTS]
+        if fitting:
+            yield with_size(max(fitting), along)
+
+
+def largest(sizes: Sizes) -> int:
+    """The largest product of the sizes that one input has for its -1s."""
+    products: dict[str, int] = defaultdict(lambda: 1)
+    for (name, _), size in sizes.items():
+        products[name] *= size
+    return max(products.values(), default=1)

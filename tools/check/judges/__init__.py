@@ -1,0 +1,1 @@
+"""The judges. Each closes obligations of one kind, or shows a fault."""
