@@ -136,9 +136,11 @@ def _bins(start: Array, end: Array, bins: int, length: int) -> Iterator[tuple[Ar
     index = np.arange(bins, dtype=np.float32)
     firsts = (np.floor(index * step) + start[:, None]).clip(0, length).astype(np.intp)
     lasts = (np.ceil((index + 1) * step) + start[:, None]).clip(0, length).astype(np.intp)
-    for first, last in zip(firsts, lasts):
-        elements = first[:, None] + np.arange(max((last - first).max(), 1))
-        yield np.minimum(elements, last[:, None] - 1).clip(0), last > first
+    widths = (lasts - firsts).max(1, initial=1)
+    elements = firsts[:, :, None] + np.arange(widths.max(initial=1))
+    elements = np.minimum(elements, lasts[:, :, None] - 1).clip(0)
+    for own, width, occupied in zip(elements, widths, lasts > firsts):
+        yield own[:, :width], occupied
 
 
 def maxima(
@@ -154,6 +156,7 @@ def maxima(
     images = _images(boxes, boxes_num)
     left, top, right, bottom = _rounded(boxes.T * spatial_scale).astype(np.float32)
     area = height * width
+    dtype = place_dtype(area)
     pixels = _channels_last(x).reshape(batch, area, channels)
     out = np.zeros((len(boxes), pooled_height, pooled_width, channels), x.dtype)
     arg_max = np.full(out.shape, -1, np.int32)
@@ -164,6 +167,6 @@ def maxima(
         places = rows[:, None, :, None] * width + columns[:, None, :]
         places = places.reshape(*occupied.shape, -1)[occupied]
         candidates = pixels[images[box]].take(places.T, 0)
-        marks = places.T.astype(place_dtype(area))[:, :, None]
+        marks = places.T.astype(dtype)[:, :, None]
         out[box, occupied], arg_max[box, occupied] = first_maxima(candidates, marks, 0, area)
     return out.transpose(0, 3, 1, 2), arg_max.transpose(0, 3, 1, 2).copy()

@@ -219,7 +219,7 @@ def _flat_places(x: Value, boxes: Value, boxes_num: Value | None, places: Value)
     batch, channels, height, width = sizes(x)
     images = pd.unsqueeze(images_of(boxes, boxes_num, batch), [1, 2, 3])
     planes = images * channels + counting(channels, trailing=2)
-    return raveled(planes * (height * width) + pd.maximum(cast(places, DType.int64), 0))
+    return raveled(planes * (height * width) + cast(pd.maximum(places, 0), DType.int64))
 
 
 @composite(

@@ -53,8 +53,9 @@ def _overlaps(first: Array, second: Array, pixel: int) -> Array:
         return (extent + 1) * (extent >= 0) if pixel else extent.clip(0, np.inf, out=extent)
 
     def shared(axis: int) -> Any:
-        low = np.maximum(first[axis], second[axis])
-        return length(low, np.minimum(first[axis + 2], second[axis + 2]))
+        # Against a broadcast operand, `clip` is several times as fast as `maximum`.
+        low = second[axis].clip(first[axis], np.inf)
+        return length(low, second[axis + 2].clip(-np.inf, first[axis + 2]))
 
     common = shared(0)
     common *= shared(1)

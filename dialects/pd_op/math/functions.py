@@ -53,10 +53,27 @@ _WITH_COMPLEX = {"x": NUMERIC | COMPLEX}
 _holomorphic = partial(unary, dtypes={"x": INEXACT})
 
 
-def _promoting(name: str, ufunc: np.ufunc, derivative: Function, **options: Any) -> None:
+def _complex_log1p(z: Array) -> Any:
+    """NumPy rounds 1 + z first. Near 0, the real part is half of log1p(|1 + z|^2 - 1)."""
+    found = np.asarray(np.log1p(z))
+    near_zero = np.abs(z) < 0.5
+    re, im = z.real[near_zero], z.imag[near_zero]
+    found.real[near_zero] = np.log1p(re * (2 + re) + im * im) / 2
+    return found
+
+
+def _promoting(
+    name: str,
+    ufunc: np.ufunc,
+    derivative: Function,
+    of_complex: Function | None = None,
+    **options: Any,
+) -> None:
     """Define a function that also takes integers. It gives float32, whatever Paddle prints."""
 
     def compute(x: Array) -> Any:
+        if of_complex and x.dtype.kind == "c":
+            return of_complex(x)
         return ufunc(x.astype(np.float32)) if x.dtype.kind == "i" else ufunc(x, out=scratch(x))
 
     misprinted = MisprintedDtype(
@@ -75,7 +92,9 @@ refine(pd.expm1, lambda g, x: g * pd.exp(x))
 _promoting("log", np.log, lambda g, x: g / x, domain=POSITIVE, second=BY_X, inplace=True)
 _promoting("log2", np.log2, lambda g, x: g / (x * math.log(2)), domain=POSITIVE, inplace=True)
 _promoting("log10", np.log10, lambda g, x: g / math.log(10) / x, domain=POSITIVE, inplace=True)
-_promoting("log1p", np.log1p, lambda g, x: g / (x + 1), domain=POSITIVE, inplace=True)
+_promoting(
+    "log1p", np.log1p, lambda g, x: g / (x + 1), _complex_log1p, domain=POSITIVE, inplace=True
+)
 _holomorphic(
     "sqrt", np.sqrt, lambda g, out: g * 0.5 / out, domain=POSITIVE, second=_ROOT, inplace=True
 )

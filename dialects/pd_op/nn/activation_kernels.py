@@ -67,7 +67,7 @@ def hardtanh(x: Array, *, t_min: float, t_max: float) -> Any:
 
 def hardswish(x: Array) -> Any:
     if x.dtype.kind == "c":
-        return np.where(x.real <= -3, 0, np.where(x.real >= 3, x, x * (x + 3) / 6))
+        return np.where(x <= -3, 0, np.where(x >= 3, x, x * (x + 3) / 6))
     gate = x + 3
     gate.clip(0, 6, out=gate)
     gate *= 1 / 6
@@ -88,13 +88,14 @@ def softsign(x: Array) -> Any:
 
 
 def logsigmoid(x: Array) -> Any:
-    below = selected(x.real < 0, x, np.zeros((), x.dtype))
-    return below - _log1p(np.exp(selected(x.real < 0, x, -x)))
+    negative = x < 0
+    below = selected(negative, x, np.zeros((), x.dtype))
+    return below - _log1p(np.exp(selected(negative, x, -x)))
 
 
 def softplus(x: Array, *, beta: float, threshold: float) -> Any:
     turned = x * -beta
-    return selected(turned.real < -threshold, x, logsigmoid(turned) / -beta)
+    return selected(turned < -threshold, x, logsigmoid(turned) / -beta)
 
 
 def mish(x: Array, *, lambda_: float) -> Any:

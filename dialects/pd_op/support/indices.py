@@ -49,6 +49,8 @@ def flat_positions(x: Value) -> Value:
 def largest(integers: Value, least: int) -> Value:
     """The largest of some integers and `least`, as int64. There need not be any integers."""
     listed = raveled(cast(integers, DType.int64))
+    if listed.shape[0] > 0:
+        return pd.maximum(pd.max(listed), least)
     return pd.max(pd.concat([listed, filled([1], least, DType.int64)]))
 
 

@@ -16,6 +16,8 @@ def checked(index: Array, length: int, *, negative: bool = True) -> Array:
 
     NumPy would not say which one is out of range.
     """
+    if index.dtype == np.intp and index.view(np.uintp).max(initial=0) < length:
+        return index  # one pass suffices, since a negative index has turned into a huge one
     low, high = int(index.min(initial=0)), int(index.max(initial=-1))
     require(low >= (-length if negative else 0), f"index {low} is out of range for size {length}")
     require(high < length, f"index {high} is out of range for size {length}")

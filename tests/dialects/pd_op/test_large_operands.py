@@ -148,6 +148,12 @@ def test_a_fast_float32_function_is_within_a_few_roundings(function, reference):
     np.testing.assert_allclose(value(function, x=x), reference(x.astype(float)), 6e-7)
 
 
+@pytest.mark.parametrize("function", [pd.hardswish, pd.logsigmoid, pd.softplus])
+def test_complex_numbers_on_a_boundary_take_the_piece_that_the_body_does(function):
+    x = np.array([3 - 0.5j, -3 + 0.5j, -50j, 50j, 20 + 7j])
+    np.testing.assert_allclose(value(function, x=x), value(function, "decompose", x=x), 1e-12)
+
+
 def test_float32_erf_and_elu_reach_their_limits():
     x = np.float32([-np.inf, -1e30, -20])
     np.testing.assert_array_equal(value(pd.erf, x=x), -1)

@@ -306,6 +306,12 @@ def test_float64_keeps_what_a_plain_formula_would_lose(function, x, value, slope
         np.testing.assert_allclose(found[name], [expected], 1e-7)  # attributes are float32
 
 
+def test_complex_log1p_keeps_a_tiny_real_part():
+    inputs = {"x": np.array(1e-30 + 2e-30j)}
+    found = run(program_of(pd.log1p, **inputs), inputs)["out"]
+    np.testing.assert_allclose(found, inputs["x"], 1e-15)
+
+
 def test_a_gradient_op_in_a_program_keeps_paddles_formula():
     inputs = {"x": np.array([-40.0])}
     program = program_of(lambda x: pd.expm1_grad(pd.expm1(x), x), **inputs)
