@@ -12,10 +12,11 @@ from typing import Any
 import paddle
 
 import irtool
-from benchmarks.execution import ROUNDS
 from benchmarks.layers import LEAST
 from benchmarks.measure import HEADER, Row, Runner, fastest, race, require_agreement, runner
 from benchmarks.op_cases import FAMILIES, Case, normal
+
+ROUNDS = 5
 
 
 def _listed(results: Any) -> list[Any]:

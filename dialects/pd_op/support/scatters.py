@@ -50,7 +50,7 @@ def scattered(x: Array, places: Array, values: Array, ufunc: np.ufunc | None = N
 
     Without a ufunc they are assigned, and the last one wins.
     """
-    flat, updates = writeable(x).reshape(-1), np.broadcast_to(values, places.shape).ravel()
+    flat, updates = writeable(x).reshape(-1), np.broadcast_to(values, places.shape).reshape(-1)
     if ufunc is None:
         flat[places.ravel()] = updates
     else:

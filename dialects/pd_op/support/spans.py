@@ -137,10 +137,15 @@ def _window_elements(spans: Sequence[Spans], dtype: np.dtype[Any]) -> Array:
 
 def _window_maxima(channels: Array, table: Array) -> tuple[Array, Array]:
     """`first_maxima` of the windows in a table, for each flattened channel."""
+    runs = [channels[run] for run in row_blocks(len(channels), table.size)]
     if len(table) <= SHORT_ROW:
-        return first_maxima(channels.take(table, 1, mode="clip"), table, 1, channels.shape[1])
-    firsts = channels.take(table.T, 1, mode="clip").argmax(2)
-    places = table[firsts, np.arange(table.shape[1])]
+        elements, area = table.astype(np.intp), channels.shape[1]
+        parts = [first_maxima(run.take(elements, 1, mode="clip"), table, 1, area) for run in runs]
+        best, places = map(np.concatenate, zip(*parts))
+        return best, places
+    windows = table.T.astype(np.intp, order="C")
+    firsts = np.concatenate([run.take(windows, 1, mode="clip").argmax(2) for run in runs])
+    places = windows[np.arange(len(windows)), firsts]
     return np.take_along_axis(channels, places.clip(0), 1), places
 
 
@@ -156,11 +161,8 @@ def winners(x: Array, spans: Sequence[Spans]) -> tuple[Array, Array]:
     area = math.prod(x.shape[2:])
     dtype = place_dtype(area)
     if math.prod(span.table()[0].size for span in spans) <= _SLIGHT_OVERLAP * area:
-        table, channels = _window_elements(spans, dtype), x.reshape(-1, area)
-        parts = [
-            _window_maxima(channels[run], table) for run in row_blocks(len(channels), table.size)
-        ]
-        x, found = (np.concatenate(arrays).reshape(shape) for arrays in zip(*parts))
+        x, found = _window_maxima(x.reshape(-1, area), _window_elements(spans, dtype))
+        x, found = x.reshape(shape), found.reshape(shape)
     else:
         found = np.arange(area, dtype=dtype).reshape(1, 1, *x.shape[2:])
         # The last axis goes first, so that ties go by rows.
