@@ -39,14 +39,15 @@ def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program
     return capture_call(Call.of(target, args, kwargs))
 
 
-def to_layer(program: Program) -> Any:
+def to_layer(program: Program, memory: str = "") -> Any:
     """A `paddle.nn.Layer` that takes the inputs in order, and gives a dict of the outputs.
 
-    It shares the parameters of the layer that the program was captured from.
+    It shares the parameters of the layer that the program was captured from. `memory` bounds
+    what its backward pass keeps, as it does for `vjp`.
     """
     if not isinstance(program, Program):
         raise TypeError(f"expected an irtool.Program, not {type(program).__name__}")
     require_paddle()
     from irtool.tools.eager.layer import ProgramLayer
 
-    return ProgramLayer(program)
+    return ProgramLayer(program, memory)

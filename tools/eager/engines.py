@@ -16,7 +16,7 @@ from irtool.ir import Array, Operation
 from irtool.ir.core.limits import Limits
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
-from irtool.ir.core.traits import GradientOf, UsesStack
+from irtool.ir.core.traits import GradientOf, Loop, RewindsDraws, UsesStack
 from irtool.ir.interpreter.machine import Machine
 from irtool.ir.interpreter.plan import Plan
 from irtool.ir.interpreter.run import execute
@@ -52,14 +52,19 @@ class Engine(Protocol):
         """A new tensor."""
 
 
-def needs_paddle(program: Program) -> bool:
+def needs_paddle(program: Program, recomputes: bool) -> bool:
     """Does it draw random numbers, talk to other ranks, or have ops that only Paddle knows?
 
-    Not if it also has a kernel of a plugin's, which only the interpreter can call.
+    Not if it also has a kernel of a plugin's, which only the interpreter can call. Nor if it
+    rewinds the generator, as the gradient of a loop with draws does if it `recomputes`.
     """
     ops = list(program.walk())
     has_own_kernel = any(_is_plugin(op) and not next_expansion(op) for op in ops)
-    return not has_own_kernel and any(map(_reaches_outside, ops))
+    looped = (part for op in ops if recomputes and op.definition.has(Loop) for part in op.walk())
+    rewinds = any(op.definition.has(RewindsDraws) for op in ops) or any(
+        op.is_random for op in looped
+    )
+    return not (has_own_kernel or rewinds) and any(map(_reaches_outside, ops))
 
 
 def _is_plugin(op: Operation) -> bool:
@@ -89,7 +94,7 @@ class Interpreter:
         inputs = [(name, slot) for name, slot in plan.inputs.items() if slot in plan.needs]
 
         def run(given: dict[str, Any]) -> dict[str, Any]:
-            seed = int(paddle.randint(0, 2**62)) if draws else 0
+            seed = paddle.randint(0, 2**31 - 1).item() if draws else 0
             machine = Machine(plan.slots.copy(), seed, _NO_LIMITS, None)
             slots = machine.slots
             for name, slot in inputs:

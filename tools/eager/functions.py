@@ -42,8 +42,8 @@ class _Forward(NamedTuple):
 class Function:
     """The program has marked outputs, and no in-place ops."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, memory: str = "") -> None:
+        self.program, self.memory = program, memory
         self.inputs = [name for name, value in program.inputs.items() if value.uses]
         self.outputs = list(program.outputs)
         self.floats = [name for name in self.inputs if is_float(program.inputs[name])]
@@ -53,7 +53,7 @@ class Function:
             if is_float(value) and not name.endswith(UPDATED)
         )
         self.draws = any(op.is_random for op in program.walk())
-        self._needs_paddle = needs_paddle(program)
+        self._needs_paddle = needs_paddle(program, recomputes=bool(memory))
         self._built: dict[object, Any] = {}
 
     def __call__(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -97,7 +97,9 @@ class Function:
 
     def _split(self, engine: Engine, wrt: Names) -> Split | None:
         try:
-            split = Split(self.program, self.ends, wrt, engine.tidy, engine.keeps_only_tensors)
+            split = Split(
+                self.program, self.ends, wrt, engine.tidy, engine.keeps_only_tensors, self.memory
+            )
         except IRError:  # an output has no derivative, which matters only if it gets a cotangent
             return None
         return split if split.backward(self.ends) else None
@@ -115,12 +117,15 @@ class Function:
         """The whole `vjp`, and its suffix."""
         suffix = free_suffix(self.program, "@GRAD")
 
-        def differentiate(program: Program) -> None:
-            vjp(program, of=of, wrt=wrt, suffix=suffix)  # the names may hold any characters
+        def differentiate(program: Program) -> None:  # the names may hold any characters
+            vjp(program, of=of, wrt=wrt, suffix=suffix, memory=self.memory)
 
         def build() -> Function:
             program = apply(self.program, Pass("vjp", differentiate, "rewrite", ""))
-            return Function(only_outputs(program, {name + suffix for name in wrt}))
+            gradient = Function(only_outputs(program, {x + suffix for x in wrt}), self.memory)
+            if self.draws:  # only the same engine draws the same numbers
+                gradient._needs_paddle = self._needs_paddle
+            return gradient
 
         return self._once((of, wrt), build), suffix
 

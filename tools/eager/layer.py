@@ -15,6 +15,7 @@ from irtool.ir.core.types import sizes_fit
 from irtool.ir.interpreter.run import convert_inputs
 from irtool.passes.derivatives.first_order import is_float
 from irtool.passes.manager import apply
+from irtool.passes.memory.amounts import parse_bytes
 from irtool.passes.pipeline import Pass
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.executor import inline_py_layers
@@ -26,13 +27,15 @@ from irtool.tools.eager.state import to_tensor
 class ProgramLayer(paddle.nn.Layer):  # type: ignore[misc]
     """Takes the inputs that are not weights, in order or by name. Gives a dict of the outputs."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, memory: str = "") -> None:
         super().__init__()
+        if memory:
+            parse_bytes(str(memory))  # a mistake shows now, and not in the first backward pass
         self._output_names = list(program.outputs)
         self._modes = modes_of(program)
         self.training = True in self._modes
         functional = apply(program, ["functionalize", Pass("to_layer", _seal, "rewrite", "")])
-        self._function = Function(functional)
+        self._function = Function(functional, str(memory))
         declared = functional.inputs
         self._declared = {name: _Declared(name, value) for name, value in declared.items()}
         self._input_names = [name for name in declared if name not in program.weights]

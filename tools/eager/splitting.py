@@ -33,7 +33,7 @@ class Backward(NamedTuple):
 class _Joint:
     """A program and its backward pass in one."""
 
-    def __init__(self, program: Program, of: Names, wrt: Names, tidy: Tidy) -> None:
+    def __init__(self, program: Program, of: Names, wrt: Names, tidy: Tidy, memory: str) -> None:
         self.suffix = free_suffix(program, "@GRAD")
         self.numbers: dict[Value, int] = {}  # the same for each `of`
 
@@ -41,7 +41,7 @@ class _Joint:
             values = (result for op in program.block for result in op.results)
             self.numbers.update((value, number) for number, value in enumerate(values))
             self._last = program.block.last
-            vjp(program, of=of, wrt=wrt, suffix=self.suffix)
+            vjp(program, of=of, wrt=wrt, suffix=self.suffix, memory=memory)
 
         self.program = apply(program, Pass("vjp", differentiate, "rewrite", ""))
         tidy(self.program)
@@ -84,15 +84,21 @@ class Split:
     """`forward` has the program's outputs, and those named in `kept`. The program has no writes."""
 
     def __init__(
-        self, program: Program, of: Names, wrt: Names, tidy: Tidy, keeps_only_tensors: bool
+        self,
+        program: Program,
+        of: Names,
+        wrt: Names,
+        tidy: Tidy,
+        keeps_only_tensors: bool,
+        memory: str,
     ) -> None:
-        self._program, self._wrt, self._tidy = program, wrt, tidy
+        self._program, self._wrt, self._tidy, self._memory = program, wrt, tidy, memory
 
         def is_kept(value: Value) -> bool:
             can_keep = isinstance(value.type, TensorType) or not keeps_only_tensors
             return can_keep and not _is_cheap(value, forward)
 
-        joint = _Joint(program, of, wrt, tidy)
+        joint = _Joint(program, of, wrt, tidy, memory)
         forward = set(joint.forward)
         read, again = joint.needs(is_kept)
         suffix = free_suffix(program, "@KEPT")
@@ -105,7 +111,7 @@ class Split:
     def backward(self, of: Names) -> Backward | None:
         """None if only running the whole program again will do."""
         if of not in self._backwards:
-            joint = _Joint(self._program, of, self._wrt, self._tidy)
+            joint = _Joint(self._program, of, self._wrt, self._tidy, self._memory)
             numbered = ((value, self._by_number.get(n)) for value, n in joint.numbers.items())
             kept = {value: name for value, name in numbered if name is not None}
             read, again = joint.needs(kept.__contains__)

@@ -239,3 +239,43 @@ def test_it_runs_in_paddle(name):
     fitted = irtool.apply(program, f"vjp{{wrt=x seed=ones memory={least(program)}}}")
     found = irtool.run(fitted, inputs, backend="paddle")["x@GRAD"]
     assert_close(found, run(program, "vjp{wrt=x seed=ones}", **inputs)["x@GRAD"], 1e-10)
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("function, trips", [(lambda x, n: chain(x) * n, 1.0), (looping, 100.0)])
+def test_the_backward_pass_of_a_layer_fits(function, trips):
+    import paddle
+
+    program, budget = build(function, x=[WIDTH], n=[]), 20 * TENSOR
+    layer = irtool.to_layer(program, memory=f"{budget}B")
+
+    def gradient():
+        x = paddle.to_tensor(X, stop_gradient=False)
+        return paddle.grad(layer(x, np.array(trips))["y"], x)[0].numpy()
+
+    assert_close(gradient(), run(program, "vjp{wrt=x seed=ones}", x=X, n=trips)["x@GRAD"], 1e-10)
+    tracemalloc.start()
+    gradient()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < budget + 2 * WORKING
+
+
+@pytest.mark.paddle
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("looped", [False, True])
+def test_a_layer_differentiates_the_numbers_that_it_drew(looped, create_graph):
+    import paddle
+
+    def step(y):
+        return pd.dropout(y, None, 0.05, mode="upscale_in_train") * pd.cos(y - y)
+
+    def function(x):
+        return repeat(9, lambda y: [step(y)], x)[0] if looped else step(step(step(x)))
+
+    program = build(function, x=[64])
+    layer = irtool.to_layer(program, memory="64KiB" if create_graph else least(program))
+    x = paddle.to_tensor(X[:64], stop_gradient=False)
+    y = layer(x)["y"]
+    (slope,) = paddle.grad(y, x, create_graph=create_graph)
+    assert_close(slope.numpy(), y.numpy() / X[:64], 1e-6)
