@@ -85,6 +85,7 @@ def test_under_vmap_each_member_is_clipped_alone():
         "jvp{wrt=x}",
         "taylor{wrt=x order=3}",
         "jacobian{wrt=x}",
+        "vjp{seed=ones memory=64B}",
         "laplacian{wrt=x}",
         "hessian{wrt=x}",
         "vjp{wrt=x seed=ones},vjp{of=x@GRAD seed=ones}",

@@ -12,7 +12,6 @@ from unittest import mock
 import paddle
 from paddle.base import core
 from paddle.jit.dy2static import convert_operators, error, program_translator, py_layer
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 from paddle.utils import inplace_utils
 
 DROPPED_WRITE = "In static graph mode, .* does not perform inplace operation"
@@ -99,7 +98,9 @@ def overwrite(target: Any, result: Any) -> Any:
         stopped = result.stop_gradient
         result = paddle._C_ops.assign_out_(result, target)
         result.stop_gradient = stopped
-    _global_inplace_map.add(paddle.static.default_main_program(), target, result)
+    # The module has moved between Paddle's versions.
+    recorder = getattr(paddle.jit, "pir_dy2static", paddle.jit.dy2static).parameter_recorder
+    recorder._global_inplace_map.add(paddle.static.default_main_program(), target, result)
     return result
 
 

@@ -49,8 +49,9 @@ def generators_kept() -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
-        for device in {"cpu", paddle.get_device()}:
-            stack.callback(paddle.set_rng_state, paddle.get_rng_state(device), device)
+        on_cpu = paddle.base.core.default_cpu_generator()
+        stack.callback(on_cpu.set_state, on_cpu.get_state())
+        stack.callback(paddle.set_rng_state, paddle.get_rng_state())  # of the present device
         yield
 
 

@@ -70,7 +70,7 @@ def test_no_gradient_is_left_where_there_was_none(paddle, state, sparse):
         layer(paddle.to_tensor([0])).sum().backward()
     assert layer.weight.grad is None
     before = layer.weight.numpy()
-    paddle.optimizer.AdamW(1.0, parameters=layer.parameters()).step()
+    paddle.optimizer.SGD(1.0, layer.parameters(), weight_decay=0.5).step()
     np.testing.assert_array_equal(layer.weight.numpy(), before)
 
 
