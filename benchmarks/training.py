@@ -1,4 +1,8 @@
-"""Steps of training through `to_layer`, against the same steps in Paddle's eager mode."""
+"""Steps of training through `to_layer`, against the same steps in Paddle's eager mode.
+
+The networks have four hidden layers of 64, on tanh. The second derivative is taken at 2,048 points,
+and the small step has a batch of 16.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +15,11 @@ import irtool
 from benchmarks.measure import Row, Runner, fastest, race, require_agreement
 
 ROUNDS = 20
+METHODS = [  # each with its pipeline, the output that is the second derivative, and the target
+    ("laplacian", "laplacian{wrt=x}", "out0@LAPLACIAN", 1.5),
+    ("taylor", "taylor{wrt=x}", "out0@D2", 1.5),
+    ("vjp", "vjp{wrt=x seed=ones},vjp{of=x@GRAD wrt=x seed=ones}", "x@GRAD2", None),
+]
 
 
 def _mlp(inputs: int, width: int, depth: int) -> Any:
@@ -21,7 +30,12 @@ def _mlp(inputs: int, width: int, depth: int) -> Any:
 
 
 def _row(
-    work: str, net: Any, ours: Callable[[], Any], peer: str, theirs: Callable[[], Any], least: float
+    work: str,
+    net: Any,
+    ours: Callable[[], Any],
+    peer: str,
+    theirs: Callable[[], Any],
+    least: float | None,
 ) -> Row:
     """`ours` and `theirs` give the loss. A step also has the backward pass and the optimizer's."""
     optimizer = paddle.optimizer.SGD(1e-4, parameters=net.parameters())
@@ -47,13 +61,14 @@ def _row(
     return race(work, times[0], peer, times[1], least)
 
 
-def _second_derivative() -> Row:
+def _second_derivative(method: str, pipeline: str, name: str, least: float | None) -> Row:
     net, x = _mlp(1, 64, 4), paddle.linspace(-1, 1, 2048).reshape([-1, 1])
     program = irtool.capture(net, paddle.static.InputSpec([None, 1], name="x"))
-    layer = irtool.to_layer(irtool.apply(program, "laplacian{wrt=x}"))
+    layer = irtool.to_layer(irtool.apply(program, pipeline))
+    inputs = [x, paddle.ones_like(x)] if method == "taylor" else [x]
 
     def ours() -> Any:
-        return ((layer(x)["out0@LAPLACIAN"] + 1) ** 2).mean()
+        return ((layer(*inputs)[name] + 1) ** 2).mean()
 
     def theirs() -> Any:
         points = x.detach()
@@ -62,8 +77,8 @@ def _second_derivative() -> Row:
         (second,) = paddle.grad(first, points, create_graph=True)
         return ((second + 1) ** 2).mean()
 
-    work = "a step through `to_layer`, loss on a second derivative, 2,048 points"
-    return _row(work, net, ours, "`paddle.grad`", theirs, 1.5)
+    work = f"a step through `to_layer`, loss on a second derivative by `{method}`"
+    return _row(work, net, ours, "`paddle.grad`", theirs, least)
 
 
 def _small_network() -> Row:
@@ -84,7 +99,7 @@ def compare() -> Iterator[Row]:
     paddle.disable_static()
     paddle.seed(0)
     try:
-        rows = [_second_derivative(), _small_network()]
+        rows = [*(_second_derivative(*method) for method in METHODS), _small_network()]
     finally:
         if was_static:
             paddle.enable_static()
