@@ -1,6 +1,7 @@
 """Products of matrices and vectors. All of them come down to `matmul`."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,20 @@ from irtool.ir.interpreter.ufuncs import Stage, ufunc_stages
 from irtool.ir.ops.shapes import agree
 from irtool.ir.ops.size_rules import size_rule
 
+_LARGE = 1 << 14
+"""Elements of a factor from which on a product repays `_touch_blas_buffers`, which takes 3 ms."""
+
+
+@cache
+def _touch_blas_buffers() -> None:
+    """OpenBLAS prefetches past the panels that it packs, and a page that was never written makes
+    each such prefetch slow. A product of doubles packs larger panels than any of floats, which
+    afterwards take as little as a third of the time.
+    """
+    tall = np.ones((1024, 256))
+    np.matmul(tall, tall[:8].T)
+    np.matmul(tall[:8], tall.T)
+
 
 def _for_blas(x: Array) -> Array:
     """NumPy multiplies a broadcast or strided matrix in a plain loop. A copy is far faster."""
@@ -46,29 +61,6 @@ def _for_blas(x: Array) -> Array:
         return x
     strides = x.strides[-2:]
     return x if x.itemsize in strides and min(strides) > 0 else np.ascontiguousarray(x)
-
-
-_BLOCK_ROWS = 128
-_WIDTHS = range(32, 257)
-"""For a weight's gradient over many rows, OpenBLAS takes under half the time in blocks of rows.
-
-That was measured in float32 and at these widths.
-"""
-
-
-def _is_long_sum(x: Array, y: Array) -> bool:
-    if not (x.ndim == y.ndim == 2 and x.dtype == np.float32 and len(y) >= 8 * _BLOCK_ROWS):
-        return False
-    is_by_rows = x.flags.f_contiguous and y.flags.c_contiguous
-    return is_by_rows and len(x) in _WIDTHS and y.shape[1] in _WIDTHS
-
-
-def _summed_in_blocks(x: Array, y: Array) -> Array:
-    """The transpose of x, times y."""
-    whole = len(y) - len(y) % _BLOCK_ROWS
-    left, right = (z[:whole].reshape(-1, _BLOCK_ROWS, z.shape[1]) for z in (x, y))
-    total: Array = (left.swapaxes(1, 2) @ right).sum(0)
-    return total if whole == len(y) else total + x[whole:].T @ y[whole:]
 
 
 @primitive(
@@ -91,6 +83,8 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
 
     A vector is never transposed.
     """
+    if x.size >= _LARGE:
+        _touch_blas_buffers()
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
     if x.ndim > 1 and y.ndim > 1 and x.shape[-1] == y.shape[-2] == 1:
@@ -100,8 +94,6 @@ def matmul(x: Array, y: Array, *, transpose_x: bool = False, transpose_y: bool =
     if x.ndim > 2 >= y.ndim:  # one large product is faster than a batch of small ones
         rows = x.reshape(product(x.shape[:-1]), x.shape[-1])
         return (_for_blas(rows) @ _for_blas(y)).reshape(x.shape[:-1] + y.shape[1:])
-    if transpose_x and _is_long_sum(x, y):
-        return _summed_in_blocks(x.T, y)
     return _for_blas(x) @ _for_blas(y)
 
 
@@ -122,6 +114,7 @@ def _matmul_stages(*, transpose_x: bool, transpose_y: bool, op: Operation) -> li
     """Rows times a matrix are rows. A product of two lists of rows is a sum over the rows."""
 
     def block(x: Array, y: Array, out: Array) -> None:
+        _touch_blas_buffers()
         # `dot` gives outer products to BLAS too, but it scales by a single 0 without reading a NaN.
         multiply = np.dot if min(x.size, y.size) > 1 else np.matmul
         multiply(x.T if transpose_x else x, y.T if transpose_y else y, out)

@@ -118,12 +118,3 @@ def test_a_seed_with_the_misprinted_shape_of_its_result_gets_the_true_one():
     inputs = {"x": 2 * np.eye(3), "y@GRAD": np.ones(2)}
     for form in (program, irtool.parse(str(irtool.apply(program, "decompose,dce")))):
         assert_allclose(irtool.run(form, inputs)["x@GRAD"], np.eye(3) / 2)
-
-
-@pytest.mark.parametrize("rows", [1024, 1100])
-def test_a_product_that_sums_over_many_rows_counts_each_row_once(rows):
-    x, y = (np.random.default_rng(n).integers(-3, 4, (rows, n)).astype("f") for n in (32, 40))
-    program = irtool.parse("""%x = data() {name:"x"} : tensor<-1x32xf32>
-%y = data() {name:"y"} : tensor<-1x40xf32>
-fetch(matmul(%x, %y) {transpose_x:true}) {name:"z"}""")
-    np.testing.assert_array_equal(irtool.run(program, {"x": x, "y": y})["z"], x.T @ y)
