@@ -49,7 +49,7 @@ def train(steps=600, laplacian_of=laplacian_by_irtool):
     solution = paddle.cos(math.pi / 2 * points).prod(-1, keepdim=True)
 
     rate = paddle.optimizer.lr.CosineAnnealingDecay(0.04, steps)
-    optimizer = paddle.optimizer.Adam(rate, parameters=net.parameters())
+    optimizer = paddle.optimizer.Adam(rate, beta2=0.9, parameters=net.parameters())
     for _ in range(steps):
         residual = laplacian(points) + math.pi**2 / 2 * solution
         loss = (residual**2).mean() + 10 * (net(edges) ** 2).mean()

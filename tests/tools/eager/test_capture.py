@@ -136,3 +136,9 @@ def test_a_captured_program_can_be_saved_and_printed(paddle, models, tmp_path):
     expected = layer(paddle.to_tensor(X[None]))[0]
     close(irtool.run(irtool.load(tmp_path / "model.json"), {"inputs": X[None]})["out0"], expected)
     assert str(irtool.parse(str(program))) == str(program)
+
+
+def test_paddles_own_gradient_through_a_py_layer_is_refused(paddle, habits):
+    x = paddle.to_tensor(SQUARE, stop_gradient=False)
+    with pytest.raises(IRError, match="cannot trace"):
+        irtool.capture(lambda x: paddle.grad(habits.Round.apply(x), x), x)
