@@ -262,6 +262,7 @@ def test_the_backward_pass_of_a_layer_fits(function, trips):
 
 
 @pytest.mark.paddle
+@pytest.mark.filterwarnings("ignore:.*keeps all its trips")  # of the second order
 @pytest.mark.parametrize("create_graph", [False, True])
 @pytest.mark.parametrize("looped", [False, True])
 def test_a_layer_differentiates_the_numbers_that_it_drew(looped, create_graph):
