@@ -16,6 +16,7 @@ from benchmarks import (
     layers,
     ops,
     recomputing,
+    steps,
     toolkit,
     training,
 )
@@ -26,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "opt": toolkit.opt,
     "startup": toolkit.startup,
     "vjp": toolkit.vjp,
+    "pipeline": toolkit.pipeline,
+    "steps": steps.compare,
     **{name: partial(execution.compare, model) for name, model in MODELS.items()},
     "onnx": compiled.compare,
     "layers": layers.compare,

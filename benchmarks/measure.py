@@ -6,7 +6,7 @@ import platform
 import re
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import irtool
 from irtool import Array
 
 Runner = Callable[[], Sequence[Array]]
+PACKAGES = ("numpy", "paddlepaddle", "onnxruntime", "xdsl", "jax", "torch")
 HEADER = (
     "| work | irtool | peer | peer's figure | ratio | target | met |\n|---|--:|---|--:|--:|---|---|"
 )
@@ -43,6 +44,12 @@ def race(work: str, ours: float, peer: str, theirs: float, least: float | None) 
     """A row whose ratio says how many times faster irtool is."""
     target, met = ("", None) if least is None else (f"≥ {least:g}", theirs / ours >= least)
     return Row(work, seconds(ours), peer, seconds(theirs), theirs / ours, target, met)
+
+
+def overhead(work: str, ours: float, peer: str, theirs: float, most: float) -> Row:
+    """A row whose ratio says how many times longer irtool takes."""
+    ratio = ours / theirs
+    return Row(work, seconds(ours), peer, seconds(theirs), ratio, f"≤ {most:g}", ratio <= most)
 
 
 def fastest(
@@ -75,6 +82,7 @@ def runner(program: irtool.Program, inputs: dict[str, Array], names: Sequence[st
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "paddlepaddle", "xdsl"))
+    installed = {package.name.lower(): package.version for package in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed)
     processor = model[1] if model else platform.machine()
     return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}, {versions}."

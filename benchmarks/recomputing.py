@@ -13,7 +13,15 @@ import paddle
 
 import irtool
 from benchmarks.derivatives import import_jax
-from benchmarks.measure import Row, Runner, fastest, race, require_agreement, runner, seconds
+from benchmarks.measure import (
+    Row,
+    Runner,
+    fastest,
+    overhead,
+    race,
+    require_agreement,
+    runner,
+)
 from benchmarks.models import DEEP, trace
 from irtool import Array, Builder, DType, Program, TensorType, pd
 
@@ -75,8 +83,7 @@ def _memory_row(work: str, ours: int, plain: int, most: float) -> Row:
 
 
 def _time_row(work: str, ours: float, plain: float, most: float) -> Row:
-    target, met = f"≤ {most:g}", ours <= most * plain
-    return Row(work, seconds(ours), "plain `vjp`", seconds(plain), ours / plain, target, met)
+    return overhead(work, ours, "plain `vjp`", plain, most)
 
 
 def loop() -> Iterator[Row]:
@@ -124,7 +131,7 @@ def onnx_loop() -> Iterator[Row]:
     short, long = fastest(ROUNDS, with_trips(few), with_trips(many), clock=time.process_time)
     work = f"the gradient of a loop of {many:,} trips in ONNX Runtime"
     peer = f"irtool on {few:,}"
-    yield Row(work, seconds(long), peer, seconds(short), long / short, "≤ 14", long <= 14 * short)
+    yield overhead(work, long, peer, short, 14)
 
 
 def compare() -> Iterator[Row]:

@@ -14,7 +14,7 @@ import paddle
 
 import irtool
 from benchmarks.chains import PIPELINE, chain
-from benchmarks.measure import Row, fastest, race, seconds
+from benchmarks.measure import Row, fastest, overhead, race
 from benchmarks.models import BIG, trace
 from irtool.ir import TensorType, Type, Value, VecType
 from irtool.ir.core.attributes import Attribute
@@ -103,6 +103,17 @@ def startup() -> Iterator[Row]:
     )
 
 
+def pipeline() -> Iterator[Row]:
+    text = str(trace(BIG).main)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "program.ir")
+        passes = _command("irtool", path, text, "opt", f"--pass={PIPELINE}")
+        ours, plain = fastest(3, passes, _command("irtool", path, text, "opt"))
+    count = len(list(irtool.parse(text).block))
+    work = f"`{PIPELINE}` on {count:,} ops with a batch of -1, whole process"
+    yield overhead(work, ours, "`irtool opt` with no pass", plain, 4)
+
+
 def vjp() -> Iterator[Row]:
     traced = trace(BIG)
     program = irtool.parse(str(traced.main))
@@ -132,15 +143,7 @@ def scaling() -> Iterator[Row]:
     large, peak = runs.pop(2)
     small = statistics.mean(time for time, _ in runs)
     work = f"`{PIPELINE}` on a chain of 100,000 ops"
-    yield Row(
-        work,
-        seconds(large),
-        "irtool on 10,000",
-        seconds(small),
-        large / small,
-        "≤ 13",
-        large <= 13 * small,
-    )
+    yield overhead(work, large, "irtool on 10,000", small, 13)
     yield Row(
         "the same, peak memory",
         f"{peak >> 20} MiB",

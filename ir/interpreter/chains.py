@@ -73,7 +73,7 @@ def with_chains(steps: Iterable[Scheduled]) -> list[Action]:
 
 def _chained(run: "_Run", ordinary: list[Action]) -> list[Action]:
     count = sum(bool(link.stages) for link, _ in run.inner)
-    return [_Chain(run, ordinary)] if count >= _MIN_OPS else ordinary
+    return [_Chain(run, ordinary).execute] if count >= _MIN_OPS else ordinary
 
 
 def _rows_type(link: Link) -> TensorType:
@@ -231,17 +231,19 @@ class _Rehearsal(NamedTuple):
 
 
 class _Chain:
-    """The action that runs a chain: in blocks, or else by the `ordinary` actions."""
+    """Runs a chain: in blocks, or else by the `ordinary` actions."""
 
     def __init__(self, run: _Run, ordinary: Sequence[Action]) -> None:
         self.run = run
         self.ordinary = ordinary
+        self.singles: Sequence[Action] = [step.action for step in run.steps]
         first = run.inner[0][0]
         self.first_operands = first.data
         self.dtype = _rows_type(first).dtype.numpy
         shapes = [_rows_type(link).dims for link, _ in run.inner if link.stages]
         widths = [-1 if dims is None else product(dims[1:]) for dims in shapes]
         self.width = None if -1 in widths else max(widths)  # of the widest row, in elements
+        self.least = blocks.MIN_BLOCKS * blocks.BLOCK_BYTES // self.dtype.itemsize
         self.rehearsals: dict[Hashable, _Rehearsal | None] = {}
 
     @cached_property
@@ -259,22 +261,25 @@ class _Chain:
         written = {slot for step in self.run.steps for slot in step.writes}
         return list({slot for step in self.run.steps for slot in step.needs} - written)
 
-    def __call__(self, machine: Machine) -> None:
-        rehearsal = self._may_be_large(machine.slots) and self._rehearsal(machine)
-        if rehearsal and self._run_ahead(rehearsal, machine):
+    def execute(self, machine: Machine) -> None:
+        if not self._may_be_large(machine.slots):
+            actions = self.singles
+        elif (rehearsal := self._rehearsal(machine)) and self._run_ahead(rehearsal, machine):
             self._run(rehearsal.layout, machine)
+            return
         else:
-            for action in self.ordinary:
-                action(machine)
+            actions = self.ordinary
+        for action in actions:
+            action(machine)
 
     def _may_be_large(self, slots: list[Any]) -> bool:
         """A quick look at the first step's operands, which settles it for small tensors."""
-        operands = [slots[slot] for slot in self.first_operands]
         if self.width is None:
-            size = prod([x.size for x in operands])
-        else:
-            size = self.width * max([len(x) if x.ndim else 1 for x in operands])
-        return bool(size * self.dtype.itemsize >= blocks.MIN_BLOCKS * blocks.BLOCK_BYTES)
+            return bool(prod([slots[slot].size for slot in self.first_operands]) >= self.least)
+        for slot in self.first_operands:
+            if (shape := slots[slot].shape) and shape[0] * self.width >= self.least:
+                return True
+        return False
 
     def _rehearsal(self, machine: Machine) -> _Rehearsal | None:
         arrays = [machine.slots[slot] for slot in self.outer_slots]
