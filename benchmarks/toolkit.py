@@ -111,7 +111,7 @@ def pipeline() -> Iterator[Row]:
         ours, plain = fastest(3, passes, _command("irtool", path, text, "opt"))
     count = len(list(irtool.parse(text).block))
     work = f"`{PIPELINE}` on {count:,} ops with a batch of -1, whole process"
-    yield overhead(work, ours, "`irtool opt` with no pass", plain, 4)
+    yield overhead(work, ours, "`irtool opt` with no pass", plain, 3)
 
 
 def vjp() -> Iterator[Row]:

@@ -325,9 +325,11 @@ class Operation:
         for result in self.results:
             if result.uses:
                 raise self.error(f"cannot be erased while {result.users[0].name} uses its result")
-        if self.block:
-            self.block.invalidate(self.results)
-            self.block.remove(self)
+        if block := self.block:
+            for analysis in (block.outermost if block.parent else block).value_analyses.values():
+                for result in self.results:  # nothing reads them, so no other fact rests on theirs
+                    analysis.pop(result, None)
+            block.remove(self)
         for op in list(self.walk()) if self.regions else (self,):
             op._count_uses(-1)
             op.operands, op.results, op.block = (), (), None

@@ -27,6 +27,7 @@ def infer_types(program: Program) -> None:
     for op in program.block:
         seeds.correct_operands(op)
         retype(op)
+        op.checked = True
         seeds.record(op)
     check_interface(program)
     seen: set[object] = set()

@@ -3,7 +3,7 @@
 import enum
 import math
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import attrs
@@ -263,6 +263,7 @@ def tensors(type: Type) -> list[TensorType]:
     return [type] if isinstance(type, TensorType) else []
 
 
+@lru_cache(4096)
 def byte_size(type: Type) -> int:
     """The bytes of the statically sized tensors in `type`."""
     return sum(t.size * t.dtype.numpy.itemsize for t in tensors(type) if t.static)

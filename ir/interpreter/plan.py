@@ -175,11 +175,11 @@ class Plan:
         self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope
     ) -> _Step:
         definition, needs = op.definition, dict[int, int]()
-        picks = kernels.bind(op).picks
+        bound = kernels.bind(op)
         for index, (value, slot) in enumerate(zip(op.operands, reads)):
             if value is None:
                 continue
-            level = _DATA if index in picks and definition.reads_data(index) else _SHAPE
+            level = _DATA if index in bound.picks and definition.reads_data(index) else _SHAPE
             if level == _SHAPE and isinstance(value.type, TensorType) and value.type.static:
                 reads[index] = self._new_slot(kernels.meta_tensor(value.shape, value.dtype.numpy))
             else:
@@ -189,8 +189,8 @@ class Plan:
         stages, sizer = stages_of(op), Sizer(op, reads, self._constants)
 
         def make(live: list[int], release: Release) -> Action:
-            bound = kernels.bind(op, [slot != NOWHERE for slot in live])
-            kernel, sources = self._converted_ahead(bound, reads)
+            kernel = bound if live == writes else kernels.bind(op, list(map(bool, live)))
+            kernel, sources = self._converted_ahead(kernel, reads)
             return KernelStep(origin, sizer, kernel, sources, live, release, regions, stages).run
 
         keep = op.has_own_effects or (bool(regions) and op.has_effects)
@@ -306,7 +306,9 @@ def _move(source: int, target: int, position: int | None = None) -> _Step:
 
 def _copy(origin: Operation, source: int, target: int) -> _Step:
     """A move to a fresh slot."""
-    return attrs.evolve(_move(source, target), link=Link(origin, [source]))
+    step = _move(source, target)
+    step.link = Link(origin, [source])
+    return step
 
 
 def _observe(event: str, op: Operation, slots: list[int]) -> _Step:

@@ -1,6 +1,7 @@
 """Applying an op's shape rule to the sizes of one run, so that sizes of -1 are checked too."""
 
 from collections.abc import Callable, Container, Hashable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ Measure = tuple[int, Callable[[Any], Hashable]]
 """A slot, and the function that gives what a shape rule reads of its value."""
 
 _shape = attrgetter("shape")
+_compatible = lru_cache(1024)(compatible)
 
 
 class RankError(IRError):
@@ -89,7 +91,7 @@ class Sizer:
         # A result that the op leaves out keeps the type that the program gives it.
         types = [expected if type is NULL else type for type, expected in zip(found, declared)]
         for type, expected in zip(types, declared):
-            if not compatible(type, expected):
+            if not _compatible(type, expected):
                 message = f"the result would be {type}, but the program says {expected}"
                 if _rank(type) != _rank(expected):
                     raise RankError(message, op, [_sizes(slots[slot]) for slot in self.reads])
