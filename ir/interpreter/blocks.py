@@ -22,11 +22,11 @@ BLOCK_BYTES = 128 << 10
 MIN_BLOCKS = 4
 """With fewer, whole tensors stay in the cache too."""
 
-WORKING_BYTES = 2 << 20
-"""What the buffers of a long chain may take together: a core's share of the last-level cache."""
+WORKING_BYTES = 4 << 20
+"""What the buffers of a long chain may take together: a core's share of the last-level cache.
 
-_MOST_SHRUNK = 4
-"""By how much blocks may shrink for that. Below, the calls cost more than the cache saves."""
+Beyond that, blocks are halved. With still smaller ones, the calls cost more than the cache saves.
+"""
 
 _CACHE_LINE = 64
 
@@ -78,9 +78,8 @@ def layout_of(
     if row_bytes > BLOCK_BYTES or count * row_bytes < MIN_BLOCKS * BLOCK_BYTES:
         return None
     outputs, temporaries = _allocate(calls, shapes, cut, kept, dense & cut)
-    size, buffer_count = BLOCK_BYTES, len(set(temporaries.values()))
-    while size * buffer_count > WORKING_BYTES and size > BLOCK_BYTES // _MOST_SHRUNK:
-        size //= 2
+    is_long = len(set(temporaries.values())) * BLOCK_BYTES > WORKING_BYTES
+    size = BLOCK_BYTES // 2 if is_long else BLOCK_BYTES
     step = max(size // row_bytes, 1)
     return Layout(calls, shapes, is_flat, count, step, cut, outputs, temporaries)
 

@@ -1,7 +1,7 @@
 """Running a program on a caller's arrays."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -19,8 +19,10 @@ from irtool.ir.core.signature import Array
 from irtool.ir.core.sizes import SymbolicSize, is_symbolic
 from irtool.ir.core.types import COMPLEX, INTEGER, DType, TensorType, sizes_fit
 from irtool.ir.interpreter.machine import Machine, Observer, donate
-from irtool.ir.interpreter.plan import Plan
 from irtool.ir.ops.kernels import meta_tensor
+
+if TYPE_CHECKING:
+    from irtool.ir.interpreter.plan import Plan
 
 
 @attrs.frozen
@@ -30,7 +32,10 @@ class _Planner:
     wanted: frozenset[str] | None
     observed: bool
 
-    def __call__(self, program: Program) -> tuple[Plan, dict[str, Value]]:
+    def __call__(self, program: Program) -> tuple["Plan", dict[str, Value]]:
+        # Imported here, so that a command which runs nothing starts no slower for it.
+        from irtool.ir.interpreter.plan import Plan
+
         needed = program if self.wanted is None else only_outputs(program, self.wanted)
         return Plan(needed, self.observed), program.inputs
 
@@ -104,7 +109,7 @@ def with_outputs(
     return copy, names
 
 
-def execute(plan: Plan, machine: Machine) -> None:
+def execute(plan: "Plan", machine: Machine) -> None:
     """Run a plan on a machine whose slots hold the inputs. Nothing about those is checked."""
     # NumPy slowly copies a broadcast operand whose rows are shorter than its buffer.
     size = np.setbufsize(1024)

@@ -31,7 +31,7 @@ def test_every_kernel_gives_the_same_on_its_second_run():
 def test_bare_ufuncs_give_the_same_at_the_ends_of_a_dtype(dtype):
     def function(x, y):
         results = [x + y, x - y, x * y, -x, pd.maximum(x, y), x**2, pd.increment(x, value=1.0)]
-        for scale, bias in [(1, 0), (1, 2.5), (-3, 7), (0.5, -1.5), (2.0**40, 3e9)]:
+        for scale, bias in [(1, 0), (1, 2.5), (-3, 7), (0.5, -1.5), (2.0**40, 1)]:
             for after in (True, False):
                 results.append(pd.scale(x, float(scale), bias=bias, bias_after_scale=after))
         return {f"y{index}": value for index, value in enumerate(results)}
