@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-thorough test-pythons test-install test-paddle test-onnx test-browser bench docs values index signatures
+.PHONY: demo test lint test-thorough test-pythons test-floors test-install test-paddle test-onnx test-browser bench docs values index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -31,6 +31,9 @@ lint: .venv/stamp-dev
 
 test-pythons:
 	.ci/pythons
+
+test-floors:
+	PYTHON=$(PYTHON) .ci/floors
 
 test-install: .venv/stamp-dev
 	$(BIN)/pytest -q -m install

@@ -64,6 +64,12 @@ def serialize(program: Any, path: Path) -> None:
     paddle.base.core.serialize_pir_program(program, str(path), pir_version=version)
 
 
+def inplace_map() -> Any:
+    """The translator's record of which traced value has overwritten which."""
+    package = "pir_dy2static" if target_release() < (3, 3, 0) else "dy2static"
+    return importlib.import_module(f"paddle.jit.{package}.parameter_recorder")._global_inplace_map
+
+
 @cache
 def _version_in(package: Path) -> Version:
     """The package says it, whichever distribution (CPU, GPU, from source) put it there."""

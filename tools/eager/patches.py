@@ -14,6 +14,8 @@ from paddle.base import core
 from paddle.jit.dy2static import convert_operators, error, program_translator, py_layer
 from paddle.utils import inplace_utils
 
+from irtool.dialects.paddle.versions import inplace_map
+
 DROPPED_WRITE = "In static graph mode, .* does not perform inplace operation"
 """Paddle's warning."""
 
@@ -98,9 +100,7 @@ def overwrite(target: Any, result: Any) -> Any:
         stopped = result.stop_gradient
         result = paddle._C_ops.assign_out_(result, target)
         result.stop_gradient = stopped
-    # The module has moved between Paddle's versions.
-    recorder = getattr(paddle.jit, "pir_dy2static", paddle.jit.dy2static).parameter_recorder
-    recorder._global_inplace_map.add(paddle.static.default_main_program(), target, result)
+    inplace_map().add(paddle.static.default_main_program(), target, result)
     return result
 
 

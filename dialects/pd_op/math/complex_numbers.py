@@ -47,7 +47,7 @@ _COMPLEX = [sample(complex_draw(2, 3)), sample(complex_draw()), sample(complex_d
 )
 def complex_(real: Array, imag: Array) -> Array:
     """real + i imag."""
-    out = np.empty(np.broadcast(real, imag).shape, np.result_type(real, np.complex64))
+    out = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     out.real, out.imag = real, imag  # a product with i would turn an infinity into a NaN
     return out
 

@@ -11,6 +11,7 @@ from programs import ROOT
 
 import irtool
 from irtool import IRError, pd
+from irtool.dialects.paddle.versions import NEWEST, target_release
 from irtool.ir import Builder, DType, TensorType
 from irtool.ir.core.program import UPDATED
 from irtool.ir.core.traits import SharedDtypes
@@ -161,6 +162,10 @@ EXCEPTIONS = [
 LEFT_OUT = {
     (name, index) for names, indices, _ in EXCEPTIONS for name in names.split() for index in indices
 }
+# An older Paddle fails on some samples of these, and on many that have an empty input.
+MENDED_SINCE_3_0 = """bilinear_interp bilinear_interp_grad eig_grad equal_all gather_grad matmul_grad
+    matrix_rank matrix_rank_atol_rtol matrix_rank_tol nextafter rint rint_ slogdet_v2 tile trace
+    trace_grad""".split()
 # These need oneDNN, a GPU or CINN. test_paddle_inference.py runs those that a CPU can.
 FUSED = ("cinn", "onednn.", "pd_op.fused.")
 OPS = sorted(
@@ -172,7 +177,16 @@ OPS = sorted(
 
 def compared_cases(name: str) -> list[Case]:
     found = cases(registry.get(name) or registry[f"pd_op.{name}"])
-    return [case for index, case in enumerate(found) if (name, index) not in LEFT_OUT]
+    compared = [case for index, case in enumerate(found) if (name, index) not in LEFT_OUT]
+    if target_release() == NEWEST:
+        return compared
+    if name in MENDED_SINCE_3_0 or name in NO_KERNEL:
+        return []
+    return list(filter(has_no_empty_input, compared))
+
+
+def has_no_empty_input(case: Case) -> bool:
+    return all(array.size for array in case.inputs.values())
 
 
 def in_one_process(programs: list[Case]) -> list:
@@ -209,7 +223,8 @@ def sample_results():
 @pytest.mark.parametrize("name", OPS)
 def test_samples(name, sample_results):
     if not sample_results[name]:
-        pytest.skip("; ".join(reason for names, _, reason in EXCEPTIONS if name in names.split()))
+        reasons = [reason for names, _, reason in EXCEPTIONS if name in names.split()]
+        pytest.skip("; ".join(reasons) or "this Paddle is older, and fails on it")
     for found, case in sample_results[name]:
         if name in NO_KERNEL:
             assert "is not registered" in str(found) or "kernel output args (0)" in str(found)
@@ -217,6 +232,7 @@ def test_samples(name, sample_results):
             assert_agrees(found, case)
 
 
+@pytest.mark.paddle_since(*NEWEST, reason="the record is that of the newest")
 def test_the_recorded_values_cover_the_samples(sample_results, request):
     """With --update-goldens this records them. A case on which Paddle fails gets no record."""
     values = {}
@@ -499,7 +515,7 @@ def test_writes_and_swiglu_match(paddle):
     paddle.assign(paddle.exp(x), target)
     paddle.increment(counter, 2)
     paddle._pir_ops.fill_(filled, 0.5)
-    swiglu = paddle.nn.functional.swiglu
+    swiglu = paddle.incubate.nn.functional.swiglu
     outputs = [before, target + 1, counter * 1, filled + x, swiglu(x), swiglu(x, target)]
     for theirs, ours in zip(
         *both_run(paddle, outputs, {"x": np.linspace(-1, 2, 8).reshape(2, 4)}), strict=True

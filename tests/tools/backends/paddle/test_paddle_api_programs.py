@@ -61,6 +61,8 @@ def read(paddle):
 
 @pytest.mark.parametrize("name", [*DIFFERENTIABLE, *OTHERS])
 def test_values_and_gradients(paddle, name):
+    if name == "range" and not hasattr(paddle, name):
+        pytest.skip("it came with Paddle 3.2")
     x, ids = paddle.static.data("x", [3, 4], "float64"), paddle.static.data("ids", [3], "int64")
     x.stop_gradient = False
     outputs = [(DIFFERENTIABLE | OTHERS)[name](paddle, x, ids)]

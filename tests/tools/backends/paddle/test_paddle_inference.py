@@ -169,6 +169,7 @@ def test_a_formula_computes_what_its_pass_replaced(predictor, name):
 AGAINST = ("--against", "paddle-inference")
 
 
+@pytest.mark.paddle_since(3, 3, reason="the crash came with a slope of float64")
 def test_a_crash_is_blamed_on_its_pass():
     program, _ = build(
         lambda x, w: pd.leaky_relu(pd.conv2d(x(1, 2, 2, 2), w(2, 2, 1, 1)), negative_slope=0.2)

@@ -78,7 +78,7 @@ def every_collective(x, rank):
     found |= {
         "nan": pd.all_reduce(pd.sqrt(x), reduce_type=1),
         "any": pd.all_reduce(x > 0, reduce_type=5),
-        "half": pd.all_reduce(pd.cast(x, dtype=DType.float16)),
+        "half": pd.all_reduce(pd.cast(pd.round(x * 8), dtype=DType.float16)),
         "complex": pd.all_gather(pd.complex(x, x * 2), nranks=2),
         "scalar": pd.all_gather(pd.sum(x), nranks=2),
         "scatter": pd.reduce_scatter(x, ring_id=3, nranks=2),
