@@ -17,7 +17,9 @@ ROOT = Path(__file__).parent.parent
 gc.set_threshold(50_000, 20, 100)
 
 
-def _assert_allclose(actual, desired, *args, strict=False, check=np.testing.assert_allclose, **named):
+def _assert_allclose(
+    actual, desired, *args, strict=False, check=np.testing.assert_allclose, **named
+):
     """NumPy's own takes `strict` only from version 2."""
     check(actual, desired, *args, **named)
     if strict:

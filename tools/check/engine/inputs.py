@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from irtool.ir import FLOAT, Dims, IRError, TensorType, Value
+from irtool.ir import FLOAT, INDEX, Dims, IRError, TensorType, Value
 from irtool.ir.analysis.fitting import fitting_sizes
 from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.companions import companion
@@ -177,23 +177,55 @@ class Schedule:
         has_integers = any(value.dtype not in FLOAT for value in self._missing.values())
         styles = (Kind.PLAIN, Kind.POSITIVE, Kind.TIES) if has_integers else (Kind.PLAIN,)
         failures: list[IRError] = []
+        too_short: list[tuple[Sizes, Run]] = []
         for sizes in self._candidates():
-            if failures and sizing.largest(sizes) > sizing.MOST_ELEMENTS:
+            if (failures or too_short) and sizing.largest(sizes) > sizing.MOST_ELEMENTS:
                 continue
-            for style in styles:
+            attempts = [(style, self._usual) for style in styles]
+            if lengths := self._full_lengths(sizes):
+                attempts.append((Kind.PLAIN, lengths | self._usual))
+            for style, kept in attempts:
                 try:
-                    trial = self.trial(sizes, style, kept=self._usual)
-                    return sizes, Run(trial, trial.run(self.program))
+                    trial = self.trial(sizes, style, kept=kept)
+                    found = Run(trial, trial.run(self.program))
                 except LimitError:
+                    if too_short:
+                        return too_short[0]
                     raise
                 except IRError as error:
                     failures.append(error)
+                    continue
+                if not (sizes and self._is_too_short(found)):
+                    return sizes, found
+                too_short.append((sizes, found))
+                break
+        if too_short:
+            return too_short[0]
         first = failures[0]
         if free := self._free_axes():
             example = f"--shape {free[0][0]}=2x3"
             hint = f"no sizes that were tried for -1 suit the program: give them, as in {example}"
             first.diagnostics = [attrs.evolve(d, hint=d.hint or hint) for d in first.diagnostics]
         raise NoInputsError.of(first.diagnostics) if has_integers else first
+
+    def _is_too_short(self, found: Run) -> bool:
+        """Do strides or windows leave nothing of an input? The outputs are then empty, or NaN."""
+        if is_finite(found.outputs) and all(array.size for array in found.outputs.values()):
+            return False
+        shapes = {name: found.trial.inputs[name].shape for name in self._missing}
+        return sizing.empties_a_tensor(self.program, shapes)
+
+    def _full_lengths(self, sizes: Sizes) -> Arrays:
+        """Integers of rank 1 as the lengths of a batch of sequences, which fill their axis."""
+        lengths = [size for (_, axis), size in sizes.items() if axis]
+        return {
+            name: np.full(self._shape(name, sizes, {}), lengths[0], value.dtype.numpy)
+            for name, value in self._missing.items()
+            if lengths
+            and value.dtype in INDEX
+            and value.ndim == 1
+            and not _twin(self.program, name)
+        }
 
     def _check_shapes(self) -> None:
         for name, shape in self.source.shapes.items():

@@ -1,10 +1,13 @@
 """The sizes that are tried for the -1s in a program's inputs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
+from irtool.ir import Dims, IRError, Type
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import tensors
+from irtool.passes.transforms.specialize import fix_sizes
 
 Axis = tuple[str, int]
 """An input, and one of its axes."""
@@ -13,6 +16,7 @@ Sizes = dict[Axis, int]
 MOST_ELEMENTS = 1 << 21  # that the -1s of one input make together
 _COMMON = (4, 8, 32)
 _LAST_RESORT = (2, 1, 64, 224)
+_SAMPLES = (1024, 16000)  # of sound: a few frames of a spectrum, and a second
 _MOST_WRITTEN = 40
 _LONG = 33  # past the widths for which a kernel or a pass may have a special case
 
@@ -25,7 +29,7 @@ def guesses(
         yield {}
         return
     written = static_sizes(program)[:_MOST_WRITTEN]
-    others = list(dict.fromkeys([batch, *known, *_COMMON, *written, *_LAST_RESORT]))
+    others = list(dict.fromkeys([batch, *known, *_COMMON, *written, *_LAST_RESORT, *_SAMPLES]))
     for first, other in [*((batch, n) for n in others), *((n, n) for n in others[1:])]:
         yield {(name, axis): other if axis else first for name, axis in free}
 
@@ -33,6 +37,20 @@ def guesses(
 def static_sizes(program: Program) -> list[int]:
     types = (type for op in program.walk() for v in op.results for type in tensors(v.type))
     return list(dict.fromkeys(size for type in types for size in type.dims or () if size > 1))
+
+
+def empties_a_tensor(program: Program, shapes: Mapping[str, Dims]) -> bool:
+    """Does a size of -1 in the program's types become 0, if its inputs have these shapes?"""
+    copy = program.clone()
+    values = [value for op in copy.block for value in op.results]
+    filled = [value for value in values if not _is_empty(value.type)]
+    with suppress(IRError):  # a branch that the run did not take may not fit them
+        fix_sizes(copy, shapes)
+    return any(_is_empty(value.type) for value in filled)
+
+
+def _is_empty(type: Type) -> bool:
+    return any(0 in (tensor.dims or ()) for tensor in tensors(type))
 
 
 def variations(sizes: Sizes, written: Iterable[int]) -> Iterator[Sizes]:
