@@ -18,7 +18,12 @@ def has_fixed_statistics(op: Operation) -> bool:
     return (testing or op.params["use_global_stats"]) and None not in op.operands
 
 
-@rule(pattern, when=has_fixed_statistics, single_use=True)
+def can_fold(op: Operation) -> bool:
+    """Under mixed precision, the statistics are wider than the weights."""
+    return has_fixed_statistics(op) and len({value.dtype for value in op.operands}) == 1
+
+
+@rule(pattern, when=can_fold, single_use=True)
 def fold(x: Value, w: Value, conv: Value, op: Operation) -> Value:
     _, mean, variance, scale, bias = op.operands
     factor = scale * pd.rsqrt(variance + op.params["epsilon"])

@@ -59,6 +59,7 @@ class Pass:
     function: Callable[..., object]
     kind: PassKind
     doc: str
+    rules: tuple[Rule, ...] = ()  # if `rewrite_pass` made it
 
     @property
     def built_in(self) -> bool:
@@ -100,7 +101,7 @@ def define_pass(
 
 def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pass:
     """Register a pass that applies rules until none matches."""
-    rules = list(rules)
+    rules = tuple(rules)
 
     def rewrite(program: Program, *, explain: bool = False) -> Mapping[str, int]:
         fired = apply_rules(program, rules)
@@ -114,7 +115,7 @@ def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pa
 
     summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."
     option = "explain: say why each rule does not match the ops that are left"
-    return define_pass(name, doc=f"{summary}\n\n{option}")(rewrite)
+    return registry.add(name, Pass(name, rewrite, "rewrite", f"{summary}\n\n{option}", rules))
 
 
 @attrs.frozen

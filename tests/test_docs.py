@@ -119,4 +119,5 @@ def test_the_public_api_is_what_the_docs_list():
         *irtool.__all__,
         *irtool.match.__all__,
         "op_tests",
+        "rule_tests",
     }

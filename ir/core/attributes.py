@@ -81,6 +81,7 @@ class AttributeKind:
     convert: Callable[[Any], Any]
     tag: str  # in a saved program
     item: "AttributeKind | None" = None
+    choices: tuple[Any, ...] = ()  # if it may hold only these
 
 
 def _check(value: Any, holds: bool) -> Any:
@@ -120,7 +121,8 @@ def one_of(choices: tuple[Any, ...]) -> AttributeKind:
         converted = base.convert(value)
         return _check(converted, converted in choices)
 
-    return AttributeKind(" or ".join(map(format_attribute, choices)), convert, base.tag)
+    description = " or ".join(map(format_attribute, choices))
+    return AttributeKind(description, convert, base.tag, choices=choices)
 
 
 INT32 = AttributeKind("int32", _integer(32), "0.a_i32")

@@ -74,6 +74,7 @@ class Diagnostic:
     location: Location | None = None
     hint: str | None = None
     notes: Sequence["Diagnostic"] = ()
+    example: str | None = None  # a program that shows it, printed so that it can be copied
 
     def __str__(self) -> str:
         message = self.message
@@ -84,6 +85,8 @@ class Diagnostic:
         lines = [*map(printable, lines), *map(str, self.notes)]
         if self.hint:
             lines.append(printable(f"hint: {self.hint}"))
+        if self.example:
+            lines += ["", *map(printable, self.example.splitlines()), ""]
         return "\n".join(lines)
 
 

@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
     from irtool.tools.check.api import audit, check_each, diff, gradcheck
     from irtool.tools.check.engine.report import Finding, Report
+    from irtool.tools.check.rules.check import check_rule
     from irtool.tools.eager.api import capture, to_layer
     from irtool.tools.inspect.cost.estimate import cost
     from irtool.tools.reduce.api import reduce
@@ -94,6 +95,7 @@ __all__ = [
     "branch",
     "capture",
     "check_each",
+    "check_rule",
     "composite",
     "constant",
     "cost",
@@ -143,6 +145,7 @@ _LAZY = {
     "audit": "irtool.tools.check.api",
     "capture": "irtool.tools.eager.api",
     "check_each": "irtool.tools.check.api",
+    "check_rule": "irtool.tools.check.rules.check",
     "cost": "irtool.tools.inspect.cost.estimate",
     "diff": "irtool.tools.check.api",
     "extract": "irtool.passes.subprograms",

@@ -33,6 +33,7 @@ _TASKS = {
     },
     "write and validate passes": {
         "opt": "run passes on a program, and print, save or export it",
+        "check-rules": "is a rewrite rule right on all programs that it matches?",
         "diff": "do two programs, or two back ends, compute the same?",
         "reduce": "shrink a failing program",
     },
@@ -79,7 +80,7 @@ def _report(diagnostic: Diagnostic) -> None:
 def _execute(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         return _without_command(words)
-    module = importlib.import_module(f"{__name__}.{words[0]}")
+    module = importlib.import_module(f"{__name__}.{words[0].replace('-', '_')}")
     parser = argparse.ArgumentParser(
         prog=f"irtool {words[0]}",
         description=module.__doc__,
@@ -106,7 +107,7 @@ def _without_command(words: list[str]) -> int:
         raise UsageError(f"there is no command '{words[0]}'", hint=nearest(words[0], COMMANDS))
     lines = [_PURPOSE]
     for task, commands in _TASKS.items():
-        lines += ["", f"{task}:", *(f"  {name:<11}{summary}" for name, summary in commands.items())]
+        lines += ["", f"{task}:", *(f"  {name:<13}{summary}" for name, summary in commands.items())]
     parser = argparse.ArgumentParser(
         prog="irtool",
         usage="irtool COMMAND ...",

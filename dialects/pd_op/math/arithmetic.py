@@ -359,6 +359,8 @@ def cast(x: Array, *, dtype: DType) -> Array:
     if dtype in _LARGEST_FLOAT8:
         largest = _LARGEST_FLOAT8[dtype]
         x = np.asarray(np.clip(x.real.astype(np.float32), -largest, largest))
+    elif x.dtype.name == "bfloat16" and dtype in INTEGER:
+        x = x.astype(np.float32)  # so that a NaN gives the integer that it gives from other floats
     return (x.real if dtype not in COMPLEX | BOOL else x).astype(dtype.numpy, copy=False)
 
 

@@ -60,6 +60,7 @@ class InputSource:
     seed: int = 0
     limits: Limits = DEFAULT_LIMITS
     finite: bool = False  # leave out NaN, the infinities, and integers that overflow
+    suitable: Mapping[str, Dims] = attrs.Factory(dict)  # shapes to try first, and then to vary
 
     def for_inputs(self, names: Container[str]) -> "InputSource":
         """Without what was given for inputs that another program of a pipeline has."""
@@ -262,6 +263,9 @@ class Schedule:
         free = self._free_axes()
         if not free:
             yield {}
+            return
+        if all(name in self.source.suitable for name, _ in free):
+            yield {(name, axis): self.source.suitable[name][axis] for name, axis in free}
             return
         shapes = self.source.shapes.items()
         batches = [s[0] for name, s in shapes if s and self._declared[name].shape[0] == -1]

@@ -58,6 +58,7 @@ class Finding:
     hint: str | None = None
     notes: Sequence[Diagnostic] = attrs.field(default=(), eq=False)
     evidence: Evidence | None = attrs.field(default=None, eq=False, repr=False)
+    example: str | None = None  # the text of a program that shows it, if the check wrote one
 
     @classmethod
     def at(
@@ -69,7 +70,9 @@ class Finding:
     @property
     def diagnostic(self) -> Diagnostic:
         severity = _SEVERITY[self.status]
-        return Diagnostic(severity, self.message, self.location, self.hint, self.notes)
+        return Diagnostic(
+            severity, self.message, self.location, self.hint, self.notes, self.example
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -79,6 +82,7 @@ class Finding:
             "location": self.location and str(self.location),
             "message": self.message,
             "hint": self.hint,
+            "example": self.example,
             "notes": [
                 {"location": each.location and str(each.location), "message": each.message}
                 for each in self.notes

@@ -1,0 +1,128 @@
+"""A rule is judged from its pattern alone."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from rule_twins import TWINS
+
+import irtool
+from irtool import DType, op_named, pd, rule
+from irtool.tools.check.rules.check import rules_of
+from irtool.tools.plugins import load_plugin
+
+EXAMPLES = Path(__file__).parents[4] / "examples"
+
+
+def some_quick(cases, every):
+    """The others run with the thorough tests."""
+    return [
+        pytest.param(case, marks=[pytest.mark.thorough] * bool(index % every))
+        for index, case in enumerate(cases)
+    ]
+
+
+@pytest.mark.parametrize("name", some_quick(TWINS, 3))
+def test_an_unsound_rule_is_wrong(name):
+    assert irtool.check_rule(TWINS[name][0]).verdict == "wrong"
+
+
+@pytest.mark.parametrize("name", some_quick(TWINS, 12))
+def test_its_sound_twin_is_ok(name):
+    assert irtool.check_rule(TWINS[name][1])
+
+
+@pytest.mark.parametrize("own", some_quick(rules_of("canonicalize"), 12), ids=lambda r: r.name)
+def test_the_rules_of_canonicalize_are_sound(own):
+    assert irtool.check_rule(own)
+
+
+@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv"])
+def test_the_examples_are_sound(name, scratch_definitions):
+    load_plugin(EXAMPLES / f"{name}.py")
+    (example,) = rules_of(name.replace("_", "-"))
+    assert irtool.check_rule(example)
+
+
+def test_the_counterexample_is_small_and_shows_the_fault():
+    report = irtool.check_rule(TWINS["not less"][0])
+    program = irtool.parse(report.findings[0].example)
+    assert [op.name for op in program.walk() if not op.definition.is_interface] == [
+        "pd_op.less_than",
+        "pd_op.logical_not",
+    ]
+    assert all(array.size <= 2 for array in report.inputs.values())
+    assert any(np.isnan(array).any() for array in report.inputs.values())
+
+
+def test_finite_excuses_a_fault_that_needs_a_nan():
+    assert irtool.check_rule(TWINS["not less"][0], finite=True)
+
+
+def test_a_tolerance_excuses_a_lossy_rule():
+    @rule(lambda x: pd.tanh(x), when=lambda x: x.dtype is DType.float64)
+    def narrowed(x):
+        return pd.tanh(x.astype("float32")).astype("float64")
+
+    assert irtool.check_rule(narrowed).verdict == "wrong"
+    assert irtool.check_rule(narrowed, tolerance=1e-4)
+
+
+def test_a_rule_that_raises_is_shown_at_its_line():
+    def last_size_is_one(x):
+        return x.shape[-1] == 1
+
+    report = irtool.check_rule(rule(pd.sign, when=last_size_is_one)(lambda: None))
+    assert (report.verdict, report.findings[0].reason) == ("wrong", "failure")
+    assert "IndexError" in str(report)
+    assert "return x.shape[-1] == 1" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("unchecked", "reason"),
+    [
+        (rule(pd.relu, when=lambda: False)(lambda x: x), "not-found"),
+        (rule(lambda x: op_named("my.mystery")(x))(lambda x: x), "unknown-op"),
+        (rule(pd.relu)(lambda x: op_named("my.relu")(x, types=[x.type])), "unknown-op"),
+    ],
+)
+def test_what_cannot_be_compared_is_unknown(unchecked, reason):
+    report = irtool.check_rule(unchecked)
+    assert (report.verdict, report.findings[0].reason) == ("unknown", reason)
+
+
+def test_a_pass_without_rules_is_unknown_and_a_misspelt_one_is_refused(cli):
+    outcome = cli("check-rules", "cse")
+    assert (outcome.status, "--check-each" in outcome.err) == (3, True)
+    assert cli("check-rules", "canonicalise").status == 2
+    with pytest.raises(TypeError, match="check_rule takes"):
+        irtool.check_rule("cse")
+
+
+def test_the_saved_counterexample_is_a_golden_test_that_fails(cli, tmp_path, pytester):
+    plugin = EXAMPLES / "wrong_rule.py"
+    folder = tmp_path / "report"
+    outcome = cli("check-rules", "drop-ones", "--load", plugin, "--json", "--report", folder)
+    (finding,) = json.loads(outcome.out)["findings"]
+    assert (outcome.status, finding["op"]) == (1, "pd_op.multiply")
+    assert (folder / "counterexample.ir").read_text() == finding["example"]
+    result = pytester.runpytest_inprocess(folder / "counterexample.ir")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*the pass 'drop-ones' changes the results*"])
+
+
+def test_one_line_tests_each_rule_of_a_plugin(pytester, scratch_definitions):
+    pytester.makepyfile(
+        """
+        from irtool import pd, rewrite_pass, rule
+        from irtool.testing import rule_tests
+
+        right = rule(lambda x: pd.abs(pd.abs(x)))(lambda x: pd.abs(x))
+        wrong = rule(lambda x: pd.exp(pd.exp(x)))(lambda x: pd.exp(x))
+        test_rules = rule_tests(rewrite_pass("twice", [right, wrong]))
+        """
+    )
+    result = pytester.runpytest_inprocess()
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["// RUN: irtool opt %s --pass=twice *"])
