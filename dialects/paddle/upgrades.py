@@ -81,6 +81,7 @@ def identify(name: str, attributes: Attributes) -> tuple[OpDef, Attributes]:
 
 def upgrade_signatures(block: Block) -> None:
     """Rewrite the operands and results of old ops, before types are inferred."""
+    _hoist_parameters(block)
     for op in block.walk():
         if (upgrade := _SIGNATURES.get(op.definition.name)) and op.definition.known:
             upgrade(op)
@@ -89,6 +90,13 @@ def upgrade_signatures(block: Block) -> None:
         for region in op.regions:
             bound_set_value_gradients(region)
     bound_set_value_gradients(block)
+
+
+def _hoist_parameters(block: Block) -> None:
+    """Paddle 3.0 declares a parameter where it is first used, even inside a loop."""
+    for outer in [op for op in block if op.regions]:
+        for op in [op for op in outer.walk() if op.name == "builtin.parameter"]:
+            block.insert(op, outer)
 
 
 def _lifted(kernel: str, attributes: Attributes) -> tuple[str, Attributes]:

@@ -80,3 +80,17 @@ def test_a_mesh_type_without_processes_gets_those_of_its_op():
 }""")
     for read in (program, irtool.parse(str(program))):
         assert read.outputs["out0"].type.placement.mesh.processes == (4, 5)
+
+
+def test_a_parameter_that_paddle_3_0_declares_in_a_region_is_an_input():
+    program = irtool.parse("""{
+(%0) = "pd_op.data" () {dtype:bool,name:"c",place:Place(cpu),shape:[]} : () -> tensor<b>
+(%1) = "pd_op.if" (%0) {} -> tensor<f32> {
+    (%2) = "builtin.parameter" () {parameter_name:"w"} : () -> tensor<f32>
+    () = "cf.yield" (%2) {} : (tensor<f32>) ->
+} else {
+    (%3) = "builtin.parameter" () {parameter_name:"v"} : () -> tensor<f32>
+    () = "cf.yield" (%3) {} : (tensor<f32>) ->
+}
+}""")
+    assert irtool.run(program, {"c": False, "w": 1, "v": 2})["out0"] == 2

@@ -95,6 +95,9 @@ def test_values_and_gradients_are_those_of_eager_mode(paddle, habits, name, stop
     close(found["x@GRAD"], x.grad)
 
 
+@pytest.mark.paddle_since(
+    3, 3, reason="an older Paddle crashes in the backward pass of this PyLayer"
+)
 def test_a_second_derivative_goes_through_saved_tensors_as_in_eager_mode(paddle, habits):
     x = paddle.to_tensor(SQUARE, stop_gradient=False)
     program = irtool.capture(habits.saved_tensors, x)

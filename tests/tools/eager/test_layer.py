@@ -132,10 +132,18 @@ def engine(request, paddle, monkeypatch):
     from irtool.tools.eager import functions
 
     if request.param == "executor":
-        monkeypatch.setattr(functions, "needs_paddle", lambda _: True)
+        monkeypatch.setattr(functions, "needs_paddle", lambda *_, **__: True)
 
 
-@pytest.mark.parametrize("name", ["straight_through", "saved_tensors", "hook", "no_grad"])
+SAVED_TENSORS = pytest.param(
+    "saved_tensors",
+    marks=pytest.mark.paddle_since(
+        3, 3, reason="an older Paddle crashes in the backward pass of this PyLayer"
+    ),
+)
+
+
+@pytest.mark.parametrize("name", ["straight_through", SAVED_TENSORS, "hook", "no_grad"])
 def test_custom_gradients_and_cuts_hold_in_a_layer(paddle, habits, engine, name):
     function, x = habits.HABITS[name], paddle.to_tensor(X[:2, :2], stop_gradient=False)
     layer = irtool.to_layer(irtool.capture(function, x))

@@ -165,7 +165,7 @@ LEFT_OUT = {
 # An older Paddle fails on some samples of these, and on many that have an empty input.
 MENDED_SINCE_3_0 = """bilinear_interp bilinear_interp_grad eig_grad equal_all gather_grad
     matmul_grad matrix_rank matrix_rank_atol_rtol matrix_rank_tol nextafter rint rint_ slogdet_v2
-    tile trace trace_grad""".split()
+    tile trace trace_grad weight_quantize""".split()
 # These need oneDNN, a GPU or CINN. test_paddle_inference.py runs those that a CPU can.
 FUSED = ("cinn", "onednn.", "pd_op.fused.")
 OPS = sorted(
