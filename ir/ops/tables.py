@@ -127,7 +127,7 @@ CONTENT_RULES = RuleTable[Callable[[Operation], Sequence[Any]]]("content rule")
 ERROR_RULES = NamedRules("error rule", lambda definition: definition.results or ())
 """For an op whose usual kernels lose more than its operands and its result explain.
 
-The rule gets arrays, and gives a magnitude: one rounding of that may be in each result.
+The rule gets arrays, and gives a magnitude: one rounding of that may be in the first result.
 """
 
 SAMPLES = RuleTable[Sequence[Sample]]("samples")

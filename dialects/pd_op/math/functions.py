@@ -16,6 +16,7 @@ from irtool.dialects.pd_op.support.elementwise import (
     BY_X,
     POSITIVE,
     flat,
+    least_exp_error,
     pointwise,
     refine,
     unary,
@@ -44,6 +45,7 @@ from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.interpreter.ufuncs import is_ufunc
 from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.tables import ERROR_RULES
 
 _UNIT = (-0.8, 0.8)
 _ROOT = "out grad_x grad_x_grad -> out grad_out"
@@ -184,6 +186,7 @@ def erf(x: Array) -> Any:
 
 
 unary("erf", erf, lambda g, x: g * (2 / math.sqrt(math.pi)) * pd.exp(-(x * x)), inplace=True)
+ERROR_RULES.define(pd.erf_grad)(least_exp_error)
 
 
 def _abs(x: Array) -> Any:

@@ -8,6 +8,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.elementwise import pointwise, unary
 from irtool.ir import FLOAT, Array, Value, composite, given, real, sample
 from irtool.ir.ops.samples import first_order
+from irtool.ir.ops.tables import ERROR_RULES
 
 
 def _erfinv(x: Array) -> Any:
@@ -127,3 +128,8 @@ def i1(x: Value) -> Value:
 
 pointwise(i0, lambda g, x: g * i1(x))
 pointwise(i1, lambda g, x, out: g * (i0(x) - _i1_over_x(x, out, scaled=False)))
+
+
+ERROR_RULES.define(pd.erfinv)(lambda: 1)  # Paddle takes the normal quantile of (1 + x) / 2
+# Paddle's slopes are the differences of two terms like `out`, which cancel far out.
+ERROR_RULES.define(pd.i0e_grad, pd.i1e_grad)(lambda out, out_grad: 2 * abs(out * out_grad))

@@ -17,7 +17,14 @@ from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.nn import activation_kernels as kernels
 from irtool.dialects.pd_op.support.blocks import blockwise, selected
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
-from irtool.dialects.pd_op.support.elementwise import BY_OUT, BY_X, pointwise, refine, unary
+from irtool.dialects.pd_op.support.elementwise import (
+    BY_OUT,
+    BY_X,
+    least_exp_error,
+    pointwise,
+    refine,
+    unary,
+)
 from irtool.dialects.pd_op.support.formulas import cast, negated, sizes
 from irtool.ir import (
     FLOAT,
@@ -40,6 +47,7 @@ from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.define import Options
+from irtool.ir.ops.tables import ERROR_RULES
 
 _INEXACT = {"x": INEXACT}
 
@@ -423,3 +431,19 @@ _in_blocks(
 def _elu_grad_kernel(x: Array, out_grad: Array, *, alpha: float) -> Array:
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
     return blockwise(partial(kernels.elu_gradient, alpha=alpha), out_grad, x)
+
+
+_MISH_CANCELS = 16
+"""mish multiplies that rounding by x, down to about -16, where 1 + exp(x) is 1 in float32."""
+
+# Paddle takes exp(x) - 1 for expm1(x), and log(1 + y) for log1p(y). Both keep the rounding of 1.
+ERROR_RULES.define(elu, celu)(lambda x, *, alpha: (x < 0) * abs(alpha))
+ERROR_RULES.define(pd.elu_grad)(lambda x, out_grad, *, alpha: (x < 0) * abs(alpha * out_grad))
+ERROR_RULES.define(selu)(lambda x, *, scale, alpha: (x < 0) * scale * alpha)
+ERROR_RULES.define(logsigmoid)(lambda: 1)
+ERROR_RULES.define(pd.logsigmoid_grad)(least_exp_error)
+ERROR_RULES.define(softplus)(lambda *, beta: 1 / abs(beta))
+ERROR_RULES.define(mish)(lambda: _MISH_CANCELS)
+ERROR_RULES.define(pd.mish_grad)(lambda out_grad: _MISH_CANCELS * abs(out_grad))
+ERROR_RULES.define(tanh_shrink)(lambda x: abs(x))  # the plain difference
+ERROR_RULES.define(pd.tanh_shrink_grad)(lambda out_grad: abs(out_grad))  # 1 - (1 - tanh(x)^2)

@@ -8,10 +8,13 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.blocks import blockwise
 from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, real, sample, unify
+from irtool.ir.ops.tables import ERROR_RULES
 
 _CUBIC = 0.044715
 _SATURATED = 32.0
 """Beyond this the tanh is -1 or 1, and a cube could only overflow."""
+_FLAT = 6.0
+"""Beyond this the normal distribution function rounds to 1 in float32."""
 _NORMAL = (
     3.61872824e-9,
     -2.6729381e-7,
@@ -81,3 +84,16 @@ def _gelu_kernel(x: Array, *, approximate: bool) -> Array:
 def _gelu_grad_kernel(x: Array, out_grad: Array, *, approximate: bool) -> Array:
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
     return blockwise(lambda g, x: g * _gelu_slope(x, approximate), out_grad, x)
+
+
+@ERROR_RULES.define(gelu)
+def _gelu_error(x: Array) -> Any:
+    """The usual 1 + tanh and 1 + erf keep the rounding of 1, until they saturate."""
+    return np.minimum(abs(x), _FLAT)
+
+
+@ERROR_RULES.define(gelu_grad)
+def _gelu_grad_error(x: Array, out_grad: Array) -> Any:
+    """So does 1 - tanh^2, which the slope of the cubic multiplies."""
+    held = np.minimum(abs(x), _FLAT)
+    return abs(out_grad) * (1 + held * (1 + 3 * _CUBIC * held * held))

@@ -41,6 +41,7 @@ from irtool.ir import (
 )
 from irtool.ir.ops.shapes import divides
 from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.tables import ERROR_RULES
 
 _AFFINE = {"x": FLOAT, "scale bias": FLOAT}
 
@@ -114,6 +115,22 @@ def group_norm(
     mean, deviations, variance = moments(grouped, axes)
     normal = reshape_like(deviations * pd.rsqrt(variance + epsilon), x)
     return affine(normal, scale, bias, axis), pd.squeeze(mean, axes), pd.squeeze(variance, axes)
+
+
+@ERROR_RULES.define(group_norm)
+def _group_norm_error(
+    x: Array, scale: Array | None, *, epsilon: float, groups: int, data_format: str
+) -> Any:
+    """Paddle's variance is the mean of the squares less the square of the mean, which cancels."""
+    if not x.size:
+        return None
+    axis = channel_axis(x.ndim, data_format)
+    moved = np.moveaxis(x, axis, 1)
+    grouped = moved.reshape(len(x), groups, -1)
+    mean, variance = grouped.mean(2, keepdims=True), grouped.var(2, keepdims=True) + epsilon
+    gain = 1 if scale is None else abs(scale).max()
+    lost = gain * abs(grouped - mean) * mean * mean / variance**1.5
+    return np.moveaxis(lost.reshape(moved.shape), 1, axis)
 
 
 @size_rule(group_norm)

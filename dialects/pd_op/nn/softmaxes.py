@@ -1,5 +1,6 @@
 """Softmax and its logarithm."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,12 @@ from irtool.ir import (
     sample,
     scratch,
 )
+from irtool.ir.ops.tables import ERROR_RULES
 
 _SAFE = 30
 """Within this of 0, no sum of powers overflows and no quotient underflows, even in float32."""
+_CLIPPED = math.exp(-64) * 2**36
+"""Paddle gives no power below e^-64, and that is one rounding of this, even in float64."""
 _SAMPLES = [
     sample(real(2, 3, low=98, high=102)),
     sample(real(2, 3)),
@@ -58,6 +62,9 @@ def _softmax_kernel(x: Array, *, axis: int) -> Any:
         x = out = np.asarray(np.subtract(x, x.max(along, keepdims=True, initial=-np.inf), out=out))
     powers = np.asarray(np.exp(x, out=out))
     return np.divide(powers, sums_along(powers, along), out=powers)
+
+
+ERROR_RULES.define(softmax)(lambda: _CLIPPED)
 
 
 @gradient(softmax, "x")

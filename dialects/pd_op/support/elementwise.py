@@ -17,6 +17,7 @@ from irtool.ir import (
     ANY,
     FLOAT,
     NUMERIC,
+    Array,
     DType,
     OpDef,
     Value,
@@ -221,3 +222,9 @@ POSITIVE = (0.5, 2.5)
 # The two usual signatures of `X_double_grad`.
 BY_X = "x grad_out grad_x_grad -> x grad_out"
 BY_OUT = "out grad_out grad_x_grad -> out grad_out"
+
+
+def least_exp_error(out_grad: Array) -> Array:
+    """The error rule of a slope that ends in an exp. Paddle's gives no less than about the least
+    normal float32, which is one rounding of 2^-103."""
+    return np.asarray(abs(out_grad) * 2.0**-103)
