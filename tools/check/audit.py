@@ -112,7 +112,9 @@ def _check_kernels(
 ) -> None:
     program = functional(_with_ends_as_outputs(original))
     if can_run(program, report):
-        Kernels(program, backend, device, report).judge([Schedule(program, source).best.trial])
+        kernels, schedule = Kernels(program, backend, device, report), Schedule(program, source)
+        kernels.judge([schedule.best.trial])
+        kernels.judge_unreached(schedule)
 
 
 def _with_ends_as_outputs(original: Program) -> Program:

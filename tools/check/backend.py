@@ -12,28 +12,32 @@ import attrs
 import numpy as np
 
 from irtool.dialects.paddle.known_faults import kernel_faults
-from irtool.ir import Array, Builder, IRError, Operation, TensorType, Value
+from irtool.ir import NULL, Array, Builder, IRError, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import Diagnostic, note, plural
 from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.regions import in_rule
 from irtool.ir.core.traits import GradientOf
 from irtool.tools.backends.interface import Backend, Options
 from irtool.tools.check.diff import describe_outcome
 from irtool.tools.check.engine.comparison import Comparison, Outcome, unit_for
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
 from irtool.tools.check.engine.forms import can_run, functional
-from irtool.tools.check.engine.inputs import InputSource, Run, Schedule
+from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule
 from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.reference import Reference
 from irtool.tools.check.engine.report import Finding, Obligation, Report
 from irtool.tools.check.engine.session import checking
+from irtool.tools.check.engine.sizes import MOST_ELEMENTS
 from irtool.tools.check.engine.steps import OpStep, is_tensor_like
 from irtool.tools.check.engine.values import Trial, written_numbers
 from irtool.tools.check.judges.kernel import judge_kernel
 from irtool.tools.check.reproducers import static_reproducer
 from irtool.tools.check.wiring.explaining import forward_note, in_layer
 from irtool.tools.check.wiring.matching import ForwardOps
+
+_LONGEST = 1024  # a whole model runs with no -1 past this, whatever is written in it
 
 
 def diff_backend(
@@ -49,13 +53,15 @@ def diff_backend(
             return report
         session = backend.open(program, Options(device, repair=False))
         plain = functional(program)
-        runs = runs_for_backend(Schedule(plain, source))
+        schedule = Schedule(plain, source)
+        runs = runs_for_backend(schedule)
         results = session.run_each([run.trial.inputs for run in runs], source.seed)
         if isinstance(results[0], IRError):
             raise results[0]
         accepted = [(run, y) for run, y in zip(runs, results) if not isinstance(y, IRError)]
         kernels = Kernels(plain, backend, device, report, tolerance)
         kernels.judge([run.trial for run, _ in accepted])
+        kernels.judge_unreached(schedule)
         if draw := next((op for op in plain.walk() if op.is_random), None):
             message = f"{draw.name} draws other numbers in {backend.title}, so it was not compared"
             report.add(Finding.at(draw, "unknown", "random", message))
@@ -74,7 +80,9 @@ def runs_for_backend(
     """Finite inputs, and no empty ones. The numbers in `others` are boundary values too."""
     numbers = written_numbers(op for each in (schedule.program, *others) for op in each.walk())
     styles = attrs.evolve(schedule.source, finite=True).styles(numbers)
-    runs = [schedule.best, *(schedule.resized() if resized else ()), *schedule.styled(styles)]
+    largest = max([1, *(x.size for x in schedule.best.trial.inputs.values())])
+    sizes = [n for n in numbers if n <= min(_LONGEST, MOST_ELEMENTS / largest)]
+    runs = [schedule.best, *(schedule.resized(sizes) if resized else ()), *schedule.styled(styles)]
     return [run for run in runs if run is runs[0] or all(x.size for x in run.trial.inputs.values())]
 
 
@@ -129,6 +137,7 @@ class Kernels:
             if all(map(is_tensor_like, step.slice.leaves)) and not step.op.is_random
         }
         self._references: dict[object, Reference] = {}
+        self._tolerance, self._reached = tolerance, set[Operation]()
 
     def judge(self, trials: Sequence[Trial]) -> None:
         """After the first trial, one of several like ops stands for all."""
@@ -160,6 +169,28 @@ class Kernels:
                 obligation.explain("not-finite", "it gave no finite number")
         return None
 
+    def judge_unreached(self, schedule: Schedule) -> None:
+        """An op in a region that no trial has entered runs alone in the back end."""
+        program, report, title = self._program, self._report, self._backend.title
+        if not self._reached or report.faults:
+            return
+        idle = (op for op in program.walk() if op not in self._reached and _computes(op))
+        steps = {step.key: step for step in (OpStep.of(program, op) for op in idle)}
+        source = attrs.evolve(schedule.source, given={}, shapes={})
+        for step in steps.values():
+            op = step.op
+            if not schedule.draws:
+                message = f"the inputs do not reach {op.name}"
+                report.add(Finding.at(op, "note", "unreached", message))
+                continue
+            obligation = report.oblige(f"{op.name} in {title}, which no inputs reach,", op)
+            with obligation.attempted():
+                alone = Schedule(step.program(), source)
+                trials = [run.trial for run in (alone.best, *alone.styled(ORDINARY))]
+                device = self._options.device
+                Kernels(alone.program, self._backend, device, report, self._tolerance).judge(trials)
+                obligation.close()
+
     def _give_up(self, error: IRError) -> None:
         for obligation in self._obligations.values():
             self._report.withdraw(obligation)
@@ -169,6 +200,7 @@ class Kernels:
         self._report.add(Finding("unknown", "failure", message, None, location, fault.hint))
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
+        self._reached.add(op)
         self._tap.enter(op, operands)
 
     def leave(self, op: Operation, results: Sequence[Any]) -> Sequence[Any]:
@@ -190,7 +222,9 @@ class Kernels:
             if step.key not in self._references:
                 self._references[step.key] = Reference(step.program())
             reference, is_gradient = self._references[step.key], op.definition.has(GradientOf)
-            outcome = judge_kernel(reference, trial, actual, self._least_unit, is_gradient)
+            outcome = judge_kernel(
+                reference, trial, actual, self._least_unit, is_gradient, may_overflow=True
+            )
             if not outcome.agreement:
                 message = (
                     f"in {title}, the result of {op.name}{in_layer(op)} {outcome.agreement.problem}"
@@ -217,6 +251,15 @@ class Kernels:
         if self._backend.title == "Paddle":
             notes += [found for inner in (forward or op).walk() for found in kernel_faults(inner)]
         return notes + inputs_note(self._program, self._trial)
+
+
+def _computes(op: Operation) -> bool:
+    """Is it an op in a region that does more than pass values on?"""
+    if op.parent is None or op.regions or op.has_own_effects or op.combines or in_rule(op):
+        return False
+    values = [value for value in (*op.operands, *op.results) if value is not None]
+    is_plain = all(is_tensor_like(value) or value.type is NULL for value in values)
+    return is_plain and bool(op.data_operands) and any(result.uses for result in op.results)
 
 
 def _is_seen(value: Value) -> bool:

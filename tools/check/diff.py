@@ -3,6 +3,8 @@
 That is the programs as they were written, with their writes, and their cuts of the gradient.
 """
 
+from collections.abc import Callable
+
 import attrs
 
 from irtool.ir.analysis.liveness import only_outputs
@@ -27,6 +29,7 @@ def diff_programs(
     source: InputSource,
     tolerance: float | None = None,
     extra_outputs: bool = False,
+    to_functional: Callable[[Program], Program] = functional,
 ) -> Report:
     """With `extra_outputs`, the second program may have more outputs than the first."""
     with checking() as report:
@@ -34,7 +37,7 @@ def diff_programs(
             second = _without_extras(second, first)
         if not all([can_run(first, report), can_run(second, report)]):
             return report
-        comparison = Comparison(functional(first), functional(second), tolerance=tolerance)
+        comparison = Comparison(to_functional(first), to_functional(second), tolerance=tolerance)
         if not _have_same_outputs(comparison, report):
             return report
         rewrite = Rewrite(comparison, Schedule(comparison.first, source), report)
@@ -74,15 +77,6 @@ def describe_outcome(outcome: Outcome) -> str:
     return f"the output '{outcome.output}' {outcome.agreement.problem}"
 
 
-def evidence_of(difference: Difference) -> Evidence:
-    example, trial, alignment = difference.counterexample, difference.trial, difference.alignment
-    if example is None:
-        assert trial is not None
-        return Evidence(trial.inputs, {"first": alignment.first, "second": alignment.second})
-    programs = {"first": example.comparison.first, "second": example.comparison.second}
-    return Evidence((trial or example.trial).inputs, programs, example.trial.inputs)
-
-
 def _finding(comparison: Comparison, difference: Difference) -> Finding:
     first, outcome, example = comparison.first, difference.outcome, difference.counterexample
     if difference.piece:
@@ -116,7 +110,7 @@ def _finding(comparison: Comparison, difference: Difference) -> Finding:
         message,
         location=location,
         notes=notes,
-        evidence=evidence_of(difference),
+        evidence=difference.evidence,
     )
 
 

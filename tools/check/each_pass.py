@@ -13,6 +13,7 @@ from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.specialize import narrow_input
 from irtool.tools.check.diff import diff_programs
+from irtool.tools.check.engine.forms import functional
 from irtool.tools.check.engine.inputs import InputSource
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.gradcheck import check_derivatives
@@ -36,6 +37,8 @@ class CheckEach:
     tolerance: float | None = None
     report: Report = attrs.Factory(_before_any_pass)
     _names: dict[str, object] = attrs.field(factory=dict, init=False)  # since passes add inputs
+    # What one pass gave is what the next one gets, so that copy is analysed and planned once.
+    _copies: dict[object, Program] = attrs.field(factory=dict, init=False)
 
     def warn_of_unused_inputs(self) -> None:
         """The input that a misspelt name was meant for has been drawn instead."""
@@ -46,12 +49,15 @@ class CheckEach:
 
     @contextmanager
     def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
-        before = program.clone()
+        before = self._copies.get(program.analysis(_version)) or program.clone()
         yield
+        after = program.clone()
+        self._copies.clear()
+        self._copies[program.analysis(_version)] = after
         self._names.update(before.inputs | program.inputs)
         if stage.pass_.kind == "check":
             return
-        for found in self._reports(stage, before, program):
+        for found in self._reports(stage, before, after):
             changes = " changes the results" if found.faults else ""
             self.report.include(found, f"the pass '{stage.text}'{changes}: ")
             if found.faults:
@@ -67,10 +73,10 @@ class CheckEach:
             if not is_derivative:
                 return
         if stage.pass_.name == "specialize":
-            _narrow_like(before, after)
+            before = _narrowed_like(before, after)
         source = self.source.for_inputs(before.inputs)
         if stage.pass_.name != "drop-custom-gradients":
-            yield diff_programs(before, after, source, self.tolerance, extra_outputs=True)
+            yield diff_programs(before, after, source, self.tolerance, True, _functional)
         if is_derivative:
             yield _check_derivative(stage, before, source)
 
@@ -97,14 +103,25 @@ class CheckEach:
         return diff_ranks(before, Ranks.of_mesh_program(before), source, self.tolerance)
 
 
-def _narrow_like(program: Program, specialized: Program) -> None:
+def _version(program: Program) -> object:
+    """As an analysis, a token that lasts until the program changes."""
+    return object()
+
+
+def _functional(copy: Program) -> Program:
+    return copy.analysis(functional)
+
+
+def _narrowed_like(program: Program, specialized: Program) -> Program:
     """The two can be compared only on the shapes that both accept."""
+    program = program.clone()
     program.merge_repeated_inputs()
     narrowed = specialized.inputs
     for name, value in program.inputs.items():
         if narrowed[name].type is not value.type:
             narrow_input(name, value, narrowed[name].shape)
     program.block.value_analyses.clear()
+    return program
 
 
 def _check_derivative(stage: Stage, program: Program, source: InputSource) -> Report:

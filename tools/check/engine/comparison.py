@@ -62,10 +62,14 @@ class Comparison:
         return Reference(self.first), Reference(self.second)
 
     @cached_property
-    def rounding(self) -> Rounding:
+    def own_rounding(self) -> Rounding:
+        """Without the tolerance."""
         own = self.references[0].rounding.at_least(self._of_constants.unit)
-        own = own.at_least(unit_for(self.tolerance))
         return attrs.evolve(own, breaks_ties=self.gradients)
+
+    @cached_property
+    def rounding(self) -> Rounding:
+        return self.own_rounding.at_least(unit_for(self.tolerance))
 
     @cached_property
     def _of_constants(self) -> Rounding:
@@ -151,14 +155,15 @@ class _Judgement:
     def _rough_spread(self, wanted: Array) -> Iterator[Array]:
         if self.roughly and is_inexact(wanted):
             largest = float(magnitude(wanted).max(initial=0))
-            yield np.broadcast_to(math.sqrt(self.rounding.unit) * largest / K, wanted.shape)
+            unit = self.comparison.own_rounding.unit  # a tolerance has no digits to spare
+            yield np.broadcast_to(math.sqrt(unit) * largest / K, wanted.shape)
 
     def _spreads(self, name: str, wanted: Array) -> Iterator[Array]:
         """The second program's own rounding is an excuse only while it keeps half of the digits
         of the largest number around."""
         yield from self._rough_spread(wanted)
         around = [wanted, *filter(is_inexact, self.trial.inputs.values())]
-        half = math.sqrt(self.rounding.unit)
+        half = math.sqrt(self.comparison.own_rounding.unit)
         most = half * max([1, *(float(magnitude(x).max(initial=0)) for x in around)])
         first, second = (evaluation.spreads(name) for evaluation in self._evaluations)
         for ours, theirs in zip_longest(first, second):

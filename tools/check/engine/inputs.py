@@ -17,7 +17,7 @@ from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
-from irtool.ir.core.types import byte_size, sizes_fit
+from irtool.ir.core.types import INTEGER, byte_size, sizes_fit
 from irtool.ir.interpreter.run import convert_inputs, run
 from irtool.tools.check.engine import sizes as sizing
 from irtool.tools.check.engine.sizes import Axis, Sizes
@@ -70,7 +70,7 @@ class InputSource:
 
     def styles(self, numbers: Sequence[float] = ()) -> list[Style]:
         """All but the plain one. `numbers` are those written in the ops of interest."""
-        ends = [] if self.finite else [Kind.ENDS]
+        ends = [] if self.finite else [Kind.NOT_FINITE, Kind.ENDS]
         return [*ORDINARY, *_AWKWARD, *boundary_values(numbers), *ends]
 
     def draw(self, program: Program) -> Arrays:
@@ -126,7 +126,10 @@ class Schedule:
         sizes, first = self._working
         drawn = (first.trial.inputs[name] for name, value in self._missing.items() if value.uses)
         fewest = min(array.size or 1 for array in drawn)
+        has_integers = any(value.dtype in INTEGER for value in self._missing.values())
         for style in styles:
+            if style is Kind.ENDS and not has_integers:
+                continue
             turns = math.ceil(list_length(style) / fewest) if repeat else 1
             for turn in range(turns):
                 yield from self._attempt(sizes, style, turn)

@@ -27,7 +27,7 @@ from irtool.ir.ops.tables import BODIES, ERROR_RULES, rule_cache
 from irtool.passes.checks.sampling import forward_definition
 from irtool.tools.check.engine.compare import UNITS, K, Rounding, is_inexact, widened
 from irtool.tools.check.engine.forms import decomposed, in_float64
-from irtool.tools.check.engine.values import Arrays, Trial
+from irtool.tools.check.engine.values import Arrays, Trial, signs
 
 _RUNS = 16  # after so many, an error of one spread is outside the bound once in 1e16 elements
 _WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
@@ -165,7 +165,7 @@ class _Rounder:
     def __init__(self, rounding: Rounding, number: int) -> None:
         self._rounding = rounding
         self._random = np.random.Generator(np.random.SFC64(number))
-        self._shift = self._random.random()
+        self._shifts = self._random.random(2)
         self._operands: Sequence[Any] = ()
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
@@ -179,8 +179,8 @@ class _Rounder:
         elif is_exact(op):
             return None
         else:
-            lost = self._lost(op, results)
-            moved = [self._computed(y, lost) if _is_wide(y) else y for y in results]
+            losses = [self._lost(op, results), *[None] * len(results)]
+            moved = [self._computed(y, e) if _is_wide(y) else y for y, e in zip(results, losses)]
         for array in filter(_is_wide, moved):
             array.setflags(write=False)
         return moved
@@ -188,17 +188,18 @@ class _Rounder:
     def _stored(self, op: Operation, array: Array) -> Array:
         """A constant moves only to stay equal to the inputs that an exact op compares it with.
         A short number, which may meet a bound in such an op, does not move at all."""
-        rounding = self._rounding
-        if op.definition.input_name and rounding.breaks_ties:
-            return self._shaken(array, np.where(array == 0, 1, abs(array)))
+        rounding, is_input = self._rounding, bool(op.definition.input_name)
+        if is_input and rounding.breaks_ties:
+            noise = np.where(array == 0, 1, abs(array)) * self._random.uniform(-1, 1, array.shape)
+            return np.asarray(array + rounding.unit * noise)
         if rounding.narrow_constants and (dtype := _half_dtype(op.operands)):
             return np.asarray(array * (1 + UNITS[dtype] / K * np.sign(self._random.normal())))
-        if any(map(is_exact, op.result.uses)):
+        if any(is_exact(user) or (is_input and _may_compare(user)) for user in op.result.uses):
             return np.where(is_short(array), array, self._on_grid(array))
-        return self._on_grid(array) if op.definition.input_name else array
+        return self._on_grid(array) if is_input else array
 
     def _lost(self, op: Operation, results: Sequence[Any]) -> Any:
-        """The magnitude whose rounding the op's usual kernels leave in its results."""
+        """The magnitude whose rounding the op's usual kernels leave in its first result."""
         rule = ERROR_RULES.get(op.definition.out_of_place)
         if rule is None:
             return None
@@ -208,26 +209,31 @@ class _Rounder:
 
     def _computed(self, array: Array, lost: Any) -> Array:
         if lost is not None and np.broadcast_shapes(np.shape(lost), array.shape) == array.shape:
-            array = self._shaken(array, lost)
+            # Each element moves by about all of it, since only the first few runs have the op.
+            array = np.asarray(array + self._rounding.unit * lost * signs(array, self._random))
         moved, step = self._on_grid(array), self._rounding.underflow
         is_tiny = abs(moved) < step / self._rounding.unit
         return np.where(is_tiny, np.round(moved / step) * step, moved) if is_tiny.any() else moved
 
-    def _shaken(self, array: Array, sizes: Any) -> Array:
-        noise = self._random.uniform(-1, 1, array.shape)
-        return np.asarray(array + self._rounding.unit * sizes * noise)
-
     def _on_grid(self, array: Array) -> Array:
-        """The grid's points are two to four units apart. Zeros, infinities and NaNs stay."""
+        """The grid's points are two to four units apart. Zeros, infinities and NaNs stay.
+
+        Negative numbers have a grid of their own, or the errors of x and -x would cancel in a sum.
+        """
         spacing = 1 << (_MANTISSA_BITS + 2 + round(math.log2(self._rounding.unit)))
-        shift = int(self._shift * spacing)
         parts = np.ascontiguousarray(array).view(float)
+        shift = np.where(parts < 0, *(int(each * spacing) for each in self._shifts))
         bits = parts.view(np.int64) + shift
         bits &= -spacing
         bits += spacing // 2 - shift
         moved = bits.view(float)
         np.copyto(moved, parts, where=~np.isfinite(parts) | (abs(parts) < np.finfo(float).tiny))
         return moved.view(array.dtype).reshape(array.shape)
+
+
+def _may_compare(op: Operation) -> bool:
+    """A composite may hold an exact op. The runs that decompose it will tell."""
+    return op.definition in BODIES and not op.definition.bilinear
 
 
 def _is_wide(data: Any) -> bool:

@@ -3,20 +3,24 @@
 import enum
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
 import numpy as np
 
-from irtool.ir import FLOAT, Array, Dims, DType, Operation, TensorType, Value, constant
+from irtool.ir import FLOAT, Array, Dims, DType, IRError, Operation, TensorType, Value, constant
 from irtool.ir.core.basis import basis
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import COMPLEX, INTEGER
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import run
+from irtool.ir.ops.expansion import expansion
+from irtool.ir.ops.facts import facts
+from irtool.ir.ops.registry import registry
 from irtool.ir.ops.samples import Draw
-from irtool.ir.ops.tables import SAMPLES
+from irtool.ir.ops.tables import BODIES, SAMPLES
 
 Arrays = dict[str, Array]
 
@@ -30,7 +34,8 @@ class Kind(enum.Enum):
     SCALES = enum.auto()  # of every magnitude
     TIES = enum.auto()  # zeros, and a few round numbers again and again
     LARGE = enum.auto()
-    ENDS = enum.auto()  # NaN, the infinities, and the ends of the integer types
+    NOT_FINITE = enum.auto()  # NaN and the infinities
+    ENDS = enum.auto()  # of the integer types, beside plain floats that let them show
 
 
 @attrs.frozen
@@ -44,6 +49,7 @@ Style = Kind | Listed
 
 _RANGES = {
     Kind.PLAIN: (-1.5, 1.5),
+    Kind.ENDS: (-1.5, 1.5),
     Kind.POSITIVE: (0.1, 0.9),
     Kind.NEGATIVE: (-2.5, -0.1),
     Kind.SMALL: (-1e-3, 1e-3),
@@ -101,6 +107,11 @@ def _numbers_in(op: Operation) -> Iterator[float]:
             elif data.size <= len(_TIES):
                 found += (data.astype(float) if value.dtype in FLOAT else data).ravel().tolist()
     yield from (n for n in found if isinstance(n, int | float) and not isinstance(n, bool))
+    definition = op.definition.out_of_place
+    if op.name not in registry.index and definition in BODIES:  # a plugin's may hold any bound
+        with suppress(IRError):
+            body = expansion(definition, op.params, facts(definition, op.operands), op.wanted)
+            yield from written_numbers(body.block.walk())
 
 
 def boundary_values(numbers: Sequence[float]) -> list[Style]:
@@ -117,7 +128,12 @@ def list_length(style: Style) -> int:
     """How many elements it takes to hold all that the style offers."""
     if isinstance(style, Listed):
         return len(style.numbers)
-    lengths = {Kind.TIES: len(_TIES), Kind.LARGE: len(_LARGE), Kind.ENDS: 2 * len(_NOT_FINITE)}
+    lengths = {
+        Kind.TIES: len(_TIES),
+        Kind.LARGE: len(_LARGE),
+        Kind.NOT_FINITE: 2 * len(_NOT_FINITE),
+        Kind.ENDS: 2 + 2 * len(_INTEGER_BITS),
+    }
     return lengths.get(style, _FEW_DRAWS)
 
 
@@ -193,7 +209,7 @@ def _floats(value: Value, style: Style, picker: _Picker) -> Array:
     if isinstance(style, Listed) or style in (Kind.TIES, Kind.LARGE):
         numbers = style.numbers if isinstance(style, Listed) else _TIES
         return picker.each_of(_fitting(_LARGE if style is Kind.LARGE else numbers, value.dtype))
-    if style is Kind.ENDS:
+    if style is Kind.NOT_FINITE:
         return picker.each_of(_NOT_FINITE)
     if style is Kind.SCALES:
         sizes = np.minimum(10 ** random.uniform(*_EXPONENTS, shape), _largest(value.dtype))

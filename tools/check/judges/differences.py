@@ -21,6 +21,8 @@ from irtool.tools.check.engine.values import Arrays, signs
 FLOAT64_EPSILON = 2.0**-52
 _LONG_STEP = 2.0**-6  # for a slope that rounding hides
 _CLEAR = 2.0**-6  # a bound below this part of a number tells that number from another
+_FINE = 2.0**-12  # a slope that has passed within this part of itself needs no further step
+_SMALL = 1024  # elements of the inputs, for which further steps cost next to nothing
 _MOST_SUSPECTS = 256
 _SHRINK = 8  # with a step so much shorter, a smooth function's gap shrinks by the square
 
@@ -69,7 +71,7 @@ class Probe:
 
     def check(self, steps: int = 3) -> Slopes:
         finite = np.isfinite(self.row)
-        flat, kink, precision = finite.copy(), False, 0.0
+        flat, kink, errors = finite.copy(), False, np.zeros(finite.shape)
         finest = np.full(finite.shape, np.inf)  # the relative bound within which a slope has passed
         refuted: list[tuple[float, Mismatch]] = []  # with the relative error
         for step in itertools.islice(self._steps(), steps):
@@ -81,8 +83,9 @@ class Probe:
             allowed = rounding + gap + step.length * size
             passes = (error <= allowed) & np.isfinite(slope)
             clear = passes & (allowed <= max(_CLEAR, K * step.length) * size)
-            finest = np.where(clear, np.minimum(finest, allowed / size), finest)
-            precision = max(precision, float(np.max(error / size, where=clear, initial=0)))
+            finer = clear & (allowed < finest * size)
+            np.divide(allowed, size, out=finest, where=finer)
+            np.divide(error, size, out=errors, where=finer)
             flat &= (slope == 0) & ~(np.abs(difference) > gap + rounding)
             kink |= bool((gap > _CLEAR * np.abs(difference) + rounding)[~clear].any())
             suspect = finite & np.isfinite(difference) & ~passes
@@ -93,12 +96,15 @@ class Probe:
                     refuted.append((np.nan_to_num(error[at] / size[at], nan=np.inf), found))
             refuted = [(off, found) for off, found in refuted if off <= finest[found.element]]
             confirmed = np.isfinite(finest)
-            unsettled = np.count_nonzero(finite & ~confirmed & ~flat)
-            if not refuted and unsettled < np.count_nonzero(confirmed) / 2:
+            if not refuted and _is_settled(finest[finite & ~flat], self._is_small):
                 break
         is_flat = bool(flat[finite].all() and (finite.any() or not finite.size))
         mismatch = refuted[0][1] if refuted else None
-        return Slopes(mismatch, bool(confirmed.any()), is_flat, kink, precision)
+        return Slopes(mismatch, bool(confirmed.any()), is_flat, kink, float(errors.max(initial=0)))
+
+    @property
+    def _is_small(self) -> bool:
+        return sum(x.size for x in self.point.values()) <= _SMALL
 
     def _steps(self) -> Iterator[_Step]:
         """The cube root of epsilon balances rounding and truncation. A step in proportion to a
@@ -161,6 +167,13 @@ class Probe:
     @cached_property
     def _noise(self) -> Array:
         return np.asarray(np.maximum(self.noise(), self.epsilon * np.abs(self.row)))
+
+
+def _is_settled(bounds: Array, is_small: bool) -> bool:
+    """In a large step a fault shows in many elements, and some will always meet a kink."""
+    if is_small or not bounds.size:
+        return bool(bounds.size and (bounds <= _FINE).all())
+    return bool(np.isfinite(bounds).mean() > 2 / 3)
 
 
 def weighted(cotangents: Arrays, arrays: Arrays) -> Array:

@@ -25,7 +25,7 @@ from irtool.tools.check.engine.compare import (
     widened,
 )
 from irtool.tools.check.engine.comparison import Comparison
-from irtool.tools.check.engine.inputs import InputSource, Run, Schedule
+from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule
 from irtool.tools.check.engine.recording import Sketch
 from irtool.tools.check.engine.steps import (
     Slice,
@@ -49,6 +49,7 @@ from irtool.tools.check.judges.pieces import INNER, OPERAND, RESULT, Piece
 
 _OUR_INNER, _THEIR_INNER = f"{INNER} 0", f"{INNER} 1"
 _IN_FLOAT64 = (Kind.PLAIN, Kind.SMALL)  # the styles in which a small change shows best
+_SHARP = (Kind.PLAIN, *ORDINARY, Kind.WIDE, Kind.TIES)  # those whose rounding hides little
 
 
 @attrs.frozen(eq=False)
@@ -73,10 +74,11 @@ class Result:
     first_trial: Trial | None = None
     idle: bool = False  # an op by which the programs differ never ran
     ranges: dict[str, tuple[float, float, bool]] = attrs.Factory(dict)  # of operands; with NaN?
+    not_zero: set[str] = attrs.Factory(set)  # the operands that held another number, in _SHARP
 
     @property
     def has_zero_operand(self) -> bool:
-        return any(low == high == 0 for low, high, _ in self.ranges.values())
+        return not self.ranges.keys() <= self.not_zero
 
     @property
     def holds(self) -> bool:
@@ -284,6 +286,8 @@ def _judge(
     for name, operand in expected.items():
         if name.startswith(OPERAND) and operand.size and operand.dtype.kind != "c":
             found.ranges[name] = _widened_range(found.ranges.get(name), widened(operand))
+            if trial.style in _SHARP and operand.any():
+                found.not_zero.add(name)
     found.first_trial = found.first_trial or trial
     if _OUR_INNER in expected and not found.inner_example:
         ours, theirs, rounding = expected[_OUR_INNER], actual[_THEIR_INNER], comparison.rounding
@@ -334,7 +338,7 @@ class _Changing:
 
     def _changed(self, array: Array) -> Array:
         if not is_inexact(array):
-            return np.asarray(array == 0).astype(array.dtype)
+            return np.asarray(~array)
         size = magnitude(widened(array))
         size = size + np.mean(size) if size.any() else size + 1
         noise = self.part * size * signs(array, np.random.default_rng(0))

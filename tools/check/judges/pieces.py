@@ -17,7 +17,7 @@ from irtool.ir import IRError, Operation, TensorType, Value
 from irtool.ir.core.graph import Argument, defining_op
 from irtool.ir.core.program import Program
 from irtool.ir.core.regions import captured, enclosing, inside, links, values_read
-from irtool.ir.core.traits import ControlFlow, Loop, UsesStack
+from irtool.ir.core.traits import ControlFlow, GradientOf, Loop, UsesStack
 from irtool.ir.core.types import compatible
 from irtool.tools.check.engine.steps import (
     Slice,
@@ -110,9 +110,8 @@ class Piece:
     def contexts(self, varying: set[Value]) -> Iterator[Slice]:
         """Ever more of the ops that compute the leaves. The first has just those between leaves."""
         program, seen = self.slices[0].program, []
-        between = _ops_between(self.leaves)
         for depth in (0, 1, 2, 4, 8):
-            taken = between | _ops_behind(self.leaves, depth)
+            taken = _ops_between(self.leaves, bool(depth)) | _ops_behind(self.leaves, depth)
             is_weightless = not depth  # a rewrite may also rely on the weights
 
             def is_leaf(
@@ -141,14 +140,19 @@ def _ops_behind(values: Sequence[Value], depth: int) -> set[Operation]:
     return found
 
 
-def _ops_between(leaves: Sequence[Value]) -> set[Operation]:
-    """Those on short paths from one float leaf to another."""
+def _ops_between(leaves: Sequence[Value], through_gradients: bool) -> set[Operation]:
+    """Those on short paths from one float leaf to another.
+
+    A cotangent is better drawn, since the gradient op that gives it may give zeros.
+    """
     found: set[Operation] = set()
     ends = set(leaves)
 
     def leads_to_leaf(value: Value, steps: int) -> bool:
         op = value.op
         if op is None or not steps or op.regions or not _can_take(op):
+            return False
+        if op.definition.has(GradientOf) and not through_gradients:
             return False
         ways = [v in ends or leads_to_leaf(v, steps - 1) for v in op.data_operands]
         found.update([op] if any(ways) else [])
@@ -337,7 +341,7 @@ class Walk:
         return partner
 
     def _inner(self, piece: Piece) -> Pair | None:
-        """The first pair that like ops read, and that differs."""
+        """The first pair whose elements like ops read, and that differs."""
         ops = [set(each.ops) for each in piece.slices]
         present = [
             {*each.leaves, *(r for op in each.ops for r in op.results)} for each in piece.slices
@@ -353,14 +357,19 @@ class Walk:
         def innermost(pair: Pair) -> Pair | None:
             found = pair if pair != piece.roots and is_usable(pair) else None
             while pair.ours.op in ops[0] and pair.theirs.op in ops[1]:
-                apart = list(filter(self._differs, self._operand_pairs(pair) or ()))
+                assert pair.ours.op is not None
+                for_shape = {*pair.ours.op.operands} - {*pair.ours.op.data_operands}
+                read = (p for p in self._operand_pairs(pair) or () if p.ours not in for_shape)
+                apart = list(filter(self._differs, read))
                 if not apart:
                     break
                 pair = apart[0]
                 found = pair if is_usable(pair) else found
             return found
 
-        return next(filter(None, map(innermost, [piece.roots, *self.dissolved_in(piece)])), None)
+        read = {value for op in piece.slices[1].walk() for value in op.data_operands}
+        dissolved = (pair for pair in self.dissolved_in(piece) if pair.theirs in read)
+        return next(filter(None, map(innermost, [piece.roots, *dissolved])), None)
 
     def _differs(self, pair: Pair) -> bool:
         return self._is_dissolved(pair) or self._alignment.correspond(*pair) is False

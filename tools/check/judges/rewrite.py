@@ -21,6 +21,7 @@ from irtool.ir.core.diagnostics import plural
 from irtool.ir.core.program import location_of
 from irtool.tools.check.engine.compare import Agreement, K
 from irtool.tools.check.engine.comparison import Comparison, Outcome
+from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.inputs import ORDINARY, Run, Schedule
 from irtool.tools.check.engine.progress import tracked
 from irtool.tools.check.engine.recording import Tap
@@ -45,6 +46,15 @@ class Difference:
     outcome: Outcome  # of the whole at that trial, which may hide the difference
     piece: Piece | None = None
     counterexample: Counterexample | None = None
+
+    @property
+    def evidence(self) -> Evidence:
+        example, trial, alignment = self.counterexample, self.trial, self.alignment
+        if example is None:
+            assert trial is not None
+            return Evidence(trial.inputs, {"first": alignment.first, "second": alignment.second})
+        programs = {"first": example.comparison.first, "second": example.comparison.second}
+        return Evidence((trial or example.trial).inputs, programs, example.trial.inputs)
 
 
 @attrs.define(eq=False)

@@ -48,11 +48,16 @@ from irtool.tools.check.engine.steps import (
     resized,
     smaller_sizes,
 )
-from irtool.tools.check.engine.values import Arrays, Kind, Trial, signs, written_numbers
+from irtool.tools.check.engine.values import Arrays, Kind, Style, Trial, signs, written_numbers
 from irtool.tools.check.judges.differences import FLOAT64_EPSILON, Probe, Slopes, along, weighted
 
 _ADJOINT_TOLERANCE = 2.0**-26  # half of the digits, of sums in float64
 _COTANGENT_RANGE = 2.0**20  # a rule must be linear in its cotangent, large or small
+_COTANGENT_SIZES: dict[Style, float] = {
+    Kind.POSITIVE: _COTANGENT_RANGE**-3,
+    Kind.NEGATIVE: _COTANGENT_RANGE,
+}
+_LEAST_TANGENT = 2.0**-256  # so that its reciprocal, as a cotangent, cannot overflow in a rule
 _MOST_ELEMENTS = 4  # of a gradient that is not finite, at which the function is looked at
 
 
@@ -115,7 +120,8 @@ class Point:
     def check(self, names: Sequence[str], steps: int = 3) -> tuple[Slopes, Fault | None]:
         """The inputs `names` move together."""
         if not self._function.has_forward_mode:
-            cotangents = cotangents_for(self._outputs, self._trial.seed)
+            size = _COTANGENT_SIZES.get(self._trial.style, 1)
+            cotangents = cotangents_for(self._outputs, self._trial.seed, size)
             return self.check_gradients(cotangents, self._pull(cotangents), names)
         pushed: list[tuple[Arrays, Arrays]] = []
 
@@ -198,7 +204,7 @@ class Point:
         """Reverse mode is right if it is the transpose of forward mode."""
         if not is_finite(tangents) or not is_finite(self._outputs):
             return None
-        size = _COTANGENT_RANGE**-3 if self._trial.style is Kind.POSITIVE else 1
+        size = _COTANGENT_SIZES.get(self._trial.style, 1)
         cotangents = {name: size * self._balancing(t) for name, t in tangents.items()}
         gradients = self._pull(cotangents)
         forward, reverse = weighted(cotangents, tangents)[0], along(gradients, direction)[0]
@@ -218,7 +224,7 @@ class Point:
     def _balancing(self, tangent: Array) -> Array:
         """A cotangent with which each element counts about equally."""
         size = np.abs(tangent)
-        typical = float(np.mean(size)) if size.any() else 1
+        typical = max(float(np.mean(size)), _LEAST_TANGENT) if size.any() else 1
         return np.asarray(signs(tangent, self._random) / (size + typical / _COTANGENT_RANGE))
 
     def check_own_dtypes(self, outputs: Arrays) -> Fault | None:
@@ -293,6 +299,22 @@ class _Case:
     def function(self) -> Differentiable:
         return _differentiable(self.step.program(), self.wrt)
 
+    @cached_property
+    def is_built_in(self) -> bool:
+        return all(map(_is_built_in, self.step.slice.ops))
+
+    @property
+    def is_multilinear(self) -> bool:
+        """Then irtool's rule is such an op too, and no numbers show more of it than any others."""
+        definition, leaves = self.step.op.definition, self.step.slice.leaves
+        is_linear = definition.bilinear or (definition.linear and len(leaves) == 1)
+        return self.is_built_in and bool(is_linear)
+
+    @property
+    def needs_other_sizes(self) -> bool:
+        """From runs of the whole. Drawn operands have them too, if no integers must fit."""
+        return bool(self.unclear or self.exact) or not self.is_built_in
+
 
 def _differentiable(program: Program, wrt: Sequence[str]) -> Differentiable:
     return Differentiable(Derivatives.of_floats(program, wrt))
@@ -343,12 +365,15 @@ class Rules:
         """
         taps = {step: step.tap for step in self._steps}
         for trial in trials:
-            trial.run(self._program, Tap(taps, partial(self._on_recorded, trial, draws)))
+            if taps:
+                trial.run(self._program, Tap(taps, partial(self._on_recorded, trial, draws)))
+            if draws and built_in_too:
+                taps = {s: tap for s, tap in taps.items() if self._steps[s].needs_other_sizes}
             if self._report.faults:
                 return False
         for case in tracked("checking the rules", list(self._cases.values())):
             op = case.step.op
-            is_due = draws and (built_in_too or not all(map(_is_built_in, case.step.slice.ops)))
+            is_due = draws and (built_in_too or not case.is_built_in)
             if is_due or (case.unclear and (draws or case.seen)):
                 with case.obligation.attempted():
                     self._on_drawn(case)
@@ -424,9 +449,11 @@ class Rules:
             case.unclear.clear()
             return
         function = _differentiable(program, case.wrt) if sizes else case.function
-        numbers = written_numbers([op])
-        for trial, outputs in self._runs(schedule, function, numbers):
-            fault = self._at(case, function, trial, [[name] for name in case.wrt])
+        numbers = written_numbers([op] if _is_built_in(op) else [op, *function.own.vjp.walk()])
+        for trial, outputs in self._runs(case, schedule, function, numbers):
+            apart = [[name] for name in case.wrt]
+            together = case.is_built_in and trial is not schedule.first.trial and not case.unclear
+            fault = self._at(case, function, trial, [case.wrt] if together else apart)
             if fault := fault or function.at(trial).check_own_dtypes(outputs):
                 self._fail(case, case.step, function, fault, None)
                 return
@@ -453,14 +480,12 @@ class Rules:
         return schedule
 
     def _runs(
-        self, schedule: Schedule, function: Differentiable, numbers: Sequence[float]
+        self, case: _Case, schedule: Schedule, function: Differentiable, numbers: Sequence[float]
     ) -> Iterator[tuple[Trial, Arrays]]:
         """Fine steps look like a slope from afar, so a staircase gets only modest operands."""
         yield schedule.first
-        wrt = function.own.wrt
-        is_staircase = function.at(schedule.first.trial).check(wrt)[0].flat
-        styles = schedule.source.styles(numbers)
-        if is_staircase:
+        styles = [] if case.is_multilinear else schedule.source.styles(numbers)
+        if styles and function.at(schedule.first.trial).check(case.wrt)[0].flat:
             styles = [
                 style for style in styles if style not in (Kind.SCALES, Kind.LARGE, Kind.SMALL)
             ]

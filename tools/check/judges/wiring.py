@@ -22,7 +22,6 @@ from irtool.ir.core.diagnostics import listing, note
 from irtool.ir.core.program import Program, input_name, location_of
 from irtool.ir.core.traits import ReadsTriangle
 from irtool.ir.ops.tables import LACKS
-from irtool.tools.check.diff import evidence_of
 from irtool.tools.check.engine.comparison import Comparison
 from irtool.tools.check.engine.derivatives import Derivatives
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
@@ -184,7 +183,7 @@ class Wiring:
         claim = self._by_name.get(name or "")
         if claim is None:
             message = f"the forward pass runs, and the backward pass {outcome.agreement.problem}"
-            return Finding("wrong", "failure", message, evidence=evidence_of(difference))
+            return Finding("wrong", "failure", message, evidence=difference.evidence)
         own = set(self._backward.ops)
         suspects = [op for value in lost if (op := self._originals[value].op)]
         suspects = [op for op in suspects if op in own or op.parent]
@@ -215,7 +214,7 @@ class Wiring:
             location=location_of(claim.primal),
             hint=hint,
             notes=notes,
-            evidence=evidence_of(difference),
+            evidence=difference.evidence,
         )
 
     def _name_after(self, value: Value, outputs: Mapping[str, Value]) -> str:

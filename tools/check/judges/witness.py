@@ -1,4 +1,4 @@
-"""Result inputs of a whole program that give a piece operands on which it differs.
+"""Finding inputs of a whole program that give a piece operands on which it differs.
 
 Drawn operands only raise a suspicion, since the program may never produce them.
 """

@@ -596,7 +596,7 @@ def test_diff_tries_awkward_values_in_paddle(cli, tmp_path):
     for function, status in ((pd.log_softmax, 1), (pd.softmax, 0)):
         irtool.save(build(function, x=np.zeros((2, 8))).program, tmp_path / "program.ir")
         outcome = cli("diff", tmp_path / "program.ir", "--against", "paddle")
-        assert (outcome.status, "first part at pd_op.log_softmax" in outcome.err) == (
+        assert (outcome.status, "the result of pd_op.log_softmax" in outcome.err) == (
             status,
             status == 1,
         )

@@ -179,6 +179,19 @@ def test_a_crash_is_blamed_on_its_pass():
     assert "conv_activation_onednn_fuse_pass makes Paddle Inference fail" in str(report)
 
 
+def test_two_faults_in_one_model_are_told_apart():
+    def model(x, w):
+        along_width = pd.conv2d(x(1, 2, 2, 2), w(2, 2, 1, 1)) + w(2)
+        return pd.softplus(along_width + 2, threshold=1.0)
+
+    report = irtool.diff(build(model)[0], against="paddle-inference")
+    blamed = {f.op: re.search(r"\w+_pass", f.message)[0] for f in report.faults}
+    assert blamed == {
+        "pd_op.add": "conv2d_bias_fuse_pass",
+        "pd_op.softplus": "onednn_placement_pass",
+    }, str(report)
+
+
 def test_a_report_shows_the_fault_without_irtool(cli, tmp_path):
     def model(x, w):
         statistics = w(2), pd.exp(w(2)), w(2), w(2)
