@@ -8,6 +8,7 @@ from functools import partial
 
 from benchmarks import (
     batching,
+    checking,
     compiled,
     derivatives,
     execution,
@@ -38,6 +39,8 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "training": training.compare,
     "recomputing": recomputing.compare,
     "batching": batching.compare,
+    "checking": checking.compare,
+    "checking-growth": checking.growth,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,
     "growth": growth.growth,
