@@ -6,6 +6,7 @@ put together. The next order is the first order of the vjp and of the jvp.
 
 from collections.abc import Iterator, Sequence
 
+import attrs
 import numpy as np
 
 from irtool.ir import IRError, Operation
@@ -98,7 +99,9 @@ class _Check:
         trials = trials or [run.trial for run in self._runs]
         level = f", in the {' of the '.join(modes[::-1])}" if modes else ""
         derivatives.vjp  # noqa: B018 (an op with no rule is an error)
-        rules = Rules(derivatives, schedule.source, report, level)
+        # A rule may cut where the whole does not depend on it. Only the whole can vouch for that.
+        uncut = without_cuts(derivatives.program) if modes else derivatives.program
+        rules = Rules(attrs.evolve(derivatives, program=uncut), schedule.source, report, level)
         if not rules.judge(trials, schedule.draws, self._built_in_too):
             return
         for op in rules.surrogates:

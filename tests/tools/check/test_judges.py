@@ -198,4 +198,4 @@ def test_a_tolerance_admits_narrower_floats_but_not_another_function():
 def test_a_hidden_cast_to_float16_does_not_pass():
     functions = (copy, lambda x: through(x, F16))
     before, after = (in_untaken_branch(f, F32) for f in functions)
-    assert irtool.diff(before, after).verdict == "unknown"
+    assert irtool.diff(before, after).verdict == "wrong"

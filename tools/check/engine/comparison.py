@@ -225,7 +225,7 @@ def _is_half(type: object) -> bool:
 
 
 def _floats_in(op: Operation) -> list[Any]:
-    if op.operands or op.regions or op.has_own_effects:
+    if op.operands or op.regions or op.has_own_effects or len(op.results) != 1:
         return [value for value in op.params.values() if isinstance(value, float)]
     result = op.result
     if not (isinstance(result.type, TensorType) and result.type.differentiable):

@@ -20,7 +20,7 @@ from irtool.ir import (
 from irtool.ir.analysis.liveness import without_unneeded_unknown_ops
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.opdef import Function
-from irtool.ir.core.program import STOP_GRADIENT, Program
+from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.traits import CountsBytes, Detaches
 from irtool.ir.core.types import ArrayType
@@ -70,11 +70,15 @@ def is_cut(op: Operation) -> bool:
 
 
 def without_cuts(program: Program) -> Program:
-    """Differences cannot see a cut, so they are compared with the derivative that ignores it."""
+    """Differences cannot see a cut, so they are compared with the derivative that ignores it.
+
+    A flag that only repeats those of the inputs goes too, since in a step it would be a cut.
+    """
     copy = program.clone()
     for op in copy.walk():
-        if is_cut(op):
-            op.set_attribute(STOP_GRADIENT, (False,))
+        is_flagged = op.operands and any(map(stop_flag, op.results))
+        if is_flagged or is_cut(op):
+            op.set_attribute(STOP_GRADIENT, (False,) * len(op.results))
     return copy
 
 

@@ -73,6 +73,7 @@ class Probe:
         finite = np.isfinite(self.row)
         flat, kink, errors = finite.copy(), False, np.zeros(finite.shape)
         finest = np.full(finite.shape, np.inf)  # the relative bound within which a slope has passed
+        at_kink = np.zeros(finite.shape, bool)
         refuted: list[tuple[float, Mismatch]] = []  # with the relative error
         for step in itertools.islice(self._steps(), steps):
             slope = self.derivative(step.direction)
@@ -80,15 +81,19 @@ class Probe:
             error, size = np.abs(difference - slope), np.abs(slope)
             # A function that has not moved may have been rounded to the precision of 1.
             rounding = K * self.epsilon * (np.abs(self.row) + (difference == 0))
-            allowed = rounding + gap + step.length * size
+            allowed = rounding + (1 + _CLEAR) * gap + step.length * size  # curvature shifts a gap
             passes = (error <= allowed) & np.isfinite(slope)
             clear = passes & (allowed <= max(_CLEAR, K * step.length) * size)
             finer = clear & (allowed < finest * size)
             np.divide(allowed, size, out=finest, where=finer)
             np.divide(error, size, out=errors, where=finer)
             flat &= (slope == 0) & ~(np.abs(difference) > gap + rounding)
-            kink |= bool((gap > _CLEAR * np.abs(difference) + rounding)[~clear].any())
+            bends = (gap > _CLEAR * np.abs(difference) + rounding) & ~clear
+            kink |= bool(bends.any())
             suspect = finite & np.isfinite(difference) & ~passes
+            if step.length >= _LONG_STEP:  # it would take the curvature beside a kink for an error
+                suspect &= ~at_kink
+            at_kink |= bends & passes
             if step.refutes and suspect.any():
                 suspect &= self._is_refuted(step.direction, slope, difference, gap, allowed)
                 for at in np.flatnonzero(suspect)[:_MOST_SUSPECTS].tolist():
