@@ -142,7 +142,7 @@ def _record(case: Case, obligation: Obligation, flags: list[str]) -> None:
         (folder / "counterexample.ir").write_text(text, "utf-8")
 
     programs = {"rewritten": rewritten} if rewritten else {}
-    more = {"location": finding.location} if rewritten is None and finding.location else {}
+    more = {"location": _from_here(finding.location)} if rewritten is None and finding.location else {}
     obligation.fail(
         finding.reason,
         f"{obligation.subject} is wrong: {finding.message}",
@@ -168,6 +168,12 @@ def _location(rule: Rule) -> Location | None:
     code = getattr(rule.replacement, "__code__", None)
     if code is None or not (lines := linecache.getlines(code.co_filename)):
         return None
-    path = Path(code.co_filename)
-    name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-    return Location(Source(str(name), "".join(lines)), code.co_firstlineno)
+    return _from_here(Location(Source(code.co_filename, "".join(lines)), code.co_firstlineno))
+
+
+def _from_here(location: Location) -> Location:
+    """Python knows a plugin by its absolute path, and the user by a relative one."""
+    path, here = Path(location.source.name), Path.cwd()
+    if not path.is_relative_to(here):
+        return location
+    return location._replace(source=Source(str(path.relative_to(here)), location.source.text))
