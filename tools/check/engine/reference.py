@@ -213,7 +213,14 @@ class _Rounder:
             array = np.asarray(array + self._rounding.unit * lost * signs(array, self._random))
         moved, step = self._on_grid(array), self._rounding.underflow
         is_tiny = abs(moved) < step / self._rounding.unit
-        return np.where(is_tiny, np.round(moved / step) * step, moved) if is_tiny.any() else moved
+        if not is_tiny.any():
+            return moved
+        rounded = np.round(moved / step) * step
+        # A subnormal number may also stay, with few digits. Its logarithm is then finite, and off.
+        may_stay = (rounded == 0) & (abs(moved) > step * self._rounding.unit / 2)
+        if may_stay.any() and self._random.random() < 0.5:
+            rounded = np.where(may_stay, np.sign(moved) * step, rounded)
+        return np.where(is_tiny, rounded, moved)
 
     def _on_grid(self, array: Array) -> Array:
         """The grid's points are two to four units apart. Zeros, infinities and NaNs stay.
