@@ -197,6 +197,12 @@ guarded(
     lambda x: x.dtype is DType.float64,
 )
 mended(
+    "axis of a softmax is dropped",
+    lambda x, axis: pd.log(pd.softmax(x, axis=axis)),
+    lambda x: pd.log_softmax(x),
+    lambda x, axis: pd.log_softmax(x, axis=axis),
+)
+mended(
     "softplus overflows",
     lambda x: pd.softplus(x),
     lambda x: pd.log(1 + pd.exp(x)),

@@ -142,7 +142,9 @@ def _record(case: Case, obligation: Obligation, flags: list[str]) -> None:
         (folder / "counterexample.ir").write_text(text, "utf-8")
 
     programs = {"rewritten": rewritten} if rewritten else {}
-    more = {"location": _from_here(finding.location)} if rewritten is None and finding.location else {}
+    more = (
+        {"location": _from_here(finding.location)} if rewritten is None and finding.location else {}
+    )
     obligation.fail(
         finding.reason,
         f"{obligation.subject} is wrong: {finding.message}",

@@ -27,7 +27,8 @@ def in_context(instance: Instance, choices: Choices) -> Candidate:
             others = _other_users(instance, choices)
         if not results:
             raise UnfitError
-        if choices.chance("write", 0.07):
+        # The rewriter guards a pattern against writes, but not what a rule reaches by hand.
+        if choices.chance("write", 0.4 if instance.has_producers else 0.07):
             _add_write(instance, choices)
         outputs = {f"out{index or ''}": value for index, value in enumerate([*results, *others])}
         program.add_outputs(outputs)

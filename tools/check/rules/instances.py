@@ -40,6 +40,7 @@ class Instance:
         self._free = FreeOperands(self.program, choices, mentions, self._produce)
         self._bound: dict[Any, Any] = {}  # as the matcher's bindings
         self._looked_for, self._is_producing = mentions.ops, False
+        self.has_producers = False  # of operands, beyond the pattern
         self._built: list[Value] = []
         with Builder(self.program.block) as self._builder:
             self.roots = self._roots(template)
@@ -221,4 +222,5 @@ class Instance:
         if not results:
             raise UnfitError
         self._built.append(results[0])
+        self.has_producers = True
         return results

@@ -118,6 +118,8 @@ class Proposals:
         if self._mentions.lists and choices.chance(f"{key} from the rule", 0.25):
             return list(choices.pick(f"{key} written", self._mentions.lists))
         if name == "perm":
+            if rank >= 2 and choices.chance(f"{key} of matrices", 0.3):
+                return [*self._axes(key, rank - 2, rank - 2), rank - 1, rank - 2]
             return self._axes(key, rank, rank)
         if _counts_axes(name):
             count = choices.weighted(f"{key} count", {1: 5, 0: 1, 2: 2, 3: 0.5})

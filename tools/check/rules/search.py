@@ -9,6 +9,7 @@
 The budgets count programs and not seconds, so a verdict is the same on every machine.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Search:
         self._templates, self._mentions, self._judge = templates, mentions, judge
         self._effort, self._random = effort, Random(judge.seed)
         self._matched: list[Made] = []
+        self._by_ranks: dict[tuple[int, ...], list[Made]] = defaultdict(list)
         self._seen: set[str] = set()
         self.declined: Candidate | None = None  # the first that the rule did not match
         self.agreement = Agreement()
@@ -69,6 +71,7 @@ class Search:
                 if case.judgement.finding:
                     return self._shrunk(case) if case.judgement.is_wrong else case
                 self._matched.append(case.made)
+                self._by_ranks[tuple(map(len, case.candidate.shapes.values()))].append(case.made)
                 self.agreement &= case.judgement.agreement
                 self.compared += case.judgement.agreement.compared
         return None
@@ -92,7 +95,8 @@ class Search:
             if random.random() < 0.5:
                 yield {}, False
             else:
-                parent = random.choice(self._matched)
+                # Ranks that seldom match get as many turns as those that often do.
+                parent = random.choice(random.choice(list(self._by_ranks.values())))
                 redrawn = random.choices(list(parent), k=random.choice(_REDRAWN))
                 yield {key: index for key, index in parent.items() if key not in redrawn}, False
 
