@@ -72,3 +72,17 @@ def paddle():
     yield paddle
     if was_static:
         paddle.enable_static()
+
+
+@pytest.fixture
+def models(paddle):
+    import eager_models
+
+    return eager_models
+
+
+@pytest.fixture
+def habits(paddle):
+    import eager_habits
+
+    return eager_habits

@@ -117,6 +117,10 @@ class ReadsTriangle(Trait):
     """It takes its first operand to be symmetric, and reads only one triangle."""
 
 
+class Ambiguous(Trait):
+    """Several results are right, such as eigenvectors of either sign."""
+
+
 class ComputesInFloat32(Trait):
     """Its body and its derivative work in float32 on half-precision operands."""
 

@@ -58,10 +58,10 @@ from irtool.tools.saving import save
 if TYPE_CHECKING:
     from irtool.passes.subprograms import extract, split
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
-    from irtool.tools.check.api import audit, check_each, diff, gradcheck
+    from irtool.tools.check.api import audit, audit_layer, check_each, diff, gradcheck, watch
     from irtool.tools.check.engine.report import Finding, Report
     from irtool.tools.check.rules.check import check_rule
-    from irtool.tools.eager.api import capture, to_layer
+    from irtool.tools.eager.api import capture, record, to_layer
     from irtool.tools.inspect.cost.estimate import cost
     from irtool.tools.reduce.api import reduce
 
@@ -90,6 +90,7 @@ __all__ = [
     "adjoint",
     "apply",
     "audit",
+    "audit_layer",
     "barrier",
     "binary",
     "branch",
@@ -116,6 +117,7 @@ __all__ = [
     "pd",
     "primitive",
     "real",
+    "record",
     "reduce",
     "remark",
     "required_equalities",
@@ -136,6 +138,7 @@ __all__ = [
     "unary",
     "verify",
     "vjp_rule",
+    "watch",
 ]
 
 
@@ -143,6 +146,9 @@ _LAZY = {
     "Finding": "irtool.tools.check.engine.report",
     "Report": "irtool.tools.check.engine.report",
     "audit": "irtool.tools.check.api",
+    "audit_layer": "irtool.tools.check.api",
+    "watch": "irtool.tools.check.api",
+    "record": "irtool.tools.eager.api",
     "capture": "irtool.tools.eager.api",
     "check_each": "irtool.tools.check.api",
     "check_rule": "irtool.tools.check.rules.check",

@@ -1,7 +1,7 @@
 """The Python forms of the checking commands."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from irtool.ir.core.diagnostics import IRError, UsageError, nearest
@@ -10,12 +10,14 @@ from irtool.ir.core.program import Program
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Pipeline, parse_pipeline
 from irtool.tools.backends.interface import REFERENCE, backend_named
+from irtool.tools.backends.paddle.bridge import require_paddle
 from irtool.tools.check.diff import diff_programs
 from irtool.tools.check.engine.inputs import InputSource
 from irtool.tools.check.engine.report import Report
 
 if TYPE_CHECKING:
     from irtool.tools.backends.paddle import inference
+    from irtool.tools.check.eager.watch import Watched
 
 PADDLE_INFERENCE = "paddle-inference"
 Shapes = Mapping[str, Sequence[int]]
@@ -31,9 +33,37 @@ def audit(target: Program | Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """
     if isinstance(target, Program):
         return _audit_program(target, *args, **kwargs)
-    from irtool.tools.eager.api import audit
+    return audit_layer(target, args, kwargs)
 
-    return audit(target, *args, **kwargs)  # type: ignore[return-value]
+
+def audit_layer(
+    layer: Callable[..., Any],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    modes: Sequence[str] = ("eager", "to_static"),
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> Report:
+    """Audit a call of a Layer or a function. `tolerance` is a relative error for each op."""
+    _require_tolerance(tolerance)
+    if not isinstance(args, list | tuple):
+        raise TypeError(f"expected a list of arguments, not {type(args).__name__}")
+    require_paddle()
+    from irtool.tools.check.eager.audit import audit_call
+    from irtool.tools.eager.calls import Call
+
+    return audit_call(Call.of(layer, args, kwargs or {}), _names(modes), tolerance, seed)
+
+
+def watch(*, tolerance: float | None = None, seed: int = 0) -> AbstractContextManager["Watched"]:
+    """Record what a `with` block runs. Afterwards, its target has a `report` and a `program`."""
+    _require_tolerance(tolerance)
+    require_paddle()
+    from irtool.tools.check.eager.watch import Watched
+    from irtool.tools.eager.recording.recorder import Recorder
+
+    return Watched(tolerance, seed).watching(Recorder())
 
 
 def _audit_program(

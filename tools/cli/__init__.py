@@ -28,6 +28,7 @@ atexit.register(gc.freeze)
 _PURPOSE = "Check, transform, differentiate and run PaddlePaddle's PIR."
 _TASKS = {
     "find a wrong gradient": {
+        "watch": "audit one step of an unchanged training script",
         "audit": "is the backward pass in a program that of its forward pass?",
         "gradcheck": "check irtool's and plugins' derivatives against central differences",
     },

@@ -21,9 +21,12 @@ def add_folder_flag(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--report", type=file_name, metavar="DIR", help=text)
 
 
+def add_tolerance_flag(parser: "argparse._ActionsContainer", text: str) -> None:
+    parser.add_argument("--tolerance", type=_tolerance, metavar="T", help=f"{text}, as 0.02 or 2%%")
+
+
 def add_comparing_flags(parser: "argparse._ActionsContainer") -> None:
-    text = "for a lossy pass: the relative error that a whole output may have, as 0.02 or 2%%"
-    parser.add_argument("--tolerance", type=_tolerance, metavar="T", help=text)
+    add_tolerance_flag(parser, "for a lossy pass: the relative error that a whole output may have")
     text = "draw no NaNs, no infinities and no integers that overflow"
     parser.add_argument("--finite", action="store_true", help=text)
 

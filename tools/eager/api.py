@@ -1,30 +1,29 @@
-"""`irtool.audit`, `irtool.capture` and `irtool.to_layer`. They import Paddle when they need it."""
+"""`irtool.record`, `irtool.capture` and `irtool.to_layer`. They import Paddle when they need it."""
 
 from collections.abc import Callable
 from typing import Any
 
+from irtool.ir import IRError
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.bridge import require_paddle
-from irtool.tools.numerics import api as numerics
-from irtool.tools.numerics.report import Report
 
 
-def audit(target: Program | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
-    """Is Paddle's gradient right?
+def record(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
+    """As `capture`, from one run in eager mode, so that any Python will do.
 
-    For a Layer or a function, the other arguments are its own. Its outputs and gradients, in eager
-    mode and under `to_static`, are compared with the truth.
-
-    For a program that holds a backward pass, they are `inputs=None, *, of=(), gradients=None,
-    backend="numpy", shapes=None, seed=0, limits=Limits(), device="cpu"`.
+    The program fails where Python has read a tensor that other inputs change.
     """
-    if isinstance(target, Program):
-        return numerics.audit(target, *args, **kwargs)
     require_paddle()
-    from irtool.tools.eager.audit import audit_call
     from irtool.tools.eager.calls import Call
+    from irtool.tools.eager.recording.program import program_of
+    from irtool.tools.eager.running import record_call, require_data
 
-    return audit_call(Call.of(target, args, kwargs))
+    call = Call.of(target, args, kwargs)
+    require_data(call, "a recording")
+    recording = record_call(call)
+    if not recording.outputs:
+        raise IRError(f"{call.title} returns no tensor")
+    return program_of(recording, is_linked=True)
 
 
 def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

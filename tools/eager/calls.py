@@ -49,7 +49,7 @@ class Call:
             if not isinstance(leaf, paddle.Tensor | paddle.static.InputSpec):
                 return leaf
             given = leaf.name if isinstance(leaf, paddle.static.InputSpec) else None
-            name = _unused(given or path, inputs)
+            name = unused(given or path, inputs)
             inputs[name] = leaf
             return _Slot(name)
 
@@ -74,20 +74,28 @@ class Call:
 
     def layers(self) -> dict[str, Any]:
         """The layers that the call may use, by their paths."""
-        roots = list(_reachable_layers("", self.target, set()))
-        _map_leaves(
-            lambda path, leaf: roots.extend(_reachable_layers(path, leaf, set())),
-            "argument",
-            [*self.args, *self.kwargs.values()],
-        )
+        roots = [item for item in self._reached() if isinstance(item[1], paddle.nn.Layer)]
         paths: dict[Any, str] = {}
         for prefix, root in roots:
             for path, layer in root.named_sublayers(prefix, include_self=True):
                 paths.setdefault(layer, path)
         named: dict[str, Any] = {}
         for layer, path in paths.items():
-            named[_unused(path, named)] = layer
+            named[unused(path, named)] = layer
         return named
+
+    def held_tensors(self) -> list[Tensor]:
+        """Those that a function refers to, other than through a layer."""
+        return [found for _, found in self._reached() if isinstance(found, paddle.Tensor)]
+
+    def _reached(self) -> list[tuple[str, Any]]:
+        roots = list(_reachable("", self.target, set()))
+        _map_leaves(
+            lambda path, leaf: roots.extend(_reachable(path, leaf, set())),
+            "argument",
+            [*self.args, *self.kwargs.values()],
+        )
+        return roots
 
 
 def _argument_names(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
@@ -139,14 +147,14 @@ def _named_outputs(result: Any, inputs: Container[str]) -> dict[str, Any]:
         if isinstance(leaf, paddle.Tensor | paddle.pir.Value):
             is_positional = not path or path.partition(".")[0].isdigit()
             name = f"out{len(outputs)}" if is_positional else path
-            outputs[_unused(name, {*outputs, name} if name in inputs else outputs)] = leaf
+            outputs[unused(name, {*outputs, name} if name in inputs else outputs)] = leaf
         return leaf
 
     _map_leaves(take, "", result)
     return outputs
 
 
-def _unused(name: str, taken: Container[str]) -> str:
+def unused(name: str, taken: Container[str]) -> str:
     candidate, number = name, 0
     while candidate in taken:
         number += 1
@@ -154,13 +162,13 @@ def _unused(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def _reachable_layers(name: str, found: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """A layer itself, or those that a function refers to, each with the name that it has there."""
+def _reachable(name: str, found: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """A layer or a tensor itself, or those that a function refers to, with their names there."""
     if id(found) in seen:
         return
     seen.add(id(found))
     referred: Mapping[str, Any] = {}
-    if isinstance(found, paddle.nn.Layer):
+    if isinstance(found, paddle.nn.Layer | paddle.Tensor):
         yield name, found
     elif isinstance(found, StaticFunction):
         referred = {name: found.class_instance or found.dygraph_function}
@@ -170,11 +178,11 @@ def _reachable_layers(name: str, found: Any, seen: set[int]) -> Iterator[tuple[s
         arguments = {f"argument.{index}": value for index, value in enumerate(found.args)}
         referred = {name: found.func, **arguments, **found.keywords}
     elif isinstance(found, list | tuple):
-        layers = ((i, item) for i, item in enumerate(found) if isinstance(item, paddle.nn.Layer))
-        referred = {f"{name}.{index}": layer for index, layer in layers}
+        kinds = paddle.nn.Layer | paddle.Tensor
+        referred = {f"{name}.{i}": item for i, item in enumerate(found) if isinstance(item, kinds)}
     elif inspect.isfunction(found) and not (found.__module__ or "").startswith("paddle."):
         with suppress(ValueError):  # a variable of its closure is not yet assigned
             variables = inspect.getclosurevars(found)
             referred = {**variables.globals, **variables.nonlocals}
     for key, value in referred.items():
-        yield from _reachable_layers(key, value, seen)
+        yield from _reachable(key, value, seen)

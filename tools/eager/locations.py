@@ -3,8 +3,10 @@
 import linecache
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,23 @@ Frame = tuple[str, int]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PADDLE = Path(paddle.__file__).parent
-_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parent)
+_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parents[2])
+_WRAPPERS = ("contextlib", "decorator")  # the modules that Paddle wraps its functions with
 _NOT_THE_USERS = (*(os.path.join(folder, "") for folder in _LIBRARIES), "<")
+_LAYERS = str(_PADDLE / "nn" / "layer")
+
+
+def present_frame() -> Frame | None:
+    """The innermost line of the user's code that is running, or else of Paddle's layers."""
+    frame: FrameType | None = sys._getframe(1)
+    in_layer = None
+    while frame is not None and (file := frame.f_code.co_filename) != calls.__file__:
+        if not file.startswith(_NOT_THE_USERS) and frame.f_globals.get("__name__") not in _WRAPPERS:
+            return file, frame.f_lineno
+        if in_layer is None and file.startswith(_LAYERS) and frame.f_code.co_name == "forward":
+            in_layer = file, frame.f_lineno
+        frame = frame.f_back
+    return in_layer
 
 
 def _frames_in(text: str) -> list[Frame]:
@@ -38,12 +55,17 @@ class Lines:
         entries = [index for index, (file, _) in enumerate(frames) if file == calls.__file__]
         frames = frames[entries[-1] :] if entries else []  # the others led to irtool
         users = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
-        layers = [frame for frame in frames if frame[0].startswith(str(_PADDLE / "nn" / "layer"))]
+        layers = [frame for frame in frames if frame[0].startswith(_LAYERS)]
         if not users and not (layers and in_paddle):
             return None
-        file, line = (users or layers)[-1]
+        return self.at((users or layers)[-1])
+
+    def at(self, frame: Frame | None) -> Location | None:
+        if frame is None:
+            return None
+        file, line = frame
         if file not in self._sources:
-            name = file if users else os.path.relpath(file, _PADDLE.parent)
+            name = os.path.relpath(file, _PADDLE.parent) if file.startswith(_LAYERS) else file
             self._sources[file] = Source(name, "".join(linecache.getlines(file)))
         text = linecache.getline(file, line)
         return Location(self._sources[file], line, len(text) - len(text.lstrip()) + 1)

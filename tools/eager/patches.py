@@ -3,15 +3,22 @@
 import os
 import pkgutil
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest import mock
 
 import paddle
 from paddle.base import core
-from paddle.jit.dy2static import convert_operators, error, program_translator, py_layer
+from paddle.jit.dy2static import (
+    convert_call_func,
+    convert_operators,
+    error,
+    program_translator,
+    py_layer,
+)
 from paddle.utils import inplace_utils
 
 from irtool.dialects.paddle.versions import inplace_map
@@ -21,6 +28,7 @@ DROPPED_WRITE = "In static graph mode, .* does not perform inplace operation"
 
 _LIBRARIES = tuple(os.path.join(os.path.dirname(f), "") for f in (paddle.__file__, __file__))
 _ABSENT = object()
+_DEEPEST_RECURSION = 24
 
 
 @contextmanager
@@ -38,14 +46,39 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def decorators_ignored() -> Iterator[None]:
+def decorators_ignored(called: Callable[[Any, Any, Any], None] | None = None) -> Iterator[None]:
     """Functions that are decorated with `to_static` run as they were written."""
 
-    def call_plainly(function: Any, *args: Any, **kwargs: Any) -> Any:
+    def call_plainly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if called:
+            called(function, args, kwargs)
         return function.dygraph_function(*args, **kwargs)
 
     with replaced(program_translator.StaticFunction, "__call__", call_plainly):
         yield
+
+
+def collectives_refused() -> AbstractContextManager[None]:
+    """For code that one rank runs again alone. It would wait for the others, or confuse them."""
+
+    def refuse(_: Any) -> Any:
+        raise RuntimeError("it needs the other ranks")
+
+    return replaced(paddle.distributed.communication.group.Group, "process_group", property(refuse))
+
+
+def recursion_cut_short() -> AbstractContextManager[None]:
+    """The translator makes some `super()` calls endless, and translates each level anew."""
+    original = convert_call_func.convert_to_static
+
+    def translate(function: Any) -> Any:
+        name = getattr(function, "__name__", None)
+        depth = sum(frame.f_code.co_name == name for frame, _ in traceback.walk_stack(None))
+        if depth > _DEEPEST_RECURSION:
+            raise RecursionError(f"{name} calls itself without end once it is translated")
+        return original(function)
+
+    return replaced(convert_call_func, "convert_to_static", translate)
 
 
 @contextmanager

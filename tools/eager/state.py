@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from irtool.ir import Array
+from irtool.ir import Array, DType
 from irtool.tools.backends.paddle.bridge import from_bits, to_bits
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.patches import decorators_ignored as decorators_ignored
@@ -34,12 +34,17 @@ def to_array(tensor: Tensor) -> Array:
         array = np.zeros([rows.height(), *values.shape[1:]], values.dtype)
         np.add.at(array, rows.rows(), values)
     else:
-        array = from_bits(np.ascontiguousarray(tensor.numpy()).reshape(tensor.shape))
+        dense = tensor.to_dense() if tensor.is_sparse() else tensor
+        array = from_bits(np.ascontiguousarray(dense.numpy()).reshape(tensor.shape))
+        if array.dtype == np.int8:  # which is also Paddle's NumPy form of float8
+            array = array.view(DType[tensor.dtype.name.lower()].numpy)
     array.setflags(write=False)
     return array
 
 
 def to_tensor(array: Array) -> Tensor:
+    if array.dtype.name.startswith("float8"):
+        return paddle.to_tensor(array.astype(np.float32)).astype(array.dtype.name)
     return paddle.to_tensor(to_bits(array))
 
 

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
-from paddle.autograd import ir_backward
-from paddle.base.dygraph.base import switch_to_static_graph
 from paddle.jit.dy2static import convert_call_func, program_translator
 
 from irtool.ir import IRError, Operation
@@ -93,7 +91,7 @@ def _rebound(function: Any) -> Any:
     return copy
 
 
-def _trace_in_paddle(call: Call, patched: Patched = _as_paddle_does) -> tuple[Any, dict[str, Any]]:
+def _trace_in_paddle(call: Call, patched: Patched) -> tuple[Any, dict[str, Any]]:
     """Paddle's record of the trace, and the values of the outputs."""
     static = StaticCall(call, patched)
     specs = [_spec(name, example) for name, example in call.inputs.items()]
@@ -115,39 +113,10 @@ class Trace(NamedTuple):
     chunk_ids: dict[Operation, int]  # which Paddle's saved format leaves out
 
 
-def trace(call: Call) -> Program:
-    """The program that the translator makes, with its limits. `capturing` mends those."""
-    return trace_patched(call, _as_paddle_does).program
-
-
 def trace_patched(call: Call, patched: Patched) -> Trace:
     traced, outputs = _trace_in_paddle(call, patched)
     _drop_saved_tensors(traced.main_program.global_block())
     return _read(traced, outputs, call)
-
-
-@switch_to_static_graph  # type: ignore[untyped-decorator]
-def _append_backward(main: Any, outputs: dict[str, Any], sources: dict[str, Any]) -> dict[str, Any]:
-    with paddle.static.program_guard(main, paddle.static.Program()):
-        seeds = [
-            paddle.static.data(f"{name}@GRAD", y.shape, y.dtype) for name, y in outputs.items()
-        ]
-        found = ir_backward.grad([*outputs.values()], [*sources.values()], seeds, allow_unused=True)
-    return {f"{name}@GRAD": value for name, value in zip(sources, found) if value is not None}
-
-
-def trace_with_backward(call: Call) -> Program:
-    """The program with Paddle's own backward pass, from inputs Y@GRAD to outputs X@GRAD."""
-    traced, outputs = _trace_in_paddle(call)
-    sources = dict(zip(call.inputs, paddle.utils.flatten(traced.inputs)))
-    sources |= {tensor.name: value for tensor, value in zip(*traced.parameters)}
-    of, wrt = (
-        {name: value for name, value in values.items() if not value.stop_gradient}
-        for values in (outputs, sources)
-    )
-    with explained("Paddle cannot build the backward pass"):
-        gradients = _append_backward(traced.main_program, of, wrt)
-    return _read(traced, outputs | gradients, call).program
 
 
 def _read(traced: Any, outputs: dict[str, Any], call: Call) -> Trace:

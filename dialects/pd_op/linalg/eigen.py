@@ -43,7 +43,7 @@ from irtool.ir import (
 from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.autodiff.rules import complex_rule
-from irtool.ir.core.traits import ReadsTriangle
+from irtool.ir.core.traits import Ambiguous, ReadsTriangle
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.size_rules import size_rule
@@ -54,7 +54,7 @@ Triangle = Literal["L", "U"]
 
 @primitive(
     results="out_w out_v",
-    traits=[ReadsTriangle()],
+    traits=[ReadsTriangle(), Ambiguous()],
     dtypes={"x": INEXACT},
     widen=True,
     samples=first_order(
@@ -138,7 +138,12 @@ def _eigvalsh_triangle_gradient(
 _GENERAL = [sample(well_conditioned(2, 2, 2)), sample(given([[1.0, -3.0], [0.5, 1.5]]))]
 
 
-@primitive(results="out_w out_v", dtypes={"x": PARTS | COMPLEX}, samples=first_order(*_GENERAL))
+@primitive(
+    results="out_w out_v",
+    traits=[Ambiguous()],
+    dtypes={"x": PARTS | COMPLEX},
+    samples=first_order(*_GENERAL),
+)
 def eig(x: Array) -> Any:
     """The eigenvalues of each matrix, and its right eigenvectors as columns of length 1."""
     with failing_as(_NO_CONVERGENCE):
@@ -186,7 +191,7 @@ def _eig_gradient(
 complex_rule(eig, "x")(_eig_complex_gradient)
 
 
-@composite(dtypes={"x": PARTS | COMPLEX}, samples=first_order(*_GENERAL))
+@composite(traits=[Ambiguous()], dtypes={"x": PARTS | COMPLEX}, samples=first_order(*_GENERAL))
 def eigvals(x: Value) -> Value:
     """The eigenvalues of each matrix."""
     return eig(x)

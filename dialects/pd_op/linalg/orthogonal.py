@@ -40,7 +40,7 @@ from irtool.ir import (
 from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.sizes import minimum
-from irtool.ir.core.traits import MisprintedDtype
+from irtool.ir.core.traits import Ambiguous, MisprintedDtype
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
 from irtool.ir.ops.size_rules import size_rule
@@ -48,6 +48,7 @@ from irtool.ir.ops.size_rules import size_rule
 
 @primitive(
     results="q r",
+    traits=[Ambiguous()],
     dtypes={"x": INEXACT},
     widen=True,
     samples=first_order(
@@ -100,7 +101,7 @@ _NO_CONVERGENCE = "the singular values do not converge; the matrix may hold an i
     results="u s vh",
     dtypes={"x": INEXACT},
     widen=True,
-    traits=[MisprintedDtype()],
+    traits=[MisprintedDtype(), Ambiguous()],
     samples=first_order(
         sample(well_conditioned(2, 3, 2)),
         sample(well_conditioned(3, 4)),

@@ -1,0 +1,1 @@
+"""Eager code as a subject of the engine."""

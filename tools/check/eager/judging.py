@@ -1,0 +1,167 @@
+"""All that must be shown of a recording. Each part is a task, whose crash leaves only it open."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import paddle
+
+from irtool.ir import IRError
+from irtool.ir.core.diagnostics import plural
+from irtool.tools.check.eager.cuts import note_idle_weights
+from irtool.tools.check.eager.kernels import Kernels
+from irtool.tools.check.eager.not_finite import judge_finiteness
+from irtool.tools.check.eager.subject import Subject, op_name
+from irtool.tools.check.eager.wiring import judge_hook, judge_wiring
+from irtool.tools.check.engine.progress import progress_bar
+from irtool.tools.check.engine.report import Finding, Report
+from irtool.tools.check.engine.session import checking
+from irtool.tools.eager.isolation import Crash, Task, isolated
+from irtool.tools.eager.patches import collectives_refused
+from irtool.tools.eager.recording.graph import (
+    Backward,
+    Invocation,
+    Node,
+    Pull,
+    Step,
+    Use,
+)
+from irtool.tools.eager.state import generators_kept
+
+_LEAST_SECONDS = 60  # for one part, which then counts as hung
+_TIMES_THE_RUN = 100
+
+
+class Part(NamedTuple):
+    title: str
+    judge: Callable[[Report], None]
+    step: Step | None = None
+    is_owed: bool = True  # if not, its failure is only a note
+    seconds: float | None = None
+
+
+def judge(subject: Subject, more: Sequence[Part] = ()) -> Report:
+    with checking() as report, progress_bar() as progress:
+        parts = [*more, *_parts(subject)]
+        seconds = _LEAST_SECONDS + _TIMES_THE_RUN * subject.recording.seconds
+        tasks = [Task(partial(_judged, part), part.seconds or seconds) for part in parts]
+        results: dict[int, Report | Crash] = {}
+        with generators_kept():
+            for number, result in isolated(tasks):
+                results[number] = result
+                progress("judging each op", len(results), len(parts))
+        for number, part in enumerate(parts):
+            _take(subject, part, results[number], report)
+        _note_gaps(subject, report)
+    steps = subject.expansion.steps
+    forward = sum(type(step) is Invocation for step in steps)
+    backward = sum(isinstance(step, Pull) and isinstance(step.base, Invocation) for step in steps)
+    gradients = len({step.node for step in steps if getattr(step, "accumulates", False)})  # type: ignore[attr-defined]
+    report.summary = (
+        f"ok: {plural(forward, 'forward op')}, {plural(backward, 'backward op')}"
+        f" and the wiring of {plural(gradients, 'gradient')} are right"
+    )
+    return report
+
+
+def _judged(part: Part) -> Report:
+    with checking() as report, collectives_refused():
+        try:
+            part.judge(report)
+        except IRError as error:
+            message = f"{part.title} was not checked: {error.diagnostics[0].message}"
+            report.add(Finding("unknown" if part.is_owed else "note", "failure", message))
+    return report
+
+
+def _parts(subject: Subject) -> Iterator[Part]:
+    kernels, expansion = Kernels(subject), subject.expansion
+    if expansion.passes:
+        ranks = paddle.distributed.get_world_size()
+        yield Part("the wiring of the backward pass", partial(judge_wiring, subject, ranks=ranks))
+    yield Part("whether all is finite", partial(judge_finiteness, subject))
+    yield Part("which weights learn", partial(note_idle_weights, subject), is_owed=False)
+    for hook in subject.recording.hooks:
+        yield Part("a hook", partial(judge_hook, subject, hook))
+    pulls = {step.forward: step for step in expansion.passes if isinstance(step, Pull)}
+    volunteered = dict(_volunteered(subject, pulls))
+    judged: set[object] = set()
+    for number, step in enumerate(expansion.steps):
+        if type(step) is Invocation:
+            yield Part(step.title, partial(kernels.judge_forward, step), step)
+        pull = volunteered.get(step, step)
+        if (
+            isinstance(pull, Pull)
+            and isinstance(pull.base, Invocation)
+            and _form(pull) not in judged
+        ):
+            judged.add(_form(pull))
+            is_owed = pull is step and not subject.is_volunteered
+            run = partial(kernels.judge_backward, pull, number, is_owed=is_owed)
+            yield Part(pull.title, run, pull, is_owed)
+
+
+def _form(step: Step) -> object:
+    """Backward steps of one form differ only in their cotangents, which are drawn anew."""
+    return (
+        (_form(step.forward), step.tracked, step.of, step.wrt) if isinstance(step, Pull) else step
+    )
+
+
+def _volunteered(subject: Subject, pulls: dict[Step, Pull]) -> Iterator[tuple[Step, Pull]]:
+    """The backward steps that would run if all float inputs were differentiated."""
+    recording = subject.recording
+    varying = {node for node in recording.inputs.values() if node.is_float} - subject.expansion.live
+    steps = [s for s in subject.expansion.steps if isinstance(s, Invocation) and s.is_grad_enabled]
+    for step in steps if varying else ():
+        extra = [use.node in varying and not use.cut for use in step.uses]
+        if not any(extra):
+            continue
+        of = {i: node for i, node in enumerate(step.results) if node and node.is_float}
+        varying.update(node for node in of.values() if node not in subject.expansion.live)
+        chosen = pulls[step].of if step in pulls else tuple(of)[:1]
+        if chosen and not step.obstacle:
+            flags = tuple(use.is_tracked or on for use, on in zip(step.uses, extra))
+            wrt = tuple(index for index, on in enumerate(extra) if on)
+            uses = [*step.uses, *(Use(of[index].unseen_like()) for index in chosen)]
+            terms: list[Node | None] = [step.uses[index].node.unseen_like() for index in wrt]
+            yield (
+                step,
+                Pull(
+                    uses=uses,
+                    results=terms,
+                    site=step.site,
+                    forward=step,
+                    tracked=flags,
+                    of=chosen,
+                    wrt=wrt,
+                ),
+            )
+
+
+def _take(subject: Subject, part: Part, result: Report | Crash, report: Report) -> None:
+    if isinstance(result, Report):
+        report.include(result)
+        return
+    during = f" in {result.activity}" if result.activity not in (None, part.title) else ""
+    message = f"{part.title} was not checked: Paddle {result.reason}{during}"
+    location = subject.lines.at(result.frame or (part.step.site.frame if part.step else None))
+    name = op_name(part.step) if part.step else None
+    report.add(Finding("unknown" if part.is_owed else "note", "failure", message, name, location))
+
+
+def _note_gaps(subject: Subject, report: Report) -> None:
+    recording = subject.recording
+    passes = [step for step in recording.steps if isinstance(step, Backward)]
+    for site in subject.escapes():
+        message = "a gradient flows into a tensor whose computation was not recorded"
+        hint = "compute it inside the code that is audited, on the same thread"
+        report.add(Finding("unknown", "not-recorded", message, None, subject.location(site), hint))
+    if not any(isinstance(step, Pull) for step in subject.expansion.passes):
+        if not any(root.node.is_hooked for step in passes for root in step.roots):
+            why = (
+                "nothing depends on a float that is differentiated"
+                if passes
+                else "no backward pass ran"
+            )
+            report.add(Finding("unknown", "not-found", f"there is no gradient to check: {why}"))

@@ -1,0 +1,1 @@
+"""Recording what Paddle's eager mode runs."""

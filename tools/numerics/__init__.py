@@ -1,1 +1,0 @@
-"""Checking programs by running them."""
