@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import irtool
 from benchmarks.measure import Row, fastest, seconds
 from irtool import Builder, DType, Program, TensorType, Value, pd
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 
 Job = Callable[[], object]
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from irtool.dialects import cf, pd
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import Block, Builder, Object, Operation, TensorType, Type, Value, primitive, require
 from irtool.ir.autodiff.custom import parts
 from irtool.ir.autodiff.tables import FLOW_RULES

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from irtool.dialects import builtin, pd
-from irtool.dialects.pd_op.program import interface
 from irtool.dialects.pd_op.support.formulas import cast as converted
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import DType, Value, normal_axis
 from irtool.ir.core.types import to_dtype
 
@@ -93,7 +93,7 @@ METHODS: dict[str, Method] = {
     "clip": _clip,
     "clone": lambda x: pd.assign(x),
     "cumsum": lambda x, axis=None: pd.cumsum(*_flat(x, axis)),
-    "detach": interface.detach,
+    "detach": detach,
     "expand": lambda x, *sizes, shape=None: pd.expand(x, _sizes(sizes) if sizes else shape),
     "flatten": lambda x, start_axis=0, stop_axis=-1: pd.flatten(x, start_axis, stop_axis),
     "flip": lambda x, axis: pd.flip(x, _listed(axis)),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import Builder, Operation, TensorType, Value
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.attributes import Attribute

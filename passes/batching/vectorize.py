@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from irtool.dialects import cf, pd
-from irtool.dialects.pd_op.program.control import loop
 from irtool.dialects.pd_op.support.formulas import scalar
+from irtool.dialects.pd_op.support.loops import loop
 from irtool.ir import Block, Builder, DType, IRError, Operation, TensorType, Type, Value
 from irtool.ir.core.diagnostics import remark
 from irtool.ir.core.graph import Argument

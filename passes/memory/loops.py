@@ -17,9 +17,9 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from irtool.dialects import builtin, cf, pd
-from irtool.dialects.pd_op.program.control import branch, loop, new_op, while_
+from irtool.dialects.pd_op.program.control import while_
 from irtool.dialects.pd_op.support.formulas import Size, as_size, cast, scalar
-from irtool.dialects.pd_op.support.loops import repeat
+from irtool.dialects.pd_op.support.loops import branch, loop, new_op, repeat
 from irtool.dialects.replay import STATE, random_state, set_random_state
 from irtool.ir import Builder, DType, Operation, TensorType, Value, VecType
 from irtool.ir.autodiff.activity import Activity

@@ -6,7 +6,6 @@ from irtool.ir.autodiff.custom import has_plugin_rule
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import CustomGradient
-from irtool.passes.manager import apply
 from irtool.passes.pipeline import define_pass
 from irtool.passes.transforms.decompose import expand_all, next_expansion
 
@@ -25,8 +24,3 @@ def drop_custom_gradients(program: Program) -> None:
     """Differentiate the forward ops of PyLayers and of plugins' composites, and not their rules."""
     remove_rules(program)
     expand_all(program, _overruled_body, keep_rules=False)
-
-
-def without_custom_gradients(program: Program) -> Program:
-    """A copy with the same outputs, whose gradient is their derivative."""
-    return apply(program, drop_custom_gradients)

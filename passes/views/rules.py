@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach, detaches, with_data
-from irtool.dialects.pd_op.support.formulas import counted, reshape_like, shape_of
+from irtool.dialects.pd_op.program.interface import detaches, with_data
+from irtool.dialects.pd_op.support.formulas import counted, detach, reshape_like, shape_of
 from irtool.ir import Dims, DType, Operation, Value, known_ints, normal_axes
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.sizes import fresh_size

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from irtool.dialects import pd
 from irtool.dialects.formats.files import parse
-from irtool.dialects.pd_op.program.control import branch, loop
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
+from irtool.dialects.pd_op.support.loops import branch, loop
 from irtool.dialects.replay import barrier
 from irtool.ir import (
     Array,

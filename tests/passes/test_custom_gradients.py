@@ -8,7 +8,7 @@ import pytest
 import irtool
 from irtool import IRError, Shape, Value, pd
 from irtool.ir import Values
-from irtool.passes.transforms.custom_gradients import has_custom_gradient, without_custom_gradients
+from irtool.passes.transforms.custom_gradients import has_custom_gradient
 
 X, W = np.array([[0.3, 1.6], [-2.2, 0.9]]), np.array([1.5, -0.5])
 
@@ -163,7 +163,7 @@ def test_the_compact_syntax_and_a_pickle_keep_the_rule(cli, tmp_path):
 @pytest.mark.parametrize("first", ["cse", "decompose"])
 def test_the_twin_has_the_true_derivative(first):
     custom = irtool.apply(program(), first)
-    twin = without_custom_gradients(custom)
+    twin = irtool.apply(custom, "drop-custom-gradients")
     assert any(map(has_custom_gradient, custom.walk()))
     assert not any(map(has_custom_gradient, twin.walk()))
     found = run(twin, "vjp{seed=ones}")["x@GRAD"]

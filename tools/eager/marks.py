@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from irtool.dialects import pd
 from irtool.dialects.custom_gradient import with_missing_rule, with_rule
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import Builder, Operation, TensorType, Value
 from irtool.ir.analysis.aliasing import written
 from irtool.ir.core.graph import Argument, alias_root

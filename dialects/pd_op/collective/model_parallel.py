@@ -18,8 +18,7 @@ from irtool.dialects.pd_op.collective.rings import (
     reduced,
     require_ring_size,
 )
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import as_size, cast, resized, size
+from irtool.dialects.pd_op.support.formulas import as_size, cast, detach, resized, size
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     Array,

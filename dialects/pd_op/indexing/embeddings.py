@@ -1,11 +1,11 @@
 """What goes with `embedding`: other ways to gather its gradient, and ids in shards of a table."""
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.addressing import require_within
 from irtool.dialects.pd_op.support.arranging import as_column, raveled
 from irtool.dialects.pd_op.support.formulas import (
     cast,
+    detach,
     filled,
     full_like,
     reshape_like,

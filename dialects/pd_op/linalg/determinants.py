@@ -7,11 +7,9 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.program.control import branch
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import as_row
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_part, times_i
-from irtool.dialects.pd_op.support.formulas import cast, size
+from irtool.dialects.pd_op.support.formulas import cast, detach, size
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.linear_algebra import (
     dagger,
@@ -22,6 +20,7 @@ from irtool.dialects.pd_op.support.linear_algebra import (
     require_square,
     transposed,
 )
+from irtool.dialects.pd_op.support.loops import branch
 from irtool.ir import Array, DType, Unused, Value, composite, given, gradient, kernel, sample
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.types import COMPLEX

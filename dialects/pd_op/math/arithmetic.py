@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.elementwise import BY_X, POSITIVE, binary, unary, zero_derivative
-from irtool.dialects.pd_op.support.formulas import as_number, as_scalar, negated, scalar
+from irtool.dialects.pd_op.support.formulas import as_number, as_scalar, detach, negated, scalar
 from irtool.dialects.pd_op.support.formulas import cast as cast_to
 from irtool.dialects.pd_op.support.magnitudes import hypot
 from irtool.ir import (

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.blocks import blockwise, polynomial
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import (
@@ -21,7 +20,7 @@ from irtool.dialects.pd_op.support.elementwise import (
     refine,
     unary,
 )
-from irtool.dialects.pd_op.support.formulas import cast, negated, scalar
+from irtool.dialects.pd_op.support.formulas import cast, detach, negated, scalar
 from irtool.dialects.pd_op.support.magnitudes import hypot, unit_near
 from irtool.ir import (
     FLOAT,

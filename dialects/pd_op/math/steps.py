@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
 from irtool.dialects.pd_op.support.elementwise import flat, pointwise, zero_derivative
-from irtool.dialects.pd_op.support.formulas import cast, scalar, sizes, smaller, unbroadcast
+from irtool.dialects.pd_op.support.formulas import cast, detach, scalar, sizes, smaller, unbroadcast
 from irtool.ir import (
     FLOAT,
     INTEGER,

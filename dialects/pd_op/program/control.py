@@ -10,6 +10,7 @@ from typing import Any
 
 from irtool.dialects import builtin, cf, pd
 from irtool.dialects.pd_op.support.formulas import scalar
+from irtool.dialects.pd_op.support.loops import new_op
 from irtool.ir import (
     BOOL,
     INDEX,
@@ -108,37 +109,6 @@ def _yielded_types(op: Operation) -> list[Type]:
             "its region must first yield a bool",
         )
     return [result.type.plain for result in op.results]
-
-
-def new_op(definition: OpDef, operands: Sequence[Value]) -> Operation:
-    """A branch or a loop with empty regions and no results yet."""
-    control = definition.trait(ControlFlow)
-    assert control is not None
-    regions = [Block() for _ in range(control.region_count)]
-    return current_builder().create(definition, operands, {}, types=[], regions=regions)
-
-
-def branch(
-    cond: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
-) -> list[Value]:
-    """Build an `if` from two functions that build its results."""
-    op, yielded = new_op(if_, [cond]), []
-    for region, build in zip(op.regions, (then, otherwise)):
-        with Builder(region):
-            yielded.append(build())
-    return [add_result(op, pair) for pair in zip(*yielded, strict=True)]
-
-
-def loop(
-    cond: Callable[..., Value], body: Callable[..., Sequence[Value]], initial: Sequence[Value]
-) -> list[Value]:
-    """Build a `while` from functions of the carried values, whose static sizes must not change."""
-    op = new_op(while_, [cond(*initial)])
-    arguments = [carry(op, value) for value in initial]
-    with Builder(op.regions[0]):
-        updated = body(*arguments)
-        basis().terminate([cond(*updated)])
-    return [add_result(op, [value]) for value in updated]
 
 
 def _residuals(forward: Block, backward: Block) -> list[Value]:

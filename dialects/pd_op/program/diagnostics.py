@@ -7,9 +7,8 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import raveled
-from irtool.dialects.pd_op.support.formulas import cast
+from irtool.dialects.pd_op.support.formulas import cast, detach
 from irtool.ir import (
     BOOL,
     FLOAT,

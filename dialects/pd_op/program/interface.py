@@ -5,6 +5,7 @@ from typing import Annotated
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import BOUNDARY, as_declared
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import (
     ANYWHERE,
     Array,
@@ -160,13 +161,6 @@ def with_data(name: Value, data: Value) -> Value:
     if is_cut or not compatible(name.type, data.type):
         return detach(data)
     return detach(data) + pd.where(pd.isfinite(name), name - detach(name), 0)
-
-
-def detach(x: Value) -> Value:
-    result = share_data(x)
-    assert result.op is not None
-    result.op.set_attribute("stop_gradient", (True,))
-    return result
 
 
 def _pass_on(out_grad: Value) -> Value:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.control import loop
 from irtool.dialects.pd_op.program.diagnostics import require_all
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.random.randomness import uniform
-from irtool.dialects.pd_op.support.formulas import cast, full_like, shape_of, sizes
+from irtool.dialects.pd_op.support.formulas import cast, detach, full_like, shape_of, sizes
 from irtool.dialects.pd_op.support.indices import entries
+from irtool.dialects.pd_op.support.loops import loop
 from irtool.ir import (
     ANYWHERE,
     FLOAT,

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.shape.creation import COUNTS, numbers, sized
 from irtool.dialects.pd_op.support.addressing import require_within
 from irtool.dialects.pd_op.support.formulas import (
@@ -14,6 +13,7 @@ from irtool.dialects.pd_op.support.formulas import (
     as_scalar,
     at_least,
     cast,
+    detach,
     equal_sizes,
     one_size,
     select,

@@ -197,3 +197,10 @@ def unbroadcast(cotangent: Value, x: Value, *others: Value) -> Value:
 def rebroadcast(tangent: Value, x: Value, out: Value, *others: Value) -> Value:
     """Stretch a term, of at least the shape of `x`, to `out`: `x` broadcast with `others`."""
     return tangent if all(absorbs(x, other) for other in others) else expand_like(tangent, out)
+
+
+def detach(x: Value) -> Value:
+    result = pd.share_data(x)
+    assert result.op is not None
+    result.op.set_attribute("stop_gradient", (True,))
+    return result

@@ -5,8 +5,7 @@ so it counts as a constant, and derivatives of every order stay exact.
 """
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import scalar
+from irtool.dialects.pd_op.support.formulas import detach, scalar
 from irtool.ir import Value
 
 _SAFE_POWER = 1e12

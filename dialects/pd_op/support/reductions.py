@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import cast
+from irtool.dialects.pd_op.support.formulas import cast, detach
 from irtool.ir import (
     Array,
     Dims,

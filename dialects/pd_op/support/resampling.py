@@ -8,7 +8,6 @@ from typing import Any
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import raveled, with_trailing_axes
 from irtool.dialects.pd_op.support.formulas import (
     Size,
@@ -16,6 +15,7 @@ from irtool.dialects.pd_op.support.formulas import (
     as_size,
     at_least,
     cast,
+    detach,
     one_size,
     scalar,
     size,

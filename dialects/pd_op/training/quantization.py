@@ -7,9 +7,15 @@ go to the even level, and there is one more level below -scale. With 1, they go 
 from collections.abc import Callable
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import other_axes
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, filled, round_half_away, size
+from irtool.dialects.pd_op.support.formulas import (
+    as_scalar,
+    cast,
+    detach,
+    filled,
+    round_half_away,
+    size,
+)
 from irtool.dialects.pd_op.support.partial import OnlyFalse
 from irtool.ir import (
     FLOAT,

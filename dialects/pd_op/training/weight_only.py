@@ -8,11 +8,10 @@ devices is not implemented.
 from typing import Annotated, NamedTuple
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.interface import detach
 from irtool.dialects.pd_op.support.arranging import entry, permuted, unpermuted
 from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.epilogues import plus_row
-from irtool.dialects.pd_op.support.formulas import Size, cast, round_half_away, size, sizes
+from irtool.dialects.pd_op.support.formulas import Size, cast, detach, round_half_away, size, sizes
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.dialects.pd_op.support.partial import among, only
 from irtool.ir import (

@@ -7,8 +7,7 @@ import pytest
 from programs import program_of
 
 from irtool import DType, IRError, apply, pd, run
-from irtool.dialects.pd_op.program.interface import detach
-from irtool.dialects.pd_op.support.formulas import size
+from irtool.dialects.pd_op.support.formulas import detach, size
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import same_shape
 

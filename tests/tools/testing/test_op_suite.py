@@ -5,7 +5,7 @@ import pytest
 from paddle_values import assert_gives_recorded_values
 
 from irtool import gradient, pd, primitive, real, sample, vjp_rule
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import formula, kernel
 from irtool.tools.testing.op_suite import check_family
 

@@ -9,15 +9,17 @@ from typing import Any, Self
 import attrs
 import numpy as np
 
-from irtool.dialects.formats.files import load
+from irtool.dialects.formats.files import load, weights_path
 from irtool.dialects.formats.saved.lowering import lower
+from irtool.dialects.formats.saved.weights import write_weights
+from irtool.dialects.formats.saved.writer import write_saved
 from irtool.ir import Array, Builder, DType, IRError, TensorType
 from irtool.ir.core.diagnostics import UsageError, handling, listing
 from irtool.ir.core.program import Program
+from irtool.passes.saved_cuts import keeping_cuts
 from irtool.tools.backends.paddle.bridge import Job, job_of, output_key, require_paddle
 from irtool.tools.backends.paddle.reproduce import INPUTS, MODEL, OPTIMIZED, predict
 from irtool.tools.backends.paddle.worker import Failure, Worker
-from irtool.tools.saving import save
 
 _RUNNING = re.compile(r"Running PIR pass \[(\w+)\]")
 _UNUSED = "irtool.unused"
@@ -127,7 +129,10 @@ def _write(program: Program, inputs: Mapping[str, Array], folder: Path) -> Job:
     if not model.weights:  # Paddle Inference cannot load a model that has none
         model.weights[_UNUSED] = np.zeros(1, np.float32)
         model.add_input(_UNUSED, TensorType([1], DType.float32))
-    save(model, folder / MODEL)
+    text, weights = keeping_cuts(write_saved, model)
+    (folder / MODEL).write_text(text, "utf-8")
+    with weights_path(folder / MODEL).open("wb") as file:
+        write_weights(file, weights or [])
     feed: dict[str, Any] = job.inputs
     np.savez(folder / INPUTS, **feed)
     return job

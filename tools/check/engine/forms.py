@@ -2,8 +2,9 @@
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.collective.communicator import is_collective
-from irtool.dialects.pd_op.program.interface import detach, detaches
+from irtool.dialects.pd_op.program.interface import detaches
 from irtool.dialects.pd_op.shape.views import keeps_numbers, view_dtype
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.dialects.pd_op.support.linear_algebra import dagger
 from irtool.ir import (
     FLOAT,

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.program.control import branch, loop
+from irtool.dialects.pd_op.support.loops import branch, loop
 from irtool.ir import Builder, DType, IRError, OpDef, Operation, TensorType, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program

@@ -13,7 +13,7 @@ import paddle
 from irtool.dialects import pd
 from irtool.dialects.custom_gradient import with_missing_rule, with_rule
 from irtool.dialects.pd_op.program.diagnostics import assert_
-from irtool.dialects.pd_op.program.interface import detach
+from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import Array, Builder, DType, IRError, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import erase_unused
