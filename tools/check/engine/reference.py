@@ -119,7 +119,7 @@ class Evaluation:
     ) -> None:
         self._run, self._rounding, self._terms = run, rounding, terms
         self._largest: Arrays = {}
-        self._measurements = self._measure()
+        self._runs = -1 if terms else 0  # so far; the run of the terms comes before the first
 
     @cached_property
     def values(self) -> Arrays:
@@ -129,28 +129,27 @@ class Evaluation:
         """The largest spread of an output so far, and again after each further run."""
         if name in self._largest:
             yield self._largest[name]
-        for _ in self._measurements:
+        while self._runs < _RUNS:
+            self._measure()
             if name in self._largest:
                 yield self._largest[name]
 
     def widest_spread(self, name: str) -> Array:
-        for _ in self._measurements:
-            pass
+        while self._runs < _RUNS:
+            self._measure()
         return self._largest.get(name, np.zeros(self.values[name].shape))
 
-    def _measure(self) -> Iterator[None]:
-        if self._terms:
-            with suppress(IRError):
+    def _measure(self) -> None:
+        number, self._runs = self._runs, self._runs + 1
+        with suppress(IRError):  # a size or an index was computed from floats, say
+            if self._terms and number < 0:
                 sums = self._terms().items()
                 self._keep({name: self._rounding.unit * abs(widened(y)) for name, y in sums})
-            yield
-        for number in range(_RUNS):
-            with suppress(IRError):  # a size or an index was computed from floats, say
-                values = self.values
-                moved = self._run(_Rounder(self._rounding, number), number >= _WHOLE_RUNS)
-                alike = (name for name, y in moved.items() if y.shape == values[name].shape)
-                self._keep({name: abs(widened(moved[name]) - values[name]) for name in alike})
-            yield
+                return
+            values = self.values
+            moved = self._run(_Rounder(self._rounding, number), number >= _WHOLE_RUNS)
+            alike = (name for name, y in moved.items() if y.shape == values[name].shape)
+            self._keep({name: abs(widened(moved[name]) - values[name]) for name in alike})
 
     def _keep(self, spreads: Arrays) -> None:
         """A run that left an op's domain says nothing of the elements that it reached."""
