@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from benchmarks import (
+    auditing,
     batching,
     checking,
     compiled,
@@ -41,6 +42,7 @@ BENCHMARKS: dict[str, Callable[[], Iterator[Row]]] = {
     "batching": batching.compare,
     "checking": checking.compare,
     "checking-growth": checking.growth,
+    "auditing": auditing.compare,
     "scaling": toolkit.scaling,
     "memory": toolkit.memory,
     "growth": growth.growth,

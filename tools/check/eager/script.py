@@ -14,8 +14,8 @@ import paddle
 from irtool.tools.check.eager.watch import Watched
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.eager.isolation import announce
-from irtool.tools.eager.listening import hooks_heard
 from irtool.tools.eager.recording.graph import Backward
+from irtool.tools.eager.recording.listening import hooks_heard
 from irtool.tools.eager.recording.recorder import Recorder
 
 Conclude = Callable[[Report], int]

@@ -16,7 +16,6 @@ from irtool.ir.core.traits import Random
 from irtool.ir.ops.registry import lookup
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.isolation import announce
-from irtool.tools.eager.listening import eager_mode_heard
 from irtool.tools.eager.locations import present_frame
 from irtool.tools.eager.recording.arguments import (
     TENSOR,
@@ -41,6 +40,7 @@ from irtool.tools.eager.recording.graph import (
     Step,
     Use,
 )
+from irtool.tools.eager.recording.listening import eager_mode_heard
 from irtool.tools.eager.recording.names import Names
 from irtool.tools.eager.recording.settings import auto_cast_state, generator_states
 from irtool.tools.eager.recording.tracking import Entry, Tracker, gradient_node

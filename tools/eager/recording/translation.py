@@ -28,10 +28,10 @@ from irtool.passes.manager import apply
 from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
-from irtool.tools.eager.listening import COMPARISONS
 from irtool.tools.eager.locations import counterparts
 from irtool.tools.eager.recording.arguments import TENSOR, filled, leaves, mapped
 from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Step
+from irtool.tools.eager.recording.listening import COMPARISONS
 from irtool.tools.eager.recording.settings import auto_cast_as
 
 _NUMBER = re.compile(r"-?(inf|nan|[\d.]+(e[-+]?\d+)?)")  # eager mode takes one as a string too

@@ -12,7 +12,7 @@ from paddle.base import core
 
 from irtool.tools.eager.patches import replaced
 from irtool.tools.eager.recording.graph import Callee
-from irtool.tools.eager.redirection import Function, redirected
+from irtool.tools.eager.recording.redirection import Function, redirected
 
 if TYPE_CHECKING:
     from irtool.tools.eager.recording.recorder import Recorder
