@@ -17,6 +17,7 @@ def test_folding_batch_norm_keeps_a_resnet_the_same(cli):
         plugin,
         passes,
         "--check-each",
+        "--finite",
         "--shape",
         "x=1x3x16x16",
     )

@@ -6,6 +6,7 @@ it had there.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -13,10 +14,11 @@ import numpy as np
 
 from irtool.dialects.paddle.known_faults import kernel_faults
 from irtool.ir import NULL, Array, Builder, IRError, Operation, TensorType, Value
+from irtool.ir.analysis.behavior import is_elementwise
 from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import Diagnostic, note, plural
-from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.program import Program, input_name, location_of
 from irtool.ir.core.regions import in_rule
 from irtool.ir.core.traits import GradientOf
 from irtool.tools.backends.interface import Backend, Options
@@ -30,12 +32,13 @@ from irtool.tools.check.engine.reference import Reference
 from irtool.tools.check.engine.report import Finding, Obligation, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.sizes import MOST_ELEMENTS
-from irtool.tools.check.engine.steps import OpStep, is_tensor_like
-from irtool.tools.check.engine.values import Trial, written_numbers
+from irtool.tools.check.engine.steps import OpStep, is_tensor_like, smaller_sizes
+from irtool.tools.check.engine.values import Kind, Trial, boundary_values, written_numbers
 from irtool.tools.check.judges.kernel import judge_kernel
 from irtool.tools.check.reproducers import static_reproducer
 from irtool.tools.check.wiring.explaining import forward_note, in_layer
 from irtool.tools.check.wiring.matching import ForwardOps
+from irtool.tools.check.wiring.signatures import differentiated
 
 _LONGEST = 1024  # a whole model runs with no -1 past this, whatever is written in it
 
@@ -62,6 +65,7 @@ def diff_backend(
         kernels = Kernels(plain, backend, device, report, tolerance)
         kernels.judge([run.trial for run, _ in accepted])
         kernels.judge_unreached(schedule)
+        kernels.judge_boundaries(schedule)
         if draw := next((op for op in plain.walk() if op.is_random), None):
             message = f"{draw.name} draws other numbers in {backend.title}, so it was not compared"
             report.add(Finding.at(draw, "unknown", "random", message))
@@ -191,6 +195,23 @@ class Kernels:
                 Kernels(alone.program, self._backend, device, report, self._tolerance).judge(trials)
                 obligation.close()
 
+    def judge_boundaries(self, schedule: Schedule) -> None:
+        """No input of a deep model gives an inner op a tie, so elementwise ones also run alone."""
+        source = attrs.evolve(schedule.source, given={}, shapes={})
+        steps = {step.key: step for step in self._obligations if _takes_any_floats(step)}
+        for step in steps.values():
+            if self._report.faults or not schedule.draws:
+                return
+            found = Report()
+            with suppress(IRError):  # the op has been compared on the operands that it had
+                alone = Schedule(_small(step), source)
+                styles = [Kind.TIES, Kind.SMALL, *boundary_values(written_numbers([step.op]))]
+                trials = [run.trial for run in alone.styled(styles, repeat=True)]
+                device = self._options.device
+                Kernels(alone.program, self._backend, device, found, self._tolerance).judge(trials)
+            for fault in found.faults:
+                self._report.add(fault)
+
     def _give_up(self, error: IRError) -> None:
         for obligation in self._obligations.values():
             self._report.withdraw(obligation)
@@ -243,14 +264,25 @@ class Kernels:
 
     def _notes(self, op: Operation) -> list[Diagnostic]:
         notes = [note("the second value is irtool's, from the same operands", None)]
-        forward = None
-        if op.definition.has(GradientOf) and (
-            forward := ForwardOps(self._program.block).match(op, {})
-        ):
+        forward = ForwardOps(self._program.block).match(op, {}) if differentiated(op) else None
+        if forward:
             notes.append(forward_note(forward))
         if self._backend.title == "Paddle":
             notes += [found for inner in (forward or op).walk() for found in kernel_faults(inner)]
         return notes + inputs_note(self._program, self._trial)
+
+
+def _takes_any_floats(step: OpStep) -> bool:
+    """Is it an inner elementwise op whose operands need not fit together, as a gradient's must?"""
+    op, leaves = step.op, step.slice.leaves
+    is_inner = any(input_name(leaf) is None for leaf in leaves)
+    are_floats = all(leaf.type.differentiable for leaf in leaves)
+    return is_inner and are_floats and not differentiated(op) and is_elementwise(op)
+
+
+def _small(step: OpStep) -> Program:
+    shapes = (leaf.tensor.dims or () for leaf in step.slice.leaves)
+    return step.program(next(smaller_sizes(shapes)))
 
 
 def _computes(op: Operation) -> bool:

@@ -58,7 +58,9 @@ class CheckEach:
         if stage.pass_.kind == "check":
             return
         for found in self._reports(stage, before, after):
-            changes = " changes the results" if found.faults else ""
+            is_gradient = any(fault.reason == "gradient" for fault in found.faults)
+            fault = " builds a wrong derivative" if is_gradient else " changes the results"
+            changes = fault if found.faults else ""
             self.report.include(found, f"the pass '{stage.text}'{changes}: ")
             if found.faults:
                 raise ChangedMeaningError.of(self.report.diagnostics)

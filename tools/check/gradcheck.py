@@ -111,7 +111,7 @@ class _Check:
             report.add(Finding.at(op, "unknown", "not-checked", message, hint=hint))
         function = Differentiable(derivatives)
         if not rules.surrogates:
-            self._whole(function, trials[0], level)
+            self._whole(function, trials[0], level, rules.blur_whole)
         if not modes:
             self._finite(function)
         for mode in _MODES if len(modes) + 1 < order else ():
@@ -119,12 +119,14 @@ class _Check:
                 extended = [_extended(derivatives, trial, mode) for trial in trials]
                 self.level(derivatives.higher(mode), (*modes, mode), order, extended)
 
-    def _whole(self, function: Differentiable, trial: Trial, level: str) -> None:
+    def _whole(self, function: Differentiable, trial: Trial, level: str, blurred: bool) -> None:
+        """Kinks that cancel look smooth, as in relu(x) - relu(-x), whose rules give 0 at 0.
+        So does a sum of which rounding has made one term constant."""
         slopes, fault = function.at(trial).check(function.own.wrt, steps=1)
-        is_rounded_away = slopes.mismatch is not None and slopes.mismatch.difference == 0
-        if fault and not is_rounded_away:
+        is_hidden = slopes.mismatch is not None and (blurred or slopes.mismatch.difference == 0)
+        if fault and not is_hidden:
             self._fail(f"the derivative of the whole{level} {fault.problem}", fault, None)
-        elif not slopes.agreement.compared:
+        elif is_hidden or not slopes.agreement.compared:
             message = f"kinks or rounding hide the derivative of the whole{level}"
             self._report.add(Finding("note", "imprecise", f"{message}; its ops were checked alone"))
 

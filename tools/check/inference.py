@@ -186,6 +186,16 @@ class Checker:
             raise IRError("the failure did not happen again", failure.model.program.location)
         count = first_failing(len(stages), fails)
         name, after = stages[count]
+        # Where fewer passes crash, they hide which of them is wrong. Leaving each out tells.
+        model, first = failure.model, count
+        while failure.kind is not Kind.CRASH and first > 1:
+            if not model.problem(Kind.CRASH, stages[first - 1][1]):
+                break
+            first -= 1
+        for suspect, _ in stages[first:count]:
+            without = attrs.evolve(after, deleted=(*after.deleted, suspect))
+            if not any(model.problem(kind, without) for kind in (Kind.CRASH, failure.kind)):
+                return Culprit(suspect, without, after)
         return Culprit(name or None, stages[max(count - 1, 0)][1], after)
 
     def shortest(self, failure: Failure, culprit: Culprit) -> tuple[Model, Operation]:

@@ -5,7 +5,7 @@ ranks are compared in float64 too, where rounding hides less.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -21,16 +21,25 @@ from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.ranks.ranks import Arrays, Ranks, ReplicasDifferError
 from irtool.tools.backends.ranks.simulation import simulate
 from irtool.tools.check.backend import runs_for_backend
-from irtool.tools.check.engine.compare import Agreement, Rounding, compare, relative_error
+from irtool.tools.check.engine.compare import (
+    Agreement,
+    Rounding,
+    compare,
+    is_inexact,
+    magnitude,
+    relative_error,
+)
 from irtool.tools.check.engine.comparison import rounding_of_constants, unit_for
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
-from irtool.tools.check.engine.forms import can_run, functional, in_float64
+from irtool.tools.check.engine.forms import can_run, functional, in_float64, with_constants_moved
 from irtool.tools.check.engine.inputs import InputSource, Schedule
 from irtool.tools.check.engine.reference import Reference, for_long_sums
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.values import Kind, Trial
 from irtool.tools.check.judges.rank_blame import first_difference
+
+_CONSTANT_MOVES = 4  # so that those of two constants do not cancel each time
 
 Runner = Callable[[Mapping[str, Any]], Mapping[int, Arrays] | None]
 """From global inputs to each rank's outputs."""
@@ -106,7 +115,7 @@ class _Check:
                 self._compare(trial, expected, runner(self._fed(trial)) or {}, rounding)
                 if self._report.faults:
                     return
-        if start is None and self._tolerance is None and self._of_constants.unit < own.unit:
+        if start is None and self._tolerance is None and reference.rounding != Rounding():
             self._in_float64(
                 [trial for trial, _ in runs if trial.style in (Kind.PLAIN, Kind.SMALL)]
             )
@@ -127,12 +136,36 @@ class _Check:
             wide = self._ranks.transformed(in_float64)
             for trial in trials:
                 actual = self._simulate(wide, self._fed(trial))
-                self._compare(trial, trial.run(self._reference.wide), actual, self._of_constants)
+                expected = trial.run(self._reference.wide)
+                slack = self._slack_of_constants(trial, expected, wide, actual)
+                self._compare(trial, expected, actual, Rounding(), slack)
             obligation.close()
 
+    def _slack_of_constants(
+        self, trial: Trial, expected: Arrays, ranks: Ranks, actual: Mapping[int, Arrays]
+    ) -> dict[str, float]:
+        """How far each output moves with the rounding of the constants, which float64 keeps."""
+        slack: dict[str, float] = defaultdict(float)
+        unit = self._of_constants.unit
+        for seed in range(_CONSTANT_MOVES if unit > Rounding().unit else 0):
+            move = partial(with_constants_moved, part=unit, seed=seed)
+            theirs = self._simulate(ranks.transformed(move), self._fed(trial))
+            pairs = [(expected, trial.run(move(self._reference.wide)))]
+            for usual, moved in (*pairs, *((actual[rank], theirs[rank]) for rank in actual)):
+                for name in (name for name, y in usual.items() if is_inexact(y)):
+                    change = float(magnitude(moved[name] - usual[name]).max(initial=0))
+                    slack[_output_name(name, self._input_names)] += change / _CONSTANT_MOVES
+        return slack
+
     def _compare(
-        self, trial: Trial, expected: Arrays, outputs: Mapping[int, Arrays], rounding: Rounding
+        self,
+        trial: Trial,
+        expected: Arrays,
+        outputs: Mapping[int, Arrays],
+        rounding: Rounding,
+        slack: Mapping[str, float] | None = None,
     ) -> None:
+        """`slack` is given for runs in float64."""
         pieces, evaluation = self._ranks.pieces(outputs), self._reference.at(trial, rounding)
         self._output_names = {_output_name(name, self._input_names): name for name in pieces}
         for name, own_name in self._output_names.items():
@@ -142,23 +175,26 @@ class _Check:
             try:
                 for whole in _wholes(self._ranks, own_name, pieces[own_name], wanted):
                     spreads = evaluation.spreads(name)
+                    if slack:
+                        spreads = map(partial(np.add, slack[name]), spreads)
                     if self._tolerance and relative_error(wanted, whole) <= self._tolerance:
                         spreads = iter([np.full(wanted.shape, np.inf)])
                     agreement &= compare(wanted, whole, rounding, spreads)
             except ReplicasDifferError as error:
                 agreement = Agreement(error.problem)
             if not agreement:
-                self._fail(name, agreement, trial)
+                self._fail(name, agreement, trial, in_float64=slack is not None)
             elif agreement.compared:
                 self._obligations[name].close(agreement)
 
-    def _fail(self, name: str, agreement: Agreement, trial: Trial) -> None:
-        closeness = self._of_constants.unit
+    def _fail(self, name: str, agreement: Agreement, trial: Trial, in_float64: bool) -> None:
+        closeness = (Rounding() if in_float64 else self._of_constants).unit
         op, notes = first_difference(*self._written, trial, self._fed(trial), closeness)
         for lone in self._extra_inputs:
             notes.append(note(f"only the ranks have the input '{lone}', so it was drawn", None))
         notes += inputs_note(self._reference.program, trial)
         message = f"on the ranks, the output '{name}' {agreement.problem}"
+        message += ", computed in float64" * in_float64
         more = {"op": op and op.name, "notes": notes, "evidence": Evidence(trial.inputs)}
         self._obligations[name].fail("result", message, **more)
 

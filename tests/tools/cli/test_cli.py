@@ -275,15 +275,13 @@ def test_gradcheck_names_the_input_the_element_and_the_rule(cli, file, size):
     )
     assert outcome.status == 1
     for part in (
-        "with respect to 'x'",
-        "relative error is",
-        "limit is 1e-05",
-        "x[2], expected",
-        ":3:5: note: the rule of my.cube",
+        ":3:5: error: the derivative of my.cube by 'x' gives result out[",
+        "central differences give",
+        "the rule of my.cube is at fault",
     ):
         assert part in outcome.err
     assert (
-        "the pass 'vjp': the derivative"
+        "the pass 'vjp' builds a wrong derivative: the derivative"
         in cli(
             "opt",
             program,
@@ -299,7 +297,7 @@ def test_gradcheck_names_the_input_the_element_and_the_rule(cli, file, size):
 
 def test_gradcheck_finds_a_fault_of_the_second_order(cli, file):
     plugin = file(
-        WRONG_GRADIENT.format(rule="3 * x * irtool.dialects.pd_op.program.interface.detach(x)"),
+        WRONG_GRADIENT.format(rule="3 * x * irtool.dialects.pd_op.support.formulas.detach(x)"),
         "plugin.py",
     )
     words = [
@@ -325,7 +323,7 @@ def test_gradcheck_raises_no_alarm_at_kinks(cli, file, size):
 
 def test_gradcheck_does_not_pass_what_it_cannot_see(cli, file):
     assert (
-        "no output is finite"
+        "it held no finite number"
         in cli("gradcheck", file(build(pd.log, x=[1])), "--input", "x=[-1]").err
     )
 

@@ -19,6 +19,8 @@ from irtool.ir import Array
 K = 8
 """How many roundings a right kernel may be off. The spread is a sample, and not a worst case."""
 
+_SHORT_BITS = 7  # a number of so few binary digits, such as 0.5 or 800, is taken to be exact
+
 UNITS = {
     "float64": 2.0**-36,  # the reference is a float64 too, and cannot vouch for the last digits
     "complex128": 2.0**-36,
@@ -87,6 +89,11 @@ class Agreement:
 def is_inexact(data: Any) -> bool:
     """Is it an array of floats, real or complex?"""
     return isinstance(data, np.ndarray) and data.dtype.name in UNITS
+
+
+def is_short(values: Array) -> Array:
+    scaled = np.frexp(np.abs(values))[0] * 2**_SHORT_BITS
+    return np.asarray(~np.isfinite(scaled) | (scaled == np.floor(scaled)))
 
 
 def widened(array: Array) -> Array:

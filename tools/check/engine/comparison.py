@@ -19,11 +19,12 @@ from irtool.tools.check.engine.compare import (
     Rounding,
     compare,
     is_inexact,
+    is_short,
     magnitude,
     relative_error,
 )
 from irtool.tools.check.engine.inputs import is_finite
-from irtool.tools.check.engine.reference import Evaluation, Reference, is_short
+from irtool.tools.check.engine.reference import Evaluation, Reference
 from irtool.tools.check.engine.values import Arrays, Trial
 
 _PRINTED_DIGITS = 6  # of a float in Paddle's text

@@ -1,5 +1,10 @@
 """The forms of a program that the judges work on."""
 
+from random import Random
+from typing import Any
+
+import numpy as np
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.dialects.pd_op.program.interface import detaches
@@ -29,6 +34,7 @@ from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.stop_gradient import make_cuts_explicit
 from irtool.passes.transforms.decompose import body_of, expand_all
 from irtool.passes.transforms.functionalize import remove_writes
+from irtool.tools.check.engine.compare import is_short
 from irtool.tools.check.engine.report import Finding, Report
 
 _WIDE = dict.fromkeys(FLOAT, DType.float64) | {DType.complex64: DType.complex128}
@@ -100,6 +106,24 @@ def decomposed(program: Program) -> Program:
     return copy
 
 
+def with_constants_moved(program: Program, part: float, seed: int) -> Program:
+    """A copy in which each float attribute that rounding may have changed moves by about `part`."""
+    copy, random = program.clone(), Random(seed)
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(moved, value))
+        if not isinstance(value, float) or is_short(np.asarray(value)):
+            return value
+        return value * (1 + part * random.choice((-1, 1)) * random.uniform(1, 2))
+
+    for op in copy.walk():
+        for name, value in list(op.attributes.items()):
+            if isinstance(value, float | tuple) and (changed := moved(value)) != value:
+                op.set_attribute(name, changed)
+    return copy
+
+
 def has_narrow_floats(program: Program) -> bool:
     """Constants do not count, since `in_float64` keeps theirs."""
     computed = (y for op in program.walk() if not _makes_numbers(op) for y in op.defined_values)
@@ -133,7 +157,8 @@ def in_float64(program: Program) -> Program:
 
 
 def _makes_numbers(op: Operation) -> bool:
-    return op.is_random or not (op.operands or op.definition.input_name or _is_array(op))
+    takes_numbers = op.operands or op.definition.input_name or op.has_own_effects  # or receives
+    return op.is_random or not (takes_numbers or _is_array(op))
 
 
 def _is_array(op: Operation) -> bool:

@@ -25,13 +25,12 @@ from irtool.ir.ops.expansion import expansion
 from irtool.ir.ops.facts import facts
 from irtool.ir.ops.tables import BODIES, ERROR_RULES, rule_cache
 from irtool.passes.checks.sampling import forward_definition
-from irtool.tools.check.engine.compare import UNITS, K, Rounding, is_inexact, widened
+from irtool.tools.check.engine.compare import UNITS, K, Rounding, is_inexact, is_short, widened
 from irtool.tools.check.engine.forms import decomposed, in_float64
 from irtool.tools.check.engine.values import Arrays, Trial, signs
 
 _RUNS = 16  # after so many, an error of one spread is outside the bound once in 1e16 elements
 _WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
-_SHORT_BITS = 7  # a number of so few binary digits, such as 0.5 or 800, is taken to be exact
 _SHORT_SUM = 64  # terms whose rounding errors K covers, in whatever order they are added
 _MANTISSA_BITS = 52
 
@@ -63,11 +62,6 @@ def rounding_of(program: Program) -> Rounding:
     values = [*program.inputs.values(), *program.outputs.values()]
     values += [result for op in program.walk() if not is_exact(op) for result in op.results]
     return Rounding.of({type.dtype.name for value in values for type in tensors(value.type)})
-
-
-def is_short(values: Array) -> Array:
-    scaled = np.frexp(np.abs(values))[0] * 2**_SHORT_BITS
-    return np.asarray(~np.isfinite(scaled) | (scaled == np.floor(scaled)))
 
 
 @attrs.frozen(slots=False, eq=False)

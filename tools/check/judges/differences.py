@@ -94,7 +94,9 @@ class Probe:
             if step.length >= _LONG_STEP:  # it would take the curvature beside a kink for an error
                 suspect &= ~at_kink
             at_kink |= bends & passes
-            if step.refutes and suspect.any():
+            if not step.refutes:  # but for a slope that a short step has all but confirmed
+                suspect &= np.isfinite(finest) & (error <= finest * size)
+            if suspect.any():
                 suspect &= self._is_refuted(step.direction, slope, difference, gap, allowed)
                 for at in np.flatnonzero(suspect)[:_MOST_SUSPECTS].tolist():
                     found = Mismatch(at, slope[at] / step.length, difference[at] / step.length)
@@ -113,7 +115,7 @@ class Probe:
 
     def _steps(self) -> Iterator[_Step]:
         """The cube root of epsilon balances rounding and truncation. A step in proportion to a
-        large input may cross many jumps, so it only confirms."""
+        large input may cross many jumps, so alone it refutes nothing."""
         short = float(self.epsilon ** (1 / 3))
         yield _Step(self._direction(lambda _: short), short, True)
         is_modest = all(np.abs(x).max(initial=0) <= 1 / _LONG_STEP for x in self.point.values())

@@ -16,7 +16,7 @@ import numpy as np
 
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.dialects.pd_op.collective.rings import REDUCTIONS, reduced
-from irtool.ir import Array, IRError, Operation, Value
+from irtool.ir import Array, IRError, Operation, Value, constant
 from irtool.ir.core.diagnostics import Diagnostic, handling, note
 from irtool.ir.core.program import Program
 from irtool.passes.distributed.layout import Group
@@ -41,7 +41,7 @@ class _Whole(NamedTuple):
 
 
 class _Recorder:
-    """Keeps the float results of the top-level ops that compute from floats."""
+    """Keeps the float results of the top-level ops that compute from more than constants."""
 
     def __init__(self) -> None:
         self.results: list[_Result] = []
@@ -55,7 +55,7 @@ class _Recorder:
         self._noise[op] = max(rounded + inherited, default=0)
 
     def leave(self, op: Operation, results: Sequence[Any]) -> None:
-        reads_floats = any(v is not None and v.type.differentiable for v in op.operands)
+        reads_floats = any(v.type.differentiable and constant(v) is None for v in op.data_operands)
         if op.parent is not None or not reads_floats or op.definition.output_name:
             return
         noise = self._noise[op]
@@ -95,8 +95,8 @@ def first_difference(
         return None, []
     ours, rank, theirs = found
     # Widening replaces some ops by their bodies, which keep their locations.
-    written = (op for op in program.block if ours.location and op.location == ours.location)
-    op = next((op for op in written if op.definition is ours.definition), ours)
+    written = [op for op in program.block if ours.location and op.location == ours.location]
+    op = next((op for op in written if op.definition is ours.definition), [ours, *written][-1])
     return op, [
         note(f"they first part at {op.name}", ours.location),
         note(f"this is the op of rank {rank}", theirs.location),

@@ -248,7 +248,11 @@ class Point:
         self, cotangents: Arrays, gradients: Arrays, suspects: Arrays
     ) -> Fault | None:
         """Hold a few marked elements of each gradient against differences, one at a time."""
+        wide = self._wide.pull(self._trial, cotangents)
         for name, mask in suspects.items():
+            if wide[name].shape == mask.shape:  # a slope that does not fit may overflow
+                narrowed = wide[name].astype(gradients[name].dtype)
+                mask = mask & (np.isfinite(narrowed) | ~np.isfinite(wide[name]))
             places = np.flatnonzero(mask)
             for place in places[:: math.ceil(places.size / _MOST_ELEMENTS) or 1]:
                 lone = (np.arange(mask.size) == place).reshape(mask.shape)
@@ -340,6 +344,7 @@ class Rules:
         self._cases: dict[object, _Case] = {}
         self._steps: dict[OpStep, _Case] = {}
         self.surrogates: list[Operation] = []
+        self.blur_whole = False  # an op met a kink in a run, or rounded a small step away
         for op in program.walk():
             if op in activity.ops and _has_rule_of_its_own(op):
                 if "derivative" in LACKS.get(op.definition, {}):
@@ -371,6 +376,8 @@ class Rules:
                 taps = {s: tap for s, tap in taps.items() if self._steps[s].needs_other_sizes}
             if self._report.faults:
                 return False
+        reached = (case for case in self._cases.values() if case.seen)
+        self.blur_whole = any(case.meets_kink or case.unclear for case in reached)
         for case in tracked("checking the rules", list(self._cases.values())):
             op = case.step.op
             is_due = draws and (built_in_too or not case.is_built_in)
