@@ -120,7 +120,7 @@ HIDDEN = {
     "all masked": hidden(lambda f, x: pd.softmax(f(x) - 1e30)),
     "in a large mean": hidden(lambda f, x: x + pd.mean(f(pd.tile(x, [50, 50])), [])),
     "rounded away": hidden(lambda f, x: f(x) + 1e20),
-    "cancelled": hidden(lambda f, x: (f(x) + 1e18) - 1e18),
+    "cancelled": hidden(lambda f, x: x + ((f(x) + 1e18) - 1e18)),
     "in a small term": hidden(lambda f, x: pd.cos(x) + f(x) * 1e-18),
     "beside huge numbers": hidden(lambda f, x: pd.concat([f(x), x * 1e12], 0)),
     "beside kinks": hidden(lambda f, x: f(x) + pd.relu(x - x) + abs(pd.relu(x))),

@@ -279,7 +279,7 @@ class OpStep:
     def key(self) -> object:
         leaves = self.slice.leaves
         numbers = {leaf: index for index, leaf in enumerate(leaves)}
-        return (*(leaf.type for leaf in leaves), self.slice.structure(numbers, ()))
+        return (*(leaf.type for leaf in leaves), self.slice.structure(numbers, self.op.results))
 
     def program(self, sizes: Mapping[int, int] | None = None) -> Program:
         program, copies = with_leaves(self.slice.leaves, sizes or {})
