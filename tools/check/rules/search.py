@@ -2,7 +2,7 @@
 
 1. Programs are built from the pattern at random, until the rule matches one.
 2. That one is tried in every dtype.
-3. From then on, half of the programs are made from one that matched, with a few choices made again.
+3. From then on, half of the programs are made from one that matched, with some choices made again.
    So a narrow condition is explored from within.
 4. At a fault, one choice after another is given a simpler option, as long as a fault remains.
 
@@ -28,7 +28,7 @@ _MOST_BUILT = 600
 _MOST_BUILT_IN_VAIN = 2500  # before a rule that has matched nothing is given up
 _MOST_SHRINKING = 150
 _THOROUGH_EVERY = 30
-_REDRAWN = (1, 2, 4, 8)  # how many choices of a program that matched are made again
+_KEPT = (0.9, 0.75, 0.6, 0.4)  # of the choices of a program that matched
 
 
 class Case(NamedTuple):
@@ -97,8 +97,8 @@ class Search:
             else:
                 # Ranks that seldom match get as many turns as those that often do.
                 parent = random.choice(random.choice(list(self._by_ranks.values())))
-                redrawn = random.choices(list(parent), k=random.choice(_REDRAWN))
-                yield {key: index for key, index in parent.items() if key not in redrawn}, False
+                kept = random.choice(_KEPT)
+                yield {key: index for key, index in parent.items() if random.random() < kept}, False
 
     def _try(self, choices: Choices, is_thorough: bool) -> Case | None:
         try:

@@ -38,7 +38,7 @@ def test_the_rules_of_canonicalize_are_sound(own):
     assert irtool.check_rule(own)
 
 
-@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv"])
+@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv", "fold_batch_norm"])
 def test_the_examples_are_sound(name, scratch_definitions):
     load_plugin(EXAMPLES / f"{name}.py")
     (example,) = rules_of(name.replace("_", "-"))
