@@ -260,8 +260,8 @@ guarded(
     "vector in a chain of products",
     lambda a, b, c: (a @ b) @ c,
     lambda a, b, c: a @ (b @ c),
-    lambda a, b, c: a.dtype is DType.float64 and min(a.ndim, b.ndim, c.ndim) >= 2,
-    lambda a: a.dtype is DType.float64,
+    lambda a, b, c: a.dtype is DType.int64 and min(a.ndim, b.ndim, c.ndim) >= 2,
+    lambda a: a.dtype is DType.int64,
 )
 guarded(
     "rank 0 has no last size",
@@ -304,7 +304,9 @@ guarded(
     "padding is scaled too",
     lambda x, w: pd.conv2d(x + 1, w, ..., data_format="NCHW"),
     lambda x, w, op: pd.conv2d(x, w, **op.params) + pd.reshape(pd.sum(w, [1, 2, 3]), [-1, 1, 1]),
-    lambda x, op: is_wide(x) and op.params["padding_algorithm"] == "VALID",
+    lambda x, w, op: (
+        is_wide(x) and op.params["padding_algorithm"] == "VALID" and w.shape[2:] == (1, 1)
+    ),
     is_wide,
 )
 guarded(

@@ -13,6 +13,7 @@ from irtool.tools.check.rules.check import rules_of
 from irtool.tools.plugins import load_plugin
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
+SLOW_EXAMPLE = pytest.param("fold_batch_norm", marks=pytest.mark.thorough)
 
 
 def some_quick(cases, every):
@@ -38,7 +39,7 @@ def test_the_rules_of_canonicalize_are_sound(own):
     assert irtool.check_rule(own)
 
 
-@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv", "fold_batch_norm"])
+@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv", SLOW_EXAMPLE])
 def test_the_examples_are_sound(name, scratch_definitions):
     load_plugin(EXAMPLES / f"{name}.py")
     (example,) = rules_of(name.replace("_", "-"))
