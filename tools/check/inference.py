@@ -193,7 +193,8 @@ class Checker:
                 break
             first -= 1
         for suspect, _ in stages[first:count]:
-            without = attrs.evolve(after, deleted=(*after.deleted, suspect))
+            others = tuple(each for each in after.passes or () if each != suspect)
+            without = attrs.evolve(after, passes=others, deleted=(*after.deleted, suspect))
             if not any(model.problem(kind, without) for kind in (Kind.CRASH, failure.kind)):
                 return Culprit(suspect, without, after)
         return Culprit(name or None, stages[max(count - 1, 0)][1], after)
