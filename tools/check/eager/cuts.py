@@ -127,7 +127,9 @@ class _Zeros:
             if step is None:
                 self._origins[node] = _Cause("a gradient of zeros, as the loss does", Site())
                 break
-            terms = step.operands[len(step.tracked) :] if isinstance(step, Pull) else step.operands
+            terms = (
+                step.operands[len(step.base.uses) :] if isinstance(step, Pull) else step.operands
+            )
             earlier = next(filter(self.is_zero, terms), None)
             if earlier is None:
                 forward = step.forward if isinstance(step, Pull) else step

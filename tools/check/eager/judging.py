@@ -104,7 +104,9 @@ def _parts(subject: Subject) -> Iterator[Part]:
 def _form(step: Step) -> object:
     """Backward steps of one form differ only in their cotangents, which are drawn anew."""
     return (
-        (_form(step.forward), step.tracked, step.of, step.wrt) if isinstance(step, Pull) else step
+        (_form(step.forward), step.tracked, step.of, step.wrt, step.is_base_freed)
+        if isinstance(step, Pull)
+        else step
     )
 
 

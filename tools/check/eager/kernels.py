@@ -29,6 +29,12 @@ from irtool.tools.eager.recording.replay import replayed
 from irtool.tools.eager.recording.translation import Translation
 
 _UNDEFINED = ("pd_op.empty", "pd_op.empty_like")  # their results are whatever was in memory
+_FREED = Diagnostic(
+    "note",
+    "Paddle had freed the forward op by then, and takes the result that it saved for a constant",
+    None,
+    "keep the network's output in a variable until the last call of paddle.grad",
+)
 
 
 class Kernels:
@@ -155,7 +161,7 @@ class Kernels:
             notes.append(
                 note(f"it is the derivative of order {step.order} of {step.base.title}", None)
             )
-        notes += self._known_faults(step)
+        notes += [_FREED] if _is_cut_from_base(step) else self._known_faults(step)
         name = outcome.output or ""
         expected = self._references[translation].wide
         wanted = trial.run(expected)[name]
@@ -179,6 +185,10 @@ class Kernels:
             if op := program.inputs[name].op:
                 op.set_attribute(STOP_GRADIENT, (not use.is_tracked,))
         return [fault for op in program.block for fault in (*kernel_faults(op), *wiring_faults(op))]
+
+
+def _is_cut_from_base(step: Step) -> bool:
+    return isinstance(step, Pull) and (step.is_base_freed or _is_cut_from_base(step.forward))
 
 
 def _is_ambiguous(translation: Translation) -> bool:

@@ -72,6 +72,8 @@ def _statements(step: Step, is_differentiated: bool) -> list[str]:
     options = "create_graph=True" if is_differentiated else "allow_unused=True"
     return [
         *_statements(step.forward, True),
+        *["held = y"] * (is_differentiated and step.order == 1),
+        *["held = None  # Paddle drops the forward op from its graph"] * step.is_base_freed,
         f"y = paddle.grad([{outputs}], [{targets}], [{seeds}], {options})",
     ]
 

@@ -13,6 +13,7 @@ from irtool.tools.check.engine.report import Obligation, Report
 from irtool.tools.eager.locations import Lines
 from irtool.tools.eager.recording.expansion import Expansion
 from irtool.tools.eager.recording.graph import (
+    Alias,
     Backward,
     Invocation,
     Node,
@@ -109,6 +110,8 @@ class Subject:
         if name or otherwise:
             return f"'{name}'" if name else str(otherwise)
         step = self.expansion.producers.get(node)
+        if isinstance(step, Alias) and step.cuts:
+            return f"a detached copy of {self.name_of(step.uses[0].node)}"
         return f"the result of {step.title}" if step else f"a tensor of shape {list(node.shape)}"
 
 

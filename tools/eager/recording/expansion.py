@@ -171,6 +171,9 @@ class Expansion:
             of=tuple(of),
             wrt=tuple(wrt),
         )
+        if backward.creates_graph and isinstance(step, Pull):
+            hooked = [node for node in step.base.results if node and node.is_hooked]
+            pull.is_base_freed = bool(hooked) and backward.standing.isdisjoint(hooked)
         self._derive(backward, pull)
         return terms
 

@@ -176,6 +176,7 @@ class Backward(Step):
     targets: list[Node] | None = None  # of `paddle.grad`, which gives a result for each
     blocked: list[Node] = attrs.Factory(list)
     creates_graph: bool = False
+    standing: set[Node] = attrs.Factory(set)  # still in Paddle's graph, if it `creates_graph`
     seen: dict[Node, Node] = attrs.Factory(dict)  # the cotangents that hooks showed
     altered: dict[Node, Node] = attrs.Factory(dict)  # what the user's hooks made of those
     accumulations: list[Accumulation] = attrs.Factory(list)
@@ -193,6 +194,7 @@ class Pull(Step):
     tracked: tuple[bool, ...]  # which of the forward operands are differentiable
     of: tuple[int, ...]  # the forward results that have a cotangent
     wrt: tuple[int, ...]  # the forward operands that get one
+    is_base_freed: bool = False  # Paddle had dropped the forward op, and so cuts its saved result
 
     @property
     def base(self) -> Step:

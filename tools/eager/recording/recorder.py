@@ -66,6 +66,7 @@ class Recorder:
         self._held: set[int] = set()
         self._cuts: dict[Entry, tuple[Node | None, Site]] = {}
         self._backward: Backward | None = None
+        self._hooked: weakref.WeakSet[partial[None]] = weakref.WeakSet()  # Paddle's graph owns them
         self._leaf_hooks: list[tuple[Tensor, int]] = []
         self._gradients: dict[Node, Tensor] = {}  # kept, so that a later `.grad` is known
         self._early_hooks: dict[int, list[Hook]] = {}  # by tensors that it has not yet met
@@ -221,6 +222,8 @@ class Recorder:
             given = [self._ones(root.node) if g is None else self._use(g)[0] for root, g in pairs]
             step = Backward(uses=given, roots=used, site=self._site(), creates_graph=creates_graph)
             step.blocked = [self._use(tensor)[0].node for tensor in blocked]
+            if creates_graph:
+                step.standing = {hook.args[0] for hook in self._hooked}
             if targets is not None:
                 step.targets = [self._use(tensor)[0].node for tensor in targets]
             reached = self.recording.leaves if targets is None else {}
@@ -368,7 +371,9 @@ class Recorder:
     def _hook(self, tensor: Tensor, entry: Entry) -> int:
         entry.node.is_hooked = entry.is_attached = True
         entry.gradient_node = gradient_node(tensor)
-        return int(tensor._register_grad_hook(partial(self._saw, entry.node)))
+        hook = partial(self._saw, entry.node)
+        self._hooked.add(hook)
+        return int(tensor._register_grad_hook(hook))
 
     def _saw(self, node: Node, gradient: Tensor) -> None:
         """A leaf may get several, from the backward passes that `recompute` runs."""

@@ -19,18 +19,22 @@ def replayed(step: Step, operands: Sequence[Array]) -> list[Array | None]:
     announce(step.title, step.site.frame)
     try:
         with paddle.enable_grad():
-            results = _run(step, list(map(to_tensor, operands)), False)
+            results = _run(step, list(map(to_tensor, operands)), False, [])
     except Exception as error:
         reason = reason_in(f"{type(error).__name__}: {error}")
         raise IRError(f"Paddle fails to run it again: {reason}") from error
     return [to_array(y) if has_data(y) else None for y in results]
 
 
-def _run(step: Step, operands: list[Tensor], is_differentiated: bool) -> list[Tensor | None]:
+def _run(
+    step: Step, operands: list[Tensor], is_differentiated: bool, held: list[Tensor | None]
+) -> list[Tensor | None]:
+    """`held` keeps the forward op in Paddle's graph for as long as the user's code did."""
     if isinstance(step, Pull):
-        return _pull(step, operands, is_differentiated)
+        return _pull(step, operands, is_differentiated, held)
     if isinstance(step, Invocation):
-        return _invoke(step, operands)
+        held += _invoke(step, operands)
+        return list(held)
     if isinstance(step, Write):
         return [_write(step, *operands)]
     assert isinstance(step, Alias | Sum)
@@ -58,7 +62,9 @@ def _write(step: Write, old: Tensor, data: Tensor) -> Tensor:
     return paddle.scatter(old.flatten(), targets, new).reshape(old.shape)
 
 
-def _pull(step: Pull, operands: list[Tensor], is_differentiated: bool) -> list[Tensor | None]:
+def _pull(
+    step: Pull, operands: list[Tensor], is_differentiated: bool, held: list[Tensor | None]
+) -> list[Tensor | None]:
     count = len(step.tracked)
     own, cotangents = operands[:count], operands[count:]
     if isinstance(step.forward, Write) and not step.tracked[1]:  # as under `no_grad`
@@ -66,7 +72,9 @@ def _pull(step: Pull, operands: list[Tensor], is_differentiated: bool) -> list[T
     for x, is_tracked in zip(own, step.tracked):
         if is_tracked and x.stop_gradient:
             x.stop_gradient = False
-    results = _run(step.forward, own, True)
+    results = _run(step.forward, own, True, held)
+    if step.is_base_freed:
+        held.clear()
     pairs = [(results[index], g) for index, g in zip(step.of, cotangents)]
     pairs = [(y, g) for y, g in pairs if has_data(y) and not y.stop_gradient]  # type: ignore[union-attr]
     if not pairs:

@@ -4,6 +4,8 @@ A tensor is read again at each use, since Paddle has writes that no function sho
 by the addresses of their elements.
 """
 
+import ctypes
+import sys
 import weakref
 import zlib
 from collections.abc import Callable
@@ -196,8 +198,18 @@ class Tracker:
 
 
 def gradient_node(tensor: Tensor) -> int | None:
+    """Its address.
+
+    Each reading of `grad_fn` leaks a reference, which is given back here. It would keep the graph
+    alive, and some of Paddle's higher derivatives depend on what is alive.
+    """
     node = None if tensor.stop_gradient else tensor.grad_fn
-    return None if node is None else int(node.node_ptr())
+    if node is None:
+        return None
+    references, address = sys.getrefcount(node), int(tensor.grad_fn.node_ptr())
+    for _ in range(2 * (sys.getrefcount(node) - references)):
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return address
 
 
 def _same_size(entry: Entry, array: Array) -> bool:

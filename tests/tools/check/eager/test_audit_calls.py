@@ -239,7 +239,43 @@ def test_derivatives_inside_the_loss_are_judged_to_their_order(paddle):
 
     explains(pinn(paddle.nn.Tanh(), 3), "ok")
     explains(pinn(paddle.nn.Silu(), 1), "ok")
-    explains(pinn(paddle.nn.Silu(), 2), "wrong", "pd_op.silu_triple_grad", "(Silu)")
+    explains(pinn(paddle.nn.Silu(), 2), "ok")
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_the_third_derivative_of_silu_is_wrong_only_if_its_result_is_freed(paddle, keeps):
+    silu = paddle.nn.Silu()
+
+    def second(x):
+        outputs = [silu(x)]
+        (slope,) = paddle.grad(outputs, x, create_graph=True)
+        if not keeps:
+            outputs.clear()
+        return paddle.grad(slope, x, create_graph=True)[0]
+
+    x, above, below = (
+        paddle.to_tensor(v, "float64", stop_gradient=False) for v in (0.7, 0.701, 0.699)
+    )
+    difference = (second(above) - second(below)).item() / 0.002
+    assert np.isclose(paddle.grad(second(x), x)[0].item(), difference, rtol=1e-4) == keeps
+    report = eager(second, x)
+    if keeps:
+        explains(report, "ok")
+    else:
+        explains(report, "wrong", "pd_op.silu_triple_grad", "(Silu)", "keep the network's output")
+        assert len(report.faults) == 1
+
+
+def test_a_zero_gate_is_named_through_derivatives_inside_the_loss(paddle):
+    linear, gate = paddle.nn.Linear(3, 3), paddle.zeros([1])
+
+    def forward(x):
+        x.stop_gradient = False
+        return paddle.grad(x * x + gate * linear(x).tanh(), x, create_graph=True)[0].square()
+
+    report = eager(forward, X)
+    explains(report, "ok", "a gradient of zeros, from pd_op.multiply here")
+    assert str(report).count("a gradient of zeros") == 1
 
 
 def test_the_first_nan_is_named_with_a_remedy(paddle):
