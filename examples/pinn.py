@@ -4,7 +4,8 @@ It solves Poisson's equation, u_xx + u_yy = -pi^2 / 2 * f, on the square from -1
 on the edges. Its solution is f itself, which is cos(pi x / 2) cos(pi y / 2).
 
 The loss holds second derivatives, so its gradient needs the third derivative of SiLU, which
-Paddle 3.3 gets wrong. For comparison, plain Paddle trains the same network on x * sigmoid(x).
+Paddle 3.3 gets wrong once the network's output is freed. For comparison, plain Paddle trains the
+same network on x * sigmoid(x).
 """
 
 import math

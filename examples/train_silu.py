@@ -1,4 +1,4 @@
-"""An ordinary training script: a network that learns u'' = -u, from its second derivative."""
+"""An ordinary training script: a network that learns u'' = -sin(x), from its second derivative."""
 
 import paddle
 
@@ -9,10 +9,9 @@ optimizer = paddle.optimizer.Adam(0.01, parameters=net.parameters())
 for _ in range(1000):
     x = paddle.rand([32, 1])
     x.stop_gradient = False
-    u = net(x)
-    (slope,) = paddle.grad(u, x, create_graph=True)
+    (slope,) = paddle.grad(net(x), x, create_graph=True)
     (curvature,) = paddle.grad(slope, x, create_graph=True)
-    loss = (curvature + u).square().mean() + (net(paddle.zeros([1, 1])) - 1).square().mean()
+    loss = (curvature + x.sin()).square().mean() + net(paddle.zeros([1, 1])).square().mean()
     loss.backward()
     optimizer.step()
     optimizer.clear_grad()
