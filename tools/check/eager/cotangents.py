@@ -52,7 +52,7 @@ class Cotangents:
                     self._values[result] = None if step.is_compared else total(operands, result)
             else:
                 assert isinstance(step, Pull)
-                self._values.update(zip(filter(None, step.results), self._pulled(step, operands)))
+                self._values.update(zip(filter(None, step.results), self.pulled(step, operands)))
             for node in () if keep else step.operands:
                 uses[node] -= 1
                 if not uses[node]:
@@ -61,7 +61,7 @@ class Cotangents:
     def _value(self, node: Node) -> Array | None:
         return node.array if node.load else self._values.get(node)
 
-    def _pulled(self, step: Pull, operands: Terms) -> Terms:
+    def pulled(self, step: Pull, operands: Terms) -> Terms:
         count = len(step.tracked)
         if all(cotangent is None for cotangent in operands[count:]):
             return [None] * len(step.wrt)

@@ -9,6 +9,7 @@ import paddle
 from irtool.ir import IRError
 from irtool.ir.core.diagnostics import plural
 from irtool.tools.check.eager.cuts import note_idle_weights
+from irtool.tools.check.eager.gated_writes import judge_gated_writes
 from irtool.tools.check.eager.kernels import Kernels
 from irtool.tools.check.eager.not_finite import judge_finiteness
 from irtool.tools.check.eager.subject import Subject, op_name
@@ -19,6 +20,7 @@ from irtool.tools.check.engine.session import checking
 from irtool.tools.eager.isolation import Crash, Task, isolated
 from irtool.tools.eager.patches import collectives_refused
 from irtool.tools.eager.recording.graph import (
+    Alias,
     Backward,
     Invocation,
     Node,
@@ -79,6 +81,7 @@ def _parts(subject: Subject) -> Iterator[Part]:
     if expansion.passes:
         ranks = paddle.distributed.get_world_size()
         yield Part("the wiring of the backward pass", partial(judge_wiring, subject, ranks=ranks))
+        yield Part("the writes through views", partial(judge_gated_writes, subject))
     yield Part("whether all is finite", partial(judge_finiteness, subject))
     yield Part("which weights learn", partial(note_idle_weights, subject), is_owed=False)
     for hook in subject.recording.hooks:
@@ -112,7 +115,7 @@ def _form(step: Step) -> object:
 
 def _volunteered(subject: Subject, pulls: dict[Step, Pull]) -> Iterator[tuple[Step, Pull]]:
     """The backward steps that would run if all float inputs were differentiated."""
-    recording = subject.recording
+    recording, pulled = subject.recording, _behind_roots(subject)
     varying = {node for node in recording.inputs.values() if node.is_float} - subject.expansion.live
     steps = [s for s in subject.expansion.steps if isinstance(s, Invocation) and s.is_grad_enabled]
     for step in steps if varying else ():
@@ -121,7 +124,7 @@ def _volunteered(subject: Subject, pulls: dict[Step, Pull]) -> Iterator[tuple[St
             continue
         of = {i: node for i, node in enumerate(step.results) if node and node.is_float}
         varying.update(node for node in of.values() if node not in subject.expansion.live)
-        chosen = pulls[step].of if step in pulls else tuple(of)[:1]
+        chosen = pulls[step].of if step in pulls else tuple(i for i in of if of[i] in pulled)[:1]
         if chosen and not step.obstacle:
             flags = tuple(use.is_tracked or on for use, on in zip(step.uses, extra))
             wrt = tuple(index for index, on in enumerate(extra) if on)
@@ -139,6 +142,18 @@ def _volunteered(subject: Subject, pulls: dict[Step, Pull]) -> Iterator[tuple[St
                     wrt=wrt,
                 ),
             )
+
+
+def _behind_roots(subject: Subject) -> set[Node]:
+    """The floats that a cotangent could reach. Those that only pick indices or masks get none."""
+    passes = (step for step in subject.recording.steps if isinstance(step, Backward))
+    found = {root.node for step in passes for root in step.roots}
+    for step in reversed(subject.expansion.steps):
+        is_cut = isinstance(step, Alias) and step.cuts
+        is_off = isinstance(step, Invocation) and not step.is_grad_enabled
+        if (step in subject.expansion.flags or not (is_cut or is_off)) and found & {*step.results}:
+            found.update(use.node for use in step.uses if use.node.is_float and not use.cut)
+    return found
 
 
 def _take(subject: Subject, part: Part, result: Report | Crash, report: Report) -> None:

@@ -19,6 +19,8 @@ from irtool.tools.check.engine.values import signs
 from irtool.tools.eager.recording.graph import Alias, Hook, Pull, Step, Sum, Write
 from irtool.tools.eager.state import to_array, to_tensor
 
+WRITE_CAUSE = "autograd does not see this write through a view"
+WRITE_HINT = "write to the tensor itself, with one index: x[i, j] = v"
 _SHAKEN_RUNS = 4
 _MOST_FAULTS = 8
 
@@ -106,8 +108,7 @@ def _cause(subject: Subject, step: Sum, pulls: list[Pull]) -> tuple[Step, str, s
     """The step to point at, what is wrong with it, and a hint."""
     for pull in pulls:
         if isinstance(pull.forward, Write) and pull.tracked[1]:
-            hint = "write to the tensor itself, with one index: x[i, j] = v"
-            return pull.forward, "autograd does not see this write through a view", hint
+            return pull.forward, WRITE_CAUSE, WRITE_HINT
     for pull in pulls:
         if isinstance(link := pull.forward, Alias) and link.owner:
             hint = "recompute needs an input whose stop_gradient is off, or use_reentrant=False"

@@ -5,6 +5,7 @@ from typing import Any
 
 import paddle
 
+from irtool.ir.ops.registry import lookup
 from irtool.tools.eager.recording.graph import Invocation, Slot
 
 TENSOR = paddle.base.core.eager.Tensor
@@ -53,3 +54,21 @@ def with_numbers_for_sizes(tree: Any, number: Callable[[Any], int], is_index: bo
     if not is_index and any(type(item) is int for item in tree):
         return kind([number(item) if isinstance(item, TENSOR) else item for item in tree])
     return kind([with_numbers_for_sizes(item, number, is_index) for item in tree])
+
+
+def with_numbers_for_attributes(
+    name: str, args: tuple[Any, ...], item: Callable[[Any], Any]
+) -> tuple[Any, ...]:
+    """Eager mode reads a float tensor as a number where the op has an attribute, as `pow` does.
+
+    An op without operands has a second form that takes tensors.
+    """
+    definition = lookup(name)
+    count = len(definition.operand_index) if definition.known else 0
+    if not count:
+        return args
+    return *args[:count], *(item(arg) if _is_one_float(arg) else arg for arg in args[count:])
+
+
+def _is_one_float(leaf: Any) -> bool:
+    return has_data(leaf) and leaf.size == 1 and leaf.is_floating_point()

@@ -48,6 +48,7 @@ _METHODS = {
 }
 _READS = ("numpy", "_getitem_from_offset", "get_tensor")
 _DETACHES = ("detach", "detach_")
+_TWINS = ("_tensor_use_gpudnn",)  # they give another object for the same data and gradient
 
 
 @contextmanager
@@ -130,11 +131,15 @@ def _tensor_methods(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
     def detaching(original: Function) -> Function:
         return lambda tensor: recorder.detached(tensor, partial(original, tensor))
 
+    def twinning(original: Function) -> Function:
+        return lambda tensor, *args: recorder.twinned(original(tensor, *args))
+
     tensor = core.eager.Tensor
     for method, name in _METHODS.items():
         yield tensor, method, _as_call(recorder, name, f"paddle.Tensor.{method}", True)
     yield from ((tensor, method, reading) for method in _READS)
     yield from ((tensor, method, detaching) for method in _DETACHES)
+    yield from ((tensor, method, twinning) for method in _TWINS)
 
 
 def _autograd(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:

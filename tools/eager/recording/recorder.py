@@ -22,6 +22,7 @@ from irtool.tools.eager.recording.arguments import (
     has_data,
     leaves,
     mapped,
+    with_numbers_for_attributes,
     with_numbers_for_sizes,
 )
 from irtool.tools.eager.recording.graph import (
@@ -127,6 +128,8 @@ class Recorder:
                 return callee.function(*args, **kwargs)
             is_index = callee.is_method
             sized = tuple(with_numbers_for_sizes(arg, self._number, is_index) for arg in args)
+            if not callee.is_method:
+                sized = with_numbers_for_attributes(callee.name, sized, self._item)
             step, tensors, entries = self._begin(Invocation, callee, sized, kwargs)
             nodes = list(map(gradient_node, tensors))
             returned = callee.function(*args, **kwargs)
@@ -177,6 +180,13 @@ class Recorder:
                 self._cut(copy, "detach()", Use(entry.node, entry.is_attached))
                 self._tracker.bind(result, copy)
             return result
+
+    def twinned(self, twin: Tensor) -> Tensor:
+        """It is matched now, since its original may be gone when it is used."""
+        with self.paused():
+            if not self.is_waiting and has_data(twin):
+                self._tracker.present(twin)
+        return twin
 
     def flag_set(self, tensor: Tensor, stop: bool) -> None:
         """It cuts what the tensor holds now, and not what a view may later write into it."""
@@ -256,9 +266,12 @@ class Recorder:
             self.is_waiting = all(tensor.stop_gradient for tensor in tensors)
         return self.is_waiting
 
-    def _number(self, tensor: Tensor) -> int:
+    def _item(self, tensor: Tensor) -> Any:
         self._add(Read(uses=[self._use(tensor)[0]], site=self._site()))
-        return int(tensor.item())
+        return tensor.item()
+
+    def _number(self, tensor: Tensor) -> int:
+        return int(self._item(tensor))
 
     def _begin(
         self, kind: type[Invocation], callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]

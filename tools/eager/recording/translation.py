@@ -154,6 +154,8 @@ def _keep_only(program: Program, outputs: Sequence[str | None]) -> None:
 def _program_of(step: Invocation) -> Program:
     if step.callee.is_method and "item" not in step.callee.name:
         return _built(step, _method)
+    if step.callee.name.startswith("legacy."):
+        return _built(step, _legacy_op)
     try:
         return _traced(step)
     except IRError:
@@ -194,7 +196,24 @@ def _finished(program: Program, step: Invocation, results: Sequence[Value | None
 
 def _op(step: Invocation, *args: Any, **kwargs: Any) -> Sequence[Value]:
     """One that exists in eager mode alone."""
+    kwargs.pop("out", None)
     return lookup(step.callee.name).all(*mapped(_attribute, args), **mapped(_attribute, kwargs))
+
+
+def _legacy_op(step: Invocation, *args: Any) -> Sequence[Value]:
+    """One of the old ops is today's op with the same kernel, if its arguments and results fit.
+
+    It takes its tensors, and then the name and the value of each attribute in turn.
+    """
+    kernel = paddle.base.core._get_phi_kernel_name(step.callee.name.removeprefix("legacy."))
+    definition = lookup(f"pd_op.{kernel}")
+    count = next((index for index, arg in enumerate(args) if isinstance(arg, str)), len(args))
+    if not definition.known or definition.mutated or count != len(definition.operand_index):
+        raise TypeError("it is one of the old ops")
+    results = definition.all(*args[:count], **dict(zip(args[count::2], args[count + 1 :: 2])))
+    if [y.type for y in results] != [node and type_of(node) for node in step.results]:
+        raise TypeError("it is one of the old ops")
+    return results
 
 
 def _attribute(leaf: Any) -> Any:
@@ -275,8 +294,6 @@ def _static_form(step: Invocation) -> Callable[..., Any]:
         return variable_index._setitem_static  # type: ignore[no-any-return]
     if getattr(step.callee.function, "__self__", None) is paddle.base.core.eager.ops:
         raise TypeError("it exists in eager mode alone")
-    if not step.callee.name.startswith("pd_op."):
-        raise TypeError("it is one of the old ops")
     if step.callee.name == "pd_op.unique":  # it would crash without `is_sorted`
         return lambda *args: step.callee.function(*args, True)
     return step.callee.function

@@ -1,0 +1,75 @@
+"""What the code of detectors, segmenters and classifiers does."""
+
+import numpy as np
+import pytest
+
+import irtool
+
+pytestmark = pytest.mark.paddle
+
+X = np.linspace(-1, 2, 15, dtype=np.float32).reshape(5, 3) ** 3 + np.float32(0.01)
+
+
+def audited(target, *args):
+    return irtool.audit_layer(target, args, modes=["eager"])
+
+
+def assert_all_is_judged(report):
+    assert report.verdict == "ok", str(report)
+    assert "taken as it is" not in str(report)
+
+
+def test_adaptive_pooling_of_a_temporary_keeps_its_history(paddle):
+    pool = paddle.nn.functional.adaptive_avg_pool1d
+    assert_all_is_judged(audited(lambda x: pool(x.sin().unsqueeze(0), 1), X))
+
+
+def test_an_old_op_is_judged_as_its_successor(paddle, plant):
+    def descending(x):
+        return paddle._legacy_C_ops.argsort(x, "axis", 0, "descending", True)[0]
+
+    assert_all_is_judged(audited(descending, X))
+    plant("legacy.argsort", lambda kernel, x, *args: kernel(x * 1.01, *args))
+    assert audited(descending, X).verdict == "wrong"
+
+
+def test_sampling_by_a_permutation(paddle):
+    assert_all_is_judged(audited(lambda x: x.gather(paddle.randperm(5, "int32")[:2]), X))
+
+
+def test_no_gradient_is_volunteered_for_what_only_picks_a_mask(paddle):
+    """The gradient of `prod` is NaN at the area of an empty box."""
+    linear = paddle.nn.Linear(3, 1)
+
+    def masked(boxes):
+        return linear(boxes) * (boxes.clip(min=0).prod(1, keepdim=True) > 0).astype("float32")
+
+    assert_all_is_judged(audited(masked, X))
+    report = audited(lambda boxes: linear(boxes) * boxes.clip(min=0).prod(1, keepdim=True), X)
+    assert [fault.op for fault in report.faults] == ["pd_op.prod_grad"]
+
+
+def test_a_write_through_a_view_is_judged_behind_a_zero_gate(paddle):
+    def shifted(x):
+        h = x * 2
+        h[0].add_(paddle.ones([3]))
+        h[1].add_(paddle.ones([3]))
+        return h * 0 + x
+
+    def overwritten(x):
+        h = x * 2
+        h[0][1] = x[1, 1].sin()
+        return h * 0 + x
+
+    assert_all_is_judged(audited(shifted, X))
+    (fault,) = audited(overwritten, X).faults
+    assert "write through a view" in fault.message and "h[0][1] =" in str(fault)
+
+
+def test_a_tensor_may_stand_for_an_attribute(paddle):
+    def focal(x):
+        """Paddle passes gamma to `pow` as a tensor."""
+        loss, label = paddle.nn.functional.sigmoid_focal_loss, (x > 0).astype("float32")
+        return loss(x, label, gamma=2.0) + loss(x, label, gamma=3.0)
+
+    assert_all_is_judged(audited(focal, X))
