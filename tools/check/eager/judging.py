@@ -1,6 +1,6 @@
 """All that must be shown of a recording. Each part is a task, whose crash leaves only it open."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,15 +17,15 @@ from irtool.tools.check.eager.wiring import judge_hook, judge_wiring
 from irtool.tools.check.engine.progress import progress_bar
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
-from irtool.tools.eager.isolation import Crash, Task, isolated
+from irtool.tools.eager.isolation import Crash, Task, can_isolate, isolated
 from irtool.tools.eager.patches import collectives_refused
 from irtool.tools.eager.recording.graph import (
     Alias,
     Backward,
     Invocation,
-    Node,
     Pull,
     Step,
+    Sum,
     Use,
 )
 from irtool.tools.eager.state import generators_kept
@@ -58,7 +58,7 @@ def judge(subject: Subject, more: Sequence[Part] = ()) -> Report:
     steps = subject.expansion.steps
     forward = sum(type(step) is Invocation for step in steps)
     backward = sum(isinstance(step, Pull) and isinstance(step.base, Invocation) for step in steps)
-    gradients = len({step.node for step in steps if getattr(step, "accumulates", False)})  # type: ignore[attr-defined]
+    gradients = len({step.node for step in steps if isinstance(step, Sum) and step.accumulates})
     report.summary = (
         f"ok: {plural(forward, 'forward op')}, {plural(backward, 'backward op')}"
         f" and the wiring of {plural(gradients, 'gradient')} are right"
@@ -86,62 +86,73 @@ def _parts(subject: Subject) -> Iterator[Part]:
     yield Part("which weights learn", partial(note_idle_weights, subject), is_owed=False)
     for hook in subject.recording.hooks:
         yield Part("a hook", partial(judge_hook, subject, hook))
-    pulls = {step.forward: step for step in expansion.passes if isinstance(step, Pull)}
-    volunteered = dict(_volunteered(subject, pulls))
-    judged: set[object] = set()
-    for number, step in enumerate(expansion.steps):
+    for step in expansion.steps:
         if type(step) is Invocation:
             yield Part(step.title, partial(kernels.judge_forward, step), step)
-        pull = volunteered.get(step, step)
-        if (
-            isinstance(pull, Pull)
-            and isinstance(pull.base, Invocation)
-            and _form(pull) not in judged
-        ):
-            judged.add(_form(pull))
-            is_owed = pull is step and not subject.is_volunteered
-            run = partial(kernels.judge_backward, pull, number, is_owed=is_owed)
-            yield Part(pull.title, run, pull, is_owed)
+    owed = [*_distinct_pulls(subject), *_of_dissolved(subject)]
+    for number, pull in enumerate([*owed, *_volunteered(subject)]):
+        is_owed = number < len(owed)
+        run = partial(kernels.judge_backward, pull, number, is_owed=is_owed)
+        yield Part(pull.title, run, pull, is_owed)
 
 
-def _form(step: Step) -> object:
-    """Backward steps of one form differ only in their cotangents, which are drawn anew."""
-    return (
-        (_form(step.forward), step.tracked, step.of, step.wrt, step.is_base_freed)
-        if isinstance(step, Pull)
-        else step
-    )
+def _distinct_pulls(subject: Subject) -> Iterable[Pull]:
+    """Those of one form differ only in their cotangents, which are drawn anew."""
+
+    def form(step: Step) -> object:
+        if isinstance(step, Pull):
+            return form(step.forward), step.tracked, step.of, step.wrt, step.is_base_freed
+        return step
+
+    pulls = (step for step in subject.expansion.passes if isinstance(step, Pull))
+    return {form(pull): pull for pull in pulls if isinstance(pull.base, Invocation)}.values()
 
 
-def _volunteered(subject: Subject, pulls: dict[Step, Pull]) -> Iterator[tuple[Step, Pull]]:
-    """The backward steps that would run if all float inputs were differentiated."""
-    recording, pulled = subject.recording, _behind_roots(subject)
-    varying = {node for node in recording.inputs.values() if node.is_float} - subject.expansion.live
-    steps = [s for s in subject.expansion.steps if isinstance(s, Invocation) and s.is_grad_enabled]
-    for step in steps if varying else ():
-        extra = [use.node in varying and not use.cut for use in step.uses]
-        if not any(extra):
+def _of_dissolved(subject: Subject) -> Iterator[Pull]:
+    """A PyLayer whose ops stand for it is judged with the wiring. Behind a zero gate that shows
+    nothing, so then it is also judged alone. It may add to `.grad`, which only a fork can bear."""
+    passes = [step for step in subject.recording.steps if isinstance(step, Backward)]
+    for step in subject.expansion.dissolved:
+        seen = {
+            index: [each.seen[node] for each in passes if node in each.seen]
+            for index, node in enumerate(step.results)
+        }
+        of = [index for index, cotangents in seen.items() if cotangents]
+        wrt = [index for index, use in enumerate(step.uses) if use.is_tracked]
+        is_gated = not any(g.array.any() for index in of for g in seen[index])
+        is_paddles = step.owner.__module__.startswith("paddle.")
+        if of and wrt and is_gated and not is_paddles and can_isolate():
+            yield _pull_of(step, of, wrt)
+
+
+def _volunteered(subject: Subject) -> Iterator[Pull]:
+    """The backward steps that would also run if all float inputs were differentiated."""
+    expansion = subject.expansion
+    varying = {node for node in subject.recording.inputs.values() if node.is_float} - expansion.live
+    pulled = {step.forward: step.of for step in expansion.passes if isinstance(step, Pull)}
+    leading = _behind_roots(subject)
+    for step in expansion.steps:
+        if not isinstance(step, Invocation) or not step.is_grad_enabled or step.obstacle:
             continue
-        of = {i: node for i, node in enumerate(step.results) if node and node.is_float}
-        varying.update(node for node in of.values() if node not in subject.expansion.live)
-        chosen = pulls[step].of if step in pulls else tuple(i for i in of if of[i] in pulled)[:1]
-        if chosen and not step.obstacle:
-            flags = tuple(use.is_tracked or on for use, on in zip(step.uses, extra))
-            wrt = tuple(index for index, on in enumerate(extra) if on)
-            uses = [*step.uses, *(Use(of[index].unseen_like()) for index in chosen)]
-            terms: list[Node | None] = [step.uses[index].node.unseen_like() for index in wrt]
-            yield (
-                step,
-                Pull(
-                    uses=uses,
-                    results=terms,
-                    site=step.site,
-                    forward=step,
-                    tracked=flags,
-                    of=chosen,
-                    wrt=wrt,
-                ),
-            )
+        wrt = [i for i, use in enumerate(step.uses) if use.node in varying and not use.cut]
+        floats = {i: node for i, node in enumerate(step.results) if node and node.is_float}
+        if wrt and floats:
+            varying.update(set(floats.values()) - expansion.live)
+            if of := pulled.get(step, [i for i in floats if floats[i] in leading][:1]):
+                yield _pull_of(step, of, wrt)
+
+
+def _pull_of(step: Step, of: Sequence[int], wrt: Sequence[int]) -> Pull:
+    cotangents = [Use(node.unseen_like()) for index in of if (node := step.results[index])]
+    return Pull(
+        uses=[*step.uses, *cotangents],
+        results=[step.uses[index].node.unseen_like() for index in wrt],
+        site=step.site,
+        forward=step,
+        tracked=tuple(use.is_tracked or index in wrt for index, use in enumerate(step.uses)),
+        of=tuple(of),
+        wrt=tuple(wrt),
+    )
 
 
 def _behind_roots(subject: Subject) -> set[Node]:

@@ -20,7 +20,7 @@ from irtool.tools.check.engine.compare import UNITS
 from irtool.tools.check.engine.comparison import Outcome
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.reference import Reference
-from irtool.tools.check.engine.report import Finding, Obligation, Report
+from irtool.tools.check.engine.report import Finding, Obligation, Reason, Report
 from irtool.tools.check.engine.values import Arrays, Trial, signs
 from irtool.tools.check.judges.kernel import judge_kernel
 from irtool.tools.eager.recording.arguments import leaves
@@ -81,7 +81,8 @@ class Kernels:
         return is_used or result is step.results[0] or result in step.written
 
     def judge_backward(self, step: Pull, number: int, report: Report, is_owed: bool) -> None:
-        """A gradient that `is_owed` was asked for by the user's code."""
+        """One that is not owed never ran, and counts only if it is seen to be wrong."""
+        may_lack = not is_owed or self._subject.is_volunteered
         obligation = self._subject.oblige(report, step)
         operands = self._drawn_operands(step, number)
         with obligation.attempted():
@@ -92,9 +93,9 @@ class Kernels:
             if translation and translation.is_collective:
                 obligation.explain("unknown-op", "it needs the other ranks")
             elif translation and not (translation.is_random or _is_ambiguous(translation)):
-                self._judge_gradients(step, translation, operands, obligation, report, is_owed)
+                self._judge_gradients(step, translation, operands, obligation, may_lack)
             else:
-                judge_by_differences(self._subject, step, operands, obligation, is_owed)
+                judge_by_differences(self._subject, step, operands, obligation, may_lack)
         if obligation.is_open and not is_owed:
             report.withdraw(obligation)
 
@@ -112,15 +113,14 @@ class Kernels:
         translation: Translation,
         operands: Sequence[Array],
         obligation: Obligation,
-        report: Report,
-        is_owed: bool,
+        may_lack: bool,
     ) -> None:
         trial = Trial(dict(zip(translation.inputs, operands)))
         found = dict(zip(translation.outputs, replayed(step, operands)))
         actual = {
             name: np.zeros(term.shape, term.dtype) if gradient is None else gradient
             for (name, gradient), term in zip(found.items(), step.results)
-            if name and term and (is_owed or gradient is not None)
+            if name and term and not (may_lack and gradient is None)
         }
         outcome = self._outcome(step, translation, trial, actual)
         if outcome.agreement:
@@ -172,10 +172,10 @@ class Kernels:
         evidence = Evidence(
             given or trial.inputs, {"step": translation.program}, trial.inputs, writer
         )
-        reason = (
+        reason: Reason = (
             "missing-gradient" if is_missing else "gradient" if isinstance(step, Pull) else "result"
         )
-        obligation.fail(reason, message, notes=notes, evidence=evidence)  # type: ignore[arg-type]
+        obligation.fail(reason, message, notes=notes, evidence=evidence)
 
     def _known_faults(self, step: Step) -> list[Diagnostic]:
         base = step.base if isinstance(step, Pull) else step
@@ -200,4 +200,5 @@ def _units_beside(step: Step) -> Iterator[float]:
     yield from (UNITS.get(node.dtype.name, 0) for node in step.results if node)
     if isinstance(step, Invocation):
         numbers = (leaf for leaf in leaves(step.args) if type(leaf) is float and np.isfinite(leaf))
-        yield UNITS["float32"] * any(float(np.float32(number)) != number for number in numbers)
+        if any(float(np.float32(number)) != number for number in numbers):
+            yield UNITS["float32"]

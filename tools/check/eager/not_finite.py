@@ -80,10 +80,10 @@ def _cone(subject: Subject, nodes: Iterable[Node], is_bad: Callable[[Node], bool
     pending = list(found)
     while pending:
         step = expansion.producers.get(pending.pop())
-        for node in _sources(step) if step else ():
-            if node not in found:
-                found[node] = is_bad(node)
-                pending += [node] * found[node]
+        if step is not None:
+            new = {node: is_bad(node) for node in _sources(step) if node not in found}
+            found |= new
+            pending += [node for node, bad in new.items() if bad]
 
     def position(node: Node) -> int:
         return expansion.position(expansion.producers[node]) if node in expansion.producers else -1

@@ -14,7 +14,7 @@ from irtool.ir.ops.registry import lookup
 from irtool.tools.check.eager.subject import Subject
 from irtool.tools.check.engine.compare import K, Rounding, is_inexact, relative_error, widened
 from irtool.tools.check.engine.evidence import Evidence
-from irtool.tools.check.engine.report import Obligation
+from irtool.tools.check.engine.report import Obligation, Reason
 from irtool.tools.check.engine.values import Arrays
 from irtool.tools.check.judges.differences import FLOAT64_EPSILON, Probe, Slopes, along, weighted
 from irtool.tools.eager.recording.graph import Pull
@@ -26,7 +26,7 @@ _SAME_RUN = 2.0**-5  # a run with other random numbers is further off than this,
 
 
 def judge_by_differences(
-    subject: Subject, step: Pull, operands: Sequence[Array], obligation: Obligation, is_owed: bool
+    subject: Subject, step: Pull, operands: Sequence[Array], obligation: Obligation, may_lack: bool
 ) -> None:
     function = _widest(step, operands)
     if function is None:
@@ -35,14 +35,14 @@ def judge_by_differences(
     random = np.random.Generator(np.random.SFC64(subject.seed))
     settled, is_symmetric = [], lookup(step.base.title).has(ReadsTriangle)
     for index, gradient in zip(step.wrt, function.gradients):
-        if gradient is None and not is_owed:
+        if gradient is None and may_lack:
             continue
         found = function.slopes(index, gradient, random, subject.least_unit(step), is_symmetric)
         if found.mismatch:
             _fail(subject, step, operands, obligation, index, found, gradient is None)
             return
         settled.append(found)
-    if all(found.confirmed or found.flat or found.kink for found in settled):
+    if all(found.confirmed or found.flat for found in settled):
         obligation.close()
         for found in settled:
             obligation.measure(found.agreement)
@@ -198,5 +198,5 @@ def _fail(
     arrays = {f"x{number}": array for number, array in enumerate(operands)}
     given = {name: node.array for name, node in subject.recording.inputs.items()}
     evidence = Evidence(given or arrays, operands=arrays)
-    reason = "missing-gradient" if is_missing else "gradient"
-    obligation.fail(reason, message, notes=notes, evidence=evidence)  # type: ignore[arg-type]
+    reason: Reason = "missing-gradient" if is_missing else "gradient"
+    obligation.fail(reason, message, notes=notes, evidence=evidence)

@@ -45,7 +45,8 @@ def write_reproducer(
     for number, (array, is_tracked) in enumerate(zip(operands, flags)):
         cast = "" if _storable(array) is array else f".astype({array.dtype.name!r})"
         lines.append(f'x{number} = paddle.to_tensor(data["x{number}"]){cast}')
-        lines += [f"x{number}.stop_gradient = False"] * is_tracked
+        if is_tracked:
+            lines.append(f"x{number}.stop_gradient = False")
     script = _HEAD + "\n".join([*lines, *_statements(step, False), _TAIL.format(index=index)])
     arrays = {f"x{number}": _storable(array) for number, array in enumerate(operands)}
     return partial(_write, script, arrays | {"expected": _storable(expected)})

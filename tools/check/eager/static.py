@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import paddle
@@ -15,7 +15,7 @@ from irtool.tools.check.eager.judging import Part
 from irtool.tools.check.eager.subject import Subject
 from irtool.tools.check.engine.compare import K, Rounding, compare, is_inexact, magnitude, widened
 from irtool.tools.check.engine.evidence import Evidence
-from irtool.tools.check.engine.report import Finding, Obligation, Report
+from irtool.tools.check.engine.report import Finding, Obligation, Report, Status
 from irtool.tools.eager.calls import Call, Tensor
 from irtool.tools.eager.executor import ops_in_order
 from irtool.tools.eager.isolation import announce, can_isolate
@@ -39,8 +39,20 @@ _TIMES_THE_RUN = 30
 _SHAKEN_RUNS = 4
 
 
+class _Name(NamedTuple):
+    kind: Literal["output", "new value of", "gradient of"]
+    name: str
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.kind == "gradient of"
+
+    def __str__(self) -> str:
+        return f"the {self.kind} '{self.name}'"
+
+
 class _Results(NamedTuple):
-    arrays: dict[str, Array]  # by a phrase: "the output 'y'"
+    arrays: dict[_Name, Array]
     next_draw: float  # equal for two runs that drew equally many random numbers
     warnings: list[str]
 
@@ -73,23 +85,20 @@ class _Comparison:
             static = self._statically()
         except IRError as error:
             fault = error.diagnostics[0]
-            status = "unknown" if self._is_decorated else "note"
-            report.add(Finding(status, "failure", fault.message, None, fault.location))  # type: ignore[arg-type]
+            status: Status = "unknown" if self._is_decorated else "note"
+            report.add(Finding(status, "failure", fault.message, None, fault.location))
             return
         if static.next_draw != eager.next_draw:
             raise IRError("it draws other random numbers than eager mode")
-        for name, expected in eager.arrays.items():
+        absent = {name: np.zeros_like(y) for name, y in static.arrays.items() if name.is_gradient}
+        for name, expected in (eager.arrays | absent | eager.arrays).items():
             self._compare(report.oblige(f"{name} under to_static"), name, expected, static)
 
     def _compare(
-        self, obligation: Obligation, name: str, expected: Array, static: _Results
+        self, obligation: Obligation, name: _Name, expected: Array, static: _Results
     ) -> None:
         actual = static.arrays.get(name, np.zeros_like(expected))
-        if (
-            name.startswith("the gradient")
-            and name not in static.arrays
-            and self._subject.is_volunteered
-        ):
+        if name.is_gradient and name not in static.arrays and self._subject.is_volunteered:
             return obligation.close()
         narrowest = {
             y.dtype.name for step in self._subject.recording.steps for y in step.results if y
@@ -98,13 +107,16 @@ class _Comparison:
         agreement = compare(expected, actual, rounding, self._spreads(name, expected, rounding))
         if agreement:
             return obligation.close(agreement)
-        problem = agreement.problem if name in static.arrays else "is missing"
+        problem = (
+            f"differs from eager mode's: it {agreement.problem}"
+            if name in static.arrays
+            else "is missing"
+        )
         given = {name: to_array(tensor) for name, tensor in self._call.inputs.items()}
         obligation.fail(
-            "result" if not name.startswith("the gradient") else "gradient",
+            "gradient" if name.is_gradient else "result",
             f"to_static: {name} {problem}",
-            notes=[note("the second number is eager mode's", None)][: name in static.arrays]
-            + self._suspects(static),
+            notes=self._suspects(static),
             evidence=Evidence(given),
         )
         return None
@@ -134,7 +146,7 @@ class _Comparison:
         ]
         return list({(each.message, str(each.location)): each for each in notes}.values())[:4]
 
-    def _spreads(self, name: str, expected: Array, rounding: Rounding) -> Iterator[Array]:
+    def _spreads(self, name: _Name, expected: Array, rounding: Rounding) -> Iterator[Array]:
         """How far eager mode's own results move when the inputs and weights move by a rounding."""
         if not is_inexact(expected):
             return
@@ -187,19 +199,20 @@ class _Comparison:
             warnings.simplefilter("ignore")
             warnings.filterwarnings("always", DROPPED_WRITE)
             inputs, weights = fresh_inputs(call, subject.is_volunteered), _weights(call)
-            for tensor in (*inputs.values(), *weights.values()) if shake else ():
-                shake(tensor)  # type: ignore[misc]
+            if shake:
+                for tensor in (*inputs.values(), *weights.values()):
+                    shake(tensor)
             outputs = forward(writable(inputs))
             drawn = float(paddle.rand([], "float64"))
-            arrays = {f"the output '{n}'": to_array(y) for n, y in outputs.items() if has_data(y)}
+            arrays = {_Name("output", n): to_array(y) for n, y in outputs.items() if has_data(y)}
             # `self.buffer = value` is a write when it is traced, and a new tensor in eager mode.
             buffers = {name: x for name, x in _weights(call).items() if x.stop_gradient}
-            arrays |= {f"the new value of '{name}'": to_array(x) for name, x in buffers.items()}
+            arrays |= {_Name("new value of", name): to_array(x) for name, x in buffers.items()}
             roots = differentiable(outputs)
             run_backward(roots, [cotangent(name, y, subject.seed) for name, y in roots.items()])
             for name, x in (inputs | weights).items():
                 if not x.stop_gradient and x.is_leaf and has_data(x.grad):
-                    arrays[f"the gradient of '{name}'"] = to_array(x.grad)
+                    arrays[_Name("gradient of", name)] = to_array(x.grad)
         return _Results(arrays, drawn, [str(found.message).partition("\n")[0] for found in caught])
 
 

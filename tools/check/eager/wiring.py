@@ -14,7 +14,7 @@ from irtool.tools.check.eager.cotangents import Cotangents, Terms, total
 from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.compare import Agreement, Rounding, compare, magnitude, widened
 from irtool.tools.check.engine.evidence import Evidence
-from irtool.tools.check.engine.report import Finding, Obligation, Report
+from irtool.tools.check.engine.report import Finding, Obligation, Reason, Report
 from irtool.tools.check.engine.values import signs
 from irtool.tools.eager.recording.graph import Alias, Hook, Pull, Step, Sum, Write
 from irtool.tools.eager.state import to_array, to_tensor
@@ -85,7 +85,7 @@ def _judge_suspect(subject: Subject, step: Sum, report: Report) -> None:
     if agreement:
         return
     is_missing = step.results[0] is None or step.results[0].load is None
-    pulls = [each for each in cotangents_behind(subject, step) if isinstance(each, Pull)]
+    pulls = [each for each in Cotangents(subject).behind(step.operands) if isinstance(each, Pull)]
     culprit, cause, hint = _cause(subject, step, pulls)
     if is_missing and subject.is_volunteered and not isinstance(culprit, Write):
         return
@@ -94,14 +94,13 @@ def _judge_suspect(subject: Subject, step: Sum, report: Report) -> None:
     given = {name: node.array for name, node in subject.recording.inputs.items()}
     notes = [note(cause, None), *subject.place_notes(culprit, "holds it")]
     notes += [] if step.node in subject.recording.leaves else subject.reach_notes([step.node])
-    reason = "missing-gradient" if is_missing else "hook" if "hook" in cause else "gradient"
+    is_hooked = step.node in subject.recording.hooked_before and not step.accumulates
+    reason: Reason = "hook" if is_hooked else "gradient"
+    if is_missing:
+        reason = "missing-gradient"
     location = subject.location(culprit.site)
     name = culprit.owner if isinstance(culprit, Alias) else op_name(culprit)
-    report.add(Finding("wrong", reason, message, name, location, hint, notes, Evidence(given)))  # type: ignore[arg-type]
-
-
-def cotangents_behind(subject: Subject, step: Sum) -> list[Step]:
-    return Cotangents(subject).behind(step.operands)
+    report.add(Finding("wrong", reason, message, name, location, hint, notes, Evidence(given)))
 
 
 def _cause(subject: Subject, step: Sum, pulls: list[Pull]) -> tuple[Step, str, str | None]:
@@ -139,7 +138,8 @@ def judge_hook(subject: Subject, hook: Hook, report: Report) -> None:
         change = _try_hook(hook, hook.node.array, obligation)
     agreement = compare(*change) if change else Agreement()
     if change is None or agreement:
-        obligation.close() if obligation.is_unexplained else None
+        if obligation.is_unexplained:
+            obligation.close()
         return
     message = f"eager mode: a hook{of} changes it, so that it {agreement.problem}"
     notes = subject.reach_notes([hook.node] if hook.node else [])

@@ -35,6 +35,7 @@ class Expansion:
         self.flags: dict[Step, tuple[bool, ...]] = {}  # the operands that pass a derivative on
         self.passes: dict[Step, Backward] = {}  # that each derived step belongs to
         self.producers: dict[Node, Step] = {}
+        self.dissolved: list[PyLayerCall] = []  # their ops stand for them
         self._recording, self._translate = recording, translate
         self._positions: dict[Step, int] = {}
         self._shared: set[Node] = set()  # their hooks also see what passes by other ways
@@ -96,6 +97,7 @@ class Expansion:
             self._add_all(step.inner, None)
             self._add(step, is_enabled)
             return
+        self.dissolved.append(step)
         self._add_all(step.inner, min(depths))
         for made, node in pairs:
             link = Alias(

@@ -95,6 +95,10 @@ class Callee:
     function: Callable[..., Any]
     is_method: bool = False
 
+    @property
+    def is_in_place(self) -> bool:
+        return self.name.endswith("_") and self.name != "Tensor.__getitem__"
+
 
 @attrs.define(eq=False, repr=False, kw_only=True)
 class Invocation(Step):

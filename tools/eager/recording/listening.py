@@ -192,7 +192,9 @@ def _bound_py_layers(recorder: "Recorder") -> Iterator[tuple[Any, Listen]]:
         found = pending.pop().__subclasses__()
         pending += found
         classes += [cls for cls in found if not cls.__module__.startswith("paddle.")]
-    for holder in gc.get_referrers(*classes) if classes else ():
+    if not classes:
+        return
+    for holder in gc.get_referrers(*classes):
         if isinstance(holder, types.BuiltinFunctionType) and holder.__name__ == "apply":
             yield holder, _as_py_layer(recorder, holder.__self__)
 

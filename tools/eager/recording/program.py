@@ -107,9 +107,10 @@ class _Writer:
     def _note_effects(self, step: Step) -> None:
         if isinstance(step, Sum) and step.accumulates and step.results[0]:
             self._gradients[step.node] = step.results[0]
-        for node in step.written if isinstance(step, Invocation) else ():
-            if node.memory and node.shape == node.memory.first.shape:
-                self._latest[node.memory.first] = node
+        if isinstance(step, Invocation):
+            for node in step.written:
+                if node.memory and node.shape == node.memory.first.shape:
+                    self._latest[node.memory.first] = node
 
     def losses(self) -> dict[str, Value]:
         passes = (step for step in self._recording.steps if isinstance(step, Backward))

@@ -1,5 +1,6 @@
 """The recorder: it listens to Paddle while the user's code runs, and changes nothing."""
 
+import os
 import threading
 import time
 import weakref
@@ -16,7 +17,7 @@ from irtool.ir.core.traits import Random
 from irtool.ir.ops.registry import lookup
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.isolation import announce
-from irtool.tools.eager.locations import present_frame
+from irtool.tools.eager.locations import Frame, present_frame
 from irtool.tools.eager.recording.arguments import (
     TENSOR,
     has_data,
@@ -61,7 +62,7 @@ class Recorder:
         self._names = Names(layers or {})
         self._steps = self.recording.steps
         self._tracker = Tracker(self._add, self._site)
-        self._thread: int | None = threading.get_ident()
+        self._thread: tuple[int, int] | None = _this_thread()
         self._is_paused = False
         self._no_grad_depth = 0
         self._held: set[int] = set()
@@ -90,7 +91,7 @@ class Recorder:
         self._names.give(self.recording)
 
     def is_listening(self) -> bool:
-        is_own = not self._is_paused and threading.get_ident() == self._thread
+        is_own = not self._is_paused and _this_thread() == self._thread
         return is_own and bool(paddle.in_dynamic_mode())
 
     @contextmanager
@@ -125,14 +126,16 @@ class Recorder:
     def called(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with self.paused():
             if self._still_waits(args):
-                return callee.function(*args, **kwargs)
+                with _announced(callee.name, present_frame()):
+                    return callee.function(*args, **kwargs)
             is_index = callee.is_method
             sized = tuple(with_numbers_for_sizes(arg, self._number, is_index) for arg in args)
             if not callee.is_method:
                 sized = with_numbers_for_attributes(callee.name, sized, self._item)
             step, tensors, entries = self._begin(Invocation, callee, sized, kwargs)
             nodes = list(map(gradient_node, tensors))
-            returned = callee.function(*args, **kwargs)
+            with _announced(step.title, step.site.frame):
+                returned = callee.function(*args, **kwargs)
             # A method that gives nothing writes to its tensor.
             results = leaves(args[0] if returned is None and callee.is_method else returned)
             self._finish(step, results, dict(zip(map(id, tensors), zip(entries, nodes))))
@@ -147,6 +150,7 @@ class Recorder:
             step, _, entries = self._begin(PyLayerCall, callee, args, kwargs)
         assert isinstance(step, PyLayerCall)
         step.owner = owner
+        announce(step.title, step.site.frame)
         outer = self._steps, self._tracker.lent
         self._steps, self._tracker.lent = step.inner, entries
         try:
@@ -238,10 +242,10 @@ class Recorder:
                 step.targets = [self._use(tensor)[0].node for tensor in targets]
             reached = self.recording.leaves if targets is None else {}
             before = {leaf: self._gradient_of(leaf) for leaf in reached}
-            announce(step.title, step.site.frame)
             self._backward = step
             try:
-                returned = proceed()
+                with _announced(step.title, step.site.frame):
+                    returned = proceed()
             finally:
                 self._backward = None
             if targets is not None:
@@ -298,7 +302,6 @@ class Recorder:
             generators=generator_states(kind is PyLayerCall) if _may_draw(callee) else None,
             obstacle=_obstacle_in(tensors),
         )
-        announce(step.title, step.site.frame)
         return step, tensors, [entry for _, entry in found]
 
     def _finish(
@@ -318,16 +321,11 @@ class Recorder:
             own, node = operands.get(id(tensor), (None, None))
             is_relinked = own is None or gradient_node(tensor) != node
             is_rewritten = (
-                shared and shared.layout == entry.layout and shared.checksum != entry.checksum
+                shared is not None and shared.layout == entry.layout and not shared.equals(entry)
             )
-            if (
-                own
-                and not is_relinked
-                and (own.layout, own.checksum) == (entry.layout, entry.checksum)
-            ):
-                if not step.callee.name.endswith("_"):
-                    unchanged += 1
-                    continue
+            if own and own.equals(entry) and not is_relinked and not step.callee.is_in_place:
+                unchanged += 1
+                continue
             if own or is_rewritten:
                 step.written.append(entry.node)
                 self._tracker.wrote(entry, step.site, own is None)
@@ -439,6 +437,18 @@ class Recorder:
         entry.gradient_node = gradient_node(tensor)
         self._tracker.bind(tensor, entry)
         return entry.node
+
+
+def _this_thread() -> tuple[int, int]:
+    """A DataLoader's workers are forks, in which the thread keeps its number."""
+    return os.getpid(), threading.get_ident()
+
+
+@contextmanager
+def _announced(title: str, frame: Frame | None) -> Iterator[None]:
+    announce(title, frame)
+    yield
+    announce(f"the code after {title}", frame)
 
 
 def _copy_of(node: Node) -> Node:

@@ -72,14 +72,14 @@ def _pull(
     for x, is_tracked in zip(own, step.tracked):
         if is_tracked and x.stop_gradient:
             x.stop_gradient = False
-    results = _run(step.forward, own, True, held)
+    results: list[Tensor] = _run(step.forward, own, True, held)
     if step.is_base_freed:
         held.clear()
     pairs = [(results[index], g) for index, g in zip(step.of, cotangents)]
-    pairs = [(y, g) for y, g in pairs if has_data(y) and not y.stop_gradient]  # type: ignore[union-attr]
+    pairs = [(y, g) for y, g in pairs if has_data(y) and not y.stop_gradient]
     if not pairs:
         return [None] * len(step.wrt)
-    ys = [y.clone() for y, _ in pairs]  # type: ignore[union-attr]
+    ys = [y.clone() for y, _ in pairs]
     seeds = [g.astype(y.dtype) for y, (_, g) in zip(ys, pairs)]
     targets = [own[index] for index in step.wrt]
     found = paddle.grad(ys, targets, seeds, create_graph=is_differentiated, allow_unused=True)

@@ -63,6 +63,9 @@ class Entry:
     is_attached: bool = False  # its gradient goes to a hooked node
     gradient_node: int | None = None  # the address of that in Paddle's graph
 
+    def equals(self, other: "Entry") -> bool:
+        return (self.layout, self.checksum) == (other.layout, other.checksum)
+
 
 class _Written(NamedTuple):
     node: Node

@@ -224,6 +224,47 @@ def test_recompute_is_seen_through(paddle, models, reentrant):
     explains(audit(noisy, preserve_rng_state=False), "wrong")
 
 
+def test_a_py_layer_that_reads_weights_is_judged_behind_a_zero_gate(paddle):
+    first, scale = paddle.nn.Linear(3, 3), paddle.create_parameter([3], "float32")
+
+    class Scaled(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return x * scale
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * scale * 1.1
+
+    for gate in (0, 1):
+        explains(eager(lambda x, gate: Scaled.apply(first(x)) * gate, X, gate), "wrong", "Scaled")
+
+
+def test_a_step_that_cannot_be_judged_is_open_though_irtool_chose_the_inputs(paddle):
+    class Unrepeatable(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return x * paddle.to_tensor(np.random.default_rng().normal(size=x.shape), x.dtype)
+
+        @staticmethod
+        def backward(ctx, g):
+            return g
+
+    explains(eager(Unrepeatable.apply, X), "unknown", "other results")
+
+
+def test_a_gradient_that_only_to_static_gives_is_a_difference(paddle):
+    class Net(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.linear = self.create_parameter([1]), paddle.nn.Linear(3, 3)
+
+        def forward(self, x):
+            return self.linear(x) * self.gain.item()
+
+    explains(irtool.audit(Net(), X), "wrong", "to_static: the gradient of 'gain'", "item()")
+
+
 def test_derivatives_inside_the_loss_are_judged_to_their_order(paddle):
     def pinn(activation, order):
         net = paddle.nn.Sequential(paddle.nn.Linear(3, 4), activation, paddle.nn.Linear(4, 1))

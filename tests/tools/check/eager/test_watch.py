@@ -104,6 +104,21 @@ def test_a_block_with_no_backward_pass_is_unknown(paddle):
     assert step.report.verdict == "unknown" and "no backward pass ran" in str(step.report)
 
 
+def test_the_workers_of_a_data_loader_are_not_recorded(paddle):
+    class Images(paddle.io.Dataset):
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            return paddle.full([100, 100], float(index)).sin().numpy()
+
+    net = paddle.nn.Linear(100, 100)
+    with irtool.watch() as step:
+        for batch in paddle.io.DataLoader(Images(), batch_size=2, num_workers=2):
+            net(batch).tanh().sum().backward()
+    assert step.report, step.report
+
+
 def watch(folder, *words, setup="", each="pass", before=()):
     Path(folder, "train.py").write_text(SCRIPT.format(setup=setup, each=each))
     command = [*before, sys.executable, "-m", "irtool", "watch", *words, "train.py", "--json"]
@@ -128,7 +143,10 @@ def test_a_crash_names_the_op_and_an_early_end_is_unknown(tmp_path):
     each = "net(paddle.ones([1, 4])); paddle.tanh(paddle.ones([2])); ctypes.string_at(0)"
     done = watch(tmp_path, setup=setup, each=each)
     assert done.returncode == 3
-    assert "train.py:9" in done.stderr and "Segmentation fault) in pd_op.tanh" in done.stderr
+    assert (
+        "train.py:9" in done.stderr
+        and "Segmentation fault) in the code after pd_op.tanh" in done.stderr
+    )
     done = watch(tmp_path, "--step", "9")
     assert done.returncode == 3 and "before step 9 was over, after 4 whole steps" in done.stderr
 
