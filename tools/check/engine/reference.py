@@ -25,7 +25,15 @@ from irtool.ir.ops.expansion import expansion
 from irtool.ir.ops.facts import facts
 from irtool.ir.ops.tables import BODIES, ERROR_RULES, rule_cache
 from irtool.passes.checks.sampling import forward_definition
-from irtool.tools.check.engine.compare import UNITS, K, Rounding, is_inexact, is_short, widened
+from irtool.tools.check.engine.compare import (
+    UNITS,
+    K,
+    Rounding,
+    is_inexact,
+    is_short,
+    magnitude,
+    widened,
+)
 from irtool.tools.check.engine.forms import decomposed, in_float64
 from irtool.tools.check.engine.values import Arrays, Trial, signs
 
@@ -183,7 +191,9 @@ class _Rounder:
         A short number, which may meet a bound in such an op, does not move at all."""
         rounding, is_input = self._rounding, bool(op.definition.input_name)
         if is_input and rounding.breaks_ties:
-            noise = np.where(array == 0, 1, abs(array)) * self._random.uniform(-1, 1, array.shape)
+            noise = np.where(array == 0, 1, magnitude(array)) * self._random.uniform(
+                -1, 1, array.shape
+            )
             return np.asarray(array + rounding.unit * noise)
         if rounding.narrow_constants and (dtype := _half_dtype(op.operands)):
             return np.asarray(array * (1 + UNITS[dtype] / K * np.sign(self._random.normal())))
