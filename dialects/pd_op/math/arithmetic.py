@@ -327,19 +327,21 @@ derived_gradient(lerp, "x y weight out out_grad -> x y", shape_only="x y")
     samples=[sample([real(2, 3)] * 3), sample([real(2)])],
 )
 def add_n(inputs: Values) -> Value:
-    """The sum of tensors of one shape."""
+    """The sum of tensors of one shape. One of rank 0 fits any that has a single element."""
     return reduce(pd.add, inputs) if len(inputs) > 1 else pd.assign(inputs[0])
 
 
 @size_rule(add_n)
 def _add_n_type(inputs: list[TensorType]) -> Type:
     require(inputs, "there is nothing to add")
-    return inputs[0].like(reduce(lambda a, b: unify(a, b, "the shapes"), [x.shape for x in inputs]))
+    rank = max(x.ndim for x in inputs)
+    shapes = [x.shape if x.ndim else (1,) * rank for x in inputs]
+    return inputs[0].like(reduce(lambda a, b: unify(a, b, "the shapes"), shapes))
 
 
 @vjp_rule(add_n, "inputs")
 def _add_n_gradient(inputs: Shapes, out_grad: Value) -> list[Value]:
-    return [out_grad] * len(inputs)
+    return [out_grad if x.ndim == out_grad.ndim else pd.reshape(out_grad, []) for x in inputs]
 
 
 @primitive(

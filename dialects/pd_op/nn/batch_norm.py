@@ -43,6 +43,7 @@ from irtool.ir import (
     unify,
 )
 from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.tables import ERROR_RULES
 
 
 def uses_running_statistics(
@@ -113,6 +114,17 @@ def _batch_norm_type(
     )
     saved = statistic_type(mean, mean.shape)
     return x, mean, variance, saved, saved, TensorType([-1], DType.uint8)
+
+
+@ERROR_RULES.define(batch_norm)
+def _batch_norm_error(x: Array, variance: Array, scale: Array | None, **attributes: Any) -> Any:
+    """Paddle computes x * a + b, with the mean folded into b, so the two terms cancel."""
+    axis = channel_axis(x.ndim, attributes["data_format"])
+    axes = tuple(other_axes(x.ndim, [axis]))
+    if x.size and not uses_running_statistics(**attributes):
+        variance = x.var(axes)
+    factor = (1 if scale is None else scale) / np.sqrt(variance + attributes["epsilon"])
+    return abs(x * np.expand_dims(factor, axes))
 
 
 def updates_in_place(definition: OpDef) -> None:

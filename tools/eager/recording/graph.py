@@ -46,6 +46,11 @@ class Node:
     def is_float(self) -> bool:
         return self.dtype.kind not in "biu"
 
+    def fitted(self, gradient: Array) -> Array:
+        """Paddle may give a single number its gradient in another rank, as `add_n` does."""
+        is_single = gradient.size == 1 and all(size == 1 for size in self.shape)
+        return gradient.reshape(self.shape) if is_single else gradient
+
     def unseen_like(self) -> "Node":
         return Node(self.shape, self.dtype)
 

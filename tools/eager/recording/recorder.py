@@ -390,7 +390,7 @@ class Recorder:
         """A leaf may get several, from the backward passes that `recompute` runs."""
         if self._backward is None or not has_data(gradient):
             return
-        array, seen = to_array(gradient), self._backward.seen
+        array, seen = node.fitted(to_array(gradient)), self._backward.seen
         seen[node] = self._tracker.node_for(array + seen[node].array if node in seen else array)
         if step := node.producer:
             announce(f"the backward step of {step.title}", step.site.frame)

@@ -23,7 +23,10 @@ def replayed(step: Step, operands: Sequence[Array]) -> list[Array | None]:
     except Exception as error:
         reason = reason_in(f"{type(error).__name__}: {error}")
         raise IRError(f"Paddle fails to run it again: {reason}") from error
-    return [to_array(y) if has_data(y) else None for y in results]
+    arrays = [to_array(y) if has_data(y) else None for y in results]
+    if isinstance(step, Pull):
+        return [g if g is None or not x else x.fitted(g) for g, x in zip(arrays, step.results)]
+    return arrays
 
 
 def _run(

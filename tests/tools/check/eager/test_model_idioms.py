@@ -73,3 +73,19 @@ def test_a_tensor_may_stand_for_an_attribute(paddle):
         return loss(x, label, gamma=2.0) + loss(x, label, gamma=3.0)
 
     assert_all_is_judged(audited(focal, X))
+
+
+def test_losses_of_rank_0_and_1_add_up(paddle):
+    def total(x):
+        return paddle.add_n([x.sin().sum(), x.cos().sum().reshape([1]), x.mean()])
+
+    assert_all_is_judged(audited(total, X))
+
+
+def test_batch_norm_of_two_close_samples(paddle, plant):
+    """As after global pooling. The mean is far larger than the deviation."""
+    random = np.random.default_rng(0)
+    x = (random.uniform(1, 2, 512) + random.normal(0, 1e-3, (2, 512))).astype(np.float32)
+    assert_all_is_judged(audited(paddle.nn.BatchNorm1D(512), x))
+    plant("pd_op.batch_norm", lambda kernel, x, *args: kernel(x * 1.01, *args))
+    assert audited(paddle.nn.BatchNorm1D(512), x).verdict == "wrong"
