@@ -23,6 +23,7 @@ from irtool.tools.eager.recording.graph import (
     Alias,
     Backward,
     Invocation,
+    Node,
     Pull,
     Step,
     Sum,
