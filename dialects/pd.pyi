@@ -68,7 +68,7 @@ def add_grad(x, y, out_grad, axis=-1) -> _V: 'The gradient of `pd_op.add`.'
 @_op
 def add_group_norm_silu(x, residual=None, scale=None, bias=None, epsilon=1e-05, groups=..., data_format='NCHW', activation='') -> _V: 'The activation of the group norm of x + residual.'
 @_op
-def add_n(inputs) -> _V: 'The sum of tensors of one shape.'
+def add_n(inputs) -> _V: 'The sum of tensors of one shape. One of rank 0 fits any that has a single element.'
 @_op
 def add_n_array(inputs) -> _V: 'The sum of tensor arrays, entry by entry.'
 @_op
