@@ -51,7 +51,7 @@ bench: .venv/stamp-bench
 	$(BIN)/python -m benchmarks
 
 docs: .venv/stamp-dev
-	$(BIN)/pytest -q tests/test_docs.py -k op_table --update-goldens
+	$(BIN)/pytest -q tests/test_docs.py tests/dialects/paddle/test_known_faults.py -k "op_table or page" --update-goldens
 
 values: .venv/stamp-dev .venv/stamp-paddle
 	$(BIN)/pytest -q -m paddle tests/tools/backends/paddle/test_paddle.py -k recorded_values --update-goldens

@@ -892,7 +892,7 @@ def gumbel_softmax(x, temperature=1.0, hard=False, axis=-1) -> _V: 'The softmax 
 @_op
 def gumbel_softmax_grad(out, out_grad, axis=-1) -> _V: 'The gradient of `pd_op.gumbel_softmax`.'
 @_op
-def hardshrink(x, threshold=0.5) -> _V: 'x, or 0 where |x| is within the threshold.'
+def hardshrink(x, threshold=0.5) -> _V: "x, or 0 where |x| is below the threshold. At the threshold Paddle's kernel gives x."
 @_op
 def hardshrink_grad(x, out_grad, threshold=0.5) -> _V: 'The gradient of `pd_op.hardshrink`.'
 @_op

@@ -1,22 +1,38 @@
-"""The gradients that Paddle 3.3.1 is known to get wrong, and the way round each.
+"""What Paddle 3.3.1 is known to get wrong, and the way round each fault.
 
-A fault is named when a difference is seen at an op that it fits. None of them decides a verdict.
+The table is known_faults.toml. The audits take their hints from it, the page of differences is
+made from it, and a test holds it against `irtool check-ops`. No entry decides a verdict.
 """
 
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 import attrs
 
-from irtool.ir import Operation
+from irtool.ir import Operation, TensorType, Value
 from irtool.ir.autodiff.conjugation import is_complex
 from irtool.ir.core.diagnostics import Diagnostic
 from irtool.ir.core.program import stop_flag
 from irtool.ir.core.regions import links
 from irtool.ir.core.traits import Loop
+from irtool.ir.core.types import INTEGER, DType
 
-Kind = Literal["wiring", "kernel", "absent"]
-"""The backward program is wrong; its kernel is; or Paddle has no gradient, and cuts it silently."""
+Kind = Literal["wiring", "absent", "kernel", "value", "failure", "prim"]
+HEADINGS: dict[Kind, str] = {
+    "wiring": "Backward passes that are built wrongly",
+    "absent": "Gradients that are left out",
+    "kernel": "Wrong derivatives",
+    "value": "Wrong results",
+    "failure": "Crashes and errors",
+    "prim": "Only under prim",
+}
+
+Aspect = Literal[
+    "plain", "half", "complex", "integer", "empty", "ties", "broadcast", "dynamic", "frozen"
+]
+"""What `check-ops` has changed of a sample. "dynamic" stands for sizes of -1."""
 
 
 @attrs.frozen
@@ -25,40 +41,38 @@ class KnownFault:
     kind: Kind
     fault: str
     way_round: str
-    when: Callable[[Operation], bool] = lambda _: True
+    when: Sequence[str] = ()  # each is the name of a condition, and its arguments
     always: bool = False  # whatever the inputs are
+    seen: str = ""  # how `check-ops` finds it in each op, as ORDER:ASPECT, one way or another
+    unseen: str = ""  # the ops in which it does not
+    erratic: bool = False  # whether it does depends on the machine
+
+    def names(self, op: str) -> bool:
+        """A fault of an op is one of its in-place form too."""
+        short = op.removeprefix("pd_op.")
+        return not {short, short.removesuffix("_")}.isdisjoint(self.ops.split())
 
     def fits(self, op: Operation) -> bool:
-        name = op.name.removeprefix("pd_op.").removesuffix("_")
-        return name in self.ops.split() and self.when(op)
+        conditions = map(str.split, self.when)
+        return self.names(op.name) and all(CONDITIONS[c](op, *rest) for c, *rest in conditions)
 
     def note(self) -> Diagnostic:
         message = f"this is a known fault of Paddle: {self.fault}"
         return Diagnostic("note", message, None, self.way_round)
 
 
-def _frozen(*names: str) -> Callable[[Operation], bool]:
-    def is_frozen(op: Operation) -> bool:
-        operands = (op.operands[op.definition.operand_index[name]] for name in names)
-        return any(value is not None and bool(stop_flag(value)) for value in operands)
-
-    return is_frozen
+def _operands(op: Operation, names: Iterable[str] = ()) -> list[Value]:
+    """Those that are present, of some or of all."""
+    named = [op.operands[op.definition.operand_index[name]] for name in names]
+    return [value for value in named or op.operands if value is not None]
 
 
-def _lacks(name: str) -> Callable[[Operation], bool]:
-    return lambda op: op.operands[op.definition.operand_index[name]] is None
+def _types(op: Operation, names: Iterable[str] = ()) -> list[TensorType]:
+    return [value.type for value in _operands(op, names) if isinstance(value.type, TensorType)]
 
 
-def _has(name: str) -> Callable[[Operation], bool]:
-    return lambda op: op.operands[op.definition.operand_index[name]] is not None
-
-
-def _set(*names: str) -> Callable[[Operation], bool]:
-    return lambda op: all(op.params.get(name) for name in names)
-
-
-def _is_complex(op: Operation) -> bool:
-    return any(map(is_complex, op.operands))
+def _is_set(op: Operation, *names: str) -> bool:
+    return any(op.params.get(name) and op.params[name] is not DType.Undefined for name in names)
 
 
 def _starts_from_constant(loop: Operation) -> bool:
@@ -76,8 +90,21 @@ def _nests(op: Operation) -> bool:
     return len(nest) > 1 and any(inner.definition.has(Loop) for inner in nest)
 
 
-_OWN = "let irtool build the backward pass, with `irtool opt --pass=vjp`"
-_DECOMPOSE = "write it with simpler ops, as `irtool opt --pass=decompose` does"
+CONDITIONS: dict[str, Callable[..., bool]] = {
+    "frozen": lambda op, *names: any(map(stop_flag, _operands(op, names))),
+    "has": lambda op, name: bool(_operands(op, [name])),
+    "lacks": lambda op, name: not _operands(op, [name]),
+    "set": _is_set,
+    "scalar": lambda op, name: any(type.dims == () for type in _types(op, [name])),
+    "batched": lambda op: any(len(type.dims or ()) > 2 for type in _types(op)),
+    "empty": lambda op: any(0 in (type.dims or ()) for type in _types(op)),
+    "complex": lambda op: any(map(is_complex, op.operands)),
+    "integer": lambda op: any(type.dtype in INTEGER for type in _types(op)[:1]),
+    "dtype": lambda op, name: any(type.dtype.name == name for type in _types(op)),
+    "starts_from_constant": _starts_from_constant,
+    "passes_carried_on": _passes_carried_on,
+    "nests": _nests,
+}
 
 OVERWRITTEN = KnownFault(
     "",
@@ -86,265 +113,22 @@ OVERWRITTEN = KnownFault(
     "use the op that is not in place, or write to a clone; --pass=check-inplace lists such writes",
 )
 
-FAULTS = [
-    KnownFault(
-        "while",
-        "wiring",
-        "no gradient passes through a carried value that starts with stop_gradient, as zeros do",
-        "set stop_gradient = False on the initial value",
-        _starts_from_constant,
-    ),
-    KnownFault(
-        "while",
-        "wiring",
-        "the gradient is wrong when a loop passes one carried value on as another",
-        f"unroll the loop, or {_OWN}",
-        _passes_carried_on,
-    ),
-    KnownFault(
-        "while if",
-        "wiring",
-        "the gradient is wrong, or fails, if a loop is nested with a loop or a branch",
-        f"unroll the inner one, or {_OWN}",
-        _nests,
-    ),
-    KnownFault(
-        "set_value",
-        "kernel",
-        "assigning a number to a slice lets the whole gradient pass",
-        "assign a tensor, as in x[i] = paddle.full([], c), or use paddle.where",
-        always=True,
-    ),
-    KnownFault(
-        "set_value_with_tensor",
-        "kernel",
-        "the gradient of an assignment whose index holds None is wrong",
-        "leave None out of the index, and reshape the value",
-        _set("none_axes"),
-        always=True,
-    ),
-    KnownFault(
-        "layer_norm batch_norm",
-        "kernel",
-        "with a frozen scale or bias, the gradient of x is wrong or missing",
-        "leave stop_gradient off on both, and keep them out of the optimizer's parameters",
-        _frozen("scale", "bias"),
-        always=True,
-    ),
-    KnownFault(
-        "batch_norm",
-        "kernel",
-        "the gradient is wrong with both is_test and trainable_statistics",
-        "set use_global_stats to say which statistics you mean",
-        _set("is_test", "trainable_statistics"),
-        always=True,
-    ),
-    KnownFault(
-        "group_norm",
-        "kernel",
-        "the gradient is wrong without a scale",
-        "give it a scale of ones",
-        _lacks("scale"),
-        always=True,
-    ),
-    KnownFault(
-        "prod",
-        "kernel",
-        "the gradient divides by x, and so is wrong at a zero",
-        "take the last element of cumprod, or keep x away from 0",
-    ),
-    KnownFault(
-        "sigmoid_cross_entropy_with_logits",
-        "kernel",
-        "the gradient is wrong at a logit of 0",
-        "write the loss as softplus(x) - x * label",
-    ),
-    KnownFault("silu", "kernel", "the gradient of a huge number is NaN", "write x * sigmoid(x)"),
-    KnownFault(
-        "mish",
-        "kernel",
-        "the gradient is wrong beyond the threshold",
-        "write x * tanh(softplus(x))",
-    ),
-    KnownFault(
-        "cross_entropy_with_softmax",
-        "kernel",
-        "the gradient takes soft labels to sum to 1",
-        "normalize the labels, or write -sum(label * log_softmax(x))",
-        _set("soft_label"),
-    ),
-    KnownFault(
-        "cross_entropy_with_softmax log_softmax",
-        "kernel",
-        "a logit more than 64 below the largest is cut off there",
-        "write x - logsumexp(x)",
-    ),
-    KnownFault(
-        "gather",
-        "kernel",
-        "the gradient is wrong for an index of rank 0",
-        "give the index the shape [1], and squeeze the result",
-        lambda op: op.operands[1] is not None and op.operands[1].tensor.dims == (),
-    ),
-    KnownFault(
-        "put_along_axis",
-        "kernel",
-        "the gradient is wrong for negative indices, and at a tie without include_self",
-        "add the size of the axis to negative indices, and set include_self",
-    ),
-    KnownFault(
-        "scatter index_put",
-        "kernel",
-        "each of several writes to one element gets its gradient, though only the last counts",
-        "make the indices distinct, or accumulate",
-    ),
-    KnownFault(
-        "matmul",
-        "kernel",
-        "the gradient fails for some batches that broadcast",
-        "expand both operands to the whole batch",
-        lambda op: any(v is not None and len(v.tensor.dims or ()) > 2 for v in op.operands),
-    ),
-    KnownFault(
-        "pad_grad pad3d_grad",
-        "kernel",
-        "the second derivative pads with the value, and not with 0",
-        "pad with 0, and add the value",
-    ),
-    KnownFault(
-        "p_norm",
-        "kernel",
-        "the gradient is NaN at a zero for an order below 1, and too large at a tie for inf",
-        "add a small number to abs(x), or write amax(abs(x))",
-    ),
-    KnownFault(
-        "as_strided index_elementwise_get",
-        "kernel",
-        "an element that is read twice gets the gradient of one read",
-        "use gather, whose gradient adds up",
-    ),
-    KnownFault(
-        "kthvalue cummax cummin",
-        "kernel",
-        "the gradient is wrong for a tensor of rank 0",
-        "reshape it to [1]",
-        lambda op: op.operands[0] is not None and op.operands[0].tensor.dims == (),
-    ),
-    KnownFault(
-        "gumbel_softmax",
-        "kernel",
-        "the gradient leaves out the temperature",
-        "add the noise and divide by the temperature yourself, and call softmax",
-        always=True,
-    ),
-    KnownFault(
-        "segment_pool send_u_recv send_ue_recv",
-        "kernel",
-        "each of several equal extremes gets the whole gradient",
-        "break the ties with a little noise",
-    ),
-    KnownFault(
-        "det",
-        "kernel",
-        "the gradient is wrong for a singular matrix",
-        "add a small multiple of the identity",
-    ),
-    KnownFault(
-        "cholesky_solve lu_solve triangular_solve",
-        "kernel",
-        "the gradient is wrong for the factor, and for a transposed or unitriangular system",
-        "build the matrix, and call solve",
-    ),
-    KnownFault(
-        "eigh eigvalsh",
-        "kernel",
-        "the gradient is wrong for a batch of matrices",
-        "decompose one matrix at a time",
-    ),
-    KnownFault(
-        "elementwise_pow prod softsign index_select matrix_power slogdet",
-        "kernel",
-        "the gradient is wrong for complex numbers",
-        "compute with the real and the imaginary part",
-        _is_complex,
-    ),
-    KnownFault(
-        "gammaincc",
-        "kernel",
-        "the gradient is wrong for operands that broadcast",
-        "expand them to one shape",
-    ),
-    KnownFault(
-        "rnn",
-        "kernel",
-        "the gradient of a bidirectional LSTM is wrong with sequence_length",
-        "run the cells with paddle.nn.BiRNN",
-        lambda op: _set("is_bidirec")(op) and _has("sequence_length")(op),
-        always=True,
-    ),
-    KnownFault("spectral_norm", "kernel", "the gradient is wrong", _DECOMPOSE, always=True),
-    KnownFault(
-        "roi_align",
-        "kernel",
-        "the gradient is wrong with aligned=True",
-        "shift the boxes by half a pixel, and set aligned=False",
-        _set("aligned"),
-        always=True,
-    ),
-    KnownFault(
-        "warpctc warprnnt",
-        "wiring",
-        "norm_by_times and fastemit_lambda scale the gradient, and not the loss",
-        "leave them off, and scale the loss",
-        lambda op: _set("norm_by_times")(op) or _set("fastemit_lambda")(op),
-    ),
-    KnownFault(
-        "cholesky eigh eigvalsh",
-        "wiring",
-        "the op reads one triangle, and its gradient is spread over both",
-        "pass (x + x.T) / 2, for which the two agree",
-    ),
-    KnownFault(
-        "yolo_loss unpool",
-        "kernel",
-        "the gradient is wrong where two boxes or indices meet in one cell",
-        "remove the duplicates",
-    ),
-    KnownFault(
-        "lp_pool2d",
-        "kernel",
-        "the gradient of a window of zeros is NaN",
-        "add a small number to x",
-    ),
-    KnownFault(
-        "fill_diagonal_tensor",
-        "wiring",
-        "the diagonal gets no gradient",
-        "select it with paddle.where and a mask",
-    ),
-    KnownFault(
-        "diag_embed",
-        "absent",
-        "it has no gradient, and Paddle cuts it without a word",
-        "write x.unsqueeze(-1) * paddle.eye(n)",
-    ),
-    KnownFault(
-        "variance unique lstsq eigvals nextafter",
-        "absent",
-        "it has no gradient, and Paddle cuts it without a word",
-        f"detach its operand if you mean that, or {_OWN}",
-    ),
-]
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+FAULTS = [KnownFault(**entry) for entry in _TABLE["fault"]]
+
+
+def _notes(forward: Operation, *kinds: Kind) -> list[Diagnostic]:
+    return [fault.note() for fault in FAULTS if fault.kind in kinds and fault.fits(forward)]
 
 
 def wiring_faults(forward: Operation) -> list[Diagnostic]:
     """Notes on the known faults of the backward ops that Paddle builds for an op."""
-    return [fault.note() for fault in FAULTS if fault.kind != "kernel" and fault.fits(forward)]
+    return _notes(forward, "wiring", "absent")
 
 
 def kernel_faults(forward: Operation) -> list[Diagnostic]:
-    """Notes on the known faults of Paddle's kernels for an op and its gradient."""
-    return [fault.note() for fault in FAULTS if fault.kind == "kernel" and fault.fits(forward)]
+    """Notes on the known faults of Paddle's kernels for an op and its derivatives."""
+    return _notes(forward, "kernel", "value")
 
 
 def unseen_faults(forward: Operation) -> list[Diagnostic]:
@@ -358,3 +142,23 @@ def unseen_faults(forward: Operation) -> list[Diagnostic]:
 
 def lacks_gradient_in_paddle(op: Operation) -> bool:
     return any(fault.kind == "absent" and fault.fits(op) for fault in FAULTS)
+
+
+def faults_seen_as(op: str, order: int, aspect: Aspect, prim: bool) -> list[KnownFault]:
+    """The entries that `check-ops` finds in this way."""
+    found = (fault for fault in FAULTS if f"{order}:{aspect}" in fault.seen.split())
+    return [fault for fault in found if fault.names(op) and (fault.kind == "prim") == prim]
+
+
+def markdown_tables() -> str:
+    lines = []
+    for kind, heading in HEADINGS.items():
+        lines += [f"### {heading}", "", "| ops | fault | way round |", "|---|---|---|"]
+        for fault in (fault for fault in (OVERWRITTEN, *FAULTS) if fault.kind == kind):
+            found = fault.ops.split() if fault.seen else []
+            marks = dict.fromkeys(set(found) - set(fault.unseen.split()), " ✓")
+            ops = ", ".join(f"`{name}`{marks.get(name, '')}" for name in fault.ops.split())
+            cells = (text.replace("*", "\\*") for text in (fault.fault, fault.way_round))
+            lines.append(f"| {ops or 'any in-place op'} | {' | '.join(cells)} |")
+        lines.append("")
+    return "\n".join(lines)

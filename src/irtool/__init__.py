@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
     from irtool.tools.check.api import audit, audit_layer, check_each, diff, gradcheck, watch
     from irtool.tools.check.engine.report import Finding, Report
+    from irtool.tools.check.ops.check import check_ops
     from irtool.tools.check.rules.check import check_rule
     from irtool.tools.eager.api import capture, record, to_layer
     from irtool.tools.inspect.cost.estimate import cost
@@ -96,6 +97,7 @@ __all__ = [
     "branch",
     "capture",
     "check_each",
+    "check_ops",
     "check_rule",
     "composite",
     "constant",
@@ -152,6 +154,7 @@ _LAZY = {
     "capture": "irtool.tools.eager.api",
     "check_each": "irtool.tools.check.api",
     "check_rule": "irtool.tools.check.rules.check",
+    "check_ops": "irtool.tools.check.ops.check",
     "cost": "irtool.tools.inspect.cost.estimate",
     "diff": "irtool.tools.check.api",
     "extract": "irtool.passes.subprograms",

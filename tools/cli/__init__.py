@@ -31,6 +31,7 @@ _TASKS = {
         "watch": "audit one step of an unchanged training script",
         "audit": "is the backward pass in a program that of its forward pass?",
         "gradcheck": "check irtool's and plugins' derivatives against central differences",
+        "check-ops": "are a back end's kernels and derivatives, or Paddle's prim rules, right?",
     },
     "write and validate passes": {
         "opt": "run passes on a program, and print, save or export it",

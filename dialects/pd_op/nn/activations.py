@@ -358,8 +358,11 @@ derived_gradient(swiglu, "x y out_grad -> x y")
 
 @_activation({"threshold": 2.5})
 def hardshrink(x: Value, *, threshold: Float32 = 0.5) -> Value:
-    """x, or 0 where |x| is within the threshold."""
-    return pd.where(abs(x) <= threshold, 0, x)
+    """x, or 0 where |x| is below the threshold. At the threshold Paddle's kernel gives x."""
+    return pd.where(abs(x) < threshold, 0, x)
+
+
+pointwise(hardshrink, lambda g, x, *, threshold: pd.where(abs(x) >= threshold, g, 0))
 
 
 @_activation({"threshold": 2.5})
@@ -368,8 +371,7 @@ def softshrink(x: Value, *, threshold: Float32 = 0.5) -> Value:
     return pd.where(abs(x) <= threshold, 0, x - pd.sign(x) * threshold)
 
 
-for _op in (hardshrink, softshrink):
-    pointwise(_op, lambda g, x, *, threshold: pd.where(abs(x) > threshold, g, 0))
+pointwise(softshrink, lambda g, x, *, threshold: pd.where(abs(x) > threshold, g, 0))
 
 
 @_activation({"threshold": -1.0, "value": 3.0}, inplace=True)

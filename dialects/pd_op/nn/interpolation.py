@@ -35,6 +35,7 @@ from irtool.ir.core.sizes import is_symbolic
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.shapes import may_ascend, may_equal
 from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.tables import ERROR_RULES
 
 
 class Resize(NamedTuple):
@@ -272,7 +273,10 @@ def _interpolation(method: str, ranks: Dims, *samples: Sample) -> None:
 
     kernel(op)(_resize)
     formula(op)(_resize_formula)
-    formula(gradient_kernel(op, "x")(_resize_back))(_resize_back_formula)
+    formula(op_grad := gradient_kernel(op, "x")(_resize_back))(_resize_back_formula)
+    if method == "bicubic":  # a weight is a polynomial whose terms cancel, so its error is absolute
+        ERROR_RULES.define(op)(lambda x: abs(x).max(initial=0))
+        ERROR_RULES.define(op_grad)(lambda output_grad: abs(output_grad).max(initial=0))
 
 
 _interpolation(

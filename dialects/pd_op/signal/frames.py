@@ -120,7 +120,7 @@ def _frame_gradient(x: Shape, out_grad: Value, *, hop_length: int, axis: int) ->
 def _overlap_add_gradient(x: Shape, out_grad: Value, *, hop_length: int, axis: int) -> Value:
     out_grad = cast(out_grad, x.dtype)  # Paddle's seed has the float32 that it prints for any x
     frames, frame_length = (size(x, i) for i in ((0, 1) if axis == 0 else (-1, -2)))
-    if isinstance(frame_length, int):
+    if isinstance(frame_length, int) and 0 not in x.shape:  # `frame` gives at least one
         return frame(out_grad, frame_length=frame_length, hop_length=hop_length, axis=axis)
     times = _times(frames, frame_length, hop_length)
     return _time_first(pd.gather_nd(_time_first(out_grad, axis), times), axis)

@@ -9,11 +9,9 @@ from programs import ROOT, build
 
 import irtool
 from irtool import Array, DType, IRError, pd
-from irtool.dialects.paddle.known_faults import FAULTS
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.regions import enclosing
 from irtool.ir.core.traits import GradientOf
-from irtool.ir.ops.registry import registry
 from irtool.tools.check.engine.inputs import InputSource
 
 DATA = ROOT / "tests/data/audit"
@@ -340,10 +338,6 @@ def test_vjp_goes_through_the_forward_region_of_a_pylayer_and_says_so():
     found = irtool.run(gradient, inputs | {"_jst.0.x.0": np.ones((2, 3))})
     assert found["linear_1.b_0@GRAD"].tolist() == [6, 24, 54]
     assert any("forward region" in remark.message for remark in remarks)
-
-
-def test_known_faults_are_of_ops_that_exist():
-    assert all(f"pd_op.{name}" in registry for fault in FAULTS for name in fault.ops.split())
 
 
 @pytest.mark.paddle

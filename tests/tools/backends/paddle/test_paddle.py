@@ -1,5 +1,5 @@
-"""irtool against live PaddlePaddle: every op's samples, saved models in both directions, and the
-bridge.
+"""irtool against live PaddlePaddle: the recorded values of the samples, saved models in both
+directions, and the bridge.
 """
 
 import sys
@@ -58,7 +58,7 @@ NO_KERNEL |= set(
     sync_comm_stream_ variable_length_memory_efficient_attention weight_dequantize""".split()
 )
 
-# Samples that are not given to Paddle, since some would corrupt its memory: the ops, the samples'
+# Samples that are not recorded, since some would corrupt its memory: the ops, the samples'
 # positions, and why. Where only a gradient differs, central differences side with irtool.
 EXCEPTIONS = [
     (
@@ -218,18 +218,6 @@ def sample_results():
     for (name, case), found in zip(pairs, in_one_process([case for _, case in pairs])):
         results[name].append((found, case))
     return results
-
-
-@pytest.mark.parametrize("name", OPS)
-def test_samples(name, sample_results):
-    if not sample_results[name]:
-        reasons = [reason for names, _, reason in EXCEPTIONS if name in names.split()]
-        pytest.skip("; ".join(reasons) or "this Paddle is older, and fails on it")
-    for found, case in sample_results[name]:
-        if name in NO_KERNEL:
-            assert "is not registered" in str(found) or "kernel output args (0)" in str(found)
-        else:
-            assert_agrees(found, case)
 
 
 @pytest.mark.paddle_since(*NEWEST, reason="the record is that of the newest")
