@@ -48,16 +48,37 @@ def to_tensor(array: Array) -> Tensor:
     return paddle.to_tensor(to_bits(array))
 
 
+def generator_states(with_python: bool = True) -> Callable[[], None]:
+    """A function that brings the generators back to their present states.
+
+    On a GPU, fused dropout and flash attention take their seed and offset from Paddle's too.
+    """
+    on_cpu = paddle.base.core.default_cpu_generator()
+    states: list[tuple[Callable[[Any], object], Any]] = [
+        (on_cpu.set_state, on_cpu.get_state()),
+        (paddle.set_rng_state, paddle.get_rng_state()),  # of the present device
+    ]
+    if with_python:
+        states += [
+            (random.setstate, random.getstate()),
+            (np.random.set_state, np.random.get_state()),
+        ]
+
+    def restore() -> None:
+        for set_state, state in states:
+            set_state(state)
+
+    return restore
+
+
 @contextmanager
 def generators_kept() -> Iterator[None]:
     """So every run inside such a block starts from the same state, and draws the same numbers."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        on_cpu = paddle.base.core.default_cpu_generator()
-        stack.callback(on_cpu.set_state, on_cpu.get_state())
-        stack.callback(paddle.set_rng_state, paddle.get_rng_state())  # of the present device
+    restore = generator_states()
+    try:
         yield
+    finally:
+        restore()
 
 
 @contextmanager

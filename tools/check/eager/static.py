@@ -185,7 +185,7 @@ class _Comparison:
         announce("to_static", None)
         # The order of ops is Paddle's own, unless that would change the random numbers.
         steps = self._subject.expansion.steps
-        draws = any(isinstance(step, Invocation) and step.generators for step in steps)
+        draws = any(isinstance(step, Invocation) and step.rewind for step in steps)
         with (
             ops_in_order() if draws else nullcontext(),
             recursion_cut_short(),

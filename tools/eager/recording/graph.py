@@ -115,7 +115,7 @@ class Invocation(Step):
     is_grad_enabled: bool
     no_grad_depth: int
     auto_cast: Any = None
-    generators: Any = None  # their state before the call, if it may draw
+    rewind: Callable[[], None] | None = None  # the generators, to before a call that may draw
     written: list[Node] = attrs.Factory(list)  # the results that replace an operand's data
     obstacle: str | None = None  # why it cannot be called again
 

@@ -99,7 +99,7 @@ class _Writer:
             for node, value in zip(step.results, results):
                 if node and value is not None:
                     self._values[node] = value
-            is_drawn = isinstance(step, Invocation) and step.generators is not None
+            is_drawn = isinstance(step, Invocation) and step.rewind is not None
             if is_drawn or not self._varying.isdisjoint(step.operands):
                 self._varying.update(filter(None, step.results))
             self._note_effects(step)

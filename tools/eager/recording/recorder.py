@@ -26,6 +26,7 @@ from irtool.tools.eager.recording.arguments import (
     with_numbers_for_attributes,
     with_numbers_for_sizes,
 )
+from irtool.tools.eager.recording.auto_cast import auto_cast_state
 from irtool.tools.eager.recording.graph import (
     Accumulation,
     Alias,
@@ -44,9 +45,8 @@ from irtool.tools.eager.recording.graph import (
 )
 from irtool.tools.eager.recording.listening import eager_mode_heard
 from irtool.tools.eager.recording.names import Names
-from irtool.tools.eager.recording.settings import auto_cast_state, generator_states
 from irtool.tools.eager.recording.tracking import Entry, Tracker, gradient_node
-from irtool.tools.eager.state import to_array
+from irtool.tools.eager.state import generator_states, to_array
 
 Proceed = Callable[[], Any]
 """Does what Paddle would have done."""
@@ -299,7 +299,7 @@ class Recorder:
             is_grad_enabled=paddle.is_grad_enabled(),
             no_grad_depth=self._no_grad_depth,
             auto_cast=auto_cast_state(),
-            generators=generator_states(kind is PyLayerCall) if _may_draw(callee) else None,
+            rewind=generator_states(kind is PyLayerCall) if _may_draw(callee) else None,
             obstacle=_obstacle_in(tensors),
         )
         return step, tensors, [entry for _, entry in found]

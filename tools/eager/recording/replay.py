@@ -9,8 +9,8 @@ from irtool.tools.backends.paddle.bridge import reason_in
 from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.isolation import announce
 from irtool.tools.eager.recording.arguments import filled, has_data, leaves
+from irtool.tools.eager.recording.auto_cast import auto_cast_as
 from irtool.tools.eager.recording.graph import Alias, Invocation, Pull, Step, Sum, Write
-from irtool.tools.eager.recording.settings import auto_cast_as, set_generators
 from irtool.tools.eager.state import to_array, to_tensor
 
 
@@ -50,8 +50,8 @@ def _invoke(step: Invocation, operands: list[Tensor]) -> list[Tensor | None]:
     if step.written or not step.callee.path:  # a leaf cannot be written
         operands = [x.clone() for x in operands]
     args, kwargs = filled(step, operands)
-    if step.generators:
-        set_generators(step.generators)
+    if step.rewind:
+        step.rewind()
     with auto_cast_as(step.auto_cast):
         returned = step.callee.function(*args, **kwargs)
     return leaves(args[0] if returned is None and step.callee.is_method else returned)

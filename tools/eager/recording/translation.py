@@ -30,9 +30,9 @@ from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
 from irtool.tools.eager.locations import counterparts
 from irtool.tools.eager.recording.arguments import TENSOR, filled, leaves, mapped
+from irtool.tools.eager.recording.auto_cast import auto_cast_as
 from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Step
 from irtool.tools.eager.recording.listening import COMPARISONS
-from irtool.tools.eager.recording.settings import auto_cast_as
 
 _NUMBER = re.compile(r"-?(inf|nan|[\d.]+(e[-+]?\d+)?)")  # eager mode takes one as a string too
 _COPIES = ("Tensor.contiguous", "Tensor.to", "pd_op.assign")

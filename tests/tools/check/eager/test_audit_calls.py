@@ -58,7 +58,7 @@ RIGHT = {
     "comparisons": "paddle.where((h > 0.5) | (h == h.sin()), h, -h)",
     "indexing": "h[1:, ::2].sum() + h[[0, 0, 2]].sum() * h[h > 0].sum() + h[..., None, -1].max()",
     "tensor bounds": "h[: paddle.to_tensor(2)].reshape([paddle.to_tensor(4), -1]).sin()",
-    "views": "h.view([2, 10]).T.contiguous().unfold(0, 2, 2) * h.as_strided([2], [3])",
+    "views": "h.view([2, 10]).sin().T.contiguous().unfold(0, 2, 2) * h.as_strided([2], [3])",
     "in place": "h.clone().tanh_().clone().scale_(2.0).add_(h)",
     "casts": "h.astype('float64').exp().astype('float32').astype('bfloat16').astype('float32')",
     "float8": "h + h.detach().astype('float8_e4m3fn').astype('float32')",
@@ -205,6 +205,7 @@ def test_a_hook_that_changes_a_gradient_is_named_behind_a_zero_gate(paddle):
     explains(eager(linear, X), "wrong", "'weight'", "hook")
 
 
+@pytest.mark.paddle_since(3, 3)  # Paddle 3.0 crashes by itself on the form that is not reentrant
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_recompute_is_seen_through(paddle, models, reentrant):
     from paddle.distributed.fleet.utils import recompute

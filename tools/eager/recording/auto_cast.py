@@ -1,11 +1,9 @@
-"""What decides the result of a call beside its arguments: `auto_cast`, and the generators."""
+"""The state of `auto_cast`, which decides the result of a call beside its arguments."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 import paddle
 
 
@@ -14,11 +12,6 @@ class AutoCast(NamedTuple):
     dtype: str
     promotes: bool
     lists: tuple[set[str], set[str]]  # the white and the black
-
-
-class Generators(NamedTuple):
-    paddle: dict[str, Any]  # by device
-    python: tuple[Any, Any] | None  # its own, and NumPy's
 
 
 def auto_cast_state() -> AutoCast | None:
@@ -48,18 +41,3 @@ def auto_cast_as(state: AutoCast | None) -> Iterator[None]:
         yield
     finally:
         enter(outer)
-
-
-def generator_states(with_python: bool) -> Generators:
-    """On a GPU, fused dropout and flash attention take their seed and offset from the same."""
-    devices = {"cpu", paddle.get_device()}
-    python = (random.getstate(), np.random.get_state()) if with_python else None
-    return Generators({device: paddle.get_rng_state(device) for device in devices}, python)
-
-
-def set_generators(states: Generators) -> None:
-    for device, state in states.paddle.items():
-        paddle.set_rng_state(state, device)
-    if states.python:
-        random.setstate(states.python[0])
-        np.random.set_state(states.python[1])
