@@ -59,16 +59,17 @@ def with_numbers_for_sizes(tree: Any, number: Callable[[Any], int], is_index: bo
 def with_numbers_for_attributes(
     name: str, args: tuple[Any, ...], item: Callable[[Any], Any]
 ) -> tuple[Any, ...]:
-    """Eager mode reads a float tensor as a number where the op has an attribute, as `pow` does.
+    """Eager mode reads a tensor as a number where the op has an attribute, as `pow` does.
 
-    An op without operands has a second form that takes tensors.
+    `full` is left alone, since it has a second form that takes tensors.
     """
     definition = lookup(name)
-    count = len(definition.operand_index) if definition.known else 0
-    if not count:
+    if not definition.known or name == "pd_op.full":
         return args
-    return *args[:count], *(item(arg) if _is_one_float(arg) else arg for arg in args[count:])
+    count = len(definition.operand_index)
+    return *args[:count], *(item(arg) if _is_number(arg) else arg for arg in args[count:])
 
 
-def _is_one_float(leaf: Any) -> bool:
-    return has_data(leaf) and leaf.size == 1 and leaf.is_floating_point()
+def _is_number(leaf: Any) -> bool:
+    """A vector of one integer may be a list of sizes."""
+    return has_data(leaf) and leaf.size == 1 and (not leaf.ndim or leaf.is_floating_point())

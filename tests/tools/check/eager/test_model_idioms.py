@@ -34,7 +34,10 @@ def test_an_old_op_is_judged_as_its_successor(paddle, plant):
 
 
 def test_sampling_by_a_permutation(paddle):
-    assert_all_is_judged(audited(lambda x: x.gather(paddle.randperm(5, "int32")[:2]), X))
+    def sampled(x):
+        return x.gather(paddle.randperm(x[:, 0].numel(), "int32")[:2])
+
+    assert_all_is_judged(audited(sampled, X))
 
 
 def test_no_gradient_is_volunteered_for_what_only_picks_a_mask(paddle):
