@@ -121,6 +121,14 @@ class Ambiguous(Trait):
     """Several results are right, such as eigenvectors of either sign."""
 
 
+@attrs.frozen(eq=False, repr=False)
+class Unordered(Trait):
+    """Unless an attribute is set, its results may come in any one order along an axis."""
+
+    unless: str
+    axis: str  # the attribute that gives it
+
+
 class ComputesInFloat32(Trait):
     """Its body and its derivative work in float32 on half-precision operands."""
 

@@ -52,6 +52,7 @@ from irtool.ir import (
 )
 from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
 from irtool.ir.analysis.flops import FLOP_RULES, one_for_each
+from irtool.ir.core.traits import Unordered
 from irtool.ir.ops.shapes import all_numbers, may_ascend
 from irtool.ir.ops.size_rules import size_rule
 
@@ -230,6 +231,7 @@ def _argsort_gradient(indices: Value, x: Shape, out_grad: Value, *, axis: int) -
 @primitive(
     results="out indices",
     exact=True,
+    traits=[Unordered(unless="sorted", axis="axis")],
     dtypes={"x": REAL},
     samples=[
         sample(real(2, 4), 2),

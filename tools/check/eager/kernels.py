@@ -14,6 +14,7 @@ from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import STOP_GRADIENT
 from irtool.ir.core.traits import Ambiguous
 from irtool.tools.check.eager.opaque import judge_by_differences
+from irtool.tools.check.eager.ordering import reordering
 from irtool.tools.check.eager.reproducer import write_reproducer
 from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.compare import UNITS
@@ -66,6 +67,8 @@ class Kernels:
         actual = {name: y.array for name, y in pairs if name and y and self._counts(step, y)}
         trial = Trial({name: x.array for name, x in zip(translation.inputs, step.operands)})
         with obligation.attempted():
+            if reorder := reordering(step, translation):
+                actual = {name: reorder(y) for name, y in actual.items()}
             outcome = self._outcome(step, translation, trial, actual)
             if outcome.agreement:
                 obligation.close(outcome.agreement)
@@ -115,8 +118,15 @@ class Kernels:
         obligation: Obligation,
         may_lack: bool,
     ) -> None:
-        trial = Trial(dict(zip(translation.inputs, operands)))
         found = dict(zip(translation.outputs, replayed(step, operands)))
+        if reorder := reordering(step.base, self._subject.translate(step.base)):
+            is_cotangent = _like_results(step)
+            operands = [reorder(x) if on else x for x, on in zip(operands, is_cotangent)]
+            found = {
+                name: reorder(y) if is_cotangent[index] and y is not None else y
+                for (name, y), index in zip(found.items(), step.wrt)
+            }
+        trial = Trial(dict(zip(translation.inputs, operands)))
         actual = {
             name: np.zeros(term.shape, term.dtype) if gradient is None else gradient
             for (name, gradient), term in zip(found.items(), step.results)
@@ -193,6 +203,14 @@ def _is_cut_from_base(step: Step) -> bool:
 
 def _is_ambiguous(translation: Translation) -> bool:
     return any(op.definition.has(Ambiguous) for op in translation.program.block)
+
+
+def _like_results(step: Pull) -> list[bool]:
+    """Which operands are laid out as the results of the forward op are."""
+    if not isinstance(step.forward, Pull):
+        return [False] * len(step.tracked) + [True] * len(step.of)
+    earlier = _like_results(step.forward)
+    return earlier + [earlier[step.forward.wrt[index]] for index in step.of]
 
 
 def _units_beside(step: Step) -> Iterator[float]:

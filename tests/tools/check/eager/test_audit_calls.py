@@ -65,6 +65,8 @@ RIGHT = {
     "complex": "paddle.fft.fft(paddle.complex(h, h * h)).abs()",
     "random": "F.dropout(h, 0.3) * paddle.rand(h.shape) + F.rrelu(h)",
     "ties": "(F.relu(h).detach() + (h - h.detach())).flatten().topk(18)[0]",
+    "any order": "h.flatten().topk(13, sorted=False)[0] + h.topk(4, 0, False, False)[0].sum()",
+    "any order, ties": "(h.detach().round() + (h - h.detach())).flatten().topk(9, sorted=False)[0]",
     "cancelling": "F.layer_norm(h, [4]).sum()",
     "sizes from data": "h.gather_nd((h > 0).nonzero()).mean() + h.astype('int64').unique().size",
     "decompositions": "paddle.linalg.svd(h)[1].sum() + paddle.linalg.eigh(h.T @ h)[0].sum()",
@@ -306,6 +308,16 @@ def test_the_third_derivative_of_silu_is_wrong_only_if_its_result_is_freed(paddl
     else:
         explains(report, "wrong", "pd_op.silu_triple_grad", "(Silu)", "keep the network's output")
         assert len(report.faults) == 1
+
+
+def test_results_in_any_order_must_still_be_the_right_ones(paddle, plant):
+    def with_other_indices(kernel, *arguments):
+        values, indices = kernel(*arguments)
+        return values, indices.flip(0)
+
+    plant("pd_op.topk", with_other_indices)
+    report = eager(lambda x: x.flatten().topk(9, sorted=False), X)
+    explains(report, "wrong", "result 1 of pd_op.topk")
 
 
 def test_a_zero_gate_is_named_through_derivatives_inside_the_loss(paddle):
