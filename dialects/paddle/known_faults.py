@@ -92,6 +92,7 @@ def _nests(op: Operation) -> bool:
 
 CONDITIONS: dict[str, Callable[..., bool]] = {
     "frozen": lambda op, *names: any(map(stop_flag, _operands(op, names))),
+    "trained": lambda op, name: False in map(stop_flag, _operands(op, [name])),
     "has": lambda op, name: bool(_operands(op, [name])),
     "lacks": lambda op, name: not _operands(op, [name]),
     "set": _is_set,

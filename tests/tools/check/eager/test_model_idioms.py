@@ -92,3 +92,10 @@ def test_batch_norm_of_two_close_samples(paddle, plant):
     assert_all_is_judged(audited(paddle.nn.BatchNorm1D(512), x))
     plant("pd_op.batch_norm", lambda kernel, x, *args: kernel(x * 1.01, *args))
     assert audited(paddle.nn.BatchNorm1D(512), x).verdict == "wrong"
+
+
+def test_a_label_that_depends_on_the_weights_gets_its_remedy(paddle):
+    """As the overlap of the predicted box does in YOLOX."""
+    linear, loss = paddle.nn.Linear(3, 2), paddle.nn.functional.binary_cross_entropy
+    (fault,) = audited(lambda x: loss(*linear(x).sigmoid().unbind(1)), X).faults
+    assert fault.reason == "missing-gradient" and "detach the label" in str(fault)
