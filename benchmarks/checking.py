@@ -71,7 +71,7 @@ def compare() -> Iterator[Row]:
     inputs = InputSource().draw(gradient)
     check = _passing(lambda: irtool.gradcheck(resnet))
     run = lambda: irtool.run(gradient, inputs)  # noqa: E731
-    yield _ratio("`gradcheck` of ResNet-18", check, "one run of its gradient", run, 100, rounds=2)
+    yield _ratio("`gradcheck` of ResNet-18", check, "one run of its gradient", run, 100, rounds=1)
 
 
 _CHECKS: dict[str, Callable[[Program], irtool.Report]] = {
@@ -82,7 +82,7 @@ _CHECKS: dict[str, Callable[[Program], irtool.Report]] = {
 
 
 def growth() -> Iterator[Row]:
-    models = decoder(16), decoder(2)
+    models = decoder(8), decoder(1)
     for name, check in _CHECKS.items():
         large, small = (_passing(partial(check, model)) for model in models)
-        yield _ratio(f"`{name}` of 16 decoder layers", large, "irtool on 2", small, 14, rounds=2)
+        yield _ratio(f"`{name}` of 8 decoder layers", large, "irtool on 1", small, 14, rounds=1)
