@@ -8,10 +8,11 @@ import numpy as np
 from irtool.ir import Operation
 from irtool.ir.core.program import Program
 from irtool.tools.check.engine.compare import is_inexact
-from irtool.tools.check.engine.values import Kind, Style, Trial
+from irtool.tools.check.engine.values import Kind, Listed, Style, Trial
 
-EXTREMES: Sequence[Style] = (Kind.NEGATIVE, Kind.TIES, Kind.LARGE)
-"""They leave domains, divide by zero and overflow."""
+EXTREMES: Sequence[Style] = (Kind.NEGATIVE, Kind.TIES, Listed((1, 30, -30, 100, -100, 800, -800)))
+"""They leave domains, divide by zero, and overflow in an exp. With larger numbers in all inputs at
+once, the products of any deep model would overflow."""
 
 
 def origin_of_nan(program: Program, trial: Trial) -> Operation | None:

@@ -242,6 +242,8 @@ class Walk:
 
     def _operand_pairs(self, pair: Pair) -> list[Pair] | None:
         first, second = pair.ours.op, pair.theirs.op
+        if first and second and _is_branch(first) and second.definition.has(UsesStack):
+            return _saved_pairs(first, pair)
         if first is None or second is None or first.definition is not second.definition:
             return None
         if first.definition.input_name or not (first.operands or first.regions):
@@ -380,13 +382,31 @@ def _depth(value: Value) -> int:
     return 0 if op is None else len(list(enclosing(op))) - (value.op is not None)
 
 
+def _is_branch(op: Operation) -> bool:
+    return op.definition.has(ControlFlow) and not op.definition.has(Loop) and bool(op.operands)
+
+
+def _pushed(popped: Value) -> Value | None:
+    assert popped.op is not None
+    sources = pushed(popped.op) if popped.op.operands and is_tensor_like(popped) else []
+    is_clear = popped.index < len(sources) and len(sources[popped.index]) == 1
+    return sources[popped.index][0] if is_clear else None
+
+
 def _pushed_pairs(pair: Pair) -> list[Pair] | None:
     """Two pops give what was pushed. That the trips are in step shows in the outputs."""
-    found = []
-    for value in pair:
-        assert value.op is not None
-        sources = pushed(value.op) if value.op.operands and is_tensor_like(value) else []
-        if len(sources) <= value.index or len(sources[value.index]) != 1:
-            return None
-        found.append(sources[value.index][0])
-    return [Pair(*found)]
+    ours, theirs = map(_pushed, pair)
+    return None if ours is None or theirs is None else [Pair(ours, theirs)]
+
+
+def _saved_pairs(branch: Operation, pair: Pair) -> list[Pair] | None:
+    """One program hands a value over as a further result of its branch, and one on a stack."""
+    theirs = _pushed(pair.theirs)
+    if theirs is None or theirs.op is None:
+        return None
+    other = theirs.op.parent
+    if other is None or other.definition is not branch.definition:
+        return None
+    side = next(index for index, region in enumerate(other.regions) if region is theirs.op.block)
+    ours = list(links(branch))[pair.ours.index].sources[side]
+    return [Pair(branch.data_operands[0], other.data_operands[0]), Pair(ours, theirs)]
