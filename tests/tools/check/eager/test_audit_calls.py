@@ -207,7 +207,9 @@ def test_a_hook_that_changes_a_gradient_is_named_behind_a_zero_gate(paddle):
     explains(eager(linear, X), "wrong", "'weight'", "hook")
 
 
-@pytest.mark.paddle_since(3, 3)  # Paddle 3.0 crashes by itself on the form that is not reentrant
+@pytest.mark.paddle_since(
+    3, 3, reason="Paddle 3.0 crashes by itself on the form that is not reentrant"
+)
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_recompute_is_seen_through(paddle, models, reentrant):
     from paddle.distributed.fleet.utils import recompute
