@@ -35,19 +35,20 @@ def judge_wiring(subject: Subject, report: Report, ranks: int) -> None:
                 whole.measure(agreement)
                 suspects += [] if agreement else [step]
         whole.close()
-        if list(
-            subject.escapes()
-        ):  # which leave the verdict open, and add terms that are not known
-            return
-        averaged = [step for step in suspects if step.accumulates and ranks > 1]
-        for step in suspects:
-            if step not in averaged and len(report.faults) < _MOST_FAULTS:
-                _judge_suspect(subject, step, report)
-        if averaged:
-            message = "gradients change on their way into `.grad`, as by averaging over the ranks"
-            report.add(
-                Finding("note", "not-checked", f"{message}, and each rank checks only its own")
-            )
+    if any(subject.escapes()):  # which leave the verdict open, and add terms that are not known
+        return
+    hooks = subject.recording.hooks
+    if any(hook.change and not hook.is_followed and not compare(*hook.change) for hook in hooks):
+        message = "the wiring is not checked while a hook changes a gradient"
+        report.add(Finding("note", "not-checked", message))
+        return
+    averaged = [step for step in suspects if step.accumulates and ranks > 1]
+    for step in suspects:  # also those from before a step that failed to run again
+        if step not in averaged and len(report.faults) < _MOST_FAULTS:
+            _judge_suspect(subject, step, report)
+    if averaged:
+        message = "gradients change on their way into `.grad`, as by averaging over the ranks"
+        report.add(Finding("note", "not-checked", f"{message}, and each rank checks only its own"))
 
 
 def _agreement(subject: Subject, step: Sum, terms: Terms, is_shaken: bool) -> Agreement:

@@ -247,6 +247,7 @@ class Hook:
     site: Site
     change: tuple[Array, Array] | None = None  # a gradient that it took, and what it made of it
     saw_only_zeros: bool | None = None  # when it gave a tensor
+    is_followed: bool = True  # the recorded passes show what comes of its change
 
 
 @attrs.define(eq=False)

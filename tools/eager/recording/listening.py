@@ -57,15 +57,17 @@ def eager_mode_heard(recorder: "Recorder") -> Iterator[None]:
         builtins = [*_ops(recorder), *_bound_py_layers(recorder)]
         stack.enter_context(
             redirected(
-                (builtin, partial(_stand_in, recorder, listen)) for builtin, listen in builtins
+                (builtin, partial(_stand_in, recorder.is_listening, listen))
+                for builtin, listen in builtins
             )
         )
         for owner, name, listen in (*_tensor_methods(recorder), *_autograd(recorder)):
             if original := getattr(owner, name, None):
-                stand_in = wraps(original)(_stand_in(recorder, listen, original))
+                stand_in = wraps(original)(_stand_in(recorder.is_listening, listen, original))
                 stack.enter_context(replaced(owner, name, stand_in))
         stack.enter_context(_py_layers_heard(recorder))
         stack.enter_context(_flags_heard(recorder))
+        stack.enter_context(_layers_heard(recorder))
         stack.enter_context(hooks_heard(recorder))
         yield
 
@@ -74,11 +76,11 @@ Listen = Callable[[Function], Function]
 """Makes the listener for a function of Paddle's."""
 
 
-def _stand_in(recorder: "Recorder", listen: Listen, original: Function) -> Function:
+def _stand_in(hears: Callable[[], bool], listen: Listen, original: Function) -> Function:
     listener = listen(original)
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        return (listener if recorder.is_listening() else original)(*args, **kwargs)
+        return (listener if hears() else original)(*args, **kwargs)
 
     return stand_in
 
@@ -90,7 +92,21 @@ def hooks_heard(recorder: "Recorder") -> AbstractContextManager[None]:
         return lambda tensor, hook: original(tensor, recorder.hook_registered(tensor, hook))
 
     original = core.eager.Tensor.register_hook
-    return replaced(core.eager.Tensor, "register_hook", _stand_in(recorder, hooking, original))
+    return replaced(
+        core.eager.Tensor, "register_hook", _stand_in(recorder.hears_layers, hooking, original)
+    )
+
+
+def _layers_heard(recorder: "Recorder") -> AbstractContextManager[None]:
+    def calling(original: Function) -> Function:
+        def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return recorder.layer_called(layer, partial(original, layer, *args, **kwargs))
+
+        return call
+
+    original = paddle.nn.Layer.__call__
+    stand_in = wraps(original)(_stand_in(recorder.hears_layers, calling, original))
+    return replaced(paddle.nn.Layer, "__call__", stand_in)
 
 
 def _as_call(recorder: "Recorder", name: str, path: str, is_method: bool = False) -> Listen:
@@ -157,12 +173,6 @@ def _autograd(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
 
         return run
 
-    def calling(original: Function) -> Function:
-        def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return recorder.layer_called(layer, partial(original, layer, *args, **kwargs))
-
-        return call
-
     def nesting(by: int, original: Function) -> Function:
         def change(*args: Any) -> Any:
             recorder.no_grad_changed(by)
@@ -172,7 +182,6 @@ def _autograd(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
 
     yield core.eager, "run_backward", backward
     yield core.eager, "run_partial_grad", grad
-    yield paddle.nn.Layer, "__call__", calling
     yield paddle.no_grad, "__enter__", partial(nesting, 1)
     yield paddle.no_grad, "__exit__", partial(nesting, -1)
 

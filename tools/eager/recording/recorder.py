@@ -94,6 +94,11 @@ class Recorder:
         is_own = not self._is_paused and _this_thread() == self._thread
         return is_own and bool(paddle.in_dynamic_mode())
 
+    def hears_layers(self) -> bool:
+        """Also inside a backward pass, where `recompute` calls them and they register hooks."""
+        is_inside = self._backward is not None and _this_thread() == self._thread
+        return is_inside or self.is_listening()
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         was_paused, self._is_paused = self._is_paused, True
@@ -214,6 +219,9 @@ class Recorder:
             if self.is_waiting or not has_data(tensor):
                 self._early_hooks.setdefault(id(tensor), []).append(hook)
                 weakref.finalize(tensor, self._early_hooks.pop, id(tensor), None)
+            elif self._backward:
+                hook.node, hook.is_followed = self._tracker.node_for(to_array(tensor)), False
+                self.recording.hooks.append(hook)
             else:
                 hook.node = self._use(tensor)[0].node
                 self.recording.hooks.append(hook)
@@ -406,6 +414,7 @@ class Recorder:
             hook.saw_only_zeros = hook.saw_only_zeros is not False and not before.any()
         if not _same_numbers(before, after):
             hook.change = hook.change or (before, after)
+            hook.is_followed &= not self._backward.creates_graph  # Paddle differentiates the hook
             if hook.node:
                 self._backward.altered[hook.node] = self._tracker.node_for(after)
         return returned

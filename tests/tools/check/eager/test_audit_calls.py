@@ -322,6 +322,43 @@ def test_results_in_any_order_must_still_be_the_right_ones(paddle, plant):
     explains(report, "wrong", "result 1 of pd_op.topk")
 
 
+@pytest.mark.parametrize("way", ["recompute", "grad", "gated recompute"])
+def test_a_hook_is_the_one_fault_where_its_change_cannot_be_followed(paddle, way):
+    from paddle.distributed.fleet.utils import recompute
+
+    class Hooked(paddle.nn.Layer):
+        def forward(self, h):
+            if not h.stop_gradient:
+                h.register_hook(lambda gradient: gradient * 1.01)
+            return h.tanh()
+
+    net = paddle.nn.Sequential(paddle.nn.Linear(3, 4), Hooked(), paddle.nn.Linear(4, 1))
+
+    def forward(x):
+        x.stop_gradient = False
+        if way == "grad":
+            return paddle.grad(net(x), x, create_graph=True)[0]
+        return recompute(net, x) * (0.0 if "gated" in way else 1.0)
+
+    report = eager(forward, X)
+    explains(report, "wrong", "a hook on the gradient", "'net.1' (Hooked) registers it")
+    assert len(report.faults) == 1
+
+
+def test_a_lost_write_is_named_though_paddle_lacks_its_higher_derivatives(paddle):
+    linear = paddle.nn.Linear(3, 4)
+
+    def forward(x):
+        x.stop_gradient = False
+        h = linear(x).tanh()
+        copy = h * 1
+        copy[0][..., 0] = h[1][..., 1] * 2
+        (slope,) = paddle.grad(copy.tanh(), x, create_graph=True)
+        return paddle.grad(slope, x, create_graph=True)[0]
+
+    explains(eager(forward, X), "wrong", "autograd does not see this write through a view")
+
+
 def test_a_zero_gate_is_named_through_derivatives_inside_the_loss(paddle):
     linear, gate = paddle.nn.Linear(3, 3), paddle.zeros([1])
 
