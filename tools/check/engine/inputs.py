@@ -1,5 +1,6 @@
 """The one schedule of inputs: what the user gave, and what is drawn for the rest."""
 
+import itertools
 import math
 import zlib
 from collections import defaultdict
@@ -40,6 +41,7 @@ _BATCH = 3  # the first guess for a first axis
 _ODD_SHARE = 64  # odd values may keep a loop from ending, so they get this part of the limits
 _ENOUGH_DRAWS = 2048  # of a random op, to tell two rates that differ by 1%
 _MOST_SEEDS = 256
+_MOST_LONE = 4  # inputs that take turns to hold one infinity
 
 
 class NoInputsError(IRError):
@@ -133,6 +135,29 @@ class Schedule:
             turns = math.ceil(list_length(style) / fewest) if repeat else 1
             for turn in range(turns):
                 yield from self._attempt(sizes, style, turn)
+            if repeat and style is Kind.NOT_FINITE:
+                yield from self._with_lone_infinities()
+
+    def _with_lone_infinities(self) -> Iterator[Run]:
+        """Many at once make NaNs of each other within a few ops."""
+        first = self.first.trial
+        floats = [name for name, x in self._missing.items() if x.dtype in FLOAT and x.uses]
+        for name, number in itertools.product(floats[:_MOST_LONE], (math.inf, -math.inf)):
+            array = np.array(first.inputs[name])
+            array.flat[:1] = number
+            limits = self._odd_limits
+            trial = attrs.evolve(first, style=Kind.NOT_FINITE, limits=limits).with_inputs(
+                {name: array}
+            )
+            try:
+                yield Run(trial, trial.run(self.program))
+            except IRError:
+                continue
+
+    @property
+    def _odd_limits(self) -> Limits:
+        limits = self.source.limits
+        return Limits(limits.max_bytes // _ODD_SHARE, limits.max_trips // _ODD_SHARE)
 
     def resized(self, numbers: Sequence[float] = ()) -> Iterator[Run]:
         """Runs with other sizes for the -1s, among them sizes past the integers in `numbers`."""
@@ -162,12 +187,10 @@ class Schedule:
         exact = {
             name: first[name] for name, v in self._missing.items() if not v.type.differentiable
         }
-        limits = self.source.limits
-        odd = Limits(limits.max_bytes // _ODD_SHARE, limits.max_trips // _ODD_SHARE)
         for kept in ({}, exact) if exact and sizes == self._working[0] else ({},):
             try:
                 trial = self.trial(sizes, style, turn, kept)
-                outputs = attrs.evolve(trial, limits=odd).run(self.program)
+                outputs = attrs.evolve(trial, limits=self._odd_limits).run(self.program)
             except IRError:
                 continue
             yield Run(trial, outputs)

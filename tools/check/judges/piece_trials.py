@@ -25,7 +25,7 @@ from irtool.tools.check.engine.compare import (
     widened,
 )
 from irtool.tools.check.engine.comparison import Comparison
-from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule
+from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule, is_finite
 from irtool.tools.check.engine.recording import Sketch
 from irtool.tools.check.engine.steps import (
     Slice,
@@ -289,11 +289,17 @@ def _judge(
             if trial.style in _SHARP and operand.any():
                 found.not_zero.add(name)
     found.first_trial = found.first_trial or trial
-    if _OUR_INNER in expected and not found.inner_example:
+    # Where the result is not finite, its agreement does not show that anything was made up for.
+    results = {name: y for name, y in expected.items() if name.startswith(RESULT)}
+    if _OUR_INNER in expected and not found.inner_example and _shows(results, trial):
         ours, theirs, rounding = expected[_OUR_INNER], actual[_THEIR_INNER], comparison.rounding
         if (change := relative_error(ours, theirs)) > K * rounding.unit:
             found.inner_example = Counterexample(comparison, trial, compare(ours, theirs), leaves)
             found.responds = _responds(comparison, found.first_trial, min(change, 1))
+
+
+def _shows(results: Arrays, trial: Trial) -> bool:
+    return is_finite(results) or is_finite(trial.inputs)
 
 
 def _widened_range(
