@@ -130,9 +130,9 @@ from irtool import pd
 from irtool.tools.backends.interface import BACKENDS
 
 
-@irtool.composite(name="my.double_sine", samples=[irtool.sample(irtool.real(3))])
-def double_sine(x: irtool.Value) -> irtool.Value:
-    return pd.sin(x) * 2
+@irtool.composite(name="my.sine", samples=[irtool.sample(irtool.real(3))])
+def sine(x: irtool.Value) -> irtool.Value:
+    return pd.sin(x)
 
 
 class Session:
@@ -166,13 +166,13 @@ def plugin(tmp_path):
 
 
 def test_the_command_checks_a_plugins_op_in_its_back_end(cli, plugin, tmp_path):
-    words = ["check-ops", "my.double_sine", "assign", "--load", plugin, "--backend=mine"]
+    words = ["check-ops", "my.sine", "assign", "--load", plugin, "--backend=mine"]
     outcome = cli(*words, "--json", "--report", tmp_path / "out")
     assert (outcome.status, json.loads(outcome.out)["verdict"]) == (1, "wrong")
     folder = tmp_path / "out" / "faults" / "assign-order0-plain"
     program, inputs = irtool.load(folder / "step.ir"), dict(np.load(folder / "inputs.npz"))
     assert (irtool.run(program, inputs)["result out"] < 0).any()
-    assert (tmp_path / "out/faults/my.double_sine-order0-plain/step.ir").exists()
+    assert (tmp_path / "out/faults/my.sine-order0-plain/step.ir").exists()
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_onnx_runtime_is_checked_and_a_wrong_translation_is_found(scratch_defini
 
 @pytest.mark.paddle
 def test_a_plugins_composite_runs_in_paddle_as_its_body(cli, plugin):
-    outcome = cli("check-ops", "my.double_sine", "--load", plugin, "--json")
+    outcome = cli("check-ops", "my.sine", "--load", plugin, "--json")
     assert (outcome.status, json.loads(outcome.out)["ops"][0]["order"]) == (0, 3)
 
 
