@@ -34,6 +34,7 @@ from irtool.ir import (
     with_size,
 )
 from irtool.ir.ops.size_rules import size_rule
+from irtool.ir.ops.tables import ERROR_RULES
 
 _LABELS = given([[2], [0], [1]])
 
@@ -231,6 +232,15 @@ def sigmoid_cross_entropy_with_logits(
 derived_gradient(sigmoid_cross_entropy_with_logits, "x label pos_weight out_grad -> x")
 
 
+@ERROR_RULES.define(sigmoid_cross_entropy_with_logits)
+def _sigmoid_cross_entropy_error(
+    x: Array, label: Array, pos_weight: Array | None, *, normalize: bool, ignore_index: int
+) -> Any:
+    """Paddle's x - x * label + log(1 + exp(-|x|)) keeps the roundings of x and of 1."""
+    count = max(np.count_nonzero(label != ignore_index), 1) if normalize else 1
+    return (np.maximum(x, 0) + (1 if pos_weight is None else abs(pos_weight))) / count
+
+
 _PROBABILITIES = real(2, 3, low=0.1, high=0.9)
 
 
@@ -251,6 +261,9 @@ def bce_loss(input: Value, label: Value) -> Value:
         return pd.maximum(pd.where(at_pole, -200, found), -100)
 
     return (label - 1) * cut(pd.log1p, -input, -1) - label * cut(pd.log, input, 0)
+
+
+ERROR_RULES.define(bce_loss)(lambda label: abs(1 - label))  # Paddle takes log(1 - input)
 
 
 @gradient(bce_loss, "input")

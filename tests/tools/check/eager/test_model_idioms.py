@@ -99,3 +99,22 @@ def test_a_label_that_depends_on_the_weights_gets_its_remedy(paddle):
     linear, loss = paddle.nn.Linear(3, 2), paddle.nn.functional.binary_cross_entropy
     (fault,) = audited(lambda x: loss(*linear(x).sigmoid().unbind(1)), X).faults
     assert fault.reason == "missing-gradient" and "detach the label" in str(fault)
+
+
+def test_binary_losses_of_confident_predictions(paddle, plant):
+    """A detector starts with nearly all of its scores close to 0."""
+    logits = np.linspace(-20, 15, 200, dtype=np.float32)
+    functional = paddle.nn.functional
+
+    def losses(x):
+        label = (x > 0).astype("float32")
+        from_logits = functional.binary_cross_entropy_with_logits(x, label, reduction="none")
+        return from_logits, functional.binary_cross_entropy(x.sigmoid(), label, reduction="none")
+
+    assert_all_is_judged(audited(losses, logits))
+    for name in ("pd_op.bce_loss", "pd_op.sigmoid_cross_entropy_with_logits"):
+        plant(name, lambda kernel, *args: kernel(*args) * 1.001)
+    assert {fault.op for fault in audited(losses, logits).faults} >= {
+        "pd_op.bce_loss",
+        "pd_op.sigmoid_cross_entropy_with_logits",
+    }
