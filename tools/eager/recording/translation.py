@@ -14,6 +14,7 @@ import paddle
 from paddle.base import variable_index
 
 from irtool.dialects import pd
+from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import FLOAT, HALF, Array, Builder, DType, IRError, TensorType, Value
 from irtool.ir.autodiff.activity import Activity
@@ -22,6 +23,7 @@ from irtool.ir.core.builder import erase_unused
 from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import STOP_GRADIENT, Program, output_name
 from irtool.ir.core.traits import ReadsTriangle
+from irtool.ir.core.types import VecType
 from irtool.ir.ops.registry import lookup
 from irtool.passes.derivatives import first_order
 from irtool.passes.manager import apply
@@ -203,14 +205,22 @@ def _op(step: Invocation, *args: Any, **kwargs: Any) -> Sequence[Value]:
 def _legacy_op(step: Invocation, *args: Any) -> Sequence[Value]:
     """One of the old ops is today's op with the same kernel, if its arguments and results fit.
 
-    It takes its tensors, and then the name and the value of each attribute in turn.
+    It takes its tensors, and then the name and the value of each attribute in turn. One that works
+    in place takes the tensors for its results in between.
     """
     kernel = paddle.base.core._get_phi_kernel_name(step.callee.name.removeprefix("legacy."))
     definition = lookup(f"pd_op.{kernel}")
     count = next((index for index, arg in enumerate(args) if isinstance(arg, str)), len(args))
-    if not definition.known or definition.mutated or count != len(definition.operand_index):
+    operands = args[:count]
+    if (in_place := lookup(f"pd_op.{kernel}_")).known:
+        own = len(in_place.operand_index)
+        if count == own + len(in_place.results or ()):
+            definition, operands = in_place, args[:own]
+    is_unclear = definition.mutated and len(operands) == count  # where it writes
+    if not definition.known or is_unclear or len(operands) != len(definition.operand_index):
         raise TypeError("it is one of the old ops")
-    results = definition.all(*args[:count], **dict(zip(args[count::2], args[count + 1 :: 2])))
+    found = definition.all(*operands, **dict(zip(args[count::2], args[count + 1 :: 2])))
+    results = leaves([unpack(y) if isinstance(y.type, VecType) else y for y in found])
     if [y.type for y in results] != [node and type_of(node) for node in step.results]:
         raise TypeError("it is one of the old ops")
     return results

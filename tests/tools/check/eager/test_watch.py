@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -188,3 +189,24 @@ def test_each_rank_reports_for_itself(tmp_path):
     reports = sorted(tmp_path.glob("found/rank*/report.json"))
     verdicts = [json.loads(report.read_text())["verdict"] for report in reports]
     assert verdicts == ["ok", "wrong"], done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("scale", [128.0, 1e7])
+def test_loss_scaling_is_judged(paddle, monkeypatch, scale):
+    """Paddle switches the scaler off on a CPU, though it has the kernels."""
+    from paddle.amp import grad_scaler
+
+    with monkeypatch.context() as patch:
+        patch.setattr(grad_scaler, "_dygraph_tracer", Mock())
+        scaler = paddle.amp.GradScaler(init_loss_scaling=scale)
+    monkeypatch.setattr(grad_scaler.amp_global_state(), "amp_dtype", "float16")
+    paddle.seed(0)
+    net, x = paddle.nn.Linear(3, 2), paddle.randn([4, 3])
+    optimizer = paddle.optimizer.SGD(0.1, parameters=net.parameters())
+    with irtool.watch() as step:
+        scaler.scale(net(x).astype("float16").astype("float32").square().mean()).backward()
+        scaler.step(optimizer)
+    assert scaler.is_enable()
+    assert "taken as it is" not in str(step.report)
+    assert step.report.verdict == ("ok" if scale == 128 else "unknown"), str(step.report)
+    assert ("lower the loss scale" in str(step.report)) == (scale != 128)
