@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,17 @@ def present_frame() -> Frame | None:
     in_layer = None
     while frame is not None and (file := frame.f_code.co_filename) != calls.__file__:
         if not file.startswith(_NOT_THE_USERS) and frame.f_globals.get("__name__") not in _WRAPPERS:
-            return file, frame.f_lineno
+            if not _wraps_custom_op(frame.f_code):
+                return file, frame.f_lineno
         if in_layer is None and file.startswith(_LAYERS) and frame.f_code.co_name == "forward":
             in_layer = file, frame.f_lineno
         frame = frame.f_back
     return in_layer
+
+
+def _wraps_custom_op(code: CodeType) -> bool:
+    """Paddle writes such a function for each C++ op, under the op's name."""
+    return "_run_custom_op" in code.co_names and code.co_name in code.co_consts
 
 
 def _frames_in(text: str) -> list[Frame]:

@@ -22,6 +22,7 @@ from irtool.tools.eager.recording.replay import replayed
 
 _MOST_SINGLES = 32  # the elements of a small operand also move one at a time
 _PROBES = 3
+_UPHILL_PART = 0.75
 _SAME_RUN = 2.0**-5  # a run with other random numbers is further off than this, by its norm
 
 
@@ -108,21 +109,27 @@ class _Function:
                     return self._row(results)
             return np.array([np.nan])
 
-        def probe(mask: Array | None) -> Slopes:
+        def probe(mask: Array | None, is_uphill: bool) -> Slopes:
+            """Along the claimed gradient no terms cancel, so a small factor shows in float32."""
+
             def derivative(direction: Arrays) -> Array:
                 return along(claimed, {"x": kept_symmetric(widened(direction["x"]))})
 
+            if is_uphill:  # a drawn part moves, so that a second probe is another
+                mask = np.asarray(random.random(x.shape) < _UPHILL_PART)
             masks = None if mask is None else {"x": mask}
+            toward = {"x": np.nan_to_num(np.sign(claimed["x"]))} if is_uphill else None
             row = self._row(self.results)
             return Probe(
-                {"x": x}, row, moved, derivative, lambda: noise, random, epsilon, masks
+                {"x": x}, row, moved, derivative, lambda: noise, random, epsilon, masks, toward
             ).check()
 
         singles = np.eye(x.size).reshape(-1, *x.shape) if 1 < x.size <= _MOST_SINGLES else ()
         found = []
-        for mask in (*[None] * _PROBES, *singles):
-            slopes = probe(mask)
-            if slopes.mismatch and probe(mask).mismatch:
+        drawn = [(mask, False) for mask in (*[None] * _PROBES, *singles)]
+        for choice in (*drawn, *[(None, True)] * (x.size > _MOST_SINGLES)):
+            slopes = probe(*choice)
+            if slopes.mismatch and probe(*choice).mismatch:
                 return slopes
             found += [] if slopes.mismatch else [slopes]
         confirmed = [slopes for slopes in found if slopes.confirmed]

@@ -68,6 +68,7 @@ class Probe:
     random: "np.random.Generator"
     epsilon: float = FLOAT64_EPSILON
     masks: Arrays | None = None  # the elements that move, if not all
+    toward: Arrays | None = None  # the signs of the direction, if they are not drawn
 
     def check(self, steps: int = 3) -> Slopes:
         finite = np.isfinite(self.row)
@@ -127,7 +128,7 @@ class Probe:
 
     @cached_property
     def _signs(self) -> Arrays:
-        drawn = {name: signs(x, self.random) for name, x in self.point.items()}
+        drawn = self.toward or {name: signs(x, self.random) for name, x in self.point.items()}
         return {name: x * self.masks[name] for name, x in drawn.items()} if self.masks else drawn
 
     def _direction(self, length: Callable[[Array], Array | float]) -> Arrays:

@@ -118,14 +118,6 @@ def _as_call(recorder: "Recorder", name: str, path: str, is_method: bool = False
 
 
 def _ops(recorder: "Recorder") -> Iterator[tuple[Any, Listen]]:
-    found: set[int] = set()
-    for module, dialect in ((paddle._C_ops, "pd_op"), (paddle._legacy_C_ops, "legacy")):
-        for name, op in vars(module).items():
-            if isinstance(op, types.BuiltinFunctionType) and id(op) not in found:
-                found.add(id(op))
-                if op is not core.eager._run_custom_op:
-                    yield op, _as_call(recorder, f"{dialect}.{name}", f"{module.__name__}.{name}")
-
     def custom(original: Function) -> Function:
         def call(name: str, *args: Any) -> Any:
             callee = Callee(f"custom_op.{name}", None, partial(original, name))
@@ -134,6 +126,15 @@ def _ops(recorder: "Recorder") -> Iterator[tuple[Any, Listen]]:
         return call
 
     yield core.eager._run_custom_op, custom
+    found = {id(core.eager._run_custom_op)}
+    for module, dialect in ((paddle._C_ops, "pd_op"), (paddle._legacy_C_ops, "legacy")):
+        for name, op in vars(module).items():
+            if isinstance(op, types.BuiltinFunctionType) and id(op) not in found:
+                found.add(id(op))
+                if name == "_run_custom_op":
+                    yield op, custom
+                else:
+                    yield op, _as_call(recorder, f"{dialect}.{name}", f"{module.__name__}.{name}")
 
 
 def _tensor_methods(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:

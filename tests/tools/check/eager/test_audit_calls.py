@@ -359,6 +359,23 @@ def test_a_lost_write_is_named_though_paddle_lacks_its_higher_derivatives(paddle
     explains(eager(forward, X), "wrong", "autograd does not see this write through a view")
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(3, "ok"), (3.03, "wrong")])
+def test_a_small_error_shows_in_a_kernel_that_has_only_float32(paddle, factor, verdict):
+    class Cube(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.x = x.numpy().astype(np.float32)
+            return paddle.to_tensor(ctx.x**3)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * paddle.to_tensor(factor * ctx.x**2)
+
+    for seed in range(6):
+        x = np.random.default_rng(seed).standard_normal((8, 16), np.float32)
+        explains(eager(Cube.apply, paddle.to_tensor(x, stop_gradient=False), seed=seed), verdict)
+
+
 def test_a_zero_gate_is_named_through_derivatives_inside_the_loss(paddle):
     linear, gate = paddle.nn.Linear(3, 3), paddle.zeros([1])
 
