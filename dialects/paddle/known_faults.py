@@ -132,6 +132,17 @@ def kernel_faults(forward: Operation) -> list[Diagnostic]:
     return _notes(forward, "kernel", "value")
 
 
+def faults_of_order(forward: Operation, order: int) -> list[Diagnostic]:
+    """Notes on the known faults of one derivative of an op. Order 0 is the op itself."""
+
+    def has_order(fault: KnownFault) -> bool:
+        seen = {int(way.partition(":")[0]) for way in fault.seen.split()}
+        usual = {"value": 0, "kernel": 1, "wiring": 1, "absent": 1}.get(fault.kind)
+        return usual is not None and order in (seen or {usual})
+
+    return [fault.note() for fault in FAULTS if has_order(fault) and fault.fits(forward)]
+
+
 def unseen_faults(forward: Operation) -> list[Diagnostic]:
     """Notes on the kernels that Paddle would get wrong, for a check that does not run them."""
     found = (fault for fault in FAULTS if fault.always and fault.fits(forward))

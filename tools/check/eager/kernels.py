@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from irtool.dialects.paddle.known_faults import kernel_faults, wiring_faults
+from irtool.dialects.paddle.known_faults import faults_of_order
 from irtool.ir import Array, IRError, require
 from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import STOP_GRADIENT
@@ -171,7 +171,9 @@ class Kernels:
             notes.append(
                 note(f"it is the derivative of order {step.order} of {step.base.title}", None)
             )
-        notes += [_FREED] if _is_cut_from_base(step) else self._known_faults(step)
+        notes += self._known_faults(step)
+        if _is_cut_from_base(step):
+            notes.append(_FREED)
         name = outcome.output or ""
         expected = self._references[translation].wide
         wanted = trial.run(expected)[name]
@@ -194,7 +196,8 @@ class Kernels:
         for name, use in zip(translation.inputs, base.uses):
             if op := program.inputs[name].op:
                 op.set_attribute(STOP_GRADIENT, (not use.is_tracked,))
-        return [fault for op in program.block for fault in (*kernel_faults(op), *wiring_faults(op))]
+        order = step.order if isinstance(step, Pull) else 0
+        return [fault for op in program.block for fault in faults_of_order(op, order)]
 
 
 def _is_cut_from_base(step: Step) -> bool:

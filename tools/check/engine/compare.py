@@ -105,10 +105,6 @@ def magnitude(array: Array) -> Array:
     return np.where(np.isfinite(array), np.abs(array), 0)
 
 
-def first_true(mask: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape)))
-
-
 def compare(
     expected: Array,
     actual: Array,

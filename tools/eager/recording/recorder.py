@@ -19,7 +19,6 @@ from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.isolation import announce
 from irtool.tools.eager.locations import Frame, present_frame
 from irtool.tools.eager.recording.arguments import (
-    TENSOR,
     has_data,
     leaves,
     mapped,
@@ -274,7 +273,7 @@ class Recorder:
 
     def _still_waits(self, args: tuple[Any, ...]) -> bool:
         if self.is_waiting and paddle.is_grad_enabled():
-            tensors = (leaf for leaf in leaves(args) if isinstance(leaf, TENSOR))
+            tensors = filter(has_data, leaves(args))
             self.is_waiting = all(tensor.stop_gradient for tensor in tensors)
         return self.is_waiting
 
@@ -351,6 +350,10 @@ class Recorder:
 
     def _use(self, tensor: Tensor) -> tuple[Use, Entry]:
         entry = self._tracker.present(tensor)
+        if tensor.persistable and entry.node.producer and not entry.is_attached:
+            if not tensor.stop_gradient:  # a weight that was made while it listened
+                entry.node = Node(entry.node.shape, entry.node.dtype, entry.node.load)
+                self._tracker.bind(tensor, entry)
         node, is_tracked = entry.node, not tensor.stop_gradient and entry.node.is_float
         if node.producer is None and (tensor.persistable or id(tensor) in self._held):
             self.recording.weights.setdefault(node, tensor)

@@ -97,6 +97,13 @@ def test_a_decorated_layer_is_compared_with_eager_mode(paddle, models):
         assert step.report.verdict == verdict, step.report
 
 
+def test_a_layer_that_is_made_inside_the_block_has_weights_too(paddle):
+    with irtool.watch() as step:
+        first, second = paddle.nn.Linear(4, 4), paddle.nn.Linear(4, 1)
+        second(first(paddle.randn([5, 4])).detach()).sum().backward()
+    assert step.report and "'weight', 'bias' get no gradient" in str(step.report), step.report
+
+
 def test_a_block_with_no_backward_pass_is_unknown(paddle):
     with irtool.watch() as step:
         network(paddle)(paddle.randn([5, 4]))
