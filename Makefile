@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-thorough test-pythons test-floors test-install test-paddle test-onnx test-browser bench docs values index signatures
+.PHONY: demo test lint test-thorough test-exhaustive test-pythons test-floors test-install test-paddle test-onnx test-browser bench docs values index signatures
 
 # Each stamp stands for one set of extras, installed in .venv.
 .venv/stamp-%: pyproject.toml
@@ -22,6 +22,9 @@ test: .venv/stamp-dev
 test-thorough: .venv/stamp-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m thorough
 
+test-exhaustive: .venv/stamp-dev .venv/stamp-paddle
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto -m exhaustive
+
 lint: .venv/stamp-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,10 +42,10 @@ test-install: .venv/stamp-dev
 	$(BIN)/pytest -q -m install
 
 test-paddle: .venv/stamp-dev .venv/stamp-paddle
-	$(BIN)/pytest -q -m paddle
+	$(BIN)/pytest -q -n auto --dist loadfile -m "paddle and not exhaustive"
 
 test-onnx: .venv/stamp-dev .venv/stamp-onnx
-	$(BIN)/pytest -q -m onnx
+	$(BIN)/pytest -q -n auto -m onnx
 
 test-browser: .venv/stamp-dev
 	$(BIN)/pytest -q -m browser

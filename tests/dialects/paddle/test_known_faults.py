@@ -104,7 +104,7 @@ def test_some_prim_rules_have_the_listed_faults_and_no_others(tmp_path):
     assert "InvalidArgument" in reproduced(tmp_path)
 
 
-@pytest.mark.thorough
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("prim", [False, True])
 def test_all_ops_have_the_listed_faults_and_no_others(prim):
     checked_against_the_table((), prim)

@@ -1,9 +1,13 @@
 """No planted fault passes and no right twin fails, whatever the command and the program's size."""
 
 import pytest
-from planted_faults import COMMANDS, LAYERS, TABLE, check
+from planted_faults import COMMANDS, TABLE, check
 
 SLOW = ("in the 200th layer",)
+SIZES = [
+    pytest.param("small", marks=pytest.mark.thorough),
+    pytest.param("large", marks=pytest.mark.exhaustive),
+]
 
 
 @pytest.mark.parametrize("name", [name for name in TABLE if name not in SLOW])
@@ -15,8 +19,7 @@ def test_each_row_through_one_command(name):
     assert fault.verdict != "ok", f"{command}: {fault}"
 
 
-@pytest.mark.thorough
-@pytest.mark.parametrize("size", LAYERS)
+@pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize(("planted", "never"), [("fault", "ok"), ("twin", "wrong")])
 def test_the_whole_table(command, size, planted, never):
