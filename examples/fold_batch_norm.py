@@ -1,7 +1,6 @@
 """Folding a batch_norm with fixed statistics into the weights of the conv2d before it.
 
-irtool opt MODEL --load examples/fold_batch_norm.py
---pass=functionalize,fold-batch-norm,fold-weights
+irtool opt MODEL --load fold_batch_norm.py --pass=functionalize,fold-batch-norm,fold-weights
 """
 
 from irtool import Operation, Value, pd, rewrite_pass, rule
@@ -13,14 +12,10 @@ def pattern(x: Value, w: Value) -> Value:
     return pd.batch_norm(conv, ..., data_format="NCHW")
 
 
-def has_fixed_statistics(op: Operation) -> bool:
-    testing = op.params["is_test"] and not op.params["trainable_statistics"]
-    return (testing or op.params["use_global_stats"]) and None not in op.operands
-
-
 def can_fold(op: Operation) -> bool:
-    """Under mixed precision, the statistics are wider than the weights."""
-    return has_fixed_statistics(op) and len({value.dtype for value in op.operands}) == 1
+    testing = op.params["is_test"] and not op.params["trainable_statistics"]
+    is_fixed = (testing or op.params["use_global_stats"]) and None not in op.operands
+    return is_fixed and len({value.dtype for value in op.operands}) == 1  # no mixed precision
 
 
 @rule(pattern, when=can_fold, single_use=True)

@@ -48,7 +48,7 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("size", [2, -1])
+@pytest.mark.parametrize("size", [2, pytest.param(-1, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("name", LOOPS)
 def test_loop_derivatives_in_every_mix_of_modes(name, size):
     assert_derivatives(build(LOOPS[name], x=[size], w=[size]), x=X, w=np.array([0.9, 0.4]))

@@ -10,7 +10,7 @@ from programs import assert_close, build, run
 
 import irtool
 from irtool import DType, IRError, pd
-from irtool.ir.interpreter import run as running
+from irtool.ir.interpreter import plan as planning
 
 MEGABYTE = 2**17  # float64 elements
 
@@ -72,8 +72,8 @@ def test_reading_a_name_whose_type_no_longer_fits_shows_both_places(pipeline):
 
 
 def test_a_program_is_planned_again_only_after_it_changes(monkeypatch):
-    plans, plan = [], running.Plan
-    monkeypatch.setattr(running, "Plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    plans, plan = [], planning.Plan
+    monkeypatch.setattr(planning, "Plan", lambda *arguments: plans.append(1) or plan(*arguments))
     program = build(lambda x: x * 2, x=[])
     assert [irtool.run(program, {"x": x})["y"] for x in (1, 2)] == [2, 4]
     next(op for op in program.walk() if op.definition is pd.full).set_attribute("value", 3)

@@ -262,6 +262,8 @@ class Report:
             return "unknown: no difference was seen, but not everything could be compared"
         if not self.precision:
             return self.summary
+        if self.precision >= 1 and self.overall_precision:  # of an element that is only noise
+            return f"{self.summary} (to {self.overall_precision:.1g} in each tensor)"
         whole = f", {self.overall_precision:.1g} in each tensor" if self.overall_precision else ""
         return f"{self.summary} (to {self.precision:.1g} in each element{whole})"
 
