@@ -23,7 +23,8 @@ from irtool.tools.inspect.catalogue import markdown_table
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_PADDLE = re.compile(
-    r"import paddle|paddle\.(?:static|nn|to_tensor|rand)|irtool watch|(?:--backend=|--against )paddle"
+    r"import paddle|paddle\.(?:static|nn|to_tensor|rand)|irtool watch"
+    r"|(?:--backend=|--against )paddle"
 )
 
 

@@ -21,7 +21,8 @@ Frame = tuple[str, int]
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PADDLE = Path(paddle.__file__).parent
-_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parents[2])
+_TRANSLATED = Path(os.path.expanduser("~/.cache/paddle"))  # where to_static writes its code
+_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parents[2], _TRANSLATED)
 _WRAPPERS = ("contextlib", "decorator")  # the modules that Paddle wraps its functions with
 _NOT_THE_USERS = (*(os.path.join(folder, "") for folder in _LIBRARIES), "<")
 _LAYERS = str(_PADDLE / "nn" / "layer")
