@@ -24,8 +24,7 @@ paddle.enable_static()
 program = paddle.static.Program()
 paddle.base.core.deserialize_pir_program(str(here / "step.json"), program)
 feed, expected = dict(np.load(here / "feed.npz")), np.load(here / "expected.npz")
-results = [op.result(0) for op in program.global_block().ops if op.name() == "pd_op.fetch"]
-found = paddle.static.Executor(paddle.CPUPlace()).run(program, feed, results)
+found = paddle.static.Executor(paddle.CPUPlace()).run(program, feed)
 for name, actual in zip(expected, found):
     print(f"Paddle gives\\n{actual}\\nand it should give\\n{expected[name]}")
 '''

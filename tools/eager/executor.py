@@ -17,11 +17,8 @@ from irtool.ir.core.diagnostics import handling
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, output_name, stop_flag
 from irtool.ir.core.traits import Loop
 from irtool.tools.backends.paddle.bridge import reason_in
-from irtool.tools.backends.paddle.executor import deserialized
+from irtool.tools.backends.paddle.executor import deserialized, ops_in_order
 from irtool.tools.eager.calls import Tensor
-
-_SETTING_FLAGS = threading.RLock()
-_IN_ORDER = "FLAGS_new_executor_sequential_run"
 
 
 def inline_py_layers(program: Program) -> None:
@@ -40,18 +37,6 @@ def inline_py_layers(program: Program) -> None:
         for inner in body:
             op.block.insert(inner, op)
         op.replace(end.operands)
-
-
-@contextmanager
-def ops_in_order() -> Iterator[None]:
-    """Paddle's executor reorders ops, and with them the numbers that random ops draw."""
-    with _SETTING_FLAGS:
-        flags = paddle.get_flags(_IN_ORDER)
-        paddle.set_flags({_IN_ORDER: True})
-        try:
-            yield
-        finally:
-            paddle.set_flags(flags)
 
 
 def _protect_loop_operands(program: Program) -> None:

@@ -243,9 +243,7 @@ def test_it_runs_in_paddle(name):
 
 @pytest.mark.paddle
 @pytest.mark.parametrize("function, trips", [(lambda x, n: chain(x) * n, 1.0), (looping, 100.0)])
-def test_the_backward_pass_of_a_layer_fits(function, trips):
-    import paddle
-
+def test_the_backward_pass_of_a_layer_fits(paddle, function, trips):
     program, budget = build(function, x=[WIDTH], n=[]), 20 * TENSOR
     layer = irtool.to_layer(program, memory=f"{budget}B")
 
@@ -265,9 +263,7 @@ def test_the_backward_pass_of_a_layer_fits(function, trips):
 @pytest.mark.filterwarnings("ignore:.*keeps all its trips")  # of the second order
 @pytest.mark.parametrize("create_graph", [False, True])
 @pytest.mark.parametrize("looped", [False, True])
-def test_a_layer_differentiates_the_numbers_that_it_drew(looped, create_graph):
-    import paddle
-
+def test_a_layer_differentiates_the_numbers_that_it_drew(paddle, looped, create_graph):
     def step(y):
         return pd.dropout(y, None, 0.05, mode="upscale_in_train") * pd.cos(y - y)
 

@@ -34,6 +34,7 @@ class Job(NamedTuple):
     inputs: dict[str, Array]  # by Paddle's names
     outputs: dict[str, Value]  # by the user's names, in order
     names: dict[str, str]  # the user's name for each of Paddle's
+    in_order: bool = False  # Paddle's threads may let a write overtake a read
 
     def named(self, arrays: Sequence[Array | None]) -> dict[str, Array]:
         """The outputs that were computed, from those that Paddle gives in order."""
@@ -45,7 +46,7 @@ def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
     """A job that runs the program, with Paddle's faults worked round."""
     program = program.clone()
     lower(program, keep_cuts=False)
-    return job_of(program, inputs)
+    return job_of(program, inputs)._replace(in_order=True)
 
 
 def job_of(program: Program, inputs: Mapping[str, Any], keep_weights: bool = False) -> Job:
@@ -107,7 +108,7 @@ def run_jobs(
     # A worker that stayed would keep a device's memory.
     with nullcontext(shared_worker()) if device == "cpu" else Worker() as worker:
         for job in jobs:
-            arguments = to_json(job.program), job.inputs, device, seed
+            arguments = to_json(job.program), job.inputs, device, seed, job.in_order
             try:
                 arrays = worker.call(executor.run_seeded, *arguments, timeout=timeout)
                 results.append(job.named(arrays))

@@ -1,8 +1,9 @@
 """Paddle's executor, as a worker's process calls it."""
 
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,33 @@ import numpy as np
 
 from irtool.dialects.paddle.versions import serialize
 
+_SETTING_FLAGS = threading.RLock()
+_IN_ORDER = "FLAGS_new_executor_sequential_run"
 
-def run_seeded(text: str, feed: Mapping[str, Any], device: str, seed: int) -> list[Any]:
+
+def run_seeded(
+    text: str, feed: Mapping[str, Any], device: str, seed: int, in_order: bool
+) -> list[Any]:
     import paddle
 
     paddle.set_device(device)
     paddle.seed(seed)
-    return execute(text, feed, device)
+    with ops_in_order() if in_order else nullcontext():
+        return execute(text, feed, device)
+
+
+@contextmanager
+def ops_in_order() -> Iterator[None]:
+    """Paddle's executor reorders ops, and with them writes and the numbers that are drawn."""
+    import paddle
+
+    with _SETTING_FLAGS:
+        flags = paddle.get_flags(_IN_ORDER)
+        paddle.set_flags({_IN_ORDER: True})
+        try:
+            yield
+        finally:
+            paddle.set_flags(flags)
 
 
 def execute(text: str, feed: Mapping[str, Any], device: str) -> list[Any]:

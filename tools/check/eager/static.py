@@ -11,13 +11,13 @@ from paddle.jit.dy2static.program_translator import StaticFunction
 
 from irtool.ir import Array, IRError, require
 from irtool.ir.core.diagnostics import Diagnostic, note
+from irtool.tools.backends.paddle.executor import ops_in_order
 from irtool.tools.check.eager.judging import Part
 from irtool.tools.check.eager.subject import Subject
 from irtool.tools.check.engine.compare import K, Rounding, compare, is_inexact, magnitude, widened
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.report import Finding, Obligation, Report, Status
 from irtool.tools.eager.calls import Call, Tensor
-from irtool.tools.eager.executor import ops_in_order
 from irtool.tools.eager.isolation import announce, can_isolate
 from irtool.tools.eager.patches import DROPPED_WRITE, decorators_ignored, recursion_cut_short
 from irtool.tools.eager.recording.arguments import has_data

@@ -357,6 +357,7 @@ def paddle():
         static.scope_guard(static.Scope()),
     ):
         yield paddle
+    paddle.disable_static()
 
 
 def both_run(paddle, outputs, feed):

@@ -51,6 +51,7 @@ def paddle():
         static.scope_guard(static.Scope()),
     ):
         yield paddle
+    paddle.disable_static()
 
 
 def read(paddle):
