@@ -102,7 +102,8 @@ def widened(array: Array) -> Array:
 
 def magnitude(array: Array) -> Array:
     """The absolute values, with 0 for those that are not finite."""
-    return np.where(np.isfinite(array), np.abs(array), 0)
+    sizes = np.abs(array)
+    return np.where(np.isfinite(array), sizes, np.zeros((), sizes.dtype))
 
 
 def compare(

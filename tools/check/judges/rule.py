@@ -286,7 +286,7 @@ def require_shapes(gradients: Arrays, inputs: Arrays) -> None:
             raise IRError(f"the gradient of '{name}' has the shape {shapes}")
 
 
-@attrs.define(eq=False)
+@attrs.define(slots=False, eq=False)
 class _Case:
     """Ops that are alike, and have the same operands differentiated."""
 
