@@ -193,6 +193,8 @@ binary("elementwise_pow", _power, _power_derivative, domain=POSITIVE, dtypes=_WI
 
 def _pow(x: Array, *, y: float = 1.0) -> Any:
     """x to a constant power, which is first converted to the dtype of x."""
+    if y == 0.5 and x.dtype.kind == "f":  # as NumPy 2 does by itself, which differs at -inf
+        return np.sqrt(x)
     return np.square(x) if y == 2 else _power(x, y if x.dtype.kind in "fc" else int(y))
 
 
@@ -222,7 +224,8 @@ unary(
 
 @ufunc_stages(pd.pow)
 def _pow_stages(*, y: float) -> list[Stage]:
-    return [Stage(np.square) if y == 2 else Stage(np.power, (y,))]
+    ufunc = {2: np.square, 0.5: np.sqrt}.get(y)
+    return [Stage(ufunc) if ufunc else Stage(np.power, (y,))]
 
 
 @formula(pd.pow)
