@@ -359,3 +359,20 @@ def test_paddle_shows_its_wrong_kernels(name, says):
 def test_dropout_and_loops_raise_no_alarm_in_paddle(name):
     report = irtool.audit(load(name), backend="paddle")
     assert report.verdict == "ok", str(report)
+
+
+def test_where_the_gradient_of_a_maximum_goes_at_a_nan_is_no_fault():
+    report = irtool.audit(
+        irtool.parse(
+            """
+            %x = data() {name:"x"} : tensor<3x4xf32>
+            %g = data() {name:"y@GRAD"} : tensor<3x1xf32>
+            %y = max(%x, [-1]) {keepdim:true}
+            fetch(%y) {name:"y"}
+            %wins = equal(%x, %y)
+            %ties = sum(%wins, [-1]) {dtype:float32,keepdim:true}
+            fetch(where(%wins, divide(%g, %ties), 0)) {name:"x@GRAD"}
+            """
+        )
+    )
+    assert report, report

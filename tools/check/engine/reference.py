@@ -31,7 +31,6 @@ from irtool.tools.check.engine.compare import (
     Rounding,
     is_inexact,
     is_short,
-    magnitude,
     widened,
 )
 from irtool.tools.check.engine.forms import decomposed, in_float64
@@ -41,6 +40,7 @@ _RUNS = 16  # after so many, an error of one spread is outside the bound once in
 _WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
 _SHORT_SUM = 64  # terms whose rounding errors K covers, in whatever order they are added
 _MANTISSA_BITS = 52
+_HUGE = 1e300  # stands for an infinity, so that a tie between two can be broken
 
 
 def is_exact(op: Operation) -> bool:
@@ -191,9 +191,9 @@ class _Rounder:
         A short number, which may meet a bound in such an op, does not move at all."""
         rounding, is_input = self._rounding, bool(op.definition.input_name)
         if is_input and rounding.breaks_ties:
-            noise = np.where(array == 0, 1, magnitude(array)) * self._random.uniform(
-                -1, 1, array.shape
-            )
+            # Which element a NaN wins against, and so where its gradient goes, is a convention.
+            array = np.nan_to_num(array, nan=0, posinf=_HUGE, neginf=-_HUGE)
+            noise = np.where(array == 0, 1, abs(array)) * self._random.uniform(-1, 1, array.shape)
             return np.asarray(array + rounding.unit * noise)
         if rounding.narrow_constants and (dtype := _half_dtype(op.operands)):
             return np.asarray(array * (1 + UNITS[dtype] / K * np.sign(self._random.normal())))
