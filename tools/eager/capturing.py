@@ -1,7 +1,11 @@
 """`capture`: a trace, with all that eager mode does and Paddle's translator would lose."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+import paddle
+from paddle.autograd import ir_backward
 
 from irtool.dialects.formats.compact.printer import print_compact
 from irtool.ir import IRError
@@ -15,13 +19,20 @@ from irtool.tools.eager.calls import Call
 from irtool.tools.eager.marks import resolve_marks
 from irtool.tools.eager.modes import BOTH_MODES, modes_of_ops
 from irtool.tools.eager.patches import modes_read
+from irtool.tools.eager.recording.program import program_of
+from irtool.tools.eager.running import record_call
 from irtool.tools.eager.state import attributes_kept, tensors_kept, tensors_of, to_array
 from irtool.tools.eager.steering import Steering
 from irtool.tools.eager.tracing import trace_patched, translated
 
 
 def capture_call(call: Call) -> Program:
-    program, modes = _steered_trace(call)
+    try:
+        program, modes = _steered_trace(call)
+    except IRError as error:
+        if _is_from_autodiff(error) and (recorded := _recorded(call)):
+            return recorded
+        raise
     # Code may read the mode and do the same in both, as a dropout of 0 does.
     if not modes or (modes_of_ops(program) == BOTH_MODES and _ignores_modes(call, program)):
         program.modes = BOTH_MODES
@@ -32,6 +43,22 @@ def capture_call(call: Call) -> Program:
     except IRError:  # a write through a view would not reach the tensor behind it
         return apply(program, Pass("capture", materialize_views, "rewrite", ""))
     return program
+
+
+def _is_from_autodiff(error: IRError) -> bool:
+    """Paddle's static `grad` cannot pass a PyLayer or a hook, though eager mode's can."""
+    frames = traceback.extract_tb(error.__cause__.__traceback__) if error.__cause__ else []
+    return any(frame.filename == ir_backward.__file__ for frame in frames)
+
+
+def _recorded(call: Call) -> Program | None:
+    """From one eager run, if that keeps all that a trace would."""
+    if not all(isinstance(x, paddle.Tensor) for x in call.inputs.values()):
+        return None
+    recording = record_call(call)
+    for node, tensor in recording.weights.items():
+        node.name = tensor.name
+    return None if recording.hooks else program_of(recording, is_linked=True)
 
 
 def _steered_trace(call: Call) -> tuple[Program, set[bool]]:

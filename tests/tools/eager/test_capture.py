@@ -141,7 +141,13 @@ def test_a_captured_program_can_be_saved_and_printed(paddle, models, tmp_path):
     assert str(irtool.parse(str(program))) == str(program)
 
 
-def test_paddles_own_gradient_through_a_py_layer_is_refused(paddle, habits):
+def test_paddles_own_gradient_through_a_py_layer_needs_data(paddle, habits):
     x = paddle.to_tensor(SQUARE, stop_gradient=False)
+
+    def slope(x):
+        return paddle.grad(habits.Round.apply(x) * x, x)[0]
+
+    found = irtool.run(irtool.capture(slope, x), {"x": x.numpy()})["out0"]
+    np.testing.assert_allclose(found, slope(x).numpy(), rtol=1e-6)
     with pytest.raises(IRError, match="cannot trace"):
-        irtool.capture(lambda x: paddle.grad(habits.Round.apply(x), x), x)
+        irtool.capture(slope, paddle.static.InputSpec([2, 2], stop_gradient=False))
