@@ -149,7 +149,7 @@ class Kernels:
         self, step: Step, translation: Translation, trial: Trial, actual: Arrays
     ) -> Outcome:
         reference = self._references.setdefault(translation, Reference(translation.program))
-        base = step.base if isinstance(step, Pull) else step
+        base = step.base
         units = [self._subject.least_unit(step), *_units_beside(base)]
         return judge_kernel(reference, trial, actual, max(units), isinstance(step, Pull))
 
@@ -190,7 +190,7 @@ class Kernels:
         obligation.fail(reason, message, notes=notes, evidence=evidence)
 
     def _known_faults(self, step: Step) -> list[Diagnostic]:
-        base = step.base if isinstance(step, Pull) else step
+        base = step.base
         translation = self._subject.translate(base)
         program = translation.program.clone()
         for name, use in zip(translation.inputs, base.uses):

@@ -149,14 +149,14 @@ def _finding(
 
 def _at_first_bad(step: Step, result: Array, operands: list[Array]) -> list[Diagnostic]:
     at = tuple(map(int, np.argwhere(~np.isfinite(result))[0]))
-    base = step.base if isinstance(step, Pull) else step
+    base = step.base
     alike = [str(x[at]) for x in operands[: len(base.uses)] if x.shape == result.shape]
     place = f"at {list(at)} " if at else ""
     return [note(f"{place}it gives {result[at]} for {listing(alike, 3)}", None)] if alike else []
 
 
 def _remedy(step: Step, result: Node, kind: str) -> str:
-    base = step.base if isinstance(step, Pull) else step
+    base = step.base
     name = base.title.removeprefix("pd_op.").removesuffix("_")
     found = (remedy for ops, remedy in _REMEDIES.items() if name in ops.split())
     return next(found, _HALF if result.dtype.itemsize <= 2 else _OVERFLOW)

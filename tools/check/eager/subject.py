@@ -61,7 +61,7 @@ class Subject:
 
     def least_unit(self, step: Step) -> float:
         """The rounding that a step has, beyond what the dtypes of its tensors say."""
-        base = step.base if isinstance(step, Pull) else step
+        base = step.base
         units = [(self.tolerance or 0) / K]
         if isinstance(base, Invocation):
             units.append(UNITS.get(base.auto_cast.dtype, 0) if self._is_cast(base) else 0)
@@ -116,7 +116,7 @@ class Subject:
 
 
 def op_name(step: Step) -> str | None:
-    base = step.base if isinstance(step, Pull) else step
+    base = step.base
     if not isinstance(base, Invocation):
         return None
     return step.title if step.title.startswith("pd_op.") else base.callee.name

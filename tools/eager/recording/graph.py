@@ -75,6 +75,11 @@ class Step:
     def title(self) -> str:
         raise NotImplementedError
 
+    @property
+    def base(self) -> "Step":
+        """The forward step that it is a derivative of, or else itself."""
+        return self
+
     def gives(self, results: Iterable[Node | None]) -> None:
         self.results = list(results)
         for node in filter(None, self.results):
@@ -207,7 +212,7 @@ class Pull(Step):
 
     @property
     def base(self) -> Step:
-        return self.forward.base if isinstance(self.forward, Pull) else self.forward
+        return self.forward.base
 
     @property
     def order(self) -> int:
