@@ -100,10 +100,17 @@ def test_each_help_has_an_example_that_works(cli, command):
     run_session(cli, "".join(f"$ {example}\n" for example in runnable))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^##+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([\w./-]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for link, file, anchor in re.findall(r"\]\((([\w./-]*)#?([\w-]*))\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
 
 
 def test_op_table_is_that_of_the_registry(request):
