@@ -11,6 +11,7 @@ from irtool.dialects.pd_op.support.formulas import (
     reshape_like,
     size,
     widened_dtype,
+    zero_with_slope,
 )
 from irtool.ir import (
     FLOAT,
@@ -54,8 +55,7 @@ def embedding_with_scaled_gradient(x: Value, weight: Value, *, padding_idx: Int6
     rows = pd.embedding(x, weight, padding_idx=padding_idx)
     if not rows.type.differentiable:
         return rows
-    finite = widened(pd.where(pd.isfinite(rows), rows, 0))
-    zeros = (finite - detach(finite)) / _frequencies(x, weight, padding_idx)  # with that slope
+    zeros = zero_with_slope(widened(rows)) / _frequencies(x, weight, padding_idx)
     return detach(rows) + cast(zeros, rows.dtype)
 
 

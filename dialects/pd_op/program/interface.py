@@ -5,7 +5,7 @@ from typing import Annotated
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import BOUNDARY, as_declared
-from irtool.dialects.pd_op.support.formulas import detach
+from irtool.dialects.pd_op.support.formulas import detach, zero_with_slope
 from irtool.ir import (
     ANYWHERE,
     Array,
@@ -160,7 +160,7 @@ def with_data(name: Value, data: Value) -> Value:
     is_cut = name.op and name.op.definition is share_data and detaches(name.op)
     if is_cut or not compatible(name.type, data.type):
         return detach(data)
-    return detach(data) + pd.where(pd.isfinite(name), name - detach(name), 0)
+    return detach(data) + zero_with_slope(name)
 
 
 def _pass_on(out_grad: Value) -> Value:

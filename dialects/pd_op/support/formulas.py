@@ -204,3 +204,8 @@ def detach(x: Value) -> Value:
     assert result.op is not None
     result.op.set_attribute("stop_gradient", (True,))
     return result
+
+
+def zero_with_slope(x: Value) -> Value:
+    """Zeros that have the derivatives of x, wherever x is finite."""
+    return pd.where(pd.isfinite(x), x - detach(x), 0)

@@ -15,6 +15,7 @@ from irtool.dialects.pd_op.support.formulas import (
     filled,
     round_half_away,
     size,
+    zero_with_slope,
 )
 from irtool.dialects.pd_op.support.partial import OnlyFalse
 from irtool.ir import (
@@ -41,8 +42,8 @@ Results = tuple[Value | None, ...]
 
 _STRAIGHT_THROUGH = {"derivative": "its gradient passes straight through the rounding"}
 _ROUNDS = {"derivative": "it rounds"}
-_TINY_SCALE, _SCALE_FLOOR = 1e-30, 1e-6
-_OBSERVER_RATE = 0.9
+_TINY_SCALE, _SCALE_FLOOR = 1e-30, 1e-6  # Paddle adds the floor to a tiny scale, to divide by it
+_OBSERVER_RATE = 0.9  # the `moving_rate` that the kernel of `quantize_linear` has built in
 
 
 def _levels(x: Value, scale: Value, top: int, round_type: int) -> Value:
@@ -88,9 +89,7 @@ def _top_level(bit_length: int) -> int:
 
 def _fake(x: Value, scale: Value, bit_length: int, round_type: int) -> Value:
     top = _top_level(bit_length)
-    rounded = detach(_levels(x, scale, top, round_type) * scale / top)
-    finite = pd.where(pd.isfinite(x), x, 0)
-    return rounded + (finite - detach(finite))  # adds 0, with the slope 1
+    return detach(_levels(x, scale, top, round_type) * scale / top) + zero_with_slope(x)
 
 
 _X = given([[-3.0, 0.5], [1.25, 2.5]], "float32")
