@@ -1,6 +1,7 @@
 """Determinants, as products of the pivots of the LU factorization."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,21 @@ from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.support.arranging import as_row
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_part, times_i
-from irtool.dialects.pd_op.support.formulas import cast, detach, size
-from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.formulas import cast, detach, full_like, size, zero_with_slope
+from irtool.dialects.pd_op.support.indices import counting, largest
 from irtool.dialects.pd_op.support.linear_algebra import (
     dagger,
     diagonal_of,
+    factorization_axes,
     identity,
     on_diagonal,
     per_matrix,
     require_square,
     transposed,
 )
-from irtool.dialects.pd_op.support.loops import branch
+from irtool.dialects.pd_op.support.loops import branch, repeat
 from irtool.ir import Array, DType, Unused, Value, composite, given, gradient, kernel, sample
+from irtool.ir.analysis.axes import AXIS_RULES
 from irtool.ir.autodiff.conjugation import adjoint
 from irtool.ir.core.types import COMPLEX
 from irtool.ir.ops.samples import first_order
@@ -37,15 +40,52 @@ def _signed_pivots(x: Value) -> Value:
     return pd.where(swapped, -diagonal_of(packed), diagonal_of(packed))
 
 
+def _pivot_product(x: Value) -> Value:
+    return pd.prod(_signed_pivots(x), [-1])
+
+
+def _interpolated_to_zero(
+    polynomial: Callable[[Value], Value], degree: Value, like: Value
+) -> Value:
+    """A polynomial's value at 0, from those at `2 * degree` Chebyshev points. None of them is 0."""
+    points = cast(degree * 2, DType.float64)
+
+    def add_term(index: Value, total: Value) -> list[Value]:
+        angle = (cast(index, DType.float64) + 0.5) * math.pi / points
+        sign = cast((degree + index) % 2 * 2 - 1, DType.float64)
+        weight = sign * pd.tan(angle) / points  # Lagrange's basis polynomial at 0
+        value = polynomial(cast(pd.cos(angle), like.dtype))
+        return [total + cast(weight, like.dtype) * value]
+
+    return repeat(degree * 2, add_term, [full_like(like, 0)])[0]
+
+
 @composite(dtypes={"x": INEXACT}, widen=True, samples=first_order(*_SAMPLES))
 def det(x: Value) -> Value:
     """The determinant of each matrix."""
-    return pd.prod(_signed_pivots(x), [-1])
+    # The factorization has no derivative at a zero pivot, so `lift` puts a number in each such
+    # place. det(x + t * lift) is a polynomial in t, whose degree is at most the number of places.
+    # Interpolating it is exact for every x, and so gives the derivatives of every order.
+    require_square(x)
+    packed, swaps, _ = pd.lu.all(detach(x))
+    vanishes = pd.equal(diagonal_of(packed), 0)
+    magnitude = pd.mean(abs(detach(x)), [-2, -1], keepdim=True)
+    amounts = pd.where(as_row(vanishes), pd.where(magnitude > 0, magnitude, 1), 0)
+    lift = pd.lu_unpack(packed, swaps, unpack_ludata=False) * cast(amounts, x.dtype)
+    zero_pivots = pd.sum(cast(vanishes, DType.int64), [-1])
+    regular = _pivot_product(x + lift)
+    singular = _interpolated_to_zero(
+        lambda t: _pivot_product(x + t * lift), largest(zero_pivots, 0), regular
+    )
+    return pd.where(zero_pivots > 0, zero_with_slope(singular), regular)
 
 
 @kernel(det)
 def _det_kernel(x: Array) -> Any:
     return np.linalg.det(x)
+
+
+AXIS_RULES.define(det)(factorization_axes)
 
 
 def _cofactors_by_svd(x: Value) -> Value:

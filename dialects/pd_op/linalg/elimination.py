@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.addressing import never_negative
 from irtool.dialects.pd_op.support.arranging import as_column, sliced, uncorner
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate
 from irtool.dialects.pd_op.support.formulas import Size, cast, size, sizes
@@ -16,11 +17,13 @@ from irtool.dialects.pd_op.support.linear_algebra import (
     on_diagonal,
     require_matrices,
     require_square,
+    row_mask,
     shorter_side,
     transposed,
     well_conditioned,
 )
 from irtool.dialects.pd_op.support.loops import repeat
+from irtool.dialects.pd_op.support.magnitudes import unit_near
 from irtool.ir import (
     INDEX,
     Array,
@@ -96,7 +99,7 @@ def _lu_types(x: TensorType) -> tuple[Type, ...]:
 def _permutation(pivots: Value, rows: Size, dtype: DType) -> Value:
     """P with x = P @ L @ U: follow each row through the swaps, and mark where it ends."""
     places = pd.expand(counting(rows), [*sizes(pivots)[:-1], rows])
-    targets = pd.take_along_axis(places, cast(pivots, DType.int64) - 1, axis=pivots.ndim - 1)
+    targets = pd.take_along_axis(places, never_negative(pivots - 1, rows), axis=pivots.ndim - 1)
 
     def swap(step: Value, place: Value) -> list[Value]:
         target = pd.index_select(targets, pd.unsqueeze(step, [0]), axis=targets.ndim - 1)
@@ -122,6 +125,9 @@ def _lu_gradient(x: Shape, out: Value, pivots: Value, out_grad: Value) -> Value:
     k, (m, n) = shorter_side(out), out.shape[-2:]
     top, top_grad = sliced(out, -2, 0, k), sliced(out_grad, -2, 0, k)
     square, g = sliced(top, -1, 0, k), sliced(top_grad, -1, 0, k)
+    # Nothing is divided by the pivot of the last row. So the slope is the same if 1 stands for a 0.
+    is_last = on_diagonal(square) & row_mask(square, size(out, -2) - 1)
+    square = square + cast(is_last & pd.equal(square, 0), out.dtype)
     beside = below = None
     if may_exceed(n, m):
         beside = _solve_lower(square, sliced(top_grad, -1, k), transpose=True)
@@ -132,8 +138,12 @@ def _lu_gradient(x: Shape, out: Value, pivots: Value, out_grad: Value) -> Value:
         g = g - pd.triu(pd.matmul(bottom, below, transpose_x=True))
     lower = pd.tril(square, diagonal=-1) + identity(square)
     by_lower = pd.tril(pd.matmul(lower, pd.tril(g, diagonal=-1), transpose_x=True), diagonal=-1)
-    by_upper = pd.triu(pd.matmul(pd.triu(g), pd.triu(square), transpose_y=True))
-    found = _divide_by_upper(_solve_lower(square, by_lower + by_upper, transpose=True), square)
+    # U multiplies and then divides. In a unit of its own size, the product stays in range.
+    unit = cast(unit_near(pd.mean(abs(pd.triu(square)), [-2, -1], keepdim=True), 2), out.dtype)
+    upper = pd.triu(square) / unit
+    by_upper = pd.triu(pd.matmul(pd.triu(g), upper, transpose_y=True))
+    halfway = _solve_lower(square, by_lower / unit + by_upper, transpose=True)
+    found = _divide_by_upper(halfway, upper)
     if beside is not None:
         found = pd.concat([found, beside], -1)
     if below is not None:

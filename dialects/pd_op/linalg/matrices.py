@@ -115,7 +115,6 @@ def _matmul_stages(*, transpose_x: bool, transpose_y: bool, op: Operation) -> li
 
     def block(x: Array, y: Array, out: Array) -> None:
         _touch_blas_buffers()
-        _touch_blas_buffers()
         # `dot` gives outer products to BLAS too, but it scales by a single 0 without reading a NaN.
         multiply = np.dot if min(x.size, y.size) > 1 else np.matmul
         multiply(x.T if transpose_x else x, y.T if transpose_y else y, out)

@@ -69,8 +69,6 @@ KNOWN = {
         "huge",
         "offset",
     },  # the rounding of a large mean shows in its scale's gradient
-    # Its formula is an LU factorization, which has no derivative for a singular matrix.
-    "det": {"zeros", "ties", "tiny"},
     # The rule cuts the slope and shares ties as Paddle does, and the formula does not.
     "bce_loss": {"tiny", "zeros", "some zeros"},
     "median": {"zeros"},

@@ -63,6 +63,40 @@ def test_the_gradient_of_a_singular_determinant_is_its_cofactors():
     assert np.isnan(gradient_of(lambda x: pd.slogdet_v2.all(x)[1], SINGULAR)).all()
 
 
+def _minor(x, rows, columns):
+    """The derivative of the determinant by the elements at some places, for rising lists."""
+    rest = np.delete(np.delete(x, rows, -2), columns, -1)
+    return (-1) ** sum(rows + columns) * np.linalg.det(rest)
+
+
+def test_a_decomposed_determinant_has_two_derivatives_at_every_rank():
+    regular = np.array([[2.0, -1.0, 0.5], [4.0, 1.0, 3.0], [1.0, 5.0, -2.0]])
+    x = np.stack([regular * [0, 1, 1], regular[[0, 1, 0]], np.ones((3, 3)), regular * 0, regular])
+    first = "decompose,vjp{wrt=x0 seed=ones}"
+    assert_allclose(evaluate(pd.det, x, passes="decompose"), np.linalg.det(x))
+    program = irtool.parse(
+        '%x = data() {name:"x0"} : tensor<5x3x3xf64>\n%d = det(%x)\n%y = fetch(%d) {name:"y"}'
+    )
+    seed = np.zeros_like(x)
+    seed[:, 0, 0] = 1
+    both = irtool.apply(program, first + ",vjp{of=x0@GRAD wrt=x0}")
+    found = irtool.run(both, {name: x if name == "x0" else seed for name in both.inputs})
+    for i, j in np.ndindex(3, 3):
+        second = _minor(x, [0, i], [0, j]) if i and j else 0
+        assert_allclose(found["x0@GRAD"][:, i, j], _minor(x, [i], [j]), atol=1e-12)
+        assert_allclose(found["x0@GRAD2"][:, i, j], second, atol=1e-12)
+
+
+def test_lu_has_a_gradient_where_only_its_last_pivot_is_zero():
+    nearby = SINGULAR + np.array([[0, 1e-4], [0, 0]])
+    assert_allclose(gradient_of(pd.lu, SINGULAR), gradient_of(pd.lu, nearby), atol=1e-3)
+
+
+def test_pivots_count_from_one():
+    with pytest.raises(IRError, match="out of range"):
+        evaluate(pd.lu_unpack, np.eye(2), np.array([0, 2], "int32"))
+
+
 @pytest.mark.parametrize("values", [pd.eigh, pd.eigvalsh, pd.svdvals, lambda x: pd.real(pd.eig(x))])
 def test_equal_eigenvalues_do_not_spoil_the_gradient_of_their_sum(values):
     assert_allclose(gradient_of(values, np.eye(3)), np.eye(3), atol=1e-15)
