@@ -10,7 +10,7 @@ from irtool.dialects.pd_op.training.steps import (
     optimizer,
     step_results,
     unless_skipped,
-    working_copy,
+    working_copies,
 )
 from irtool.ir import Float32, Value, given, positive, real, sample
 
@@ -35,8 +35,8 @@ def adamax_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of Adamax."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     m = moving_average(moment, g, beta1)
     peak = pd.maximum(pd.abs(g), beta2 * cast(inf_norm, p.dtype) + epsilon)
     p = p - rate / (1 - as_scalar(beta1_pow, p.dtype)) * (m / peak)
@@ -77,8 +77,8 @@ def lamb_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of LAMB. With weight decay or `always_adapt`, its length follows the parameter's."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     m, v = moving_average(moment1, g, beta1), moving_average(moment2, g * g, beta2)
     mean, square = m / (1 - as_scalar(beta1_pow, p.dtype)), v / (1 - as_scalar(beta2_pow, p.dtype))
     update = mean / (pd.sqrt(square) + epsilon) + weight_decay * p
@@ -92,7 +92,7 @@ def lamb_(
     return unless_skipped(skip_update, olds, results)
 
 
-_NADAM_BASE = 0.96
+_NADAM_BASE = 0.96  # of the schedule of mu, which is fixed in the method
 
 
 @optimizer(
@@ -117,8 +117,8 @@ def nadam_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of Adam with Nesterov momentum, whose factor mu grows with the steps."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     base_power = cast(momentum_decay_pow, p.dtype) * _NADAM_BASE
     power2 = cast(beta2_pow, p.dtype) * beta2
     mu, next_mu = (
@@ -159,8 +159,8 @@ def radam_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of rectified Adam. After t steps, `rho` holds t * beta2^t / (1 - beta2^t)."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     power1, power2 = cast(beta1_pow, p.dtype) * beta1, cast(beta2_pow, p.dtype) * beta2
     new_rho = (cast(rho, p.dtype) * (beta2 - power2) + power2) / (1 - power2)
     m, v = moving_average(moment1, g, beta1), moving_average(moment2, g * g, beta2)

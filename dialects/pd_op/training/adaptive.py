@@ -9,7 +9,7 @@ from irtool.dialects.pd_op.training.steps import (
     moving_average,
     optimizer,
     step_results,
-    working_copy,
+    working_copies,
 )
 from irtool.ir import Float32, IRError, Value, given, positive, real, sample
 
@@ -26,8 +26,8 @@ def adagrad_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of Adagrad."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     squares = cast(moment, p.dtype) + g * g
     p = p - rate * g / (pd.sqrt(squares) + epsilon)
     return step_results(p, param, master_param, multi_precision, (squares, moment))
@@ -51,8 +51,8 @@ def adadelta_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of Adadelta."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     squares = moving_average(avg_squared_grad, g * g, rho)
     update = pd.sqrt((cast(avg_squared_update, p.dtype) + epsilon) / (squares + epsilon)) * g
     updates = moving_average(avg_squared_update, update * update, rho)
@@ -85,8 +85,8 @@ def rmsprop_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of RMSProp. With `centered`, it divides by the deviation of the gradients."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     spread = squares = moving_average(mean_square, g * g, decay)
     mean = None
     if centered:
@@ -115,8 +115,8 @@ def asgd_(
     multi_precision: bool = False,
 ) -> Results:
     """A step along the mean of the last n gradients. d is their sum, and y the one to replace."""
-    p = working_copy(param, master_param, multi_precision)
-    g, rate = cast(grad, p.dtype), as_scalar(learning_rate, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    rate = as_scalar(learning_rate, p.dtype)
     total = cast(d, p.dtype) - cast(y, p.dtype) + g
     p = p - rate / as_scalar(n, p.dtype) * total
     return step_results(p, param, master_param, multi_precision, (total, d), (g, y))
@@ -146,14 +146,14 @@ def rprop_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of Rprop. A rate grows while its gradient keeps its sign, and else shrinks."""
-    p = working_copy(param, master_param, multi_precision)
+    p, g = working_copies(param, grad, master_param, multi_precision)
     (lowest, highest), (shrink, grow) = (
         unpack(pd.unstack(cast(raveled(pair), p.dtype), num=2))
         for pair in (learning_rate_range, etas)
     )
-    agreement = cast(grad, p.dtype) * cast(prev, p.dtype)
+    agreement = g * cast(prev, p.dtype)
     factor = pd.where(agreement > 0, grow, pd.where(agreement < 0, shrink, 1))
     rates = pd.maximum(pd.minimum(cast(learning_rate, p.dtype) * factor, highest), lowest)
-    g = pd.where(agreement < 0, 0, cast(grad, p.dtype))
+    g = pd.where(agreement < 0, 0, g)
     state = (g, prev), (rates, learning_rate)
     return step_results(p - pd.sign(g) * rates, param, master_param, multi_precision, *state)

@@ -2,7 +2,7 @@
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast
-from irtool.dialects.pd_op.training.steps import Results, optimizer, step_results, working_copy
+from irtool.dialects.pd_op.training.steps import Results, optimizer, step_results, working_copies
 from irtool.ir import Float32, Value, Values, given, real, require, sample
 
 _PAIR = [real(2), real(3)]
@@ -44,8 +44,8 @@ def lars_momentum_(
     require(fits, "each list must have an entry for each parameter")
     rows: list[Results] = []
     for stored, slope, old, rate, master, decay in zip(*lists):
-        weights = working_copy(stored, master, multi_precision)
-        slope = cast(slope, weights.dtype) * rescale_grad
+        weights, slope = working_copies(stored, slope, master, multi_precision)
+        slope = slope * rescale_grad
         rate = as_scalar(rate, weights.dtype)
         if decay > 0:
             weight_norm, slope_norm = _norm(weights), _norm(slope)

@@ -10,7 +10,7 @@ from irtool.dialects.pd_op.training.steps import (
     optimizer,
     step_results,
     unless_skipped,
-    working_copy,
+    working_copies,
 )
 from irtool.ir import (
     Float32,
@@ -43,8 +43,8 @@ def sgd_(
     multi_precision: bool = False,
 ) -> Results:
     """A step of gradient descent."""
-    p = working_copy(param, master_param, multi_precision)
-    p = p - as_scalar(learning_rate, p.dtype) * cast(grad, p.dtype)
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    p = p - as_scalar(learning_rate, p.dtype) * g
     return step_results(p, param, master_param, multi_precision)
 
 
@@ -75,8 +75,8 @@ def momentum_(
     rescale_grad: Float32 = 1.0,
 ) -> Results:
     """A step of gradient descent with momentum."""
-    p = working_copy(param, master_param, multi_precision)
-    g = cast(grad, p.dtype) * rescale_grad
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    g = g * rescale_grad
     g = g + p * regularization_coeff if regularization_method else g
     v = cast(velocity, p.dtype) * mu + g
     step = as_scalar(learning_rate, p.dtype) * (g + v * mu if use_nesterov else v)
@@ -135,8 +135,8 @@ def adamw_(
     amsgrad: bool = False,
 ) -> Results:
     """A step of Adam, with decoupled weight decay. `lazy_mode` concerns sparse gradients only."""
-    p = working_copy(param, master_param, multi_precision)
-    g, m, v = (cast(value, p.dtype) for value in (grad, moment1, moment2))
+    p, g = working_copies(param, grad, master_param, multi_precision)
+    m, v = cast(moment1, p.dtype), cast(moment2, p.dtype)
     rate, b1, b2, floor, power1, power2 = (
         as_scalar(value, p.dtype)
         for value in (learning_rate, beta1, beta2, epsilon, beta1_pow, beta2_pow)
@@ -161,6 +161,9 @@ def adamw_(
     return unless_skipped(skip_update, olds, results)
 
 
+_DECAY = ("lr_ratio", "coeff", "with_decay")
+
+
 def _adam(**given: Any) -> Results:
     results: Results = BODIES[adamw_](**given)
     return results
@@ -170,7 +173,7 @@ variant(
     adamw_,
     "adam_",
     doc="A step of Adam.",
-    attributes=adamw_.attributes[3:],  # all but those of the decay
+    attributes=[spec for spec in adamw_.attributes if spec.name not in _DECAY],
     body=named_function(_adam, list(adamw_.operand_index)),
     samples=_adam_samples(),
 )

@@ -7,7 +7,7 @@ Each step overwrites its parameter and its state. It has no functional twin in P
 from collections.abc import Callable
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.formulas import as_scalar, cast, widened_dtype
+from irtool.dialects.pd_op.support.formulas import as_scalar, cast, reshape_like, widened_dtype
 from irtool.ir import FLOAT, DType, OpDef, Value, composite
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.traits import MisprintedDtype
@@ -28,10 +28,16 @@ def optimizer(state: str, *samples: Sample, results: str = "") -> Callable[[Func
     )
 
 
-def working_copy(param: Value, master_param: Value | None, multi_precision: bool) -> Value:
-    """The copy of the parameter that the step is computed on, in float32 or better."""
-    working = master_param if multi_precision and master_param is not None else param
-    return cast(working, widened_dtype(working.dtype))
+def working_copies(
+    param: Value, grad: Value, master_param: Value | None, multi_precision: bool
+) -> tuple[Value, Value]:
+    """The parameter and the gradient that the step is computed on, in float32 or better.
+
+    Paddle pairs their elements in order, so a gradient never broadcasts.
+    """
+    stored = master_param if multi_precision and master_param is not None else param
+    dtype = widened_dtype(stored.dtype)
+    return cast(stored, dtype), cast(reshape_like(grad, stored), dtype)
 
 
 def step_results(

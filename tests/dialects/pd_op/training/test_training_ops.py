@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from programs import assert_close, build, run
 
-from irtool import pd
+from irtool import IRError, pd
 from irtool.ir import DType
 
 
@@ -54,3 +54,14 @@ def test_dequantizing_undoes_quantizing():
 def test_fake_quantization_passes_the_gradient_straight_through(pipeline):
     program = build(lambda x: pd.fake_quantize_dequantize_abs_max(x, bit_length=3) * 5, x=[3])
     assert_close(run(program, pipeline, x=np.array([-3, 0.4, 1.6]))["x@GRAD"], [5, 5, 5])
+
+
+def test_a_step_pairs_the_elements_of_its_gradient_with_those_of_its_parameter():
+    def step(x, grad):
+        return pd.sgd_(x + 0, pd.full(shape=[1], value=1, dtype=DType.float64), grad)
+
+    program = build(step, x=[2], grad=[-1, 1])
+    (found,) = run(program, x=np.zeros(2), grad=np.array([[1.0], [2.0]])).values()
+    assert_close(found, [-1, -2])
+    with pytest.raises(IRError, match="do not fit"):
+        run(program, x=np.zeros(2), grad=np.ones((1, 1)))
