@@ -5,36 +5,22 @@ element's position, so it is a formula that the gradient can repeat.
 """
 
 from irtool.dialects import pd
-from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.random.randomness import Mode
-from irtool.dialects.pd_op.support.formulas import cast, full_like, reshape_like
-from irtool.ir import (
-    FLOAT,
-    DType,
-    Float32,
-    Unused,
-    Value,
-    composite,
-    gradient,
-    real,
-    require,
-    sample,
-)
+from irtool.dialects.pd_op.support.arranging import entry
+from irtool.dialects.pd_op.support.formulas import as_scalar
+from irtool.dialects.pd_op.support.hashing import hashed_uniform
+from irtool.dialects.pd_op.support.indices import flat_positions
+from irtool.ir import FLOAT, DType, Float32, Value, composite, gradient, real, require, sample
 
-_PRIME = 2**31 - 1  # the product of two residues fits in int64
-_ROUNDS = 4
+_SEEDS = 2**31 - 1  # as many as `hashed_uniform` tells apart
 
 
 def _dropped(x: Value, seed_offset: Value, p: float, is_test: bool, mode: Mode) -> Value:
     upscale = mode == "upscale_in_train"
     if is_test:
         return x if upscale else x * (1 - p)
-    keys = unpack(pd.split_with_num(seed_offset % _PRIME, 0, num=2))
-    state = pd.cumsum(full_like(x, 1, DType.int64), 0, flatten=True) % _PRIME
-    for step in range(_ROUNDS):
-        state = (state * 48271 + keys[step % 2] + 1) % _PRIME
-        state = state * state % _PRIME
-    keep = reshape_like(cast(state, DType.float64) >= p * _PRIME, x)
+    seed, offset = entry(seed_offset, 0, 0), entry(seed_offset, 0, 1)
+    keep = hashed_uniform(seed, flat_positions(x) + offset) >= p
     return pd.where(keep, x / (1 - p) if upscale and p < 1 else x, 0)
 
 
@@ -51,7 +37,7 @@ def _dropped(x: Value, seed_offset: Value, p: float, is_test: bool, mode: Mode) 
 def fused_dropout_add(
     x: Value,
     y: Value,
-    seed_tensor: Unused | None,
+    seed_tensor: Value | None,
     *,
     p: Float32 = 0.5,
     is_test: bool = False,
@@ -61,11 +47,12 @@ def fused_dropout_add(
 ) -> tuple[Value, Value]:
     """dropout(x) + y."""
     require(0 <= p <= 1, f"p is {p}, but must be a probability")
-    require(is_test or seed_tensor is None, "a seed that is a tensor is not supported")
-    if is_test or fix_seed:
+    if seed_tensor is not None and not is_test:
+        seed_offset = pd.expand(as_scalar(seed_tensor, DType.int64), [2])
+    elif is_test or fix_seed:
         seed_offset = pd.full(shape=[2], value=seed, dtype=DType.int64)
     else:
-        seed_offset = pd.randint([2], low=0, high=_PRIME)
+        seed_offset = pd.randint([2], low=0, high=_SEEDS)
     return _dropped(x, seed_offset, p, is_test, mode) + y, seed_offset
 
 

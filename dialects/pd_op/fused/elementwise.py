@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Annotated
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.arranging import sliced, with_trailing_axes
+from irtool.dialects.builtin import unpack
+from irtool.dialects.pd_op.support.arranging import with_trailing_axes
 from irtool.dialects.pd_op.support.epilogues import (
     PostOp,
     activated,
@@ -13,7 +14,7 @@ from irtool.dialects.pd_op.support.epilogues import (
     plus_row,
     post_op,
 )
-from irtool.dialects.pd_op.support.formulas import count, size
+from irtool.dialects.pd_op.support.formulas import count
 from irtool.dialects.pd_op.support.partial import OnlyOne, Unquantized, among
 from irtool.ir import (
     FLOAT,
@@ -97,8 +98,7 @@ def fused_bias_act(
     total = plus_row(x, bias)
     if act_method not in _GATES:
         return activated(total, act_method)
-    half = size(total, -1) // 2
-    gate, rest = sliced(total, -1, 0, half), sliced(total, -1, half)
+    gate, rest = unpack(pd.split_with_num(total, -1, num=2))
     return activated(gate, _GATES[act_method]) * rest
 
 

@@ -1,5 +1,7 @@
 """Activations that add noise."""
 
+import sys
+
 from irtool.dialects import pd
 from irtool.dialects.pd_op.random.distributions import exponential_like, uniform_like
 from irtool.dialects.pd_op.support.formulas import cast, scalar
@@ -33,7 +35,8 @@ def gumbel_softmax(
     The derivative of a hard result is 0, as it is in Paddle.
     """
     require(temperature > 0, f"the temperature is {temperature}, but must be positive")
-    noise = cast(-pd.log(pd.maximum(exponential_like(x), 1e-300)), x.dtype)
+    waits = pd.maximum(exponential_like(x), sys.float_info.min)  # 0 has no logarithm
+    noise = cast(-pd.log(waits), x.dtype)
     logits = (x + noise) / temperature
     if not hard or not x.ndim:
         return pd.softmax(logits, axis=axis)

@@ -37,6 +37,8 @@ from irtool.ir import (
 from irtool.ir.interpreter.machine import Machine
 
 _NOT_REPARAMETERIZED = {"derivative": "Paddle does not differentiate its draws"}
+_BATCH_SHARE = 0.875
+"""The part of a Poisson count to draw at once: most of it, but rarely too much (Knuth's 7/8)."""
 
 
 def uniform_like(x: Value) -> Value:
@@ -136,7 +138,7 @@ def poisson(x: Value) -> Value:
 
     def advance(arrived: Value, time: Value) -> list[Value]:
         """Draw when a batch of arrivals ends. If that is too late, count the timely ones."""
-        batch = pd.maximum(pd.floor(time * 0.875), 1)
+        batch = pd.maximum(pd.floor(time * _BATCH_SHARE), 1)
         wait = standard_gamma(batch)
         in_time = wait < time
         part = _successes(pd.where(in_time, 0, batch - 1), time / wait)

@@ -12,6 +12,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.shape.creation import sized
 from irtool.dialects.pd_op.support.checks import require_index_dtype
 from irtool.dialects.pd_op.support.formulas import as_scalar, cast, full_like, shape_of
+from irtool.dialects.pd_op.support.hashing import hashed_uniform
 from irtool.dialects.pd_op.support.indices import flat_positions
 from irtool.ir import (
     ANYWHERE,
@@ -110,20 +111,6 @@ def _randint_type(shape: KnownInts, *, low: int, high: int, dtype: DType) -> Typ
     return sized(shape, dtype)
 
 
-def _scrambled(word: Value) -> Value:
-    """A hash of 32-bit words that are held in int64, by xor-shifts and odd multipliers."""
-    for multiplier in (0x2C1B3C6D, 0x297A2D39):
-        word = pd.bitwise_xor(word, word // 2**15) * multiplier % 2**32
-    return pd.bitwise_xor(word, word // 2**15)
-
-
-def _uniform_from_seed(x: Value, seed: Value) -> Value:
-    """float32 numbers in [0, 1), in the shape of x, that depend on the seed alone."""
-    key = _scrambled(as_scalar(seed, DType.int64) % 2**32)
-    words = _scrambled(pd.bitwise_xor(_scrambled(flat_positions(x) % 2**32), key))
-    return cast(words // 2**8, DType.float32) / 2**24
-
-
 def _dropped(x: Value, mask: Value, p: Value, is_test: bool, mode: Mode) -> Value:
     kept = 1 - as_scalar(p, x.dtype)
     if is_test:
@@ -166,8 +153,8 @@ def dropout(
     if seed_tensor is None:
         drawn = uniform(shape_of(x), 0.0, 1.0, seed=seed if fix_seed else 0)
     else:
-        drawn = _uniform_from_seed(x, seed_tensor)
-    keep = drawn >= as_scalar(p, DType.float32)
+        drawn = hashed_uniform(as_scalar(seed_tensor, DType.int64), flat_positions(x))
+    keep = drawn >= as_scalar(p, drawn.dtype)
     return _dropped(x, keep, p, is_test, mode), cast(keep, DType.uint8)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from functions import evaluate
 
 import irtool
 from irtool import Builder, DType, IRError, Program, TensorType, pd
@@ -116,3 +117,16 @@ def test_fused_dropout_drops_independently_and_its_gradient_has_the_same_mask():
     assert dropped.mean() == pytest.approx(0.25, abs=0.015)
     assert (dropped[1:] & dropped[:-1]).mean() == pytest.approx(0.25**2, abs=0.01)
     assert (dropped & (second["y"] == 0)).mean() == pytest.approx(0.25**2, abs=0.01)
+
+
+def test_fused_dropout_with_a_seed_tensor_depends_on_the_seed_alone():
+    def dropped(x):
+        return pd.stack([pd.fused_dropout_add(x, x * 0, pd.seed(seed=n)) for n in (7, 7, 8)])
+
+    first, again, other = evaluate(dropped, np.ones(64))
+    assert (first == again).all() and (first != other).any()
+
+
+def test_a_gated_activation_needs_two_equal_halves():
+    with pytest.raises(IRError, match="2 equal parts"):
+        evaluate(lambda x: pd.fused_bias_act(x, None, act_method="swiglu"), X)
