@@ -218,23 +218,21 @@ def _both_results_gradient(
     rank: int,
 ) -> Value:
     weighted = all_reduce(pd.sum(softmax * softmax_grad, [-1], keepdim=True), ring_id=ring_id)
-    of_loss = _loss_gradient(softmax, label, loss_grad, ignore_index, ring_id, rank)
+    of_loss = _loss_gradient(
+        softmax, label, loss_grad, ignore_index=ignore_index, ring_id=ring_id, rank=rank
+    )
     return softmax * (softmax_grad - weighted) + of_loss
 
 
-@gradient(c_softmax_with_cross_entropy, "logits")
-def _c_softmax_with_cross_entropy_gradient(
-    softmax: Value, label: Value, loss_grad: Value, *, ignore_index: int, ring_id: int, rank: int
-) -> Value:
-    return _loss_gradient(softmax, label, loss_grad, ignore_index, ring_id, rank)
-
-
 def _loss_gradient(
-    softmax: Value, label: Value, loss_grad: Value, ignore_index: int, ring_id: int, rank: int
+    softmax: Value, label: Value, loss_grad: Value, *, ignore_index: int, ring_id: int, rank: int
 ) -> Value:
     is_label, is_ignored = _labelled(softmax, label, rank, ignore_index)
     weight = c_identity(pd.where(is_ignored, 0, loss_grad), ring_id=ring_id)
     return (softmax - cast(is_label, softmax.dtype)) * weight
+
+
+gradient(c_softmax_with_cross_entropy, "logits")(_loss_gradient)
 
 
 @jvp_rule(c_softmax_with_cross_entropy)

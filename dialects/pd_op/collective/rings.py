@@ -13,6 +13,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.builtin import as_declared
 from irtool.dialects.pd_op.collective.communicator import NEEDS_RANKS, communicator
+from irtool.dialects.pd_op.support.addressing import require_within
 from irtool.dialects.pd_op.support.formulas import (
     Size,
     as_size,
@@ -250,7 +251,8 @@ def broadcast(x: Array, *, ring_id: int = 0, root: int = 0, op: Operation) -> Ar
 
 
 def _is_root(ring_id: int, root: int) -> Value:
-    return pd.equal(ring_position(ring_id=ring_id), root)
+    position, count = ring_position.all(ring_id=ring_id)
+    return pd.equal(position, require_within(as_size(root), count))
 
 
 @formula(broadcast)

@@ -1,6 +1,7 @@
 """Reading and writing strided windows of a tensor. The two are each other's adjoint."""
 
 import builtins
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,15 @@ from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.shape.creation import Numbers
 from irtool.dialects.pd_op.support.addressing import put_slices
 from irtool.dialects.pd_op.support.arranging import TO_THE_END, raveled
-from irtool.dialects.pd_op.support.formulas import cast, counted, full_like, size, sizes, sum_like
+from irtool.dialects.pd_op.support.formulas import (
+    Size,
+    cast,
+    counted,
+    full_like,
+    size,
+    sizes,
+    sum_like,
+)
 from irtool.dialects.pd_op.support.indices import counting, entries
 from irtool.ir import (
     ANY,
@@ -205,15 +214,12 @@ def _strided_slice_gradient(
     return pd.set_value_with_tensor(full_like(x, 0), out_grad, *bounds, axes=axes)
 
 
-def _assigned_shape(window: Dims, decrease_axes: Dims, none_axes: Dims) -> Dims:
+def _assigned_shape(window: Sequence[Size], decrease_axes: Dims, none_axes: Dims) -> list[Any]:
     """The shape of x[index]. The axes in `none_axes` are the places of None in the index."""
-    _decreased(window, decrease_axes)
-    sizes: list[int | None] = [
-        None if axis in decrease_axes else n for axis, n in enumerate(window)
-    ]
+    lengths: list[Any] = [None if axis in decrease_axes else n for axis, n in enumerate(window)]
     for axis in sorted(none_axes):
-        sizes.insert(axis, 1)
-    return tuple(n for n in sizes if n is not None)
+        lengths.insert(axis, 1)
+    return [n for n in lengths if n is not None]
 
 
 def _without_leading_ones(shape: Dims, ndim: int) -> Dims:
@@ -270,7 +276,8 @@ def _set_value_with_tensor_type(
     axes, decrease_axes = named["axes"], named["decrease_axes"]
     ends = _indexed_ends(axes, starts, ends, decrease_axes)
     window = _window_shape(x.shape, axes, starts, ends, steps)
-    shape = _assigned_shape(window, decrease_axes, named["none_axes"])
+    _decreased(window, decrease_axes)  # each index must select one element
+    shape = tuple(_assigned_shape(window, decrease_axes, named["none_axes"]))
     require_broadcasts(_without_leading_ones(values.shape, len(shape)), shape, "the value")
     return x
 
@@ -289,10 +296,7 @@ def _set_value_formula(
         listed = [[bound] for bound in bounds]
         cuts.append((window, strided_slice(counting(size(x, axis)), *listed, axes=[0]), axis))
         window = strided_slice(window, *listed, axes=[axis])
-    lengths = [None if axis in decrease_axes else n for axis, n in enumerate(sizes(window))]
-    for axis in sorted(none_axes):
-        lengths.insert(axis, 1)
-    shape = [n for n in lengths if n is not None]
+    shape = _assigned_shape(sizes(window), decrease_axes, none_axes)
     stretched = pd.expand(values, [1] * (values.ndim - len(shape)) + shape)
     result = pd.reshape(stretched, sizes(window))
     for outer, index, axis in reversed(cuts):

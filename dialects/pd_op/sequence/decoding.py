@@ -133,7 +133,7 @@ def edit_distance(
     hypslength = require_within(pd.reshape(hypslength, [batch, 1]), size(hyps, 1) + 1)
     refslength = require_within(pd.reshape(refslength, [batch, 1]), width)
     padded = pd.pad(refs, 0, paddings=[0, 0, 1, 0])
-    far = 2**30
+    far = 2**30  # more than any distance
 
     def insert(distance: Value | int, row: Value) -> list[Value]:
         return [pd.minimum(row, earlier(row, 1, distance, far) + distance)]

@@ -91,8 +91,15 @@ def _arange_type(start: Any, end: Any, step: Any, *, dtype: DType) -> Type:
 def linspace(
     start: Number, stop: Number, number: Int, *, dtype: DType, place: Place = ANYWHERE
 ) -> Array:
-    """Evenly spaced numbers from `start` to `stop`. Integers round towards zero."""
-    return np.linspace(numbers(start, dtype).item(), numbers(stop, dtype).item(), number)
+    """Evenly spaced numbers from `start` to `stop`. Integers round towards zero.
+
+    As in Paddle, the second half is counted back from `stop`. That decides which integer a number
+    becomes if it is a rounding error away from one.
+    """
+    first, last = (float(numbers(end, dtype)) for end in (start, stop))
+    places, step = np.arange(number), (last - first) / max(number - 1, 1)
+    from_first = places < max(number // 2, 1)
+    return np.where(from_first, first + places * step, last - places[::-1] * step)
 
 
 size_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
@@ -101,10 +108,11 @@ size_rule(linspace)(lambda number, *, dtype: sized((number,), dtype))
 @formula(linspace)
 def _linspace_formula(start: Value, stop: Value, number: Value, *, dtype: DType) -> Value:
     first, last = (cast(as_scalar(detach(end), dtype), DType.float64) for end in (start, stop))
-    places, gaps = counting(one_size(number)), at_least(one_size(number) - 1, 1)
-    step = (last - first) / as_float(gaps, DType.float64)
-    spaced = cast(places, DType.float64) * step + first
-    return cast(pd.where(pd.equal(places, gaps), last, spaced), dtype)
+    length = one_size(number)
+    places, gaps = counting(length, DType.float64), as_float(at_least(length - 1, 1), DType.float64)
+    step = (last - first) / gaps
+    from_first = counting(length) < at_least(length // 2, 1)
+    return cast(pd.where(from_first, first + places * step, last - (gaps - places) * step), dtype)
 
 
 @primitive(lacks=COUNTS, samples=[sample(2, 3), sample(2, -1, dtype=DType.int64)])

@@ -18,7 +18,8 @@ def tensor_unfold(input: Value, *, axis: Int64, size: Int64, step: Int64) -> Val
     require(size > 0 and step > 0, "the size and the step must be positive")
     fits = input.shape[axis] == -1 or size <= input.shape[axis]
     require(fits, f"a window of {size} does not fit along axis {axis} of {input.type}")
-    windows = (formulas.size(input, axis) - size) // step + 1
+    # A run in which not even one window fits fails in `gather`.
+    windows = formulas.at_least(formulas.size(input, axis) - size, 0) // step + 1
     elements = counting(windows, trailing=1) * step + counting(size)
     read = pd.gather(input, raveled(elements), axis)
     read = pd.reshape(read, formulas.resized(input, axis, windows, size))

@@ -8,7 +8,7 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import as_column, permuted, uncorner
 from irtool.dialects.pd_op.support.checks import require_least_rank, require_rank
 from irtool.dialects.pd_op.support.complex_numbers import PARTS
-from irtool.dialects.pd_op.support.formulas import Size, cast, filled, size, sizes
+from irtool.dialects.pd_op.support.formulas import Size, at_least, cast, filled, size, sizes
 from irtool.dialects.pd_op.support.indices import counting
 from irtool.ir import (
     NUMERIC,
@@ -60,7 +60,8 @@ def frame(x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Va
     require(x.ndim, "a tensor of rank 0 is not a signal")
     fits = frame_length > 0 and (x.shape[axis] == -1 or frame_length <= x.shape[axis])
     require(fits, f"frames of length {frame_length} do not fit {x.type}")
-    frames = (size(x, axis) - frame_length) // hop_length + 1
+    # A run in which not even one frame fits fails in `gather_nd`.
+    frames = at_least(size(x, axis) - frame_length, 0) // hop_length + 1
     times = _times(frames, frame_length, hop_length)
     return _time_first(pd.gather_nd(_time_first(x, axis), times), axis)
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from programs import program_of
+from programs import build, program_of
 
 from irtool import DType, IRError, apply, pd, run
 from irtool.dialects.pd_op.support.formulas import detach, size
@@ -224,3 +224,25 @@ def test_a_negative_label_does_not_count_from_the_end(pipeline):
 
     with pytest.raises(IRError, match="out of range"):
         value(loss, pipeline, x=np.ones((1, 3)), label=np.array([[-1]]))
+
+
+@pytest.mark.parametrize("pipeline", ["dce", "decompose{to=core}"])
+def test_an_integer_linspace_counts_its_second_half_from_the_end(pipeline):
+    def spaced(stop):
+        return pd.linspace(0, stop, 23, dtype=DType.int64)
+
+    found = value(spaced, pipeline, stop=np.array(30))
+    np.testing.assert_array_equal(found, np.arange(23) * 30 // 22)
+
+
+@pytest.mark.parametrize(
+    "windows",
+    [
+        lambda x: pd.tensor_unfold(x, axis=0, size=3, step=1),
+        lambda x: pd.frame(x, frame_length=3, hop_length=1),
+    ],
+)
+def test_a_run_in_which_no_window_fits_is_refused(windows):
+    program = apply(build(windows, x=[-1]), "decompose")
+    with pytest.raises(IRError, match="out of range"):
+        run(program, {"x": np.ones(2)})

@@ -170,3 +170,11 @@ def test_ranks_that_do_not_fit_together_get_an_error_and_all_stop(function, mess
 def test_one_rank_alone_cannot_run_a_collective():
     with pytest.raises(IRError, match="it needs the other ranks"):
         irtool.run(build(pd.all_reduce, x=[2]), {"x": [1.0, 2.0]})
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, _: pd.reduce(x, root_id=3), lambda x, _: pd.broadcast(x, root=-1)]
+)
+def test_a_formula_refuses_a_root_outside_the_ring(function):
+    with pytest.raises(IRError, match="out of range"):
+        values(function, XS, "decompose{to=core}")
