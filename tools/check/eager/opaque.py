@@ -38,6 +38,9 @@ def judge_by_differences(
     for index, gradient in zip(step.wrt, function.gradients):
         if gradient is None and may_lack:
             continue
+        if gradient is not None and gradient.shape != operands[index].shape:
+            obligation.explain("not-recorded", "it changes a shape, and autograd is not told")
+            return
         found = function.slopes(index, gradient, random, subject.least_unit(step), is_symmetric)
         if found.mismatch:
             _fail(subject, step, operands, obligation, index, found, gradient is None)

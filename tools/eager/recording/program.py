@@ -174,6 +174,8 @@ class _Writer:
 
     def _inlined(self, step: Step, operands: Sequence[Value]) -> list[Value | None]:
         try:
+            if isinstance(step, Invocation) and step.obstacle:
+                raise IRError(step.obstacle)
             translation = self._translate(step)
         except IRError as error:
             if isinstance(step, Pull) and isinstance(step.forward, PyLayerCall):

@@ -307,7 +307,7 @@ class Recorder:
             no_grad_depth=self._no_grad_depth,
             auto_cast=auto_cast_state(),
             rewind=generator_states(kind is PyLayerCall) if _may_draw(callee) else None,
-            obstacle=_obstacle_in(tensors),
+            obstacle=_obstacle_in(tensors) or _hidden_memory(callee, tensors),
         )
         return step, tensors, [entry for _, entry in found]
 
@@ -474,6 +474,14 @@ def _same_numbers(first: Array, second: Array) -> bool:
 def _obstacle_in(tensors: Any) -> str | None:
     is_dense = all(tensor.is_dense() for tensor in tensors)
     return None if is_dense else "it works on a sparse or a distributed tensor"
+
+
+def _hidden_memory(callee: Callee, tensors: Sequence[Tensor]) -> str | None:
+    """These ops count from the start of their last operand's memory, and not of the operand."""
+    if callee.name not in ("pd_op.as_strided", "pd_op.set_"):
+        return None
+    is_whole = tensors[-1].is_contiguous() and not tensors[-1]._offset()
+    return None if is_whole else f"{callee.name} reads the memory behind a view"
 
 
 def _may_draw(callee: Callee) -> bool:

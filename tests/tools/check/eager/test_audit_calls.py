@@ -509,3 +509,23 @@ def test_fused_dropout_is_judged_with_its_own_mask(paddle):
 
     explains(fused(2), "ok")
     explains(fused(1), "wrong", "Fused")
+
+
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x[1]], ids=["transposed", "a row"])
+def test_a_window_on_the_memory_behind_a_view_is_neither_judged_nor_recorded(view):
+    def window(x):
+        return view(x).as_strided([3], [1])
+
+    explains(eager(window, X), "unknown", "the memory behind a view")
+    with pytest.raises(IRError, match="the memory behind a view"):
+        irtool.record(window, X)
+
+
+def test_a_tensor_that_is_resized_in_place_does_not_stop_the_audit():
+    import paddle
+
+    class Resizing(paddle.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * (x * 1).resize_([2, 2]).sum()
+
+    explains(eager(Resizing(3, 2), paddle.to_tensor(X)), "ok", "pd_op.set_ is taken as it is")
