@@ -173,7 +173,7 @@ variant(
     adamw_,
     "adam_",
     doc="A step of Adam.",
-    attributes=[spec for spec in adamw_.attributes if spec.name not in _DECAY],
+    attributes=tuple(spec for spec in adamw_.attributes if spec.name not in _DECAY),
     body=named_function(_adam, list(adamw_.operand_index)),
     samples=_adam_samples(),
 )
