@@ -81,6 +81,7 @@ def layout_of(
     is_long = len(set(temporaries.values())) * BLOCK_BYTES > WORKING_BYTES
     size = BLOCK_BYTES // 2 if is_long else BLOCK_BYTES
     step = max(size // row_bytes, 1)
+    calls = [call._replace(stage=call.stage.for_size(prod(shapes[call.result]))) for call in calls]
     return Layout(calls, shapes, is_flat, count, step, cut, outputs, temporaries)
 
 

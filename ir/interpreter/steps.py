@@ -132,7 +132,7 @@ class KernelStep:
             return
         function, gather = self.kernel.function, self.gather
         if self.stages and self.stages[0].cut is None:
-            function = composed(self.stages)
+            function = composed([stage.for_size(type.size) for stage in self.stages])
             gather = gatherer(tensor_slots(self.sizer.op, self.sizer.reads))
         elif self.conversions:
             function = self._convert_and_call

@@ -24,6 +24,13 @@ class Stage(NamedTuple):
     numbers: tuple[Any, ...] = ()
     cut: tuple[bool, ...] | None = None  # for each tensor, whether it may come in blocks of rows
     sums: bool = False  # the results for the blocks add up to the whole, and are not its rows
+    large: tuple[int, Callable[..., Any]] | None = None  # from so many elements, another function
+
+    def for_size(self, size: int) -> "Stage":
+        """The stage for a whole result of this size. Its blocks must all use the one function."""
+        return (
+            self._replace(function=self.large[1]) if self.large and size >= self.large[0] else self
+        )
 
 
 FLOATS = frozenset({DType.float32, DType.float64})
@@ -108,7 +115,7 @@ def _is_int32(number: float) -> bool:
 
 def composed(stages: Sequence[Stage]) -> Callable[..., Any]:
     """The function of an op's tensors that applies its stages, which are ufuncs."""
-    *earlier, (ufunc, numbers, _, _) = stages
+    *earlier, (ufunc, numbers, *_) = stages
     if earlier:
         before = composed(earlier)
         return lambda *tensors: ufunc(before(*tensors), *numbers)
