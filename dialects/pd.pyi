@@ -1918,7 +1918,7 @@ def tan_(x) -> _V: '`pd_op.tan`, in place.'
 @_op
 def tan_grad(x, out_grad) -> _V: 'The gradient of `pd_op.tan`.'
 @_op
-def tanh(x) -> _V: ...
+def tanh(x) -> _V: 'The hyperbolic tangent.'
 @_op
 def tanh_(x) -> _V: '`pd_op.tanh`, in place.'
 @_op

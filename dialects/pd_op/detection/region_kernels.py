@@ -1,6 +1,6 @@
 """NumPy kernels for pooling under boxes. They read only the elements that a box covers."""
 
-import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from irtool.dialects.pd_op.support.spans import first_maxima, place_dtype
 from irtool.ir import Array, ArrayShape, Dims, require, unify
+
+LEAST_EXTENT = 0.1
+"""In `psroi_pool`, Paddle takes a box that is smaller, or inside out, to be of this size."""
 
 
 def box_counts(boxes_num: Array | None, total: int) -> Array:
@@ -75,12 +78,16 @@ def align(x: Array, boxes: Array, boxes_num: Array | None, **attributes: Any) ->
     return out.transpose(0, 3, 1, 2)
 
 
+def _require_cotangent(out_grad: Array, boxes: int, channels: int, **attributes: Any) -> None:
+    pooled = boxes, channels, attributes["pooled_height"], attributes["pooled_width"]
+    unify(out_grad.shape, pooled, "the shapes of the cotangent and the result")
+
+
 def align_adjoint(
     x: ArrayShape, boxes: Array, boxes_num: Array | None, out_grad: Array, **attributes: Any
 ) -> Array:
     batch, channels, height, width = x.shape
-    pooled = len(boxes), channels, attributes["pooled_height"], attributes["pooled_width"]
-    unify(out_grad.shape, pooled, "the shapes of the cotangent and the result")
+    _require_cotangent(out_grad, len(boxes), channels, **attributes)
     pixels = np.zeros((batch, height, width, channels), out_grad.dtype)
     crops = _crops(x.shape, boxes, boxes_num, **attributes)
     for bins, (part, rows, columns) in zip(_channels_last(out_grad), crops):
@@ -96,38 +103,63 @@ def _rounded(x: Array) -> Array:
     return rounded
 
 
-def sensitive_means(
+def _runs(lengths: Array) -> tuple[Array, Array]:
+    """For runs that lie end to end, the run of each element, and its index in that."""
+    run = np.repeat(np.arange(lengths.size), lengths)
+    return run, np.arange(run.size) - (lengths.cumsum() - lengths)[run]
+
+
+def _sensitive_terms(
     x: Array,
     boxes: Array,
     boxes_num: Array | None,
     *,
     pooled_height: int,
     pooled_width: int,
-    output_channels: int,
     spatial_scale: float,
-) -> Array:
-    """Bins are small, so this adds one element of every bin at a time."""
-    batch, _, height, width = x.shape
+    **_: Any,
+) -> tuple[Array, Array, Array]:
+    """For the first output channel: each term's bin and its place in x, and each bin's divisor."""
+    _batch, channels, height, width = x.shape
     images, (left, top, right, bottom) = _images(boxes, boxes_num), _rounded(boxes.T[:, :, None])
 
     def along(start: Array, end: Array, bins: int, length: int) -> tuple[Array, Array]:
         start, end = start * spatial_scale, (end + 1) * spatial_scale
-        edges = np.arange(bins + 1, dtype=x.dtype) * (np.maximum(end - start, 0.1) / bins) + start
+        step = np.maximum(end - start, LEAST_EXTENT) / bins
+        edges = np.arange(bins + 1, dtype=boxes.dtype) * step + start
         first = np.floor(edges[:, :-1]).clip(0, length).astype(np.intp)
         return first, np.ceil(edges[:, 1:]).clip(0, length).astype(np.intp) - first
 
     row, tall = (part[:, :, None] for part in along(top, bottom, pooled_height, height))
     column, wide = (part[:, None] for part in along(left, right, pooled_width, width))
-    bins = np.arange(pooled_height * pooled_width).reshape(pooled_height, pooled_width)
-    corner = ((images[:, None, None] * bins.size + bins) * height + row) * width + column
-    planes = x.reshape(batch, output_channels, bins.size * height * width)
-    pixels = planes.transpose(1, 0, 2).reshape(output_channels, batch * planes.shape[2])
-    sums = np.zeros((output_channels, *corner.shape), x.dtype)
-    for i, j in itertools.product(range(tall.max(initial=0)), range(wide.max(initial=0))):
-        found = pixels.take(corner + (i * width + j), 1, mode="clip")
-        np.add(sums, found, out=sums, where=(i < tall) & (j < wide))
-    means: Array = sums / np.maximum(tall * wide, 1).astype(x.dtype)
-    return means.transpose(1, 0, 2, 3)
+    own_channel = np.arange(pooled_height * pooled_width).reshape(pooled_height, pooled_width)
+    corners = ((images[:, None, None] * channels + own_channel) * height + row) * width + column
+    tall, wide = (part.ravel() for part in np.broadcast_arrays(tall, wide))
+    bins, index = _runs(tall * wide)
+    down, across = np.divmod(index, wide[bins])
+    places = corners.ravel()[bins] + down * width + across
+    return bins, places, np.maximum(tall * wide, 1).reshape(corners.shape).astype(boxes.dtype)
+
+
+def sensitive_means(x: Array, boxes: Array, boxes_num: Array | None, **attributes: Any) -> Array:
+    bins, places, divisors = _sensitive_terms(x, boxes, boxes_num, **attributes)
+    sums = np.zeros((attributes["output_channels"], *divisors.shape), x.dtype)
+    flat, stride = x.ravel(), math.prod((*divisors.shape[1:], *x.shape[2:]))
+    for channel, total in enumerate(sums):
+        np.add.at(total.ravel(), bins, flat[channel * stride :].take(places))
+    means: Array = sums / divisors
+    return means.swapaxes(0, 1)
+
+
+def sensitive_means_adjoint(
+    x: ArrayShape, boxes: Array, boxes_num: Array | None, out_grad: Array, **attributes: Any
+) -> Array:
+    _require_cotangent(out_grad, len(boxes), attributes["output_channels"], **attributes)
+    bins, places, divisors = _sensitive_terms(x, boxes, boxes_num, **attributes)
+    flat, stride = np.zeros(x.size, out_grad.dtype), math.prod((*divisors.shape[1:], *x.shape[2:]))
+    for channel, shares in enumerate(out_grad.swapaxes(0, 1) / divisors):
+        np.add.at(flat[channel * stride :], places, shares.ravel().take(bins))
+    return flat.reshape(x.shape)
 
 
 def _bins(start: Array, end: Array, bins: int, length: int) -> Iterator[tuple[Array, Array]]:

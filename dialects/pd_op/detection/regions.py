@@ -161,7 +161,8 @@ def _sensitive_weights(
     def along(axis: int, bins: int) -> Value:
         start, end = map(round_half_away, _edges(boxes, axis))
         start, end = start * spatial_scale, (end + 1) * spatial_scale
-        step, index = pd.maximum(end - start, 0.1) / bins, counting(bins, x.dtype)
+        step = pd.maximum(end - start, region_kernels.LEAST_EXTENT) / bins
+        index = counting(bins, x.dtype)
         first = pd.unsqueeze(_clipped(pd.floor(index * step + start), size(x, axis)), [2])
         last = pd.unsqueeze(_clipped(pd.ceil((index + 1) * step + start), size(x, axis)), [2])
         element = counting(size(x, axis))
@@ -305,4 +306,5 @@ def _roi_pool_type(
 kernel(roi_align)(region_kernels.align)
 kernel(roi_align_grad)(region_kernels.align_adjoint)
 kernel(psroi_pool)(region_kernels.sensitive_means)
+kernel(psroi_pool_grad)(region_kernels.sensitive_means_adjoint)
 kernel(roi_pool)(region_kernels.maxima)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.blocks import blockwise, polynomial
+from irtool.dialects.pd_op.support import saturating
+from irtool.dialects.pd_op.support.blocks import blockwise
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT, conjugate, real_dtype, times_i
 from irtool.dialects.pd_op.support.elementwise import (
     BY_OUT,
@@ -29,6 +30,7 @@ from irtool.ir import (
     NUMERIC,
     Array,
     DType,
+    Operation,
     Value,
     composite,
     formula,
@@ -42,7 +44,7 @@ from irtool.ir.autodiff.rules import complex_rule
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.core.types import COMPLEX
-from irtool.ir.interpreter.ufuncs import is_ufunc
+from irtool.ir.interpreter.ufuncs import Stage, is_ufunc, ufunc_stages
 from irtool.ir.ops.size_rules import size_rule
 from irtool.ir.ops.tables import ERROR_RULES
 
@@ -148,7 +150,6 @@ _holomorphic("atan", np.arctan, _atan_derivative, inplace=True)
 
 _holomorphic("sinh", np.sinh, lambda g, x: g * pd.cosh(x), inplace=True)
 _holomorphic("cosh", np.cosh, lambda g, x: g * pd.sinh(x), inplace=True)
-_holomorphic("tanh", np.tanh, lambda g, out: g * (1 - out * out), second=BY_OUT, inplace=True)
 _holomorphic("asinh", np.arcsinh, lambda g, x: g / _root_of_one_plus_square(x), inplace=True)
 _holomorphic(
     "acosh",
@@ -160,31 +161,37 @@ _holomorphic(
 _holomorphic("atanh", np.arctanh, lambda g, x: g / _one_less_square(x), domain=_UNIT, inplace=True)
 
 
-_ERF_BOUND = 4.0
-_ERF_P = (0.0538196203, 7.47889263, 98.8577139, 1384.78515, 4998.65657, 29622.6821)
-_ERF_Q = (1.0, 30.5196622, 392.980453, 2995.65115, 13180.7348, 26252.4189)
-"""A minimax fit: x P(x * x) / Q(x * x) is within 2e-8 of erf(x), and reaches 1 at the bound."""
+_LARGE_TANH = 1 << 14
+"""From so many elements, the calls of `saturating.tanh` cost less than they save."""
 
 
-def _float32_erf(x: Array) -> Any:
-    held = x.clip(-_ERF_BOUND, _ERF_BOUND)
-    square = held * held
-    ratio = polynomial(_ERF_P, square)
-    ratio /= polynomial(_ERF_Q, square)
-    ratio *= held
-    return ratio.clip(-1, 1, out=ratio)
+def _tanh(x: Array) -> Any:
+    """The hyperbolic tangent."""
+    if x.size >= _LARGE_TANH and x.dtype == np.float32 and saturating.numpy_tanh_is_slow():
+        return blockwise(saturating.tanh, x)
+    return np.tanh(x, out=scratch(x))
 
 
-def erf(x: Array) -> Any:
+_holomorphic("tanh", _tanh, lambda g, out: g * (1 - out * out), second=BY_OUT, inplace=True)
+
+
+@ufunc_stages(pd.tanh)
+def _tanh_stages(*, op: Operation) -> list[Stage]:
+    if op.result.dtype is DType.float32 and saturating.numpy_tanh_is_slow():
+        return [Stage(np.tanh, large=(_LARGE_TANH, saturating.tanh))]
+    return [Stage(np.tanh)]
+
+
+def _erf(x: Array) -> Any:
     """The error function."""
     if x.dtype == np.float32:
-        return blockwise(_float32_erf, x)
+        return blockwise(saturating.erf, x)
     from scipy import special
 
     return special.erf(x, out=scratch(x))
 
 
-unary("erf", erf, lambda g, x: g * (2 / math.sqrt(math.pi)) * pd.exp(-(x * x)), inplace=True)
+unary("erf", _erf, lambda g, x: g * (2 / math.sqrt(math.pi)) * pd.exp(-(x * x)), inplace=True)
 ERROR_RULES.define(pd.erf_grad)(least_exp_error)
 
 

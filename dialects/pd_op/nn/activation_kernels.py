@@ -1,4 +1,4 @@
-"""NumPy functions for the activations whose bodies are slow. Each takes one block of elements."""
+"""NumPy functions for the activations whose bodies are slow. They are for `blockwise`."""
 
 from typing import Any
 
@@ -39,68 +39,74 @@ def _positive_part(x: Array) -> Any:
     return x.clip(0, np.inf)  # faster than `maximum` with a number
 
 
-def elu(x: Array, *, alpha: float) -> Any:
-    return _expm1_below_zero(x) * alpha + _positive_part(x)
+def elu(x: Array, out: Array, *, alpha: float) -> Any:
+    return np.add(_expm1_below_zero(x) * alpha, _positive_part(x), out=out)
 
 
-def celu(x: Array, *, alpha: float) -> Any:
+def celu(x: Array, out: Array, *, alpha: float) -> Any:
     growth = _expm1_below_zero(x / alpha) if alpha > 0 else np.expm1(np.minimum(x, 0) / alpha)
-    return growth * alpha + _positive_part(x)
+    return np.add(growth * alpha, _positive_part(x), out=out)
 
 
-def elu_gradient(g: Array, x: Array, *, alpha: float) -> Any:
-    return selected(x > 0, g, g * alpha * np.exp(x.clip(-np.inf, 0)))
+def elu_gradient(g: Array, x: Array, out: Array, *, alpha: float) -> Any:
+    slope = np.exp(x.clip(-np.inf, 0))  # which is 1 where x is positive
+    return np.multiply(g if alpha == 1 else selected(x > 0, g, g * alpha), slope, out=out)
 
 
-def leaky_relu(x: Array, *, negative_slope: float) -> Any:
+def leaky_relu(x: Array, out: Array, *, negative_slope: float) -> Any:
     sloped = x * negative_slope
-    return np.maximum(x, sloped) if 0 < negative_slope <= 1 else selected(x < 0, sloped, x)
+    if 0 < negative_slope <= 1:
+        return np.maximum(x, sloped, out=out)
+    return selected(x < 0, sloped, x)
 
 
-def hardtanh(x: Array, *, t_min: float, t_max: float) -> Any:
-    return (
-        x.clip(t_min, t_max)
-        if t_min <= t_max
-        else np.where(x <= t_min, t_min, np.minimum(x, t_max))
-    )
+def hardtanh(x: Array, out: Array, *, t_min: float, t_max: float) -> Any:
+    if t_min <= t_max:
+        return x.clip(t_min, t_max, out=out)
+    return np.where(x <= t_min, t_min, np.minimum(x, t_max))
 
 
-def hardswish(x: Array) -> Any:
+def hardswish(x: Array, out: Array) -> Any:
     if x.dtype.kind == "c":
         return np.where(x <= -3, 0, np.where(x >= 3, x, x * (x + 3) / 6))
+    x = x.clip(-3, np.inf, out=out)
     gate = x + 3
     gate.clip(0, 6, out=gate)
     gate *= 1 / 6
-    return np.multiply(gate, x.clip(-3, np.inf), out=gate)
+    return np.multiply(gate, x, out=out)
 
 
-def softshrink(x: Array, *, threshold: float) -> Any:
-    return x - (x.clip(-threshold, threshold) if threshold >= 0 else np.sign(x) * threshold)
+def softshrink(x: Array, out: Array, *, threshold: float) -> Any:
+    step = x.clip(-threshold, threshold) if threshold >= 0 else np.sign(x) * threshold
+    return np.subtract(x, step, out=out)
 
 
-def softsign(x: Array) -> Any:
+def softsign(x: Array, out: Array) -> Any:
     if x.dtype.kind == "f":
         limits = np.finfo(x.dtype)
-        x = x.clip(limits.min, limits.max)  # or an infinity would give NaN
+        x = x.clip(limits.min, limits.max, out=out)  # or an infinity would give NaN
     divisor = np.abs(x)
     divisor += 1
-    return x / divisor
+    return np.divide(x, divisor, out=out)
 
 
-def logsigmoid(x: Array) -> Any:
+def logsigmoid(x: Array, out: Array) -> Any:
     negative = x < 0
     below = selected(negative, x, np.zeros((), x.dtype))
-    return below - _log1p(np.exp(selected(negative, x, -x)))
+    return np.subtract(below, _log1p(np.exp(selected(negative, x, -x))), out=out)
 
 
-def softplus(x: Array, *, beta: float, threshold: float) -> Any:
+def softplus(x: Array, out: Array, *, beta: float, threshold: float) -> Any:
     turned = x * -beta
-    return selected(turned < -threshold, x, logsigmoid(turned) / -beta)
+    is_linear = turned < -threshold
+    return selected(is_linear, x, logsigmoid(turned, out=turned) / -beta)
 
 
-def mish(x: Array, *, lambda_: float) -> Any:
+def mish(x: Array, out: Array, *, lambda_: float) -> Any:
     """tanh(log(1 + e)) is n / (n + 2), where n = e * (e + 2)."""
     power = np.exp(x.clip(-np.inf, _SATURATED))
     power *= power + 2
     gate = power / (power + 2)
-    return x * (gate if lambda_ >= _SATURATED else selected(x > lambda_, np.tanh(x), gate))
+    if lambda_ < _SATURATED:
+        gate = selected(x > lambda_, np.tanh(x), gate)
+    return np.multiply(x, gate, out=out)

@@ -15,6 +15,7 @@ import numpy as np
 from irtool.dialects import pd
 from irtool.dialects.builtin import unpack
 from irtool.dialects.pd_op.nn import activation_kernels as kernels
+from irtool.dialects.pd_op.support import saturating
 from irtool.dialects.pd_op.support.blocks import blockwise, selected
 from irtool.dialects.pd_op.support.complex_numbers import INEXACT
 from irtool.dialects.pd_op.support.elementwise import (
@@ -424,9 +425,15 @@ for _op in (
     mish,
 ):
     _in_blocks(_op, getattr(kernels, _op.name.removeprefix("pd_op.")))
-_in_blocks(
-    tanh_shrink, lambda x: selected(np.abs(x) < _LAMBERT_BOUND, _small_shrink(x), x - np.tanh(x))
-)
+
+
+@kernel(tanh_shrink)
+def _tanh_shrink_kernel(x: Array) -> Array:
+    if x.dtype == np.float32:
+        return blockwise(saturating.tanh_shrink, x)
+    return blockwise(
+        lambda x, out: selected(np.abs(x) < _LAMBERT_BOUND, _small_shrink(x), x - np.tanh(x)), x
+    )
 
 
 @kernel(pd.elu_grad)

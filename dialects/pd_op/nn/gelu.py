@@ -77,13 +77,15 @@ def _gelu_slope(x: Array, approximate: bool) -> Any:
 
 @kernel(gelu)
 def _gelu_kernel(x: Array, *, approximate: bool) -> Array:
-    return blockwise(lambda x: x * _distribution(x, approximate), x)
+    return blockwise(lambda x, out: np.multiply(x, _distribution(x, approximate), out), x)
 
 
 @kernel(gelu_grad)
 def _gelu_grad_kernel(x: Array, out_grad: Array, *, approximate: bool) -> Array:
     unify(x.shape, out_grad.shape, "the shapes of x and the cotangent")
-    return blockwise(lambda g, x: g * _gelu_slope(x, approximate), out_grad, x)
+    return blockwise(
+        lambda g, x, out: np.multiply(g, _gelu_slope(x, approximate), out), out_grad, x
+    )
 
 
 @ERROR_RULES.define(gelu)

@@ -20,6 +20,8 @@ SHORT_ROW = 32
 """Up to this length, NumPy takes longer to start on a row than to reduce it."""
 _WIDE_SLICE = 256
 """From this size, one call for each slice beats `accumulate`, which walks one line at a time."""
+_PAIRED = 1 << 14
+"""From this size, running sums of two rows at once repay the copies that pair the rows."""
 
 
 def row_blocks(rows: int, width: int) -> Iterator[slice]:
@@ -29,11 +31,15 @@ def row_blocks(rows: int, width: int) -> Iterator[slice]:
 
 
 def blockwise(function: Callable[..., Any], x: Array, *others: Array) -> Array:
-    """An elementwise function of arrays of one shape and dtype. A donated x takes the result."""
+    """An elementwise function of arrays of one shape and dtype. A donated x takes the result.
+
+    The function gets a block of each, and `out`, which may be that of x. If it returns `out`, that
+    saves a copy.
+    """
     flat, rest = x.ravel(), [other.ravel() for other in others]
     out = flat if flat.flags.writeable else np.empty_like(flat)
     for block in row_blocks(x.size, 1):
-        out[block] = function(flat[block], *(other[block] for other in rest))
+        out[block] = function(flat[block], *(other[block] for other in rest), out=out[block])
     return out.reshape(x.shape)
 
 
@@ -82,20 +88,40 @@ def reduction(ufunc: np.ufunc, x: Array, axes: Dims, keepdim: bool, **options: A
     return np.concatenate(parts).reshape(x.shape[:kept] + (1,) * (len(axes) * keepdim))
 
 
+def _add_rows_in_pairs(source: Array, target: Array) -> None:
+    """The running sums of the rows of a matrix, with the same bits as those of `accumulate`.
+
+    There each sum waits for the last, and a complex sum takes no longer than a real one.
+    """
+    dtype = np.promote_types(source.dtype, np.complex64)
+    for block in row_blocks(len(source) // 2, 2 * source.shape[1]):
+        pairs = source[:-1:2][block].astype(dtype)
+        pairs.imag = source[1::2][block]
+        np.add.accumulate(pairs, 1, out=pairs)
+        target[:-1:2][block], target[1::2][block] = pairs.real, pairs.imag
+    if len(source) % 2:
+        np.add.accumulate(source[-1], out=target[-1])
+
+
 def scanned(ufunc: np.ufunc, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     """`ufunc.accumulate`. With `exclusive`, an element leaves itself out."""
-    result = np.empty(x.shape, x.dtype)
+    result, shape = np.empty(x.shape, x.dtype), x.shape or (1,)
+    axis %= len(shape)
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     source, target = (
-        np.moveaxis(np.atleast_1d(array), axis, 0)[:: -1 if reverse else 1] for array in (x, result)
+        array.reshape(before, shape[axis], after)[:, :: -1 if reverse else 1]
+        for array in (x, result)
     )
     if exclusive:
-        target[:1] = ufunc.identity
-        source, target = source[:-1], target[1:]
-    long_rows = abs(target.strides[0]) == x.itemsize and len(source) > SHORT_ROW
-    if long_rows or source.size < _WIDE_SLICE * len(source):
-        ufunc.accumulate(source, 0, x.dtype, target)
-        return result
-    target[:1] = source[:1]
-    for index in range(1, len(source)):
-        ufunc(target[index - 1], source[index], out=target[index])
+        target[:, :1] = ufunc.identity
+        source, target = source[:, :-1], target[:, 1:]
+    long_rows = after == 1 and shape[axis] > SHORT_ROW
+    if long_rows and ufunc is np.add and x.dtype.kind == "f" and x.size >= _PAIRED:
+        _add_rows_in_pairs(source[:, :, 0], target[:, :, 0])
+    elif long_rows or before * after < _WIDE_SLICE:
+        ufunc.accumulate(source, 1, x.dtype, target)
+    else:
+        target[:, :1] = source[:, :1]
+        for index in range(1, source.shape[1]):
+            ufunc(target[:, index - 1], source[:, index], out=target[:, index])
     return result

@@ -75,17 +75,23 @@ def scattered_slices(
     if (turns.max() + 1) * FEW > rows.size:  # a few places get most of the slices
         return scattered(x, _elements(places, block), values, ufunc)
     table = writeable(x).reshape(-1, width)
-    for chosen in np.split(np.argsort(turns, kind="stable"), np.bincount(turns).cumsum()[:-1]):
+    for chosen in np.split(_stable_order(turns), np.bincount(turns).cumsum()[:-1]):
         for run in row_blocks(len(chosen), width):
             at = targets[chosen[run]]
             table[at] = ufunc(table.take(at, 0), rows.take(chosen[run], 0))
     return table.reshape(x.shape)
 
 
+def _stable_order(keys: Array) -> Array:
+    """`argsort` of integers from 0 on. `sort` is several times as fast, so each takes its index."""
+    bits = len(keys).bit_length()
+    order: Array = np.sort(keys << bits | np.arange(len(keys))) & ((1 << bits) - 1)
+    return order
+
+
 def _turns(targets: Array) -> Array:
     """For each target, how many equal ones come before it."""
-    order = np.argsort(targets * len(targets) + np.arange(len(targets)))  # stable, and faster
-    places = np.arange(len(targets))
+    order, places = _stable_order(targets), np.arange(len(targets))
     firsts = np.maximum.accumulate(places * (np.diff(targets[order], prepend=-1) != 0))
     turns = np.empty_like(places)
     turns[order] = places - firsts

@@ -6,12 +6,17 @@ from programs import program_of
 from scipy import special
 
 from irtool import IRError, apply, pd, run
-from irtool.dialects.pd_op.support import blocks
+from irtool.dialects.pd_op.support import blocks, saturating
 
 
 @pytest.fixture(autouse=True)
 def several_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK", 1000)
+
+
+@pytest.fixture
+def own_tanh(monkeypatch):
+    monkeypatch.setattr(saturating, "numpy_tanh_is_slow", lambda: True)
 
 
 def drawn(*shape, dtype=np.float32):
@@ -60,6 +65,17 @@ def test_a_running_sum_of_wide_slices(axis):
     x = drawn(5, 300, 3, dtype=np.int64)
     found = value(lambda x: pd.cumsum(x, axis, exclusive=True, reverse=True), x=x)
     np.testing.assert_array_equal(found, x.sum(axis, keepdims=True) - x.cumsum(axis))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 57, 100), (2, 9000), (17000,)])
+def test_running_sums_of_rows_in_pairs_keep_every_bit(shape, dtype):
+    x = drawn(*shape, dtype=dtype) / 7
+    with np.errstate(invalid="ignore"):
+        ahead, behind = x.cumsum(-1), x[..., :0:-1].cumsum(-1)[..., ::-1]
+    np.testing.assert_array_equal(value(pd.cumsum, x=x), ahead, strict=True)
+    found = value(lambda x: pd.cumsum(x, exclusive=True, reverse=True), x=x)
+    np.testing.assert_array_equal(found, np.insert(behind, behind.shape[-1], 0, -1), strict=True)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
@@ -154,7 +170,34 @@ def test_complex_numbers_on_a_boundary_take_the_piece_that_the_body_does(functio
     np.testing.assert_allclose(value(function, x=x), value(function, "decompose", x=x), 1e-12)
 
 
-def test_float32_erf_and_elu_reach_their_limits():
-    x = np.float32([-np.inf, -1e30, -20])
-    np.testing.assert_array_equal(value(pd.erf, x=x), -1)
-    np.testing.assert_array_equal(value(pd.elu, x=x), -1)
+@pytest.mark.parametrize(
+    "function, units",
+    [(pd.tanh, 3), (pd.erf, 6), (pd.tanh_shrink, 8)],
+    ids=["tanh", "erf", "shrink"],
+)
+def test_a_saturating_function_is_within_its_units_in_the_last_place(function, units, own_tanh):
+    sizes = np.append(np.geomspace(1e-37, 1e37, 10_000), np.linspace(0, 10, 40_000))
+    x = np.append(sizes, -sizes).astype(np.float32)
+    expected = value(function, x=x.astype(float))
+    error = abs(value(function, x=x) - expected) / np.spacing(abs(expected).astype(np.float32))
+    assert error.max() <= units
+
+
+@pytest.mark.parametrize("function", [pd.tanh, pd.erf])
+def test_a_saturating_function_reaches_one_and_never_passes_it(function, own_tanh):
+    ends = np.float32([np.inf, -np.inf, 1e30, -10, 0, -0.0, np.nan])
+    found = value(function, x=np.append(ends, np.linspace(3, 10, 50_000, dtype=np.float32)))
+    np.testing.assert_array_equal(found[:7], [1, -1, 1, -1, 0, 0, np.nan])
+    assert np.signbit(found[5]) and found[7:].max() == 1
+
+
+@pytest.mark.parametrize("size", [100, 20_000, 131_072 + 100])
+def test_tanh_gives_the_same_bits_alone_in_a_chain_and_on_a_second_run(size, own_tanh):
+    x = np.random.default_rng(0).standard_normal(size, np.float32)
+    chain = program_of(lambda x: pd.tanh(x * 1) * 1, x=x)
+    for _ in range(2):
+        np.testing.assert_array_equal(run(chain, {"x": x})["out"], value(pd.tanh, x=x))
+
+
+def test_float32_elu_reaches_its_limit():
+    np.testing.assert_array_equal(value(pd.elu, x=np.float32([-np.inf, -1e30, -20])), -1)
