@@ -11,12 +11,11 @@ from paddle.base import core
 from irtool.dialects import builtin, pd
 from irtool.dialects.formats.saved.lowering import lower
 from irtool.dialects.formats.saved.writer import to_json
-from irtool.ir import Builder, DType, IRError, TensorType, Value
-from irtool.ir.core.basis import basis
+from irtool.ir import Builder, IRError, Value
 from irtool.ir.core.diagnostics import handling
-from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, output_name, stop_flag
+from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.core.traits import Loop
-from irtool.tools.backends.paddle.bridge import reason_in
+from irtool.tools.backends.paddle.bridge import number_interface, output_key, reason_in
 from irtool.tools.backends.paddle.executor import deserialized, ops_in_order
 from irtool.tools.eager.calls import Tensor
 
@@ -48,6 +47,15 @@ def _protect_loop_operands(program: Program) -> None:
                     op.set_operand(index, pd.assign(value))
 
 
+def _kept_in_scope(key: str, value: Value, _: int) -> Value:
+    """Only a persistable variable is in the scope that the executor was given."""
+    copy = pd.assign(value)
+    assert copy.op is not None
+    copy.op.set_attribute("persistable", (True,))
+    builtin.shadow_output.all(copy, output_name=key)
+    return copy
+
+
 class Executable:
     """A program without in-place ops. Every input is fed, the weights too.
 
@@ -61,10 +69,11 @@ class Executable:
         self._location = program.location
         with handling(lambda _: None):  # remarks on repairs
             lower(program, keep_cuts=False)
-        self._feeds: dict[str, tuple[str, DType]] = {}  # Paddle sees inputs and outputs by number
-        self._outputs: dict[str, str] = {}
         _protect_loop_operands(program)
-        self._number_interface(program)
+        inputs, outputs = number_interface(program, fetch=_kept_in_scope)
+        declared = program.inputs
+        self._feeds = {key: (name, declared[key].dtype) for key, name in inputs.items()}
+        self._outputs = {output_key(position): name for position, name in enumerate(outputs)}
         self._scope, self._lock = paddle.static.Scope(), threading.Lock()
         job, where = core.Job("default"), core.Place()
         job.set_skip_gc_vars(set(self._outputs))
@@ -75,34 +84,6 @@ class Executable:
             self._plan = core.Plan([job], {"default": self._program})
             self._executor = core.StandaloneExecutor(where, self._plan, self._scope)
         self._has_run = False
-
-    def _number_interface(self, program: Program) -> None:
-        for op in program.block:
-            with Builder.before(op):
-                if op.definition.input_name:
-                    if op.result.uses:
-                        op.result.replace_uses(self._feed(op.result))
-                    op.erase()
-                elif (name := output_name(op)) is not None:
-                    self._keep(name, op.operands[0])
-                    op.replace(op.operands)
-
-    def _feed(self, value: Value) -> Value:
-        key = f"input_{len(self._feeds)}"
-        self._feeds[key] = input_name(value) or "", value.dtype
-        return basis().input(key, value.type, True)
-
-    def _keep(self, name: str, value: Value | None) -> None:
-        """Only a persistable variable is in the scope that the executor was given."""
-        assert value is not None
-        if not isinstance(value.type, TensorType):
-            raise IRError(f"the output '{name}' is {value.type}, not a tensor", self._location)
-        key = f"output_{len(self._outputs)}"
-        self._outputs[key] = name
-        copy = pd.assign(value)
-        assert copy.op is not None
-        copy.op.set_attribute("persistable", (True,))
-        builtin.shadow_output.all(copy, output_name=key)
 
     @contextmanager
     def _failures_explained(self) -> Iterator[None]:

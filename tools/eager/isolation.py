@@ -24,11 +24,12 @@ import attrs
 
 T = TypeVar("T")
 Frame = tuple[str, int]
+"""A file and a line."""
 
 BOARD_BYTES = 4096
+TRANSLATED = os.path.expanduser("~/.cache/paddle/to_static_tmp")  # a folder for each process
 _MOST_WORKERS = 4  # each holds the operands of one step, in float64
 _PR_SET_PDEATHSIG = 1
-_TRANSLATED = "~/.cache/paddle/to_static_tmp"  # Paddle removes a process's own at a normal exit
 _board: mmap.mmap | None = None
 
 
@@ -147,7 +148,8 @@ class _Worker:
             os.kill(self._pid, signal.SIGKILL)
             self._status = os.waitpid(self._pid, 0)[1]
         self.pipe.close()
-        shutil.rmtree(os.path.expanduser(f"{_TRANSLATED}/{self._pid}"), ignore_errors=True)
+        # Paddle removes it only at a normal exit.
+        shutil.rmtree(os.path.join(TRANSLATED, str(self._pid)), ignore_errors=True)
 
     def _serve(self, pipe: Any, quiet: bool) -> NoReturn:
         try:

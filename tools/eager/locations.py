@@ -16,13 +16,11 @@ from irtool.ir.core.diagnostics import Location, Source
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.program import Program
 from irtool.tools.eager import calls
-
-Frame = tuple[str, int]
+from irtool.tools.eager.isolation import TRANSLATED, Frame
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PADDLE = Path(paddle.__file__).parent
-_TRANSLATED = Path(os.path.expanduser("~/.cache/paddle"))  # where to_static writes its code
-_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parents[2], _TRANSLATED)
+_LIBRARIES = (_PADDLE, Path(np.__file__).parent, Path(__file__).parents[2], TRANSLATED)
 _WRAPPERS = ("contextlib", "decorator")  # the modules that Paddle wraps its functions with
 _NOT_THE_USERS = (*(os.path.join(folder, "") for folder in _LIBRARIES), "<")
 _LAYERS = str(_PADDLE / "nn" / "layer")

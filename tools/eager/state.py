@@ -16,8 +16,6 @@ import paddle
 from irtool.ir import Array, DType
 from irtool.tools.backends.paddle.bridge import from_bits, to_bits
 from irtool.tools.eager.calls import Tensor
-from irtool.tools.eager.patches import decorators_ignored as decorators_ignored
-from irtool.tools.eager.patches import replaced as replaced
 
 _OPAQUE_PACKAGES = sys.stdlib_module_names | {"paddle", "numpy"}
 """Their objects, such as loggers, queues and files, have state that is not the layer's."""

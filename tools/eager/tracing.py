@@ -21,6 +21,7 @@ from irtool.ir.core.program import Program
 from irtool.ir.core.weights import Weights
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
 from irtool.tools.eager.calls import Call
+from irtool.tools.eager.isolation import Frame
 from irtool.tools.eager.locations import Lines, counterparts, relocate
 from irtool.tools.eager.patches import (
     as_value,
@@ -183,6 +184,6 @@ def explained(message: str, hint: str | None = None) -> Iterator[None]:
         raise IRError(f"{message}: {reason}", location, hint) from failure
 
 
-def _before_translation(frame: tuple[str, int]) -> tuple[str, int]:
+def _before_translation(frame: Frame) -> Frame:
     origin = paddle.jit.dy2static.origin_info.global_origin_info_map.get(frame)
     return frame if origin is None else (origin.location.filepath, origin.location.lineno)

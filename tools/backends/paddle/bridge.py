@@ -1,7 +1,7 @@
 """Handing programs to PaddlePaddle and back, through the saved format, which keeps every digit."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ from irtool.tools.backends.paddle.worker import Failure, Worker, shared_worker
 from irtool.tools.backends.paddle.worker import reason_in as reason_in
 
 _DEVICE = re.compile(r"[a-z_]+(:\d+)?")
+
+Fetch = Callable[[str, Value, int], Value]
+"""Builds the op that gives an output, from its name, its value and its position."""
 
 
 class Job(NamedTuple):
@@ -58,30 +61,42 @@ def job_of(program: Program, inputs: Mapping[str, Any], keep_weights: bool = Fal
     arrays = convert_inputs(program, declared, inputs)
     missing = [name for name, value in declared.items() if value.uses and name not in arrays]
     require_inputs(declared, missing)
-    job, weights = Job(program, {}, {}, {}), {}
+    used = {name: value for name, value in declared.items() if value.uses}
+    kept = [name for name, value in used.items() if keep_weights and is_stored(value)]
+    names, outputs = number_interface(program, kept)
+    feed = {key: to_bits(np.asarray(arrays[name], order="C")) for key, name in names.items()}
+    names |= {output_key(position): name for position, name in enumerate(outputs)}
+    program.weights = {name: arrays[name] for name in kept}
+    return Job(program, feed, outputs, names)
+
+
+def number_interface(
+    program: Program, kept: Container[str] = (), fetch: Fetch | None = None
+) -> tuple[dict[str, str], dict[str, Value]]:
+    """Number the outputs, and the inputs that are used and not `kept`.
+
+    Gives the user's name for each of Paddle's inputs, and the outputs by the user's names.
+    """
+    inputs: dict[str, str] = {}
+    outputs: dict[str, Value] = {}
     for op in program.block:
         with Builder.before(op):
             if op.definition.input_name:
                 own_name = input_name(op.result) or ""
                 if not op.result.uses:
                     op.erase()
-                elif keep_weights and is_stored(op.result):
-                    weights[own_name] = arrays[own_name]
-                else:
-                    key = f"input_{len(job.inputs)}"
-                    job.names[key] = own_name
-                    job.inputs[key] = to_bits(np.asarray(arrays[own_name], order="C"))
+                elif own_name not in kept:
+                    key = f"input_{len(inputs)}"
+                    inputs[key] = own_name
                     op.replace([basis().input(key, op.result.type, True)])
             elif (name := output_name(op)) is not None and (value := op.operands[0]) is not None:
                 if not isinstance(value.type, TensorType):
                     raise IRError(f"the output '{name}' is {value.type}, not a tensor", op.location)
-                if name not in job.outputs:
-                    position = len(job.outputs)
-                    job.names[output_key(position)] = name
-                    job.outputs[name] = basis().output(output_key(position), value, position)
+                if name not in outputs:
+                    position = len(outputs)
+                    outputs[name] = (fetch or basis().output)(output_key(position), value, position)
                 op.replace([value] * len(op.results))
-    program.weights = weights
-    return job
+    return inputs, outputs
 
 
 def output_key(position: int) -> str:

@@ -11,7 +11,6 @@ from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.eager.recording.graph import (
     Alias,
-    Backward,
     Invocation,
     Node,
     Pull,
@@ -61,9 +60,7 @@ def note_idle_weights(subject: Subject, report: Report) -> None:
 class _Cuts:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        recording = subject.recording
-        passes = (step for step in recording.steps if isinstance(step, Backward))
-        self._leading = {root.node for step in passes for root in step.roots}
+        self._leading = {root.node for step in subject.recording.passes for root in step.roots}
         for step in reversed(subject.expansion.steps):
             if not self._leading.isdisjoint(step.results):
                 self._leading.update(step.operands)

@@ -21,7 +21,6 @@ from irtool.tools.eager.isolation import Crash, Task, can_isolate, isolated
 from irtool.tools.eager.patches import collectives_refused
 from irtool.tools.eager.recording.graph import (
     Alias,
-    Backward,
     Invocation,
     Node,
     Pull,
@@ -112,7 +111,7 @@ def _distinct_pulls(subject: Subject) -> Iterable[Pull]:
 def _of_dissolved(subject: Subject) -> Iterator[Pull]:
     """A PyLayer whose ops stand for it is judged with the wiring. Behind a zero gate that shows
     nothing, so then it is also judged alone. It may add to `.grad`, which only a fork can bear."""
-    passes = [step for step in subject.recording.steps if isinstance(step, Backward)]
+    passes = subject.recording.passes
     for step in subject.expansion.dissolved:
         seen = {
             index: [each.seen[node] for each in passes if node in each.seen]
@@ -158,8 +157,7 @@ def _pull_of(step: Step, of: Sequence[int], wrt: Sequence[int]) -> Pull:
 
 def _behind_roots(subject: Subject) -> set[Node]:
     """The floats that a cotangent could reach. Those that only pick indices or masks get none."""
-    passes = (step for step in subject.recording.steps if isinstance(step, Backward))
-    found = {root.node for step in passes for root in step.roots}
+    found = {root.node for step in subject.recording.passes for root in step.roots}
     for step in reversed(subject.expansion.steps):
         is_cut = isinstance(step, Alias) and step.cuts
         is_off = isinstance(step, Invocation) and not step.is_grad_enabled
@@ -180,8 +178,7 @@ def _take(subject: Subject, part: Part, result: Report | Crash, report: Report) 
 
 
 def _note_gaps(subject: Subject, report: Report) -> None:
-    recording = subject.recording
-    passes = [step for step in recording.steps if isinstance(step, Backward)]
+    passes = subject.recording.passes
     for site in subject.escapes():
         message = "a gradient flows into a tensor whose computation was not recorded"
         hint = "compute it inside the code that is audited, on the same thread"

@@ -171,18 +171,18 @@ class Kernels:
             notes.append(
                 note(f"it is the derivative of order {step.order} of {step.base.title}", None)
             )
-        notes += self._known_faults(step)
-        if _is_cut_from_base(step):
-            notes.append(_FREED)
+        notes += self._known_faults(step) or ([_FREED] if _is_cut_from_base(step) else [])
         name = outcome.output or ""
         expected = self._references[translation].wide
         wanted = trial.run(expected)[name]
         writer = write_reproducer(
             step, list(trial.inputs.values()), translation.outputs.index(name), wanted
         )
-        given = {name: node.array for name, node in subject.recording.inputs.items()}
         evidence = Evidence(
-            given or trial.inputs, {"step": translation.program}, trial.inputs, writer
+            subject.recording.input_arrays or trial.inputs,
+            {"step": translation.program},
+            trial.inputs,
+            writer,
         )
         reason: Reason = (
             "missing-gradient" if is_missing else "gradient" if isinstance(step, Pull) else "result"

@@ -11,7 +11,7 @@ from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.report import Finding, Report, Status
 from irtool.tools.eager.recording.arguments import leaves
-from irtool.tools.eager.recording.graph import Backward, Invocation, Node, Pull, Step, Sum
+from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Step, Sum
 
 _REMEDIES = {
     "log log2 log10 log1p": "add a small number to its operand, or use log_softmax or log_sigmoid",
@@ -34,8 +34,7 @@ _OVERFLOW = "the numbers overflow: lower the learning rate, or clip the gradient
 def judge_finiteness(subject: Subject, report: Report) -> None:
     """A gradient that is NaN while the loss is finite is wrong. All else is left open."""
     recording, cotangents = subject.recording, Cotangents(subject)
-    passes = [step for step in recording.steps if isinstance(step, Backward)]
-    roots = [root.node for step in passes if step.targets is None for root in step.roots]
+    roots = [root.node for root in recording.losses]
     sums = (step for step in subject.expansion.passes if isinstance(step, Sum) and step.accumulates)
     gradients = {step.node: node for step in sums if (node := step.results[0]) and node.load}
     calls = (step for step in subject.expansion.steps if isinstance(step, Invocation))
@@ -141,8 +140,7 @@ def _finding(
     if isinstance(step, Pull) and kind == "a NaN":
         is_masked = not all(g.all() for g in list(operands.values())[len(step.tracked) :])
     hint = _remedy(step, node, kind) + (f"; {_MASKED}" if is_masked else "")
-    given = {name: node.array for name, node in subject.recording.inputs.items()}
-    evidence = Evidence(given or operands, operands=operands)
+    evidence = Evidence(subject.recording.input_arrays or operands, operands=operands)
     location = subject.location(step.site)
     return Finding(status, "not-finite", message, op_name(step), location, hint, notes, evidence)
 

@@ -206,7 +206,6 @@ def _fail(
     message += f", and central differences give {true:.6g}"
     notes = subject.place_notes(step, "calls it") + subject.reach_notes([node])
     arrays = {f"x{number}": array for number, array in enumerate(operands)}
-    given = {name: node.array for name, node in subject.recording.inputs.items()}
-    evidence = Evidence(given or arrays, operands=arrays)
+    evidence = Evidence(subject.recording.input_arrays or arrays, operands=arrays)
     reason: Reason = "missing-gradient" if is_missing else "gradient"
     obligation.fail(reason, message, notes=notes, evidence=evidence)

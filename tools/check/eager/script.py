@@ -14,7 +14,6 @@ import paddle
 from irtool.tools.check.eager.watch import Watched
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.eager.isolation import announce
-from irtool.tools.eager.recording.graph import Backward
 from irtool.tools.eager.recording.listening import hooks_heard
 from irtool.tools.eager.recording.recorder import Recorder
 
@@ -107,10 +106,9 @@ class _Run:
     def end(self, early: str | None) -> NoReturn:
         """`early` says how the script ended, if it did so before the step was over."""
         self._stack.close()
-        steps = self._recorder.recording.steps
-        report = self._watched.report if steps else Report()
-        has_gradients = any(isinstance(step, Backward) for step in steps)
-        if early and not (early == "ended" and has_gradients):
+        recording = self._recorder.recording
+        report = self._watched.report if recording.steps else Report()
+        if early and not (early == "ended" and recording.passes):
             message = f"the script {early} before step {self._number} was over"
             report.abandon(
                 Finding("unknown", "failure", f"{message}, after {self._done} whole steps")

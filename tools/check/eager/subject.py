@@ -14,7 +14,6 @@ from irtool.tools.eager.locations import Lines
 from irtool.tools.eager.recording.expansion import Expansion
 from irtool.tools.eager.recording.graph import (
     Alias,
-    Backward,
     Invocation,
     Node,
     Pull,
@@ -54,7 +53,7 @@ class Subject:
 
     def escapes(self) -> Iterator[Site]:
         """Where a tensor was used that gets a gradient, and whose computation was not recorded."""
-        passes = [step for step in self.recording.steps if isinstance(step, Backward)]
+        passes = self.recording.passes
         for node, site in self.recording.escapes.items():
             if any(node in step.seen for step in passes):
                 yield site

@@ -92,7 +92,7 @@ def _judge_suspect(subject: Subject, step: Sum, report: Report) -> None:
         return
     problem = "is missing" if is_missing else agreement.problem
     message = f"eager mode: the gradient of {subject.name_of(step.node)} {problem}"
-    given = {name: node.array for name, node in subject.recording.inputs.items()}
+    evidence = Evidence(subject.recording.input_arrays)
     notes = [note(cause, None), *subject.place_notes(culprit, "holds it")]
     notes += [] if step.node in subject.recording.leaves else subject.reach_notes([step.node])
     is_hooked = step.node in subject.recording.hooked_before and not step.accumulates
@@ -101,7 +101,7 @@ def _judge_suspect(subject: Subject, step: Sum, report: Report) -> None:
         reason = "missing-gradient"
     location = subject.location(culprit.site)
     name = culprit.owner if isinstance(culprit, Alias) else op_name(culprit)
-    report.add(Finding("wrong", reason, message, name, location, hint, notes, Evidence(given)))
+    report.add(Finding("wrong", reason, message, name, location, hint, notes, evidence))
 
 
 def _cause(subject: Subject, step: Sum, pulls: list[Pull]) -> tuple[Step, str, str | None]:

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from irtool.ir import Array
-from irtool.tools.eager.locations import Frame
+from irtool.tools.eager.isolation import Frame
 
 
 class Site(NamedTuple):
@@ -266,6 +266,19 @@ class Recording:
     hooked_before: set[Node] = attrs.Factory(set)  # leaves that had a hook when it began
     escapes: dict[Node, Site] = attrs.Factory(dict)  # computed by something that was not recorded
     seconds: float = 0
+
+    @property
+    def passes(self) -> list[Backward]:
+        return [step for step in self.steps if isinstance(step, Backward)]
+
+    @property
+    def losses(self) -> list[Use]:
+        """The roots of the passes that fill `.grad`."""
+        return [root for step in self.passes if step.targets is None for root in step.roots]
+
+    @property
+    def input_arrays(self) -> dict[str, Array]:
+        return {name: node.array for name, node in self.inputs.items()}
 
 
 def flattened(steps: Sequence[Step]) -> Iterator[Step]:

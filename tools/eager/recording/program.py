@@ -28,7 +28,6 @@ from irtool.tools.eager.recording.arguments import filled, has_data, leaves
 from irtool.tools.eager.recording.expansion import Expansion
 from irtool.tools.eager.recording.graph import (
     Alias,
-    Backward,
     Invocation,
     Node,
     Pull,
@@ -113,9 +112,8 @@ class _Writer:
                     self._latest[node.memory.first] = node
 
     def losses(self) -> dict[str, Value]:
-        passes = (step for step in self._recording.steps if isinstance(step, Backward))
         found: dict[str, Value] = {}
-        for root in (root for step in passes if step.targets is None for root in step.roots):
+        for root in self._recording.losses:
             found[unused("loss", found)] = self.value(root.node)
         return found
 

@@ -16,8 +16,8 @@ from irtool.ir import Array
 from irtool.ir.core.traits import Random
 from irtool.ir.ops.registry import lookup
 from irtool.tools.eager.calls import Tensor
-from irtool.tools.eager.isolation import announce
-from irtool.tools.eager.locations import Frame, present_frame
+from irtool.tools.eager.isolation import Frame, announce
+from irtool.tools.eager.locations import present_frame
 from irtool.tools.eager.recording.arguments import (
     has_data,
     leaves,
