@@ -169,4 +169,5 @@ def parameter(name: str, type: Type, stop_gradient: bool) -> Value:
 
 
 def output(name: str, value: Value, position: int) -> Value:
-    return pd.fetch(value, name=name, col=position)
+    attributes: dict[str, Any] = {"name": name, "col": position}
+    return current_builder().create(pd.fetch, [value], attributes, types=[value.type.plain]).result

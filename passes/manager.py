@@ -4,7 +4,7 @@ A pass sees a prepared program: its outputs are marked, each input is declared o
 the gradient is an op. Afterwards the cuts become flags again, new ops get their flags and their
 place on a mesh, and the program is verified. Built-in passes do not read the flags, so a run of
 them is prepared and restored only once, unless an instrument looks at the program in between.
-Within the run, only new and changed ops are verified in full, and at its end all are.
+Within the run, the types of new and changed ops are verified. At its end the whole program is.
 """
 
 import re
@@ -149,7 +149,10 @@ class _Runner:
             return
         goes_on = self.restoration is not None
         try:
-            self.verifier.verify(self.program, only_changes=goes_on)
+            if goes_on:
+                self.verifier.verify_changes(self.program)
+            else:
+                self.verifier.verify(self.program)
         except IRError as error:
             blame = note(f"the pass '{stage.text}' left the program in this state", None)
             diagnostics = [attrs.evolve(d, notes=(*d.notes, blame)) for d in error.diagnostics]

@@ -128,7 +128,7 @@ def cuts_as_ops(program: Program) -> Iterator[None]:
             for value in cut_results(op):
                 if value.uses or made.get(value) != []:
                     _set_flag(value, False)
-        elif op.results and op.definition.known and op.result.name is None:
+        elif op.results and op.definition.known and op.results[0].name is None:
             _propagate(op, shared)
     for ops in made.values():
         if ops and all(op.block for op in ops):
@@ -168,11 +168,12 @@ def _propagate(op: Operation, shared: dict[object, dict[str, Attribute]]) -> Non
 
     Equal dictionaries are shared, which saves most of their memory.
     """
-    if op.definition.has(Loop) or op.definition.has(UsesStack):
+    definition, params = op.definition, op.params
+    if definition.has(Loop) or definition.has(UsesStack):
         return
     stopped = _all_stopped(op.operands) and _can_cut(op)
     flags = tuple([stopped or not result.type.differentiable for result in op.results])
-    key = (op.definition, op.params, flags) if len(op.attributes) == len(op.params) else op
+    key = (definition, params, flags) if len(op.attributes) == len(params) else op
     attributes = shared.get(key)
     if attributes is None:
         attributes = shared[key] = {**op.attributes, STOP_GRADIENT: flags}

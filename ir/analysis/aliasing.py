@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from irtool.ir.core.diagnostics import IRError, note
-from irtool.ir.core.graph import Block, Operation, Value, alias_root
+from irtool.ir.core.graph import Operation, Value, alias_root
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.traits import Retypes, SharesMemory
 from irtool.ir.core.types import VecType, compatible
@@ -32,7 +32,7 @@ class Aliases:
         self._after: dict[Value, int] = {}
         self._stale: list[IRError] = []
         self._block = program.block
-        self._visit(program.block, Counter(), {})
+        self._count_versions()
 
     def root(self, value: Value) -> Value:
         """The first name of the tensor."""
@@ -84,13 +84,12 @@ class Aliases:
     def _sharing(self) -> list[Operation]:
         return [op for op in self._block.walk() if op.definition.has(SharesMemory)]
 
-    def _visit(self, block: Block, versions: Counter[Value], reshaped: dict[Value, Value]) -> None:
-        for op in block.walk():
-            for value in op.operands:
-                if value is not None and (root := self.root(value)) in versions:
-                    self._before[op, root] = versions[root]
-                    if root in reshaped and not compatible(value.type, reshaped[root].type):
-                        self._stale.append(_stale_read(op, value, reshaped[root]))
+    def _count_versions(self) -> None:
+        versions = Counter[Value]()
+        reshaped: dict[Value, Value] = {}  # by tensor, its newest name if a write changed its type
+        for op in self._block.walk():
+            if versions:
+                self._note_reads(op, versions, reshaped)
             if not op.definition.aliases:
                 continue
             for result in op.results:
@@ -106,6 +105,15 @@ class Aliases:
                             self._writes[part].append(Write(op, tensor, versions[part]))
                     if op.definition.has(Retypes):
                         reshaped[root] = result
+
+    def _note_reads(
+        self, op: Operation, versions: Counter[Value], reshaped: dict[Value, Value]
+    ) -> None:
+        for value in op.operands:
+            if value is not None and (root := self.root(value)) in versions:
+                self._before[op, root] = versions[root]
+                if root in reshaped and not compatible(value.type, reshaped[root].type):
+                    self._stale.append(_stale_read(op, value, reshaped[root]))
 
 
 def written(op: Operation) -> list[Value]:

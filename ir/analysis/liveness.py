@@ -72,7 +72,7 @@ class Liveness:
         keep_draws = keep_draws or any(op.definition.has(RewindsDraws) for op in program.walk())
         for op in program.walk():
             definition = op.definition
-            if op.regions or op.parent:
+            if op.regions or op.block is not program.block:
                 self._note_regions(op)
             if definition.has(Effects) or definition.aliases:
                 writes_input = self._note_effects(op)
@@ -150,20 +150,22 @@ def without_unneeded_unknown_ops(program: Program) -> Program:
 
 
 def _erase_dead(program: Program, live: Liveness, inputs: bool) -> None:
-    ops = list(program.walk())
-    for op in ops:
-        if op not in live and not op.definition.input_name:
-            op.set_operands(())  # first, since dead values may feed each other round a loop
-        elif op.definition.has(ControlFlow):
-            if dead := {result.index for result in op.results if result not in live}:
-                drop_results(op, dead)
-    for op in reversed(ops):
+    dead, gradients = [], []
+    for op in list(program.walk()):
         if op not in live and (inputs or not op.definition.input_name):
-            op.erase()
+            op.set_operands(())  # first, since dead values may feed each other round a loop
+            dead.append(op)
+        elif op.regions and op.definition.has(ControlFlow):
+            if unused := {result.index for result in op.results if result not in live}:
+                drop_results(op, unused)
         elif op.definition.has(GradientOf):
-            for result in op.results:
-                if not result.uses:
-                    result.type, result.printed = NULL, None
+            gradients.append(op)
+    for op in reversed(dead):
+        op.erase()
+    for op in gradients:
+        for result in op.results:
+            if not result.uses:
+                result.type, result.printed = NULL, None
     if inputs:
         program.block.arguments = [
             argument for argument in program.block.arguments if argument in live

@@ -89,7 +89,7 @@ class Situations:
         pending, entered = [value], set[Value]()
         while pending:
             current = pending[-1]
-            if not self._lacking([current]):
+            if (known := self._sizes.get(current)) and known.likeness:
                 pending.pop()
             elif current not in entered and (missing := self._lacking(_sources(current))):
                 entered.add(current)  # a value may reach itself through a stack

@@ -95,7 +95,7 @@ def choose_rules(
     for rule in reversed(rules_for(op)):
         if rule.refines and not refined:
             continue
-        if (rule.takes is None or given <= rule.takes) and any(index in rule.wrt for index in left):
+        if (rule.takes is None or given <= rule.takes) and not set(rule.wrt).isdisjoint(left):
             chosen.append(rule)
             left = [index for index in left if index not in rule.wrt]
     return chosen, left

@@ -146,7 +146,7 @@ class Operation:
         definition: OpDef,
         operands: Iterable[Value | None],
         attributes: Mapping[str, Attribute],
-        types: Iterable[Type],
+        types: Sequence[Type],
         regions: Sequence[Block] = (),
         location: Location | None = None,
         params: Params | None = None,
@@ -154,15 +154,18 @@ class Operation:
         self.definition = definition
         self.operands = tuple(operands)
         self.attributes = attributes
-        self.results = tuple([Value(type, self, index) for index, type in enumerate(types)])
+        self.results: tuple[Value, ...] = (
+            (Value(types[0], self),)  # the usual case, at half the cost
+            if len(types) == 1
+            else tuple([Value(type, self, index) for index, type in enumerate(types)])
+        )
         self.regions = tuple(regions)
         self.location = location
         self.block: Block | None = None
         self.previous: Operation | None = None
         self.next: Operation | None = None
-        self.checked = (
-            False  # verified, or a copy of another op, and the same in all its types since
-        )
+        # It has been verified, or is a copy of another op, and its types have not changed since.
+        self.checked = False
         self._params = params
         for region in regions:
             region.parent = self
@@ -272,7 +275,7 @@ class Operation:
     def remap_operands(self, mapping: Mapping[Value, Value]) -> None:
         """Replace the operands that are keys of `mapping`."""
         if not mapping.keys().isdisjoint(self.operands):
-            self.set_operands([None if v is None else mapping.get(v, v) for v in self.operands])
+            self.set_operands(map(mapping.get, self.operands, self.operands))  # type: ignore[arg-type]
 
     def replace_operand(self, old: Value, new: Value) -> None:
         """Read `new` wherever it reads `old`. This leaves the other operands' use lists alone."""
@@ -328,7 +331,8 @@ class Operation:
         if block := self.block:
             for analysis in (block.outermost if block.parent else block).value_analyses.values():
                 for result in self.results:  # nothing reads them, so no other fact rests on theirs
-                    analysis.pop(result, None)
+                    if result in analysis:
+                        analysis.pop(result)
             block.remove(self)
         for op in list(self.walk()) if self.regions else (self,):
             op._count_uses(-1)
@@ -389,10 +393,13 @@ class Operation:
         if self.block is None:
             return
         block = self.block.outermost if self.block.parent else self.block
+        dependents = _dependents(self)
         for analysis in block.value_analyses.values():
+            if analysis.keys().isdisjoint(dependents):
+                continue
             if not (swaps and analysis.interchangeable(swaps)):
-                analysis.invalidate(_dependents(self))
-        block.changed()
+                analysis.invalidate(dependents)
+        block.analyses.clear()
 
 
 class Block:
@@ -419,10 +426,14 @@ class Block:
 
     def walk(self) -> Iterator[Operation]:
         """The ops in order, each followed by those in its regions."""
-        for op in self:
-            yield op
-            if op.regions:
-                yield from _walk_regions(op)
+        op = self.first
+        while op is not None:  # `__iter__` written out, which halves the cost of a walk
+            following = op.next
+            if op.block is self:
+                yield op
+                if op.regions:
+                    yield from _walk_regions(op)
+            op = following
 
     @property
     def terminator(self) -> Operation | None:
@@ -449,7 +460,8 @@ class Block:
             before.previous = op
         else:
             self.last = op
-        self.changed()
+        if self.analyses or self.parent:
+            self.changed()
         return op
 
     def remove(self, op: Operation) -> None:

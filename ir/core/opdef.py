@@ -4,18 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
-from irtool.ir.core import traits
 from irtool.ir.core.attributes import Attribute, format_attribute
 from irtool.ir.core.describing import OfInstances, documentation, python_signature
 from irtool.ir.core.diagnostics import IRError, NotStaticError
 from irtool.ir.core.graph import Operation, Value
 from irtool.ir.core.signature import REQUIRED, AttributeSpec, Form, Operand, Role
-from irtool.ir.core.traits import Aliasing, Effects, Trait
+from irtool.ir.core.traits import (
+    Aliasing,
+    Bilinear,
+    Effects,
+    GeneratedFrom,
+    InPlaceOf,
+    Input,
+    InternalResults,
+    Linear,
+    Output,
+    ShapedLike,
+    Terminator,
+    Trait,
+    Unknown,
+    UsesStack,
+)
 from irtool.ir.core.types import Type
 
 if TYPE_CHECKING:
@@ -36,6 +49,22 @@ class Params(dict[str, Any]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
+def _derived(compute: Callable[[OpDef], Any]) -> Any:
+    """A field that follows from those above it. Python reads one faster than a cached property."""
+    return attrs.field(init=False, default=attrs.Factory(compute, takes_self=True))
+
+
+def _of_trait(kind: type[Trait], field: str, default: Any = None) -> Any:
+    """A field of a trait, or `default` for an op that does not have the trait."""
+    return _derived(lambda self: getattr(self.trait(kind), field, default))
+
+
+def _mutated(definition: OpDef) -> Container[int]:
+    if not definition.known and definition.name.endswith("_"):
+        return range(1 << 30)
+    return frozenset(definition.aliases.values())
+
+
 @attrs.frozen(eq=False, slots=False, kw_only=True, repr=False)
 class OpDef:
     """One kind of op. Calling it builds the op and gives its first result."""
@@ -47,6 +76,46 @@ class OpDef:
     attributes: tuple[AttributeSpec, ...] = ()
     results: tuple[str, ...] | None = ("out",)  # None: any number
     traits: tuple[Trait, ...] = ()
+
+    _bound: dict[Any, Params] = _derived(lambda _: {})
+    _traits_by_kind: dict[type, Any] = _derived(
+        lambda self: {kind: trait for trait in self.traits for kind in type(trait).__mro__}
+    )
+
+    # Short forms of the questions that are asked of nearly every op.
+
+    has: Callable[[type[Trait]], bool] = _derived(lambda self: self._traits_by_kind.__contains__)
+    known: bool = _derived(lambda self: not self.has(Unknown))
+    operand_index: dict[str, int] = _derived(
+        lambda self: {operand.name: index for index, operand in enumerate(self.operands)}
+    )
+    reads_all_data: bool = _derived(
+        lambda self: all(map(self.reads_data, range(len(self.operands))))
+    )
+    origin: OpDef | None = _of_trait(GeneratedFrom, "op")
+    functional: OpDef | None = _of_trait(InPlaceOf, "op")
+    """`X`, if this is its in-place form `X_`."""
+    out_of_place: OpDef = _derived(lambda self: self.functional or self)
+    """The op whose rules apply: `X` for both `X` and `X_`."""
+    effects: Effects | None = _derived(lambda self: self.trait(Effects))
+    aliasing: Aliasing | None = _derived(lambda self: self.trait(Aliasing))
+    aliases: Mapping[int, int] = _of_trait(Aliasing, "operand_of_result", {})
+    """For each result that is the same tensor as an operand, that operand."""
+    mutated: Container[int] = _derived(_mutated)
+    """The operands that it may overwrite or alias."""
+    only_reads: bool = _derived(
+        lambda self: not (self.mutated or self.variadic or self.has(UsesStack))
+    )
+    """Is a use of an operand just a read, and no write, part of a vec or use of a stack?"""
+    like: tuple[tuple[int, ...], ...] = _of_trait(ShapedLike, "groups", ())
+    linear: tuple[int, ...] = _of_trait(Linear, "operands", ())
+    bilinear: tuple[int, ...] = _of_trait(Bilinear, "operands", ())
+    internal: frozenset[str] = _of_trait(InternalResults, "names", frozenset())
+    input_name: str | None = _of_trait(Input, "attribute")
+    """The attribute that names the input which the op stands for."""
+    output_name: str | None = _of_trait(Output, "attribute")
+    is_interface: bool = _derived(lambda self: self.has(Input) or self.has(Output))
+    terminator: bool = _derived(lambda self: self.has(Terminator))
 
     __signature__ = OfInstances(python_signature)
     __doc__ = OfInstances(documentation, __doc__)
@@ -94,14 +163,6 @@ class OpDef:
         """May it read more than the shape of this operand?"""
         return self.operand(index).role is not Role.SHAPE
 
-    @cached_property
-    def reads_all_data(self) -> bool:
-        return all(operand.role is not Role.SHAPE for operand in self.operands)
-
-    @cached_property
-    def operand_index(self) -> dict[str, int]:
-        return {operand.name: index for index, operand in enumerate(self.operands)}
-
     def indices(self, names: str) -> tuple[int, ...]:
         """The positions of the operands that are named in a string such as "x y"."""
         try:
@@ -122,104 +183,9 @@ class OpDef:
             remember(self._bound, key, params)
         return params
 
-    @cached_property
-    def _bound(self) -> dict[Any, Params]:
-        return {}
-
-    # Traits.
-
-    @cached_property
-    def has(self) -> Callable[[type[Trait]], bool]:
-        """`has(kind)`: the dictionary's own method, since this is asked very often."""
-        return self._traits_by_kind.__contains__
-
     def trait(self, kind: type[T]) -> T | None:
         found: T | None = self._traits_by_kind.get(kind)
         return found
-
-    @cached_property
-    def _traits_by_kind(self) -> dict[type, Any]:
-        return {kind: trait for trait in self.traits for kind in type(trait).__mro__}
-
-    # Short forms of the questions about traits that are asked of nearly every op.
-
-    @cached_property
-    def known(self) -> bool:
-        return not self.has(traits.Unknown)
-
-    @cached_property
-    def origin(self) -> OpDef | None:
-        """What it was generated from."""
-        return trait.op if (trait := self.trait(traits.GeneratedFrom)) else None
-
-    @cached_property
-    def functional(self) -> OpDef | None:
-        """`X`, if this is its in-place form `X_`."""
-        return trait.op if (trait := self.trait(traits.InPlaceOf)) else None
-
-    @cached_property
-    def out_of_place(self) -> OpDef:
-        """The op whose rules apply: `X` for both `X` and `X_`."""
-        return self.functional or self
-
-    @cached_property
-    def effects(self) -> Effects | None:
-        return self.trait(Effects)
-
-    @cached_property
-    def aliasing(self) -> Aliasing | None:
-        return self.trait(Aliasing)
-
-    @cached_property
-    def aliases(self) -> Mapping[int, int]:
-        """For each result that is the same tensor as an operand, that operand."""
-        return self.aliasing.operand_of_result if self.aliasing else {}
-
-    @cached_property
-    def mutated(self) -> Container[int]:
-        """The operands that it may overwrite or alias."""
-        if not self.known and self.name.endswith("_"):
-            return range(1 << 30)
-        return frozenset(self.aliases.values())
-
-    @cached_property
-    def only_reads(self) -> bool:
-        """Is a use of an operand just a read, and no write, part of a vec or use of a stack?"""
-        return not (self.mutated or self.variadic or self.has(traits.UsesStack))
-
-    @cached_property
-    def like(self) -> tuple[tuple[int, ...], ...]:
-        return trait.groups if (trait := self.trait(traits.ShapedLike)) else ()
-
-    @cached_property
-    def linear(self) -> tuple[int, ...]:
-        return trait.operands if (trait := self.trait(traits.Linear)) else ()
-
-    @cached_property
-    def bilinear(self) -> tuple[int, ...]:
-        return trait.operands if (trait := self.trait(traits.Bilinear)) else ()
-
-    @cached_property
-    def internal(self) -> frozenset[str]:
-        return trait.names if (trait := self.trait(traits.InternalResults)) else frozenset()
-
-    @cached_property
-    def input_name(self) -> str | None:
-        """The attribute that names the input which the op stands for."""
-        return trait.attribute if (trait := self.trait(traits.Input)) else None
-
-    @cached_property
-    def output_name(self) -> str | None:
-        return trait.attribute if (trait := self.trait(traits.Output)) else None
-
-    @cached_property
-    def is_interface(self) -> bool:
-        """Does it declare an input of the program, or mark an output?"""
-        return self.has(traits.Input) or self.has(traits.Output)
-
-    @cached_property
-    def terminator(self) -> bool:
-        return self.has(traits.Terminator)
 
 
 def _convert(spec: AttributeSpec, value: Any) -> Any:

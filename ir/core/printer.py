@@ -1,7 +1,7 @@
 """Printing a program as Paddle 3 does."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from irtool.ir.core.attributes import Attribute, format_attribute
 from irtool.ir.core.graph import Argument, Block, Operation, Value
@@ -67,12 +67,6 @@ def kept_names(block: Block) -> dict[Value, str]:
     return names
 
 
-def _types(values: Iterable[Value | None]) -> str:
-    return ", ".join(
-        [(NULL if value is None else value.printed or value.type).text for value in values]
-    )
-
-
 class _Printer:
     def __init__(self, names: Mapping[Value, str]) -> None:
         self.names = names
@@ -83,10 +77,17 @@ class _Printer:
     def line(self, text: str, op: Operation | None = None) -> None:
         self.lines.append((text, op))
 
-    def values(self, values: Iterable[Value | None]) -> str:
-        return ", ".join(
-            ["<<NULL VALUE>>" if v is None else self.names.get(v, "<<UNDEFINED>>") for v in values]
-        )
+    def values(self, values: Sequence[Value | None]) -> tuple[str, str]:
+        """Their names and their types, each as a list."""
+        names, types = [], []
+        for value in values:
+            if value is None:
+                names.append("<<NULL VALUE>>")
+                types.append(NULL.text)
+            else:
+                names.append(self.names.get(value, "<<UNDEFINED>>"))
+                types.append((value.printed or value.type).text)
+        return ", ".join(names), ", ".join(types)
 
     def attributes(self, attributes: Mapping[str, Attribute]) -> str:
         text = self.printed.get(id(attributes))
@@ -106,21 +107,23 @@ class _Printer:
 
     def ops(self, block: Block, indent: str) -> None:
         for op in block:
-            head = f'{indent}({self.values(op.results)}) = "{op.name}"'
+            results, result_types = self.values(op.results)
+            head = f'{indent}({results}) = "{op.definition.name}"'
             if op.regions and op.definition.has(Loop):
-                cond, inputs = self.values(op.operands[:1]), self.values(op.operands[1:])
+                cond, inputs = self.values(op.operands[:1])[0], self.values(op.operands[1:])[0]
                 self.line(f"{head} (cond={cond}, inputs={inputs}) {{ ", op)
                 self.region(op.regions[0], indent, with_label=True)
                 self.line(indent + "}")
                 continue
-            head += f" ({self.values(op.operands)}) {self.attributes(op.attributes)}"
+            operands, operand_types = self.values(op.operands)
+            head += f" ({operands}) {self.attributes(op.attributes)}"
             if op.regions and op.definition.has(RegionBranch):
-                self.line(f"{head} -> {_types(op.results)} {{", op)
+                self.line(f"{head} -> {result_types} {{", op)
                 for region in op.regions:
                     self.region(region, indent)
                     self.line(indent + ("}" if region is op.regions[-1] else "} else {"))
                 continue
-            self.line(f"{head} : ({_types(op.operands)}) -> {_types(op.results)}", op)
+            self.line(f"{head} : ({operand_types}) -> {result_types}", op)
             for region in op.regions:
                 self.line(indent + "{")
                 self.region(region, indent)

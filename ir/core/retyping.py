@@ -142,7 +142,7 @@ def drop_stale_misprints(program: Program) -> None:
     """Stop printing a wrong dtype that came from an op which a pass has since replaced."""
     for op in program.walk():
         for value in op.results:
-            if _mistyped(value) and not _explains_wrong_dtype(op):
+            if value.printed and _mistyped(value) and not _explains_wrong_dtype(op):
                 value.printed = None
 
 

@@ -278,11 +278,13 @@ def sizes_fit(a: Dims | None, b: Dims | None) -> bool:
 
 def compatible(a: Type, b: Type) -> bool:
     """Could one value have both types? Placements are ignored."""
+    if a is b:
+        return True
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         return a.dtype is b.dtype and sizes_fit(a.dims, b.dims)
     if isinstance(a, VecType) and isinstance(b, VecType):
         return len(a.elements) == len(b.elements) and all(map(compatible, a.elements, b.elements))
-    return a is b
+    return False
 
 
 def join(a: Type, b: Type) -> Type | None:

@@ -21,48 +21,57 @@ class Verifier:
     def __init__(self) -> None:
         self._sound: set[object] = set()
 
-    def verify(self, program: Program, only_changes: bool = False) -> None:
-        """With `only_changes`, types are not inferred again for ops that count as `checked`."""
-        self._only_changes = only_changes
-        self._block(program.block, {None})
+    def verify(self, program: Program) -> None:
+        _check_scopes(program.block, {None})
+        for op in program.block:
+            self._op(op)
         check_interface(program)
 
-    def _block(self, block: Block, visible: set[Value | None]) -> None:
-        visible.update(block.arguments)
-        only_changes = self._only_changes and block.parent is None
-        for op in block:
-            if not visible.issuperset(op.operands):
-                index, value = next(p for p in enumerate(op.operands) if p[1] not in visible)
-                message = f"operand {index} ({value}) is not defined before it, or is out of scope"
-                raise op.error(message)
-            if op.regions:
-                self._op(op, visible)
-            elif not (only_changes and op.checked):
-                self._op_unless_sound(op, block, visible)
-                op.checked = True
-            visible.update(op.results)
-        if block.parent:
-            visible.difference_update(block.arguments, *(op.results for op in block))
+    def verify_changes(self, program: Program) -> None:
+        """Only the forms and types of the ops that do not count as `checked`, and of regions."""
+        for op in program.block:
+            if op.regions or not op.checked:
+                self._op(op)
 
-    def _op_unless_sound(self, op: Operation, block: Block, visible: set[Value | None]) -> None:
-        parts: list[object] = [op.definition, op.params, block.parent is None, len(op.operands)]
-        for value in op.operands + op.results:
-            parts.append(None if value is None else value.type)
-        signature = tuple(parts)
-        if signature in self._sound:
-            return
-        known = op.definition.verified_by(op)
-        key = (signature, known) if known else signature
-        if key not in self._sound:
-            self._op(op, visible)
-        if known is not None:
-            self._sound.add(key)
+    def _op(self, op: Operation) -> None:
+        signature = None if op.regions else _signature(op)
+        if signature is None or signature not in self._sound:
+            check_form(op)
+            for region in op.regions:
+                for inner in region:
+                    self._op(inner)
+            _check_types(op)
+            self._sound.add(signature)
+        op.checked = True
 
-    def _op(self, op: Operation, visible: set[Value | None]) -> None:
-        check_form(op)
+
+def _signature(op: Operation) -> tuple[object, ...] | None:
+    """All that decides whether the op is sound. None if the ops around it have a say."""
+    definition = op.definition
+    params, known = op.params, definition.verified_by(op)
+    if known is None:
+        return None
+    is_nested = op.block is not None and op.block.parent is not None
+    parts: list[object] = [definition, known, is_nested, len(op.operands)]
+    if not definition.output_name:  # each has a name of its own, with no bearing on its types
+        parts.append(params)
+    for value in op.operands + op.results:
+        parts.append(None if value is None else value.type)
+    return tuple(parts)
+
+
+def _check_scopes(block: Block, visible: set[Value | None]) -> None:
+    visible.update(block.arguments)
+    for op in block:
+        if not visible.issuperset(op.operands):
+            index, value = next(p for p in enumerate(op.operands) if p[1] not in visible)
+            message = f"operand {index} ({value}) is not defined before it, or is out of scope"
+            raise op.error(message)
         for region in op.regions:
-            self._block(region, visible)
-        _check_types(op)
+            _check_scopes(region, visible)
+        visible.update(op.results)
+    if block.parent:
+        visible.difference_update(block.arguments, *(op.results for op in block))
 
 
 def _check_types(op: Operation) -> None:

@@ -5,6 +5,7 @@ that would run without reuse, so a copy is what that code would have built.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,10 +21,15 @@ Built = TypeVar("Built", list[Value | None], list[Value | None] | None)
 
 
 def situations_in(block: Block) -> "Situations":
+    return _situations_class()(block)
+
+
+@cache
+def _situations_class() -> "type[Situations]":
     # Imported here, so that a command which rewrites nothing starts no slower for it.
     from irtool.ir.analysis.situations import Situations
 
-    return Situations(block)
+    return Situations
 
 
 def expand_op(op: Operation, wanted: Wanted, body: Function) -> list[Value | None]:

@@ -60,6 +60,14 @@ def _dictionary(entries: list[tuple[str, Attribute]]) -> dict[str, Attribute]:
     return found
 
 
+def _part(line: Token, start: int, end: int | None) -> Token:
+    """A piece of a token that starts on its first line. `Token(...)` would take thrice as long."""
+    part = str.__new__(Token, text := line[start:end])
+    part.type, part.value = line.type, text
+    part.line, part.column = line.line, (line.column or 1) + start
+    return part
+
+
 class _Build(Transformer[Token, Any]):
     """Makes each node as the parser reduces it, so that no tree is built and nothing recurses."""
 
@@ -74,6 +82,17 @@ class _Build(Transformer[Token, Any]):
 
     def block(self, parts: list[Any]) -> BlockSyntax:
         return BlockSyntax(parts[1] or [], parts[2:])
+
+    def line_op(self, parts: list[Token]) -> OpSyntax:
+        (line,) = parts
+        operands, attributes, types = line.index('" ') + 2, line.index("{"), line.rindex("}") + 2
+        return OpSyntax(
+            _part(line, 0, operands),
+            _part(line, operands, attributes),
+            _part(line, attributes, types),
+            _part(line, types, None),
+            (),
+        )
 
     def plain_op(self, parts: list[Any]) -> OpSyntax:
         return OpSyntax(parts[0], parts[1], parts[2], parts[3], ())

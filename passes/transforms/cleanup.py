@@ -1,11 +1,15 @@
 """The passes `cse` and `dce`."""
 
+from operator import attrgetter
+
 from irtool.ir import Block, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Commutative, Detaches, Opaque
 from irtool.passes.pipeline import define_pass
+
+_type, _writers = attrgetter("type"), attrgetter("writers")
 
 
 @define_pass("cse")
@@ -39,25 +43,31 @@ def _merge(
 
 def is_pure(op: Operation) -> bool:
     """May it be replaced by an earlier op that has the same `computation_key`?"""
-    if op.regions or not op.results or op.definition.aliases or op.has_own_effects:
+    definition = op.definition
+    if op.regions or not op.results or definition.aliases or definition.has(Opaque):
         return False
-    if op.definition.has(Opaque):
+    if definition.effects and op.has_own_effects:
         return False
-    return not [value for value in op.operands + op.results if value is not None and value.mutable]
+    for value in op.operands:
+        if value is not None and value.mutable:
+            return False
+    return not any(map(_writers, op.results))
 
 
 def computation_key(op: Operation) -> object:
     """Equal for pure ops that compute the same."""
     definition = op.definition
-    operands = frozenset(op.operands) if definition.has(Commutative) else _reads(op)
+    operands: object = op.operands
+    if definition.has(Commutative):
+        operands = frozenset(op.operands)
+    elif not definition.reads_all_data:
+        operands = _reads(op)
     cut = definition.has(Detaches) and op.attributes.get("stop_gradient")
-    return (definition, operands, op.params, cut, *[result.type for result in op.results])
+    return (definition, operands, op.params, cut, *map(_type, op.results))
 
 
 def _reads(op: Operation) -> tuple[object, ...]:
     """The operands. One of which only sizes of -1 are read counts by its symbolic shape."""
-    if op.definition.reads_all_data:
-        return op.operands
     reads: list[object] = list(op.operands)
     for index, value in enumerate(op.operands):
         if value is None or value.type.static or not isinstance(value.type, TensorType):
