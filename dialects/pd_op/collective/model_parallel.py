@@ -2,8 +2,10 @@
 
 Their reverse rules are Paddle's. A tensor that is the same on all ranks counts once, and its whole
 cotangent is on each rank. So `c_identity` and `mp_allreduce_sum` are each other's adjoint, as are
-`c_split` and `c_concat`. These four are primitives, since their formulas have other derivatives.
+`c_split` and `c_concat`. No other ops have the derivatives of the first two, so they are core.
 """
+
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +13,12 @@ from irtool.dialects import pd
 from irtool.dialects.pd_op.collective.communicator import NEEDS_RANKS, communicator
 from irtool.dialects.pd_op.collective.rings import (
     REDUCTIONS,
-    all_gather,
     all_reduce,
     part,
     part_size,
     reduced,
     require_ring_size,
+    sum_of_chosen,
 )
 from irtool.dialects.pd_op.support.formulas import as_size, cast, detach, resized, size
 from irtool.dialects.pd_op.support.indices import counting
@@ -41,6 +43,7 @@ from irtool.ir import (
     shape_rule,
     vjp_rule,
 )
+from irtool.ir.analysis.axes import AXIS_RULES, AxisMap, along
 
 
 @primitive(inplace=True, like="x", linear="x", lacks=NEEDS_RANKS)
@@ -51,9 +54,9 @@ def c_identity(
     return x
 
 
-@formula(c_identity)
-def _c_identity_formula(x: Value) -> Value:
-    return pd.assign(x)
+@AXIS_RULES.define(c_identity)
+def _c_identity_axes(*, op: Operation) -> AxisMap:
+    return along(op, ())
 
 
 @vjp_rule(c_identity, "x")
@@ -65,11 +68,6 @@ def _c_identity_gradient(out_grad: Value, *, ring_id: int) -> Value:
 def mp_allreduce_sum(x: Array, *, ring_id: int = 0, op: Operation) -> Array:
     """The sum of the ranks' tensors. Its gradient is passed on as it is."""
     return reduced(communicator().exchange(op, "all_reduce (sum)", x), "sum")
-
-
-@formula(mp_allreduce_sum)
-def _mp_allreduce_sum_formula(x: Value, *, ring_id: int) -> Value:
-    return all_reduce(x, ring_id=ring_id)
 
 
 @gradient(mp_allreduce_sum, "x")
@@ -110,8 +108,8 @@ def _require_position(x: TensorType, rank: int, nranks: int) -> None:
 
 
 @formula(c_split)
-def _c_split_formula(x: Value, *, rank: int, nranks: int) -> Value:
-    return part(x, -1, rank, nranks)
+def _c_split_formula(x: Value, *, rank: int, nranks: int, ring_id: int) -> Value:
+    return part(c_identity(x, ring_id=ring_id), -1, rank, nranks)
 
 
 @vjp_rule(c_split, "x")
@@ -142,9 +140,11 @@ def _c_concat_type(x: TensorType, *, rank: int, nranks: int) -> Type:
 
 
 @formula(c_concat)
-def _c_concat_formula(x: Value, *, nranks: int, ring_id: int) -> Value:
-    rows = all_gather(x, ring_id=ring_id, nranks=nranks)
-    return pd.concat(pd.split_with_num(rows, 0, num=nranks), x.ndim - 1)
+def _c_concat_formula(x: Value, *, rank: int, nranks: int, ring_id: int) -> Value:
+    is_own = pd.equal(counting(nranks, trailing=1), rank)
+    total = partial(mp_allreduce_sum, ring_id=ring_id)
+    parts = sum_of_chosen(is_own, pd.unsqueeze(x, [x.ndim - 1]), total)
+    return pd.flatten(parts, x.ndim - 1, x.ndim)
 
 
 @gradient(c_concat, "x", without="use_calc_stream")

@@ -4,8 +4,8 @@ Each reverse rule is the adjoint of the op as a map from all ranks' operands to 
 So the gradient that a rank gets is that of the sum of all ranks' losses.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -138,18 +138,19 @@ def _is_row(position: Size, count: Size, ndim: int) -> Value:
     return pd.equal(counting(count, trailing=ndim), position)
 
 
-def _sum_of_chosen(chosen: Value, x: Value, ring_id: int) -> Value:
+def sum_of_chosen(chosen: Value, x: Value, total: Callable[[Value], Value]) -> Value:
     """Each element from the one rank that has chosen it. Adding -0 changes no float."""
     nothing = -0.0 if x.type.differentiable else 0
     numbers = cast(x, DType.int32) if x.dtype is DType.bool else x
-    return cast(all_reduce(pd.where(chosen, numbers, nothing), ring_id=ring_id), x.dtype)
+    return cast(total(pd.where(chosen, numbers, nothing)), x.dtype)
 
 
 def stacked(x: Value, ring_id: int, position: Size, count: Size) -> Value:
     """The tensors of all ranks, along a new first axis."""
     if isinstance(position, int) and isinstance(count, int):
         return all_gather(pd.unsqueeze(x, [0]), ring_id=ring_id, nranks=count)
-    return _sum_of_chosen(_is_row(position, count, x.ndim), pd.unsqueeze(x, [0]), ring_id)
+    is_own = _is_row(position, count, x.ndim)
+    return sum_of_chosen(is_own, pd.unsqueeze(x, [0]), partial(all_reduce, ring_id=ring_id))
 
 
 def part(x: Value, axis: int, position: Size, count: Size) -> Value:
@@ -257,7 +258,7 @@ def _is_root(ring_id: int, root: int) -> Value:
 
 @formula(broadcast)
 def _broadcast_formula(x: Value, *, ring_id: int, root: int) -> Value:
-    return _sum_of_chosen(_is_root(ring_id, root), x, ring_id)
+    return sum_of_chosen(_is_root(ring_id, root), x, partial(all_reduce, ring_id=ring_id))
 
 
 @vjp_rule(broadcast, "x")

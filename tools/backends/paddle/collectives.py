@@ -21,7 +21,8 @@ from irtool.dialects.pd_op.collective.rings import (
     stacked,
 )
 from irtool.dialects.pd_op.support.formulas import as_size, cast
-from irtool.ir import HALF, INDEX, Builder, DType, IRError, Operation, Value, require
+from irtool.ir import HALF, INDEX, Builder, DType, IRError, OpDef, Operation, Value, require
+from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import COMPLEX, compatible
 from irtool.passes.distributed.layout import Group
@@ -35,6 +36,11 @@ _RESTATED = (
     *(pd.all_reduce, pd.all_gather, pd.broadcast, pd.reduce_scatter, pd.all_to_all, ring_position),
     *_TRANSFERS,
 )
+_SAME_VALUES: dict[OpDef, Function] = {
+    pd.c_identity: lambda x: pd.assign(x),
+    pd.mp_allreduce_sum: lambda x, *, ring_id: pd.all_reduce(x, ring_id=ring_id),
+}
+"""These have other gradients, which no longer matter here."""
 
 
 def restated(ranks: Ranks) -> tuple[dict[int, Program], list[Group]]:
@@ -99,7 +105,7 @@ def _expanded(program: Program) -> Program:
     while pending:
         op = pending.pop()
         is_other = op.block and is_collective(op) and op.definition not in _RESTATED
-        if is_other and (body := next_expansion(op)):
+        if is_other and (body := _SAME_VALUES.get(op.definition) or next_expansion(op)):
             pending += replace_by(op, body, keep_rule=False)
     return program
 

@@ -117,7 +117,16 @@ def labels():
 
 
 @pytest.mark.parametrize(
-    "pipeline", ["vjp{of=y}", "decompose,vjp", "jvp", "vjp{of=y},vjp{of=x@GRAD wrt=x,table}"]
+    "pipeline",
+    [
+        "vjp{of=y}",
+        "decompose,vjp",
+        "decompose{to=core},vjp",
+        "decompose{to=core},jvp",
+        "vmap{over=x size=2},vjp",
+        "jvp",
+        "vjp{of=y},vjp{of=x@GRAD wrt=x,table}",
+    ],
 )
 def test_tensor_parallel_layers_have_the_derivatives_of_one_device(pipeline):
     shapes, random = {"x": [3, 6], "table": [18, 6]}, np.random.default_rng(2)

@@ -53,7 +53,7 @@ rule(pd.logical_not)(lambda x: ~x.cast(DType.bool))
 rule(pd.isnan)(lambda graph, x: graph.IsNaN(x) if x.dtype in FLOAT else NotImplemented)
 rule(pd.floor)(lambda graph, x: graph.Floor(x) if x.dtype in FLOAT else x)
 rule(pd.cast)(lambda x, dtype: x.cast(dtype))
-rule(pd.assign, pd.share_data, pd.real)(lambda x: x)
+rule(pd.assign, pd.share_data, pd.c_identity, pd.real)(lambda x: x)
 rule(pd.imag)(lambda graph, x: graph.filled(graph.Shape(x), 0, x.dtype))
 
 
