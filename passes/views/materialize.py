@@ -12,7 +12,7 @@ from irtool.dialects import pd
 from irtool.ir import Block, Builder, Operation, Value
 from irtool.ir.core.program import Program
 from irtool.passes.views.families import Families, unbind_as_slices
-from irtool.passes.views.rules import VIEW_RULES, reapplied
+from irtool.passes.views.rules import VIEW_RULES, caught_up
 
 
 def materialize_views(program: Program) -> None:
@@ -62,7 +62,7 @@ class _Materializer:
             tensor = view.parent
         for tensor, view in reversed(stale):
             self.families.require_traceable(tensor)
-            pd.assign_out_(reapplied(view.op, view.parent), tensor)
+            pd.assign_out_(caught_up(view.op, view.parent), tensor)
             seen[tensor] = self.writes[view.base]
 
     def write_back(self, tensor: Value, seen: Seen) -> None:

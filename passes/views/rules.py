@@ -11,9 +11,10 @@ import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.program.interface import detaches, with_data
-from irtool.dialects.pd_op.support.formulas import counted, detach, reshape_like, shape_of
+from irtool.dialects.pd_op.support.formulas import counted, reshape_like, shape_of
 from irtool.ir import Dims, DType, Operation, Value, known_ints, normal_axes
 from irtool.ir.core.opdef import current_builder
+from irtool.ir.core.program import STOP_GRADIENT
 from irtool.ir.core.sizes import fresh_size
 from irtool.ir.ops.tables import RuleTable
 
@@ -40,11 +41,21 @@ def contiguous(shape: Dims) -> Layout:
     return Layout(shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
 
-def reapplied(op: Operation, base: Value) -> Value:
-    """The view op once more, on another value."""
-    kept = {key: item for key, item in op.attributes.items() if key != "stop_gradient"}
+def caught_up(op: Operation, base: Value) -> Value:
+    """What a view holds after a write to its operand. A detached one keeps its own gradient."""
     if op.definition is pd.share_data and detaches(op):
-        return detach(base)
+        return _with_data(op.result, base)
+    return _reapplied(op, base)
+
+
+def _with_data(name: Value, data: Value) -> Value:
+    """A tensor that began as a cut has a gradient once a value with one was written to it."""
+    return with_data(pd.assign(name) if name.mutable else name, data)
+
+
+def _reapplied(op: Operation, base: Value) -> Value:
+    """The view op once more, on another value."""
+    kept = {key: item for key, item in op.attributes.items() if key != STOP_GRADIENT}
     return current_builder().create(op.definition, [base, *op.operands[1:]], kept).result
 
 
@@ -120,7 +131,7 @@ def _by_places(op: Operation, base: Value, new: Value) -> Value:
 
 def _picked_positions(op: Operation, positions: Value) -> Value:
     if op.definition is not pd.as_strided:
-        return reapplied(op, positions)
+        return _reapplied(op, positions)
     width = positions.dtype.numpy.itemsize  # the offset counts bytes
     offset = op.params["offset"] // op.result.dtype.numpy.itemsize * width
     return pd.as_strided(positions, **{**op.params, "offset": offset})
@@ -142,7 +153,7 @@ def _operands(op: Operation) -> Sequence[Value]:
 
 
 def _shared_back(op: Operation, base: Value, new: Value) -> Value:
-    return with_data(base, new) if detaches(op) else new
+    return _with_data(base, new) if detaches(op) else new
 
 
 for _op in (pd.reshape, pd.view_shape, pd.flatten, pd.squeeze, pd.unsqueeze):

@@ -161,3 +161,15 @@ def test_the_view_ops_are_those_of_eager_paddle():
             h.scale_(3.0)
             assert_close(view.numpy(), before * (3 if is_view else 1))
             assert_close(run(irtool.parse(str(traced)), EAGER, x=X)["y"], view.numpy())
+
+
+def test_a_detached_tensor_passes_on_the_gradient_of_what_was_written_to_it():
+    def function(x, w):
+        h = x * 2
+        detached = h.detach()
+        pd.add_(detached, w)
+        pd.scale_(h, 3.0)
+        return {"h": h, "detached": detached}
+
+    found = run(build(function, x=[], w=[]), f"{EAGER},vjp{{seed=ones}}", x=1.0, w=10.0)
+    assert found == {"h": 36, "detached": 36, "x@GRAD": 6, "w@GRAD": 1}
