@@ -33,6 +33,11 @@ def _is_essential(op: Operation, keep_draws: bool) -> bool:
     return all(value is None or constant(value) is not None for value in op.operands)
 
 
+def _is_only_an_effect(unknown: Operation) -> bool:
+    """An op with no results is there for what it does, unless it ends an unknown op's region."""
+    return not unknown.results and (unknown.parent is None or unknown.parent.definition.known)
+
+
 def _possibly_written(unknown: Operation) -> list[Value]:
     """Every operand of an op whose name ends in `_`, and a tensor array or a stack of any op."""
     found = []
@@ -57,7 +62,7 @@ class Liveness:
 
     An unused random op is live, since dropping it would change the numbers that later ones draw.
     Without `keep_draws`, that does not keep its operands alive. Without `keep_unknown`, an unknown
-    op is live only if its results, or the tensors that it may write, are.
+    op is live only if its results, or the tensors that it may write, are, or if it has no results.
     """
 
     def __init__(
@@ -76,8 +81,8 @@ class Liveness:
                 self._note_regions(op)
             if definition.has(Effects) or definition.aliases:
                 writes_input = self._note_effects(op)
-                kept = (keep_unknown or definition.known) and _is_essential(op, keep_draws)
-                if writes_input or kept:
+                counts = keep_unknown or definition.known or _is_only_an_effect(op)
+                if writes_input or (counts and _is_essential(op, keep_draws)):
                     pending.append(op)
         self._mark(pending)
 

@@ -37,3 +37,9 @@ def test_an_unknown_op_that_is_not_needed_stops_nothing(cli, tmp_path, unknown, 
 def test_an_unknown_op_that_may_write_what_is_needed_stops_a_run(operand):
     with pytest.raises(irtool.IRError, match=r"cannot run my\.write_"):
         irtool.run(irtool.parse(program("my.write_", operand)), {"x": [0, 1]}, outputs=["y"])
+
+
+def test_an_unknown_op_with_no_results_stops_a_run():
+    text = program("pd_op.cos", "%0") + f'() = "my.send" (%2) {{}} : ({T}) ->'
+    with pytest.raises(irtool.IRError, match=r"cannot run my\.send"):
+        irtool.run(irtool.parse(text), {"x": [0, 1]})
