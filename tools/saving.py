@@ -88,9 +88,9 @@ def _is_new_version(program: Program, path: PathLike) -> bool:
 def _save_model(program: Program, path: PathLike) -> None:
     from irtool.dialects.formats.saved.weights import write_weights
     from irtool.dialects.formats.saved.writer import write_saved
-    from irtool.passes.saved_cuts import keeping_cuts
+    from irtool.passes.saved_cuts import savable
 
-    text, weights = keeping_cuts(write_saved, program)
+    text, weights = write_saved(savable(program))
     params = files.weights_path(path)
     _require_one_pair(path, params)
     changes_weights = _changes_weights(program, path, params, weights)

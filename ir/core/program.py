@@ -29,6 +29,8 @@ class Program:
     """`str(program)` is its text."""
 
     renderer: ClassVar[Callable[["Program"], str] | None] = None  # draws it in a notebook
+    # A program that means the same, and whose text says all of that.
+    printable: ClassVar[Callable[["Program"], "Program"]] = lambda program: program
 
     def __init__(
         self,
@@ -55,7 +57,7 @@ class Program:
 
     def __str__(self) -> str:
         with collector_paused():
-            return print_block(self.block)
+            return print_block(Program.printable(self).block)
 
     def __repr__(self) -> str:
         return f"<Program {self.location}: {sum(1 for _ in self.walk())} ops>"

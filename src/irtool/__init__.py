@@ -50,6 +50,7 @@ from irtool.ir.ops.registry import op_named
 from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass, stage
+from irtool.passes.stop_gradient import with_printable_cuts
 from irtool.tools.backends.interface import run
 from irtool.tools.backends.onnx.plugins import onnx_rule
 from irtool.tools.loading import load
@@ -185,4 +186,5 @@ def _draw(program: Program) -> str:
 
 
 Program.renderer = _draw
+Program.printable = with_printable_cuts
 copyreg.pickle(Program, reduce_program)

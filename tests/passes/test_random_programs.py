@@ -10,6 +10,7 @@ from programs import assert_close, build, op_names, repeat, run
 
 import irtool
 from irtool import branch, gradcheck, pd
+from irtool.tools.backends.paddle.bridge import job_of, run_jobs
 
 
 def softmax(x):
@@ -236,10 +237,10 @@ def test_saving_keeps_the_results_and_the_gradients(seed, tmp_path):
 
 
 @pytest.mark.paddle
-@pytest.mark.parametrize("seed", [7, 11, 15, 18, 27, 31, 37, 42, 65])
+@pytest.mark.parametrize("seed", [7, 11, 15, 18, 21, 27, 31, 37, 42, 65, 93, 126, 129])
 def test_a_saved_program_with_aliases_gives_its_results_in_paddle(seed, tmp_path):
     program, inputs, expected, _ = case(seed, cuts=True)
     irtool.save(program, tmp_path / "saved.json")
-    found = irtool.run(irtool.load(tmp_path / "saved.json"), inputs, backend="paddle")
+    (found,) = run_jobs([job_of(irtool.load(tmp_path / "saved.json"), inputs)])
     for name, value in expected.items():
         assert_close(found[name], value, 1e-10)

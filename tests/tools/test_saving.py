@@ -120,6 +120,18 @@ def test_folded_text_takes_the_folded_weights_only(cli, folder, flags):
     np.testing.assert_allclose(found["y"], np.exp(W))
 
 
+def test_a_saved_model_hands_its_checksums_on_to_text(cli, folder):
+    assert cli("opt", "model.json", "--pass=fold-weights", "-o", "folded.json").status == 0
+    assert cli("opt", "folded.json", "-o", "folded.ir").status == 0
+    for name in ("folded.json", "folded.ir"):
+        with pytest.raises(IRError, match=r"a pass computed 'w\.folded'"):
+            irtool.load(name, params="model.pdiparams")
+    tuned = irtool.load("folded.ir", params="folded.pdiparams")
+    tuned.weights["w.folded"] = tuned.weights["w.folded"] * 0 + 7
+    irtool.save(tuned, "tuned.json")
+    assert (irtool.run(irtool.load("tuned.json"), {"x": [1, 1]})["y"] == 7).all()
+
+
 DETACHED = """%x = data() {name:"x"} : tensor<2xf64>
 %d = share_data_(%x) {stop_gradient:[true]}
 fetch(multiply(%d, tanh_(%x))) {name:"y"}
@@ -157,7 +169,7 @@ def test_text_keeps_a_cut_on_the_result_of_a_loop(tmp_path):
     program = irtool.parse(STOPPED_IN_LOOP)
     program.outputs["y"].op.set_attribute("stop_gradient", [True])
     irtool.save(program, tmp_path / "m.ir")
-    for version in (program, irtool.load(tmp_path / "m.ir")):
+    for version in (program, irtool.load(tmp_path / "m.ir"), irtool.parse(str(program))):
         assert irtool.run(irtool.apply(version, "vjp{seed=ones}"), {"x": 0})["x@GRAD"] == 0
 
 

@@ -11,10 +11,9 @@ from paddle.base import core
 from irtool.dialects import builtin, pd
 from irtool.dialects.formats.saved.lowering import lower
 from irtool.dialects.formats.saved.writer import to_json
-from irtool.ir import Builder, IRError, Value
+from irtool.ir import IRError, Value
 from irtool.ir.core.diagnostics import handling
-from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
-from irtool.ir.core.traits import Loop
+from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.tools.backends.paddle.bridge import number_interface, output_key, reason_in
 from irtool.tools.backends.paddle.executor import deserialized, ops_in_order
 from irtool.tools.eager.calls import Tensor
@@ -36,15 +35,6 @@ def inline_py_layers(program: Program) -> None:
         for inner in body:
             op.block.insert(inner, op)
         op.replace(end.operands)
-
-
-def _protect_loop_operands(program: Program) -> None:
-    """Paddle's `while` may overwrite its operands, and a tensor that is fed is the caller's."""
-    for op in [op for op in program.walk() if op.definition.has(Loop)]:
-        for index, value in enumerate(op.operands):
-            if value is not None and input_name(value) is not None:
-                with Builder.before(op):
-                    op.set_operand(index, pd.assign(value))
 
 
 def _kept_in_scope(key: str, value: Value, _: int) -> Value:
@@ -69,7 +59,6 @@ class Executable:
         self._location = program.location
         with handling(lambda _: None):  # remarks on repairs
             lower(program, keep_cuts=False)
-        _protect_loop_operands(program)
         inputs, outputs = number_interface(program, fetch=_kept_in_scope)
         declared = program.inputs
         self._feeds = {key: (name, declared[key].dtype) for key, name in inputs.items()}

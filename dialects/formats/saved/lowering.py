@@ -1,6 +1,5 @@
 """Restating a program in the terms that a saved model has, and that Paddle can run."""
 
-from collections import ChainMap, defaultdict
 from collections.abc import Sequence
 
 from irtool.dialects import pd
@@ -12,12 +11,11 @@ from irtool.dialects.formats.saved.weights import is_stored
 from irtool.dialects.paddle.downgrades import replacement
 from irtool.dialects.paddle.lowering_rules import LOWERINGS, REPAIRS
 from irtool.dialects.paddle.versions import target_release
-from irtool.dialects.pd_op.program.interface import detaches
 from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import Builder
 from irtool.ir.core.diagnostics import IRError, remark
-from irtool.ir.core.graph import Block, Operation, Value, alias_root, defining_block
+from irtool.ir.core.graph import Operation, Value, alias_root, defining_block
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
 from irtool.ir.core.traits import Loop
@@ -26,19 +24,17 @@ from irtool.ir.ops.expansion import expand
 from irtool.ir.ops.registry import lookup
 
 
-class LostCutError(IRError):
-    """Ordering the writes for Paddle would move a cut of the gradient. It goes with the writes."""
-
-
 def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None:
     """Mark the outputs, make each input one op, and leave only ops that Paddle has.
 
     With `repair`, what Paddle takes but gets wrong is restated too, and a remark says so.
+    The writes must then be in order already: see `passes.ordered_writes`.
     `keep_cuts` is for a program that may yet be differentiated.
     """
     repairs: list[tuple[Operation, str]] = []
     program.mark_outputs()
     declare_inputs(program)
+    _number_fetches(program)
     if keep_cuts:
         store_rules(program)
     else:
@@ -55,9 +51,6 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
             if fault and op.block is None:
                 repairs.append((op, fault))
     if repair:
-        late = _drop_second_names(program, keep_cuts)
-        late += _read_newest_names(program.block, {}, ChainMap(), keep_cuts)
-        repairs += [(op, "Paddle may not order a read and a write under two names") for op in late]
         if not keep_cuts:
             for op in program.walk():
                 if op.definition is pd.share_data:  # with no gradient to cut, it is just a copy
@@ -65,7 +58,7 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
         fault = "Paddle reuses the memory of one name while the other is still needed"
         repairs += [(op, fault) for op in _share_copies(program)]
         fault = "Paddle frees or reuses its initial values, though other ops need them"
-        repairs += [(op, fault) for op in _copy_initial_values(program, not keep_cuts)]
+        repairs += [(op, fault) for op in _copy_initial_values(program)]
         fault = "Paddle gives both results one memory, and reuses it"
         repairs += [(op, fault) for op in _copy_repeated_yields(program)]
     first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
@@ -73,29 +66,34 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
 
 
-def lowered_copy(program: Program) -> Program:
-    lower(copy := program.clone())
-    return copy
+def _number_fetches(program: Program) -> None:
+    """Paddle gives a tensor for each `col` up to the largest, and an empty one in a gap."""
+    fetches = [op for op in program.block if op.definition is pd.fetch]
+    if sorted(op.params["col"] for op in fetches) != list(range(len(fetches))):
+        for position, op in enumerate(fetches):
+            op.set_attribute("col", position)
 
 
-def _copy_initial_values(program: Program, if_read_later: bool) -> list[Operation]:
-    """Give each loop its own copy of what is written, or what it carries twice.
+def _copy_initial_values(program: Program) -> list[Operation]:
+    """A loop may overwrite its operands, so it gets a copy of each that it does not have to itself.
 
-    With `if_read_later`, also of what is read after it starts. Gives the loops that got one.
+    Gives the loops that got one.
     """
-    order = {op: index for index, op in enumerate(program.walk())}
     changed = []
-    for op in [op for op in order if op.definition.has(Loop)]:
-        last = {value: index for index, value in enumerate(op.operands)}
-        for index, value in enumerate(op.operands):  # it overwrites its condition too
-            if value is None or not isinstance(value.type, TensorType):
-                continue
-            is_shared = value.mutable or last[value] != index
-            is_read = if_read_later and any(order.get(user, -1) > order[op] for user in value.uses)
-            if is_read or (is_shared and value.type.differentiable):
+    for op in [op for op in program.walk() if op.definition.has(Loop)]:
+        for index, value in enumerate(op.operands):
+            if value is not None and isinstance(value.type, TensorType) and _is_shared(value, op):
                 _read_copy(op, index, value)
                 changed.append(op)
     return changed
+
+
+def _is_shared(value: Value, loop: Operation) -> bool:
+    """With the caller, a later trip of an outer loop, or an op that need not have run by then."""
+    if value.mutable or input_name(value) is not None or defining_block(value) is not loop.block:
+        return True
+    earlier = {operand.op for operand in loop.operands if operand is not None}
+    return loop.operands.count(value) > 1 or not earlier.issuperset(set(value.users) - {loop})
 
 
 def _copy_repeated_yields(program: Program) -> list[Operation]:
@@ -117,44 +115,6 @@ def _read_copy(op: Operation, index: int, value: Value) -> None:
         op.set_operand(index, copy := pd.assign(value))
     if copy.op and (flag := stop_flag(value)) is not None:
         copy.op.set_attribute(STOP_GRADIENT, (flag,))
-
-
-def _drop_second_names(program: Program, keep_cuts: bool) -> list[Operation]:
-    """Remove each `share_data_` across which Paddle would have to order a write and a read.
-
-    Its executor takes the operand and the result for two tensors. Gives the ops that were removed.
-    """
-    ops = list(program.walk())
-    shares = [op for op in ops if op.definition is pd.share_data_]
-    if not shares:
-        return []
-    aliases, order = program.analysis(Aliases), {op: index for index, op in enumerate(ops)}
-    first_name: dict[Value, Value] = {}  # of the tensor as Paddle sees it
-    users: dict[Value, list[Operation]] = defaultdict(list)
-    for op in ops:
-        for value in op.operands:
-            if value is not None:
-                users[first_name.get(value, value)].append(op)
-        for result in op.results:
-            if op.write_count and (source := result.alias_of) is not None:
-                first_name[result] = first_name.get(source, source)
-    unordered = []
-    for op in shares:
-        source = op.operands[0]
-        assert source is not None
-        writes = aliases.writes(source)
-        if not writes or (order[writes[-1].op] < order[op] and op.parent is None):
-            continue
-        others = users[first_name.get(source, source)]
-        if all(user is op or (user.write_count and order[user] < order[op]) for user in others):
-            continue
-        moves_cut = any(_moves_cut(user, op.result, source) for user in op.result.uses)
-        if keep_cuts and (moves_cut or (detaches(op) and source.type.differentiable)):
-            raise _lost_cut(op)
-        unordered.append(op)
-    for op in unordered:
-        op.replace(op.operands)
-    return unordered
 
 
 def _share_copies(program: Program) -> list[Operation]:
@@ -183,48 +143,6 @@ def _share_copies(program: Program) -> list[Operation]:
     for op, source in copied:
         _read_copy(op, 0, source)
     return [op for op, _ in copied]
-
-
-def _read_newest_names(
-    block: Block, first: dict[Value, Value], newest: ChainMap[Value, Value], keep_cuts: bool
-) -> list[Operation]:
-    """Paddle orders a read after a write only if it names the write's operand or result.
-
-    Gives the ops that now read another name.
-    """
-    renamed = []
-    for op in block:
-        for index, value in enumerate(op.operands):
-            last = None if value is None else newest.get(first.get(value, value))
-            if last is not None and value is not last and not _is_tracked(value, last):
-                if keep_cuts and _moves_cut(op, value, last):
-                    raise _lost_cut(op)
-                op.set_operand(index, last)
-                renamed.append(op)
-        for region in op.regions:
-            renamed += _read_newest_names(region, first, newest.new_child(), keep_cuts)
-        for result in op.results:
-            if (source := result.alias_of) is not None and op.write_count:
-                first[result] = first.get(source, source)
-                newest[first[result]] = result
-    return renamed
-
-
-def _is_tracked(name: Value | None, written: Value) -> bool:
-    """Does Paddle know this older name for the tensor? It reuses the target of `assign_out_`."""
-    return name is written.alias_of and not (written.op and written.op.definition is pd.assign_out_)
-
-
-def _moves_cut(user: Operation, old: Value | None, new: Value) -> bool:
-    """A true flag cuts only after a false one, so another operand can make or lose a cut."""
-    if not new.type.differentiable or stop_flag(old) == stop_flag(new):
-        return False
-    return bool(user.regions) or user.definition.terminator or any(map(stop_flag, user.results))
-
-
-def _lost_cut(op: Operation) -> LostCutError:
-    message = f"{op.name}: ordering this among the writes, as Paddle needs, would move a cut"
-    return LostCutError(message, op.location, "--pass=functionalize removes the writes")
 
 
 def declare_inputs(program: Program) -> None:

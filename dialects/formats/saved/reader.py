@@ -20,6 +20,7 @@ from irtool.dialects.formats.saved.encoding import (
     field,
 )
 from irtool.dialects.formats.saved.tags import SavedSource, attribute_kinds
+from irtool.dialects.formats.saved.weights import CHECKSUMS, restore_checksums
 from irtool.dialects.paddle.signatures import check_unknown_ops
 from irtool.dialects.paddle.upgrades import identify, upgrade_signatures
 from irtool.ir.core.attributes import Attribute
@@ -40,7 +41,9 @@ def read_saved(
     location = Location(Source(name))
     with collector_paused():
         with _at(location):
-            version, region = _top_region(_parse(text, name))
+            document = _parse(text, name)
+            version, region = _top_region(document)
+            checksums = field(document, CHECKSUMS, dict, {})
             reader = _Reader(SavedSource(name, version))
             block = reader.region(region, "", depth=0)
             require(not block.arguments, "malformed: the program's own block has arguments")
@@ -49,6 +52,7 @@ def read_saved(
         upgrade_signatures(block)
         program = Program(block, location=Location(reader.source))
         restore_rules(program)
+        restore_checksums(program, checksums)
         if before_typing:
             before_typing(program)
         infer_types(program)

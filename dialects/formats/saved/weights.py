@@ -26,6 +26,8 @@ _DTYPE_KEY, _SIZE_KEY = 0x08, 0x10  # of the descriptor, which is a protobuf
 _STORED_BY_DEFAULT = {PARAMETER: True, "pd_op.data": False}
 CHECKSUM = "checksum"
 """An attribute of a weight that a pass computed, where the old file would pass for the new one."""
+CHECKSUMS = "irtool_checksums"
+"""A saved parameter has no room for it, so the file has this entry, which Paddle passes over."""
 _MAX_LEVELS = 64
 _NOT_DENSE = "does not start as that of a dense tensor does"
 _OTHER_MODEL = "the file holds no names, so it suits only the program that it was saved with"
@@ -84,9 +86,25 @@ def _require_checksums(
         expected = value.op.attributes.get(CHECKSUM) if value.op else None
         if expected is not None and expected != _checksum(weights[name]):
             message = f"a pass computed '{name}', and this file holds other values in its place"
-            hint = "text holds no weights: write the result of that pass as .json, which keeps them"
+            hint = "write the result of that pass as .json, and use the .pdiparams beside that"
             declared = note(f"'{name}' is declared here", location_of(value))
             raise IRError(message, location, hint, [declared])
+
+
+def checksums(program: Program) -> dict[str, str]:
+    """Those of the computed weights: of their values as they are now, if they have any."""
+    found = {}
+    for name, value in stored_inputs(program).items():
+        if value.op and CHECKSUM in value.op.attributes:
+            array = program.weights.get(name)
+            found[name] = str(value.op.attributes[CHECKSUM]) if array is None else _checksum(array)
+    return found
+
+
+def restore_checksums(program: Program, saved: Mapping[str, object]) -> None:
+    for name, value in stored_inputs(program).items():
+        if value.op and name in saved:
+            value.op.set_attribute(CHECKSUM, str(saved[name]))
 
 
 def _checksum(array: Array) -> str:

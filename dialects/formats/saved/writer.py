@@ -27,7 +27,12 @@ from irtool.dialects.formats.saved.tags import (
     retagged,
     tagged_attributes,
 )
-from irtool.dialects.formats.saved.weights import dropout_states, stored_inputs
+from irtool.dialects.formats.saved.weights import (
+    CHECKSUMS,
+    checksums,
+    dropout_states,
+    stored_inputs,
+)
 from irtool.dialects.paddle.downgrades import old_form
 from irtool.dialects.paddle.versions import FORMATS, NEWEST, Version, target_release
 from irtool.ir.core.builder import Builder
@@ -95,7 +100,9 @@ def to_json(lowered: Program) -> str:
         version = format_version(lowered) if release == NEWEST else VERSION
         header = {"magic": "pir", "trainable": True, "version": min(version, FORMATS[release])}
         region = _Writer(version, release).region(lowered.block)
-        document = {"base_code": header, "program": {"regions": [region]}}
+        document: Node = {"base_code": header, "program": {"regions": [region]}}
+        if computed := checksums(lowered):
+            document[CHECKSUMS] = computed
         return json.dumps(document, separators=(",", ":"), ensure_ascii=False)
 
 

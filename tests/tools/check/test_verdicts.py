@@ -143,22 +143,21 @@ def test_a_back_ends_wrong_kernel_is_named_even_if_the_outputs_hide_it(mock_back
     assert (report.verdict, "pd_op.tanh" in str(report)) == ("wrong", True)
 
 
-def written_under_a_second_name(x):
+def read_under_two_names(x):
     y = x * x
-    pd.sin_(pd.share_data_(y))
-    return pd.abs(y)
+    return pd.share_data(y) + y
 
 
 def test_repairs_are_reported_and_can_be_left_out():
     def lowered(repair):
-        program, remarks = build(written_under_a_second_name, x=[2]), []
+        program, remarks = build(read_under_two_names, x=[2]), []
         with handling(remarks.append):
             lower(program, repair=repair)
-        return "share_data_" in op_names(program), [remark.message for remark in remarks]
+        return "assign" in op_names(program), [remark.message for remark in remarks]
 
-    assert lowered(repair=False) == (True, [])
-    kept, remarks = lowered(repair=True)
-    assert not kept and "share_data_ was repaired for Paddle" in remarks[0]
+    assert lowered(repair=False) == (False, [])
+    copied, remarks = lowered(repair=True)
+    assert copied and "share_data was repaired for Paddle" in remarks[0]
 
 
 @pytest.mark.parametrize("line", ["// CHECK-NXT: sin", "// CHECK-next: sin", "// CHECK-NOT sin"])
@@ -171,7 +170,7 @@ def test_a_misspelt_directive_is_an_error(pytester, line):
 @pytest.mark.paddle
 def test_paddle_reads_after_a_write_under_another_name():
     x = np.linspace(-1, 2, 90_000).reshape(300, 300)
-    program = build(written_under_a_second_name, x=x.shape)
+    program = build(read_under_two_names, x=x.shape)
     found = irtool.run(program, {"x": x}, backend="paddle")["y"]
     np.testing.assert_allclose(found, abs(np.sin(x * x)), atol=1e-12)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from irtool.dialects.formats.saved.lowering import lower, lowered_copy
+from irtool.dialects.formats.saved.lowering import lower
 from irtool.dialects.formats.saved.reader import read_saved
 from irtool.dialects.formats.saved.weights import is_stored
 from irtool.dialects.formats.saved.writer import to_json
@@ -19,7 +19,8 @@ from irtool.ir.core.program import Program, input_name, output_name
 from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.run import convert_inputs, require_inputs
 from irtool.ir.ops.registry import lookup
-from irtool.passes.saved_cuts import keeping_cuts
+from irtool.passes.ordered_writes import order_writes
+from irtool.passes.saved_cuts import savable
 from irtool.tools.backends.paddle import executor, scopes
 from irtool.tools.backends.paddle.worker import Failure, Worker, shared_worker
 from irtool.tools.backends.paddle.worker import reason_in as reason_in
@@ -48,6 +49,7 @@ class Job(NamedTuple):
 def prepare(program: Program, inputs: Mapping[str, Any]) -> Job:
     """A job that runs the program, with Paddle's faults worked round."""
     program = program.clone()
+    order_writes(program)
     lower(program, keep_cuts=False)
     return job_of(program, inputs)._replace(in_order=True)
 
@@ -177,7 +179,8 @@ def _refuse_stacks(block: Any) -> None:
 
 def to_paddle(program: Program, scope: Any = None) -> Any:
     """A `paddle.static.Program` that fetches the outputs. Weights go into `scope` (or global)."""
-    program = keeping_cuts(lowered_copy, program)
+    program = savable(program)
+    lower(program)
     text, weights = to_json(program), convert_inputs(program, program.inputs, {})
     require_paddle()
     import paddle

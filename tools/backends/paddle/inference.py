@@ -16,7 +16,8 @@ from irtool.dialects.formats.saved.writer import write_saved
 from irtool.ir import Array, Builder, DType, IRError, TensorType
 from irtool.ir.core.diagnostics import UsageError, handling, listing
 from irtool.ir.core.program import Program
-from irtool.passes.saved_cuts import keeping_cuts
+from irtool.passes.ordered_writes import order_writes
+from irtool.passes.saved_cuts import savable
 from irtool.tools.backends.paddle.bridge import Job, job_of, output_key, require_paddle
 from irtool.tools.backends.paddle.reproduce import INPUTS, MODEL, OPTIMIZED, predict
 from irtool.tools.backends.paddle.worker import Failure, Worker
@@ -122,6 +123,7 @@ def export(program: Program, inputs: Mapping[str, Array], folder: Path) -> dict[
 def _write(program: Program, inputs: Mapping[str, Array], folder: Path) -> Job:
     """Weights stay parameters, since many passes match only those."""
     model = program.clone()
+    order_writes(model)
     lower(model)
     declared = model.inputs
     given = {name: array for name, array in inputs.items() if name in declared}
@@ -129,7 +131,7 @@ def _write(program: Program, inputs: Mapping[str, Array], folder: Path) -> Job:
     if not model.weights:  # Paddle Inference cannot load a model that has none
         model.weights[_UNUSED] = np.zeros(1, np.float32)
         model.add_input(_UNUSED, TensorType([1], DType.float32))
-    text, weights = keeping_cuts(write_saved, model)
+    text, weights = write_saved(savable(model))
     (folder / MODEL).write_text(text, "utf-8")
     with weights_path(folder / MODEL).open("wb") as file:
         write_weights(file, weights or [])

@@ -16,6 +16,7 @@ from irtool.ir import IRError
 from irtool.ir.core.diagnostics import LimitError, UsageError
 from irtool.ir.core.program import Program
 from irtool.passes.distributed.layout import Group
+from irtool.passes.ordered_writes import order_writes
 from irtool.tools.backends.paddle import bridge, rank_calls, store
 from irtool.tools.backends.paddle.collectives import depends_on_data, restated
 from irtool.tools.backends.paddle.ring_steps import steps_of
@@ -116,6 +117,8 @@ def started(ranks: Ranks, repair: bool = True) -> Iterator[Cluster]:
         raise LimitError(message, hint="start them with paddle.distributed.launch")
     programs, rings = restated(ranks)
     for program in programs.values():
+        if repair:
+            order_writes(program)
         lower(program, repair, keep_cuts=False)
     bridge.require_paddle()
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ import attrs
 from irtool.dialects.formats.saved.lowering import lower
 from irtool.ir import Array, IRError
 from irtool.ir.core.program import Program
+from irtool.passes.ordered_writes import order_writes
 from irtool.tools.backends.interface import Options
 from irtool.tools.backends.paddle.bridge import job_of, run_jobs
 
@@ -32,6 +33,8 @@ class _Paddle:
 
     def open(self, program: Program, options: Options) -> _Session:
         lowered = program.clone()
+        if options.repair:
+            order_writes(lowered)
         lower(lowered, repair=options.repair, keep_cuts=False)
         return _Session(program, lowered, options.device)
 
