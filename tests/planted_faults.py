@@ -135,6 +135,10 @@ HIDDEN = {
     "in a loop of seldom a trip": hidden(
         lambda f, x: irtool.loop(lambda y: pd.sum(y) > 1000, lambda y: [f(y)], [x])[0]
     ),
+    "rounded away in a branch": hidden(
+        lambda f, x: when(pd.sum(x * x) > -1, lambda x: f(x) + 1e20, x)
+    ),
+    "in a small term of a loop": hidden(lambda f, x: repeat(2, lambda y: [y + f(y) * 1e-12], x)[0]),
     "in the 200th layer": hidden(partial(after_layers, 199)),
 }
 
@@ -204,6 +208,19 @@ RARE = {
         lambda x: x + pd.mean(-x, [0]),
         lambda x: x - pd.sum(x, [0]) / 3,
         types=(DYNAMIC,),
+    ),
+    "a size from data that was taken for fixed": Row(
+        lambda x: pd.mean(x, []),
+        lambda x: -pd.mean(-x, []),
+        lambda x: pd.sum(x) / (3 * WIDTH),
+        around=lambda f, x: x + f(pd.masked_select(x, x > -20)),
+    ),
+    "a sum of a softmax that is read elsewhere too": Row(
+        lambda x: x + row_sums(x),
+        lambda x: x + 1,
+        lambda x: x + 1.0001,
+        REWRITES,
+        around=lambda f, x: f(pd.softmax(x)),
     ),
     "a size past a slice": Row(
         lambda x: x + pd.sum(x[:100], [0]),

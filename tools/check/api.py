@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
-from irtool.ir.core.diagnostics import IRError, UsageError, nearest
+from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program
 from irtool.passes.manager import run_stages
@@ -12,7 +12,7 @@ from irtool.passes.pipeline import Pipeline, parse_pipeline
 from irtool.tools.backends.interface import REFERENCE, backend_named
 from irtool.tools.backends.paddle.bridge import require_paddle
 from irtool.tools.check.diff import diff_programs
-from irtool.tools.check.engine.inputs import InputSource
+from irtool.tools.check.engine.inputs import InputSource, input_named
 from irtool.tools.check.engine.report import Report
 
 if TYPE_CHECKING:
@@ -195,9 +195,8 @@ def source_for(
     limits: Limits,
     finite: bool = False,
 ) -> InputSource:
-    for name in inputs or {}:
-        if program is not None and name not in program.inputs:
-            hint = nearest(name, program.inputs)
-            raise IRError(f"no input is named '{name}'", program.location, hint)
+    if program is not None:
+        for name in inputs or {}:
+            input_named(program, name)
     sizes = {name: tuple(shape) for name, shape in (shapes or {}).items()}
     return InputSource(dict(inputs or {}), sizes, seed, limits, finite)

@@ -114,7 +114,7 @@ def _check_kernels(
     if can_run(program, report):
         kernels, schedule = Kernels(program, backend, device, report), Schedule(program, source)
         kernels.judge([schedule.best.trial])
-        kernels.judge_unreached(schedule)
+        kernels.judge_regions(schedule)
 
 
 def _with_ends_as_outputs(original: Program) -> Program:

@@ -13,20 +13,20 @@ import attrs
 import numpy as np
 
 from irtool.dialects.paddle.known_faults import kernel_faults
-from irtool.ir import NULL, Array, Builder, IRError, Operation, TensorType, Value
+from irtool.ir import NULL, Array, IRError, Operation, TensorType, Value
 from irtool.ir.analysis.behavior import is_elementwise
 from irtool.ir.analysis.liveness import Liveness
-from irtool.ir.core.basis import basis
-from irtool.ir.core.diagnostics import Diagnostic, note, plural
-from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.core.diagnostics import Diagnostic, note
+from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import in_rule
 from irtool.ir.core.traits import GradientOf
+from irtool.ir.interpreter.run import with_outputs
 from irtool.tools.backends.interface import Backend, Options
-from irtool.tools.check.diff import describe_outcome
-from irtool.tools.check.engine.comparison import Comparison, Outcome, unit_for
+from irtool.tools.check.engine.comparison import Comparison, unit_for
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
-from irtool.tools.check.engine.forms import can_run, functional
+from irtool.tools.check.engine.forms import can_run, draws_otherwise, functional
 from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule
+from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.reference import Reference
 from irtool.tools.check.engine.report import Finding, Obligation, Report
@@ -61,21 +61,33 @@ def diff_backend(
         results = session.run_each([run.trial.inputs for run in runs], source.seed)
         if isinstance(results[0], IRError):
             raise results[0]
-        accepted = [(run, y) for run, y in zip(runs, results) if not isinstance(y, IRError)]
+        accepted = [run.trial for run, y in zip(runs, results) if not isinstance(y, IRError)]
         kernels = Kernels(plain, backend, device, report, tolerance)
-        kernels.judge([run.trial for run, _ in accepted])
-        kernels.judge_unreached(schedule)
+        kernels.judge(accepted)
+        kernels.judge_regions(schedule)
         kernels.judge_boundaries(schedule)
-        if draw := next((op for op in plain.walk() if op.is_random), None):
-            message = f"{draw.name} draws other numbers in {backend.title}, so it was not compared"
-            report.add(Finding.at(draw, "unknown", "random", message))
-        elif not report.faults:
-            comparison = Comparison(plain, plain, tolerance=tolerance)
-            outputs = Outputs(program, report)
-            for run, actual in accepted:
-                outputs.add(run, comparison.between(*run, actual, roughly=True))
-            outputs.finish(f"{backend.title} computed nothing for it, or only NaNs")
+        if draws_otherwise([plain], f"in {backend.title}", report) or report.faults:
+            return report
+        comparison = Comparison(plain, plain, tolerance=tolerance)
+        outputs = Outputs(program.outputs, report)
+        for (trial, expected), actual in zip(runs, results):
+            if isinstance(actual, IRError):
+                report.add(refusal(backend.title, actual.diagnostics[0].message, program, trial))
+                continue
+            outcome = comparison.between(trial, expected, actual, roughly=True)
+            if outcome.output:
+                more = {"notes": inputs_note(program, trial), "evidence": Evidence(trial.inputs)}
+                outputs.obligations[outcome.output].fail("result", str(outcome), **more)
+                return report
+            outputs.agree(outcome)
+        outputs.finish(len(accepted), f"{backend.title} computed nothing for it, or only NaNs")
     return report
+
+
+def refusal(title: str, why: str, program: Program, trial: Trial) -> Finding:
+    """A back end may be stricter than the interpreter, as about an index out of range."""
+    message = f"{title} refuses some drawn inputs, so those were not compared: {why}"
+    return Finding("note", "failure", message, notes=inputs_note(program, trial))
 
 
 def runs_for_backend(
@@ -88,31 +100,6 @@ def runs_for_backend(
     sizes = [n for n in numbers if n <= min(_LONGEST, MOST_ELEMENTS / largest)]
     runs = [schedule.best, *(schedule.resized(sizes) if resized else ()), *schedule.styled(styles)]
     return [run for run in runs if run is runs[0] or all(x.size for x in run.trial.inputs.values())]
-
-
-class Outputs:
-    """The obligations for the outputs of a program that something else has run."""
-
-    def __init__(self, program: Program, report: Report) -> None:
-        self._program, self._report, self._count = program, report, 0
-        self._obligations = {
-            name: report.oblige(f"the output '{name}'", location=location_of(value))
-            for name, value in program.outputs.items()
-        }
-
-    def add(self, run: Run, outcome: Outcome) -> None:
-        self._count += 1
-        if outcome.output and not self._report.faults:
-            notes, evidence = inputs_note(self._program, run.trial), Evidence(run.trial.inputs)
-            obligation = self._obligations[outcome.output]
-            obligation.fail("result", describe_outcome(outcome), notes=notes, evidence=evidence)
-        for name in outcome.compared:
-            self._obligations[name].close(outcome.agreement)
-
-    def finish(self, why_open: str) -> None:
-        for obligation in self._obligations.values():
-            obligation.explain("not-finite", why_open)
-        self._report.summary = f"same results on {plural(self._count, 'set')} of inputs"
 
 
 class Kernels:
@@ -142,12 +129,14 @@ class Kernels:
         }
         self._references: dict[object, Reference] = {}
         self._tolerance, self._reached = tolerance, set[Operation]()
+        self._nested = [OpStep.of(program, op) for op in program.walk() if _computes(op)]
+        self._had: dict[object, tuple[OpStep, Trial]] = {}  # the operands of one of each like ones
 
     def judge(self, trials: Sequence[Trial]) -> None:
         """After the first trial, one of several like ops stands for all."""
-        names = {value: f"\0{index}" for index, value in enumerate(self._values)}
+        probe, names = with_outputs(self._program, self._values)
         try:
-            session = self._backend.open(_probe(self._program, names), self._options)
+            session = self._backend.open(probe, self._options)
         except IRError as error:
             return self._give_up(error)
         steps = list(self._obligations)
@@ -158,8 +147,8 @@ class Kernels:
                     return self._give_up(found)
                 continue
             self._trial = trial
-            self._theirs = {value: found[name] for value, name in names.items() if name in found}
-            self._tap = Tap({step: step.tap for step in steps}, self._visit)
+            self._theirs = {y: found[names[y]] for y in self._values if names[y] in found}
+            self._tap = Tap({step: step.tap for step in (*steps, *self._nested)}, self._visit)
             try:
                 trial.run(self._program, self)
             except IRError as error:
@@ -173,15 +162,19 @@ class Kernels:
                 obligation.explain("not-finite", "it gave no finite number")
         return None
 
-    def judge_unreached(self, schedule: Schedule) -> None:
-        """An op in a region that no trial has entered runs alone in the back end."""
-        program, report, title = self._program, self._report, self._backend.title
+    def judge_regions(self, schedule: Schedule) -> None:
+        """A back end shows no value inside a region, so each op there runs alone.
+
+        It gets the operands that it had in the interpreter or, if no trial reached it, drawn ones.
+        """
+        report, title = self._report, self._backend.title
+        for step, trial in self._had.values():
+            with suppress(IRError):
+                self._find_faults(step.program(), [trial])
         if not self._reached or report.faults:
             return
-        idle = (op for op in program.walk() if op not in self._reached and _computes(op))
-        steps = {step.key: step for step in (OpStep.of(program, op) for op in idle)}
-        source = attrs.evolve(schedule.source, given={}, shapes={})
-        for step in steps.values():
+        idle = {step.key: step for step in self._nested if step.op not in self._reached}
+        for step in idle.values():
             op = step.op
             if not schedule.draws:
                 message = f"the inputs do not reach {op.name}"
@@ -189,36 +182,39 @@ class Kernels:
                 continue
             obligation = report.oblige(f"{op.name} in {title}, which no inputs reach,", op)
             with obligation.attempted():
-                alone = Schedule(step.program(), source)
+                alone = Schedule(step.program(), schedule.source.for_steps)
                 trials = [run.trial for run in (alone.best, *alone.styled(ORDINARY))]
-                device = self._options.device
-                Kernels(alone.program, self._backend, device, report, self._tolerance).judge(trials)
+                self._alone(alone.program, report).judge(trials)
                 obligation.close()
 
     def judge_boundaries(self, schedule: Schedule) -> None:
         """No input of a deep model gives an inner op a tie, so elementwise ones also run alone."""
-        source = attrs.evolve(schedule.source, given={}, shapes={})
-        steps = {step.key: step for step in self._obligations if _takes_any_floats(step)}
-        for step in steps.values():
-            if self._report.faults or not schedule.draws:
-                return
-            found = Report()
-            with suppress(IRError):  # the op has been compared on the operands that it had
-                alone = Schedule(_small(step), source)
+        if not schedule.draws:
+            return
+        steps = filter(_takes_any_floats, (*self._obligations, *self._nested))
+        for step in {step.key: step for step in steps}.values():
+            with suppress(IRError):
+                alone = Schedule(_small(step), schedule.source.for_steps)
                 styles = [Kind.TIES, Kind.SMALL, *boundary_values(written_numbers([step.op]))]
                 trials = [run.trial for run in alone.styled(styles, repeat=True)]
-                device = self._options.device
-                Kernels(alone.program, self._backend, device, found, self._tolerance).judge(trials)
+                self._find_faults(alone.program, trials)
+
+    def _find_faults(self, step: Program, trials: Sequence[Trial]) -> None:
+        """For an op that has been compared in its place, and so need not run alone."""
+        if not self._report.faults:
+            found = Report()
+            self._alone(step, found).judge(trials)
             for fault in found.faults:
                 self._report.add(fault)
+
+    def _alone(self, step: Program, report: Report) -> "Kernels":
+        return Kernels(step, self._backend, self._options.device, report, self._tolerance)
 
     def _give_up(self, error: IRError) -> None:
         for obligation in self._obligations.values():
             self._report.withdraw(obligation)
-        fault = error.diagnostics[0]
-        message = f"the ops in {self._backend.title} were not compared one by one: {fault.message}"
-        location = fault.location or self._program.location
-        self._report.add(Finding("unknown", "failure", message, None, location, fault.hint))
+        what = f"the ops in {self._backend.title} were not compared one by one"
+        self._report.add(Finding.of_error(error, what, self._program.location))
 
     def enter(self, op: Operation, operands: Sequence[Any]) -> None:
         self._reached.add(op)
@@ -230,6 +226,10 @@ class Kernels:
         return followed
 
     def _visit(self, step: OpStep, data: Mapping[Value, Any]) -> None:
+        trial = attrs.evolve(self._trial, inputs=step.inputs(data))
+        if step not in self._obligations:
+            self._had.setdefault(step.key, (step, trial))
+            return
         obligation, op, title = self._obligations[step], step.op, self._backend.title
         if any(inner.is_random for inner in step.slice.walk()):
             obligation.explain("random", "its region draws other numbers there")
@@ -238,7 +238,6 @@ class Kernels:
         actual = {
             f"result {name}": self._theirs[y] for name, y in wanted.items() if y in self._theirs
         }
-        trial = attrs.evolve(self._trial, inputs=step.inputs(data))
         with obligation.attempted():
             if step.key not in self._references:
                 self._references[step.key] = Reference(step.program())
@@ -309,15 +308,3 @@ def _followed(ours: Any, theirs: Array | None) -> Any:
     view = theirs.view()
     view.setflags(write=False)
     return view
-
-
-def _probe(program: Program, names: Mapping[Value, str]) -> Program:
-    """A copy in which each of some values is an output, just after its op."""
-    copies: dict[Value, Value] = {}
-    probe = Program(program.block.clone(copies), program.weights, program.location)
-    for position, (value, name) in enumerate(names.items(), len(probe.outputs)):
-        copy = copies[value]
-        assert copy.op is not None
-        with Builder.after(copy.op):
-            basis().output(name, copy, position)
-    return probe

@@ -6,11 +6,14 @@ That is the programs as they were written, with their writes, and their cuts of 
 from collections.abc import Callable
 
 import attrs
+import numpy as np
 
 from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import UPDATED, Program
+from irtool.ir.core.types import tensors
 from irtool.passes.transforms.custom_gradients import has_custom_gradient
+from irtool.tools.check.engine.compare import Agreement
 from irtool.tools.check.engine.comparison import Comparison, Outcome, changed_weights
 from irtool.tools.check.engine.derivatives import Derivatives, cotangents_for
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
@@ -38,7 +41,8 @@ def diff_programs(
         if not all([can_run(first, report), can_run(second, report)]):
             return report
         comparison = Comparison(to_functional(first), to_functional(second), tolerance=tolerance)
-        if not _have_same_outputs(comparison, report):
+        if problem := _interface_problem(comparison):
+            report.add(Finding("wrong", "interface", problem, None, first.location))
             return report
         rewrite = Rewrite(comparison, Schedule(comparison.first, source), report)
         if difference := rewrite.judge():
@@ -62,19 +66,20 @@ def _without_extras(program: Program, reference: Program) -> Program:
     return program
 
 
-def _have_same_outputs(comparison: Comparison, report: Report) -> bool:
-    ours, theirs = comparison.first.outputs, comparison.second.outputs
-    lone = [name for name in (*ours, *theirs) if (name in ours) != (name in theirs)]
-    if lone:
-        message = f"only one of them has the output {listing(map(repr, lone))}"
-        report.add(Finding("wrong", "interface", message, None, comparison.first.location))
-    return not lone
-
-
-def describe_outcome(outcome: Outcome) -> str:
-    if outcome.output is None:
-        return f"only the first runs; the other {outcome.agreement.problem}"
-    return f"the output '{outcome.output}' {outcome.agreement.problem}"
+def _interface_problem(comparison: Comparison) -> str | None:
+    first, second = comparison.first, comparison.second
+    ours, theirs = first.outputs, second.outputs
+    if lone := [name for name in (*ours, *theirs) if (name in ours) != (name in theirs)]:
+        return f"only one of them has the output {listing(map(repr, lone))}"
+    if comparison.tolerance is not None:
+        return None
+    ours = first.inputs
+    for name, input in second.inputs.items():
+        if name in ours and input.uses and name not in second.weights:
+            for wide, narrow in zip(tensors(ours[name].type), tensors(input.type)):
+                if not np.can_cast(wide.dtype.numpy, narrow.dtype.numpy):
+                    return f"the input '{name}' is {narrow}, and cannot hold a {wide}"
+    return None
 
 
 def _finding(comparison: Comparison, difference: Difference) -> Finding:
@@ -100,7 +105,7 @@ def _finding(comparison: Comparison, difference: Difference) -> Finding:
         hidden = "the outputs do not show it" if difference.trial else "no inputs reach it"
         notes.append(note(f"{hidden}, so it was compared alone", None))
     else:
-        message = describe_outcome(outcome)
+        message = str(outcome)
     notes += inputs_note(first, difference.trial) if difference.trial else []
     location = ours.location if ours and ours.location else first.location
     return Finding.at(
@@ -126,7 +131,7 @@ def _compare_as_written(
             outcome = comparison.between(trial, trial.run(first), trial.run(second), roughly=True)
             if not outcome.agreement:
                 more = {"notes": inputs_note(first, trial), "evidence": Evidence(trial.inputs)}
-                obligation.fail("result", describe_outcome(outcome), **more)
+                obligation.fail("result", str(outcome), **more)
                 return
         obligation.close()
 
@@ -146,7 +151,7 @@ def _compare_cuts(comparison: Comparison, rewrite: Rewrite, report: Report) -> N
             runs = [rewrite.schedule.best, *rewrite.schedule.styled(ORDINARY)]
             outcome = _gradients(comparison, runs)
             if not outcome.agreement:
-                message = f"in the gradients, which stop_gradient cuts: {describe_outcome(outcome)}"
+                message = f"in the gradients, which stop_gradient cuts: {outcome}"
                 obligation.fail("cut", message)
                 return
             if (
@@ -168,7 +173,7 @@ def _gradients(comparison: Comparison, runs: list[Run]) -> Outcome:
     theirs = Derivatives.of_floats(second)
     wrt = [x for x in Derivatives.of_floats(first).wrt if x in theirs.wrt and x not in folded]
     of = [name for name in theirs.of if name in first.outputs]
-    outcome = Outcome(comparison.at(runs[0].trial).agreement)
+    outcome = Outcome(Agreement())
     if of and wrt:
         sides = [Derivatives(program, of, wrt) for program in (first, second)]
         pulled = attrs.evolve(comparison, first=sides[0].vjp, second=sides[1].vjp, gradients=True)

@@ -45,9 +45,7 @@ def check_dumps(
         try:
             after = read(dump)
         except IRError as error:
-            fault = error.diagnostics[0]
-            message = f"{step}: the dump cannot be read: {fault.message}"
-            report.add(Finding("unknown", "failure", message, None, fault.location))
+            report.add(Finding.of_error(error, f"{step}: the dump cannot be read"))
             text, unread = dump.text, True
             continue
         known = weights | (before.weights.present() if before else {})
@@ -89,9 +87,7 @@ def _check_step(
     try:
         return diff_programs(before, after, source.for_inputs(old), tolerance, extra_outputs=True)
     except IRError as error:
-        fault = error.diagnostics[0]
-        message = f"the dump before it does not run: {fault.message}"
-        report.add(Finding("unknown", "failure", message, None, fault.location))
+        report.add(Finding.of_error(error, "the dump before it does not run"))
         return report
 
 

@@ -1,5 +1,6 @@
 """`--check-each`: has each pass of a pipeline kept the program's meaning?"""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,10 +14,16 @@ from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.specialize import narrow_input
 from irtool.tools.check.diff import diff_programs
-from irtool.tools.check.engine.forms import functional
-from irtool.tools.check.engine.inputs import InputSource
-from irtool.tools.check.engine.report import Finding, Report
+from irtool.tools.check.engine.comparison import Comparison, differing_weights
+from irtool.tools.check.engine.evidence import Evidence
+from irtool.tools.check.engine.forms import can_run, draws_otherwise, functional
+from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Schedule
+from irtool.tools.check.engine.report import Report
+from irtool.tools.check.engine.session import checking
 from irtool.tools.check.gradcheck import check_derivatives
+from irtool.tools.check.judges.rule import is_built_in
+
+_HIGHER_ORDER = ("hessian", "laplacian", "taylor")
 
 
 class ChangedMeaningError(IRError):
@@ -49,13 +56,19 @@ class CheckEach:
 
     @contextmanager
     def __call__(self, stage: Stage, program: Program) -> Iterator[None]:
-        before = self._copies.get(program.analysis(_version)) or program.clone()
+        checked = self._copies.pop(program.analysis(_version), None)
+        before = checked or program.clone()
+        if before.weights and not stage.pass_.built_in:  # it may write into their arrays
+            before = copy.deepcopy(before)
         yield
-        after = program.clone()
+        self._names.update(before.inputs | program.inputs)
+        # The first rewrite is compared in any case, which tells whether the program runs.
+        may_skip = checked is not None or stage.pass_.kind == "check"
+        is_skipped = may_skip and _are_same(before, program)
+        after = before if is_skipped else program.clone()
         self._copies.clear()
         self._copies[program.analysis(_version)] = after
-        self._names.update(before.inputs | program.inputs)
-        if stage.pass_.kind == "check":
+        if is_skipped:
             return
         for found in self._reports(stage, before, after):
             is_gradient = any(fault.reason == "gradient" for fault in found.faults)
@@ -74,6 +87,8 @@ class CheckEach:
             yield self._against_loop(stage, before, after)
             if not is_derivative:
                 return
+        if stage.pass_.built_in and stage.options.get("memory"):
+            yield self._against_no_budget(stage, before, after)
         if stage.pass_.name == "specialize":
             before = _narrowed_like(before, after)
         source = self.source.for_inputs(before.inputs)
@@ -81,20 +96,34 @@ class CheckEach:
             yield diff_programs(before, after, source, self.tolerance, True, _functional)
         if is_derivative:
             yield _check_derivative(stage, before, source)
+        if is_derivative and not stage.pass_.built_in:
+            from irtool.tools.check.audit import audit_program  # it loads many ops
+
+            yield audit_program(after, self.source.for_inputs(after.inputs))
 
     def _against_loop(self, stage: Stage, before: Program, after: Program) -> Report:
         """Compare a pass that batches with its form that runs once for each member."""
-        draw = next((op for op in before.walk() if op.is_random), None)
-        if draw and stage.pass_.kind != "derivative":
-            report = Report()
-            message = f"{draw.name} draws other numbers in a batch, so nothing was compared"
-            report.add(Finding.at(draw, "unknown", "random", message))
+        report = Report()
+        if stage.pass_.kind != "derivative" and draws_otherwise([before], "in a batch", report):
             return report
-        reference = before.clone()
-        with handling(lambda _: None):
-            run_stages(reference, [attrs.evolve(stage, options={**stage.options, "loop": True})])
+        reference = _with_options(stage, before, loop=True)
         source = self.source.for_inputs(reference.inputs)
         return diff_programs(reference, after, source, self.tolerance)
+
+    def _against_no_budget(self, stage: Stage, before: Program, after: Program) -> Report:
+        """A budget changes when values are computed, and not how. So whole outputs will do."""
+        with checking() as report:
+            reference = functional(_with_options(stage, before, memory=""))
+            if can_run(reference, report):
+                obligation = report.oblige("what is computed again", location=after.location)
+                schedule = Schedule(reference, self.source.for_inputs(reference.inputs))
+                comparison = Comparison(reference, functional(after))
+                for trial, expected in (schedule.best, *schedule.styled(ORDINARY)):
+                    if not (outcome := comparison.at(trial, expected)).agreement:
+                        obligation.fail("gradient", str(outcome), evidence=Evidence(trial.inputs))
+                        break
+                obligation.close()
+        return report
 
     def _against_ranks(self, before: Program) -> Report:
         """One rank's program cannot run alone, so compare all of them with the global one."""
@@ -110,8 +139,23 @@ def _version(program: Program) -> object:
     return object()
 
 
-def _functional(copy: Program) -> Program:
-    return copy.analysis(functional)
+def _functional(program: Program) -> Program:
+    return program.analysis(functional)
+
+
+def _are_same(before: Program, after: Program) -> bool:
+    have_same_weights = before.weights.keys() == after.weights.keys()
+    if not have_same_weights or differing_weights(before, after):
+        return False
+    return before.analysis(str) == str(after)
+
+
+def _with_options(stage: Stage, program: Program, **options: object) -> Program:
+    """What the pass makes of the program with these further options."""
+    result = program.clone()
+    with handling(lambda _: None):
+        run_stages(result, [attrs.evolve(stage, options={**stage.options, **options})])
+    return result
 
 
 def _narrowed_like(program: Program, specialized: Program) -> Program:
@@ -133,4 +177,7 @@ def _check_derivative(stage: Stage, program: Program, source: InputSource) -> Re
         remark(message, program.location)
         wrt = [name for name in wrt if name in program.inputs] or default_wrt(program)
     of = stage.options.get("of", ())
-    return check_derivatives(program, source, of=of, wrt=wrt, built_in_too=False)
+    # A plugin's rule may be right, and yet have a wrong derivative of its own.
+    is_higher = stage.pass_.name in _HIGHER_ORDER and not all(map(is_built_in, program.walk()))
+    order = 2 if is_higher else 1
+    return check_derivatives(program, source, order=order, of=of, wrt=wrt, built_in_too=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from irtool.ir import IRError, Operation
 from irtool.ir.analysis.liveness import only_outputs
-from irtool.ir.core.program import Program, input_name, location_of
+from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.traits import GradientOf, UsesStack
 from irtool.ir.ops.tables import LACKS
 from irtool.passes.derivatives.first_order import default_of, default_wrt, prepare
@@ -19,6 +19,7 @@ from irtool.tools.check.engine.derivatives import Derivatives, Mode, cotangents_
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
 from irtool.tools.check.engine.forms import can_run, functional, is_cut, without_cuts
 from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedule, is_finite
+from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.values import Trial
@@ -111,7 +112,11 @@ class _Check:
             report.add(Finding.at(op, "unknown", "not-checked", message, hint=hint))
         function = Differentiable(derivatives)
         if not rules.surrogates:
-            self._whole(function, trials[0], level, rules.blur_whole)
+            try:
+                self._whole(function, trials[0], level, rules.blur_whole)
+            except IRError as error:
+                report.abandon(Finding.of_error(error, "differences need the program in float64"))
+                return
         if not modes:
             self._finite(function)
         for mode in _MODES if len(modes) + 1 < order else ():
@@ -133,13 +138,9 @@ class _Check:
     def _finite(self, function: Differentiable) -> None:
         """Right rules can still make a NaN together, as 0 times infinity."""
         report, derivatives = self._report, function.own
-        outputs = derivatives.program.outputs
-        obligations = {
-            name: report.oblige(f"the output '{name}'", location=location_of(outputs[name]))
-            for name in derivatives.of
-        }
+        outputs = Outputs(derivatives.program.find(derivatives.of, outputs_first=True), report)
         for trial, found in self._all_runs():
-            for name, obligation in obligations.items():
+            for name, obligation in outputs.obligations.items():
                 if np.isfinite(found[name]).any() or not self._runs[0].outputs[name].size:
                     obligation.close()
             if report.faults or not is_finite(found):
@@ -159,9 +160,7 @@ class _Check:
                 if fault := function.at(trial).check_suspects(cotangents, gradients, suspects):
                     op = origin_of_nan(derivatives.vjp, derivatives.seeded(trial, cotangents))
                     self._fail(f"the gradient of '{fault.input}' {fault.problem}", fault, op)
-        hint = "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
-        for obligation in obligations.values():
-            obligation.explain("not-finite", "it held no finite number", hint)
+        outputs.finish(len(self._runs))
 
     def _all_runs(self) -> Iterator[Run]:
         yield from self._runs

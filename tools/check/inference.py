@@ -25,13 +25,14 @@ from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle import reproduce
 from irtool.tools.backends.paddle.inference import Pipeline, Predictor, export
-from irtool.tools.check.backend import Outputs, runs_for_backend
+from irtool.tools.check.backend import refusal, runs_for_backend
 from irtool.tools.check.bisection import failing_prefix, first_failing
-from irtool.tools.check.diff import describe_outcome, diff_programs
+from irtool.tools.check.diff import diff_programs
 from irtool.tools.check.engine.comparison import Comparison, Outcome
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
-from irtool.tools.check.engine.forms import can_run, functional
+from irtool.tools.check.engine.forms import can_run, draws_otherwise, functional
 from irtool.tools.check.engine.inputs import InputSource, Run, Schedule
+from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.report import Finding, Reason, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.values import Arrays, Trial
@@ -63,7 +64,7 @@ class Model:
             return found.error
         if kind is Kind.RESULTS:
             outcome = self.compare(found.outputs)
-            return None if outcome.agreement else describe_outcome(outcome)
+            return None if outcome.agreement else str(outcome)
         faults = self.compare_meaning(found.optimized).faults if found.optimized else []
         return faults[0].message if faults else None
 
@@ -135,34 +136,29 @@ class Checker:
     def find(self, program: Program, report: Report) -> Failure | None:
         """The first failure. If there is none, `report` gains what was and was not compared."""
         stages = self.predictor.stages(self.pipeline)
-        if draw := next((op for op in program.walk() if op.is_random), None):
-            message = f"{draw.name} draws other numbers in Paddle, so nothing can be compared"
-            hint = "export the model in eval mode"
-            report.add(Finding.at(draw, "unknown", "random", message, hint=hint))
-        if draw or not can_run(program, report):
+        if draws_otherwise([program], "in Paddle", report) or not can_run(program, report):
             return None
         first, *_ = models = list(self.models(program))
-        outputs, optimized = Outputs(program, report), None
+        outputs, optimized, sets = Outputs(program.outputs, report), None, 0
         for model in models:
             found = self.predictor.run(
                 model.program, model.trial.inputs, self.pipeline, model is first
             )
             if found.error:
-                refusal = (
-                    found.error if found.timed_out else model.problem(Kind.CRASH, stages[0][1])
-                )
-                if refusal is None:
+                why = found.error if found.timed_out else model.problem(Kind.CRASH, stages[0][1])
+                if why is None:  # so it runs with no pass
                     return Failure(model, Kind.CRASH, found.error)
                 if found.timed_out or model is first:
-                    message = f"Paddle Inference cannot run the model: {refusal}"
+                    message = f"Paddle Inference cannot run the model: {why}"
                     report.abandon(Finding("unknown", "failure", message, None, program.location))
                     return None
-                continue  # with no pass too, Paddle refuses these odd sizes or values
+                report.add(refusal("Paddle Inference", why, model.program, model.trial))
+                continue
             if not (outcome := model.compare(found.outputs)).agreement:
-                return Failure(model, Kind.RESULTS, describe_outcome(outcome))
-            outputs.add(model.run, outcome)
-            optimized = optimized or found.optimized
-        outputs.finish("it held no finite number")
+                return Failure(model, Kind.RESULTS, str(outcome))
+            outputs.agree(outcome)
+            optimized, sets = optimized or found.optimized, sets + 1
+        outputs.finish(sets, "Paddle Inference computed nothing for it, or only NaNs")
         report.summary += ", after the passes of Paddle Inference"
         return _check_meaning(first, optimized, report)
 

@@ -15,8 +15,8 @@ import attrs
 import numpy as np
 
 from irtool.ir import Array
-from irtool.ir.core.diagnostics import listing, note, plural
-from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.diagnostics import listing, note
+from irtool.ir.core.program import Program
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.ranks.ranks import Arrays, Ranks, ReplicasDifferError
 from irtool.tools.backends.ranks.simulation import simulate
@@ -31,8 +31,15 @@ from irtool.tools.check.engine.compare import (
 )
 from irtool.tools.check.engine.comparison import rounding_of_constants, unit_for
 from irtool.tools.check.engine.evidence import Evidence, inputs_note
-from irtool.tools.check.engine.forms import can_run, functional, in_float64, with_constants_moved
+from irtool.tools.check.engine.forms import (
+    can_run,
+    draws_otherwise,
+    functional,
+    in_float64,
+    with_constants_moved,
+)
 from irtool.tools.check.engine.inputs import InputSource, Schedule
+from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.reference import Reference, for_long_sums
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
@@ -70,10 +77,8 @@ def diff_ranks(
         local = ranks.programs.values()
         if not (can_run(program, report) and all(can_run(p, report, alone=False) for p in local)):
             return report
-        draw = next((op for each in (program, *local) for op in each.walk() if op.is_random), None)
-        if draw and (start or not ranks.from_mesh_program):
-            message = f"{draw.name} draws other numbers on the ranks, so nothing was compared"
-            report.add(Finding.at(draw, "unknown", "random", message))
+        draws_alike = start is None and ranks.from_mesh_program
+        if not draws_alike and draws_otherwise([program, *local], "on the ranks", report):
             return report
         _Check(program, ranks, source, tolerance, report).run(start)
     return report
@@ -94,10 +99,7 @@ class _Check:
         self._input_names = _input_names(program, ranks.interface())
         self._extra_inputs = _extra_inputs(ranks, self._input_names, source)
         self._output_names: dict[str, str] = {}  # the ranks' own, by those of the single device
-        self._obligations = {
-            name: report.oblige(f"the output '{name}'", location=location_of(value))
-            for name, value in self._reference.program.outputs.items()
-        }
+        self._outputs = Outputs(self._reference.program.outputs, report)
         self._of_constants = rounding_of_constants(
             self._reference, [*self._ranks.programs.values()]
         )
@@ -185,7 +187,7 @@ class _Check:
             if not agreement:
                 self._fail(name, agreement, trial, in_float64=slack is not None)
             elif agreement.compared:
-                self._obligations[name].close(agreement)
+                self._outputs.obligations[name].close(agreement)
 
     def _fail(self, name: str, agreement: Agreement, trial: Trial, in_float64: bool) -> None:
         closeness = (Rounding() if in_float64 else self._of_constants).unit
@@ -196,22 +198,17 @@ class _Check:
         message = f"on the ranks, the output '{name}' {agreement.problem}"
         message += ", computed in float64" * in_float64
         more = {"op": op and op.name, "notes": notes, "evidence": Evidence(trial.inputs)}
-        self._obligations[name].fail("result", message, **more)
+        self._outputs.obligations[name].fail("result", message, **more)
 
     def _finish(self, sets: int) -> None:
-        for name, obligation in self._obligations.items():
-            if name in self._output_names:
-                obligation.explain("not-finite", "it held no finite number")
-            else:
-                obligation.explain("interface", "only the single-device program has it")
-        if lone := [
-            own for name, own in self._output_names.items() if name not in self._obligations
-        ]:
-            message = f"only the ranks have the output {listing(map(repr, lone), 6)}"
-            self._report.add(
-                Finding("unknown", "interface", f"{message}, so that was not compared")
-            )
-        self._report.summary = f"same results on {plural(sets, 'set')} of inputs"
+        obligations = self._outputs.obligations
+        for name in obligations.keys() - self._output_names.keys():
+            obligations[name].explain("interface", "only the single-device program has it")
+        if lone := [own for name, own in self._output_names.items() if name not in obligations]:
+            names = listing(map(repr, lone), 6)
+            message = f"only the ranks have the output {names}, so that was not compared"
+            self._report.add(Finding("unknown", "interface", message))
+        self._outputs.finish(sets)
 
 
 def _input_names(program: Program, interface: Program) -> dict[str, str]:

@@ -271,14 +271,28 @@ def test_given_inputs_that_hide_a_backward_op_get_a_note():
     assert "gives only zeros" in str(report)
 
 
-def test_a_constant_factor_before_an_optimizer_op_does_not_pass():
+@pytest.mark.parametrize("change", [lambda g: g * 1.001, lambda g: g * g, abs])
+def test_a_fixed_change_before_an_optimizer_op_does_not_pass(change):
     program = load("batch_norm")
     update = find(program, "momentum_")
     with irtool.Builder.before(update):
-        update.set_operand(1, update.operands[1] * 1.001)
+        update.set_operand(1, change(update.operands[1]))
     report = irtool.audit(program)
     assert report.verdict == "unknown"
-    assert "scales the gradient" in str(report)
+    assert "changes the gradient" in str(report)
+
+
+@pytest.mark.parametrize("op", [pd.multiply, pd.add])
+def test_a_gradient_that_is_not_summed_back_is_traced_to_the_broadcast(op):
+    def step(x, w, g):
+        term = g * x if op is pd.multiply else g
+        return {"y": op(x, pd.sin(w)), "w@GRAD": term * pd.cos(w)}
+
+    program = build(step, x=[-1, 4], w=[-1, 4], **{"y@GRAD": [-1, 4]})
+    (fault,) = irtool.audit(program, gradients={"w": "w@GRAD"}).faults
+    assert fault.op == op.name
+    assert fault.notes[0].location == program.outputs["y"].op.location
+    assert "broadcasts [1, 4] to [3, 4], and the gradient is not summed" in fault.notes[0].message
 
 
 def test_a_loop_that_never_runs_is_made_to():

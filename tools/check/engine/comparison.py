@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import attrs
@@ -22,14 +23,16 @@ from irtool.tools.check.engine.compare import (
     is_short,
     magnitude,
     relative_error,
+    widened,
 )
 from irtool.tools.check.engine.inputs import is_finite
-from irtool.tools.check.engine.reference import Evaluation, Reference
-from irtool.tools.check.engine.values import Arrays, Trial
+from irtool.tools.check.engine.reference import RUNS, WHOLE_RUNS, Evaluation, Reference
+from irtool.tools.check.engine.values import Arrays, Kind, Trial, signs
 
 _PRINTED_DIGITS = 6  # of a float in Paddle's text
 _PRINTED_UNIT = 2.0**-20  # with which the bound covers a number that was cut off there
 _ROUNDINGS_IN_TOLERANCE = 4 * K  # so that the spread of a few ops stays within a tolerance
+_TYPICAL = 0.25  # the quantile of an output's sizes that a mask over half of it does not move
 
 
 def unit_for(tolerance: float | None) -> float:
@@ -42,6 +45,11 @@ class Outcome(NamedTuple):
     agreement: Agreement
     output: str | None = None
     compared: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        if self.output is None:
+            return f"only the first runs; the other {self.agreement.problem}"
+        return f"the output '{self.output}' {self.agreement.problem}"
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -80,8 +88,8 @@ class Comparison:
     def at(self, trial: Trial, expected: Arrays | None = None, roughly: bool = False) -> Outcome:
         """Raises IRError if the first program fails.
 
-        `roughly` accepts half of the digits of an output's largest element without measuring the
-        spread. That is for whole programs whose steps are judged one by one too.
+        `roughly` accepts half of an output's digits without measuring the spread.
+        That is for whole programs whose steps are judged one by one too.
         """
         expected = trial.run(self.first) if expected is None else expected
         try:
@@ -95,8 +103,11 @@ class Comparison:
     ) -> Outcome:
         return _Judgement(self, trial, self.rounding, roughly).of(expected, actual)
 
-    def in_float64(self, trial: Trial) -> Outcome:
-        """This shows a change that the rounding of narrower floats hides."""
+    def in_float64(self, trial: Trial, were_rounded: bool = False) -> Outcome:
+        """This shows a change that the rounding of narrower floats hides.
+
+        Inputs that `were_rounded` have lost what held of them exactly, such as a sum of 1.
+        """
         rounding = self._of_constants
         if self.tolerance is not None or rounding.unit >= self.rounding.unit:
             return Outcome(Agreement())
@@ -105,7 +116,8 @@ class Comparison:
         except IRError:  # so the comparison in the programs' own dtypes stands alone
             return Outcome(Agreement())
         floats = {name: y for name, y in actual.items() if is_inexact(y)}
-        found = _Judgement(self, trial, rounding, roughly=False).of(expected, floats)
+        judgement = _Judgement(self, trial, rounding, roughly=False, were_rounded=were_rounded)
+        found = judgement.of(expected, floats)
         if found.agreement:
             return Outcome(Agreement())
         problem = f"{found.agreement.problem}, computed in float64"
@@ -118,6 +130,7 @@ class _Judgement:
     trial: Trial
     rounding: Rounding
     roughly: bool
+    were_rounded: bool = False
 
     @cached_property
     def _evaluations(self) -> list[Evaluation]:
@@ -154,24 +167,55 @@ class _Judgement:
         return compare(wanted, found, self.rounding, self._spreads(name, wanted), skipped)
 
     def _rough_spread(self, wanted: Array) -> Iterator[Array]:
-        if self.roughly and is_inexact(wanted):
-            largest = float(magnitude(wanted).max(initial=0))
+        """Half of the digits. Plain inputs give numbers of one scale, but for masks."""
+        if self.roughly and is_inexact(wanted) and wanted.any():
+            sizes = magnitude(widened(wanted))
+            scale = sizes.max()
+            if scale and self.trial.style is Kind.PLAIN:
+                typical = np.quantile(sizes[sizes > 0], _TYPICAL, method="higher")
+                scale = np.minimum(sizes + typical, scale)
             unit = self.comparison.own_rounding.unit  # a tolerance has no digits to spare
-            yield np.broadcast_to(math.sqrt(unit) * largest / K, wanted.shape)
+            yield np.broadcast_to(math.sqrt(unit) * scale / K, wanted.shape)
 
     def _spreads(self, name: str, wanted: Array) -> Iterator[Array]:
-        """The second program's own rounding is an excuse only while it keeps half of the digits
-        of the largest number around."""
+        """The cheap ones first, since most outputs need no others."""
         yield from self._rough_spread(wanted)
-        around = [wanted, *filter(is_inexact, self.trial.inputs.values())]
         half = math.sqrt(self.comparison.own_rounding.unit)
-        most = half * max([1, *(float(magnitude(x).max(initial=0)) for x in around)])
-        first, second = (evaluation.spreads(name) for evaluation in self._evaluations)
-        for ours, theirs in zip_longest(first, second):
-            if ours is not None:
-                yield with_kinks(ours, wanted, half) if self.comparison.gradients else ours
-            if theirs is not None:
-                yield np.minimum(theirs, most)
+        ours = self._evaluations[0].spreads(name)
+        if self.comparison.gradients:
+            ours = (with_kinks(spread, wanted, half) for spread in ours)
+        yield from islice(ours, WHOLE_RUNS)
+        for pair in zip_longest(ours, self._of_second(name, wanted, half)):
+            yield from (spread for spread in pair if spread is not None)
+        if self.were_rounded:
+            yield from self._of_rounded_inputs(name)
+
+    def _of_second(self, name: str, wanted: Array, half: float) -> Iterator[Array]:
+        """Its own rounding is an excuse only while it keeps `half` of the largest number around."""
+        if self.comparison.second is not self.comparison.first:
+            around = [wanted, *filter(is_inexact, self.trial.inputs.values())]
+            most = half * max([1, *(float(magnitude(x).max(initial=0)) for x in around)])
+            yield from (np.minimum(spread, most) for spread in self._evaluations[1].spreads(name))
+
+    def _of_rounded_inputs(self, name: str) -> Iterator[Array]:
+        """How far the gap between the programs moves when each input moves by a rounding.
+
+        The gap that a fault opens hardly moves, even if it is smaller than that rounding.
+        """
+        trial, unit = self.trial, self.comparison.own_rounding.unit
+        floats = {key: widened(x) for key, x in trial.inputs.items() if is_inexact(x)}
+        random = np.random.default_rng(trial.seed)
+
+        def gap(inputs: Arrays) -> Array:
+            moved = trial.with_inputs(inputs)
+            ours, theirs = (moved.run(each.wide)[name] for each in self.comparison.references)
+            return np.asarray(theirs - ours)
+
+        usual = gap({})
+        with suppress(IRError, ValueError):  # a size was computed from floats
+            for _ in range(RUNS):
+                moved = {key: x * (1 + unit * signs(x, random)) for key, x in floats.items()}
+                yield magnitude(gap(moved) - usual)
 
 
 def with_kinks(spread: Array, gradient: Array, half: float) -> Array:
@@ -189,7 +233,8 @@ def rounding_of_constants(
 
     With `printed`, those may have been cut off where Paddle stops printing.
     """
-    lone = _long_constants(reference.program) ^ set().union(*map(_long_constants, others))
+    theirs = (program.analysis(_long_constants) for program in others)
+    lone = reference.program.analysis(_long_constants) ^ set().union(*theirs)
     own, unit = reference.rounding.unit, UNITS["float64"]
     if len(others) == 1 and changed_weights(reference.program, others[0]):
         unit = own
@@ -201,12 +246,15 @@ def rounding_of_constants(
 
 
 def changed_weights(first: Program, second: Program) -> bool:
-    """Has either a weight that the other lacks, or holds other numbers for?"""
+    """Has the second a weight that is no input of the first, or other numbers for one?"""
+    is_new = not second.weights.present(second.inputs).keys() <= first.inputs.keys()
+    return is_new or bool(differing_weights(first, second))
+
+
+def differing_weights(first: Program, second: Program) -> frozenset[str]:
     ours, theirs = (program.weights.present(program.inputs) for program in (first, second))
-    if not theirs.keys() <= first.inputs.keys():
-        return True
-    both = ((ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
-    return any(a is not b and not np.array_equal(a, b, equal_nan=True) for a, b in both)
+    shared = (name for name in ours.keys() & theirs.keys() if ours[name] is not theirs[name])
+    return frozenset(n for n in shared if not np.array_equal(ours[n], theirs[n], equal_nan=True))
 
 
 def _long_constants(program: Program) -> set[tuple[float, bool]]:

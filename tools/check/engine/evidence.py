@@ -16,7 +16,7 @@ from irtool.dialects.formats.output import PathLike
 from irtool.ir import Array, IRError
 from irtool.ir.core.diagnostics import Diagnostic, listing, note, whole_file
 from irtool.ir.core.program import Program
-from irtool.tools.check.engine.values import Trial
+from irtool.tools.check.engine.values import Trial, is_state
 
 _MOST_ELEMENTS_SHOWN = 6
 
@@ -35,15 +35,10 @@ def inputs_note(program: Program, trial: Trial) -> list[Diagnostic]:
     shown = [
         f"{name}={_brief(array)}"
         for name, array in trial.inputs.items()
-        if name in declared and name not in program.weights and not _is_state(program, name)
+        if name in declared and name not in program.weights and not is_state(declared[name])
     ]
     seed = f", and the seed {trial.seed}" if any(op.is_random for op in program.walk()) else ""
     return [note(f"with the inputs {listing(shown, 6)}{seed}", None)] if shown else []
-
-
-def _is_state(program: Program, name: str) -> bool:
-    op = program.inputs[name].op
-    return op is not None and op.attributes.get("persistable") == (True,)
 
 
 def _brief(array: Array) -> str:

@@ -1,5 +1,6 @@
 """The forms of a program that the judges work on."""
 
+from collections.abc import Iterable
 from random import Random
 from typing import Any
 
@@ -56,6 +57,16 @@ def can_run(program: Program, report: Report, alone: bool = True) -> bool:
     for finding in obstacles.values():
         report.add(finding)
     return not obstacles
+
+
+def draws_otherwise(programs: Iterable[Program], where: str, report: Report) -> bool:
+    """True if an op draws random numbers, which are others `where`. The report then says so."""
+    draw = next((op for program in programs for op in program.walk() if op.is_random), None)
+    if draw:
+        message = f"{draw.name} draws other numbers {where}, so the outputs were not compared"
+        hint = "a model in eval mode draws none for its dropout"
+        report.add(Finding.at(draw, "unknown", "random", message, hint=hint))
+    return draw is not None
 
 
 def functional(program: Program) -> Program:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from irtool.ir import FLOAT, INDEX, Dims, IRError, TensorType, Value
+from irtool.ir import FLOAT, INDEX, Array, Dims, IRError, TensorType, Value
 from irtool.ir.analysis.fitting import fitting_sizes
 from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.core.companions import companion
@@ -30,6 +30,7 @@ from irtool.tools.check.engine.values import (
     boundary_values,
     draw,
     draw_weight,
+    is_state,
     list_length,
 )
 
@@ -70,6 +71,11 @@ class InputSource:
         shapes = {name: shape for name, shape in self.shapes.items() if name in names}
         return attrs.evolve(self, given=given, shapes=shapes)
 
+    @property
+    def for_steps(self) -> "InputSource":
+        """What was given is for the inputs of the whole, so all of a step's are drawn."""
+        return self.for_inputs(())
+
     def styles(self, numbers: Sequence[float] = ()) -> list[Style]:
         """All but the plain one. `numbers` are those written in the ops of interest."""
         ends = [] if self.finite else [Kind.NOT_FINITE, Kind.ENDS]
@@ -93,16 +99,15 @@ class Schedule:
 
     def __init__(self, program: Program, source: InputSource, usual: Arrays | None = None) -> None:
         self.program, self.source, self._usual = program, source, usual or {}
-        declared = program.inputs
-        self._declared = declared
+        self._declared = program.inputs
         self._missing = {
             name: value
-            for name, value in declared.items()
+            for name, value in self._declared.items()
             if isinstance(value.type, TensorType)
             if name not in source.given and name not in program.weights
         }
         self._places = {name: place for place, name in enumerate(self._missing)}
-        self._weights: dict[tuple[str, Dims], Any] = {}
+        self._plain: dict[tuple[str, Dims], Array] = {}  # drawn once, for all sizes of the others
 
     @property
     def draws(self) -> bool:
@@ -145,10 +150,8 @@ class Schedule:
         for name, number in itertools.product(floats[:_MOST_LONE], (math.inf, -math.inf)):
             array = np.array(first.inputs[name])
             array.flat[:1] = number
-            limits = self._odd_limits
-            trial = attrs.evolve(first, style=Kind.NOT_FINITE, limits=limits).with_inputs(
-                {name: array}
-            )
+            odd = attrs.evolve(first, style=Kind.NOT_FINITE, limits=self._odd_limits)
+            trial = odd.with_inputs({name: array})
             try:
                 yield Run(trial, trial.run(self.program))
             except IRError:
@@ -256,10 +259,7 @@ class Schedule:
 
     def _check_shapes(self) -> None:
         for name, shape in self.source.shapes.items():
-            value = self._declared.get(name)
-            if value is None:
-                hint = nearest(name, self._declared)
-                raise IRError(f"no input is named '{name}'", self.program.location, hint)
+            value = input_named(self.program, name)
             if not sizes_fit(shape, value.tensor.dims):
                 message = f"the input '{name}' is {value.type}, not {list(shape)}"
                 raise IRError(message, location_of(value))
@@ -314,22 +314,27 @@ class Schedule:
                 inputs[name] = self._draw(name, self._shape(name, sizes, inputs), style, turn)
         return Trial(inputs, source.seed, source.limits, style)
 
-    def _draw(self, name: str, shape: Dims, style: Style, turn: int) -> Any:
+    def _draw(self, name: str, shape: Dims, style: Style, turn: int) -> Array:
         value, limit = self._missing[name], self.source.limits.max_bytes
         if (size := byte_size(value.tensor.like(shape))) > limit:
             message = f"the input '{name}' takes {size:,} bytes, and the limit is {limit:,}"
             hint = "if that is meant, raise the limit with --max-bytes"
             raise IRError(message, location_of(value), hint)
-        if (name, shape) in self._weights:
-            return self._weights[name, shape]
+        is_weight = is_state(value) and value.dtype in FLOAT  # so it is the same in all styles
+        is_plain = is_weight or (style is Kind.PLAIN and not turn)
+        if is_plain and (name, shape) in self._plain:
+            return self._plain[name, shape]
         stream = zlib.crc32(f"{name} {style} {turn}".encode(errors="replace"))
         random = np.random.Generator(np.random.SFC64((self.source.seed << 32) + stream))
-        is_state = value.op is not None and value.op.attributes.get("persistable") == (True,)
-        if is_state and value.dtype in FLOAT:
-            return self._weights.setdefault((name, shape), draw_weight(value, shape, random))
-        # Lone numbers of two inputs are equal among the ties, and else out of step.
-        place = 0 if style is Kind.TIES else self._places[name]
-        return draw(value, shape, style, random, turn + place)
+        if is_weight:
+            array = draw_weight(value, shape, random)
+        else:
+            # Lone numbers of two inputs are equal among the ties, and else out of step.
+            place = 0 if style is Kind.TIES else self._places[name]
+            array = draw(value, shape, style, random, turn + place)
+        if is_plain:
+            self._plain[name, shape] = array
+        return array
 
     def _shape(self, name: str, sizes: Sizes, inputs: Arrays) -> Dims:
         if name in self.source.shapes:
@@ -343,6 +348,13 @@ class Schedule:
             return tuple(arrays[other].shape)
         dims = self._missing[name].shape
         return tuple(sizes[name, axis] if n == -1 else n for axis, n in enumerate(dims))
+
+
+def input_named(program: Program, name: str) -> Value:
+    inputs = program.inputs
+    if name not in inputs:
+        raise IRError(f"no input is named '{name}'", program.location, nearest(name, inputs))
+    return inputs[name]
 
 
 def _twin(program: Program, name: str) -> tuple[str, bool] | None:

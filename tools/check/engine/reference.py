@@ -36,8 +36,8 @@ from irtool.tools.check.engine.compare import (
 from irtool.tools.check.engine.forms import decomposed, in_float64
 from irtool.tools.check.engine.values import Arrays, Trial, signs
 
-_RUNS = 16  # after so many, an error of one spread is outside the bound once in 1e16 elements
-_WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
+RUNS = 16  # after so many, an error of one spread is outside the bound once in 1e16 elements
+WHOLE_RUNS = 3  # the first runs keep the composites, whose kernels are faster
 _SHORT_SUM = 64  # terms whose rounding errors K covers, in whatever order they are added
 _MANTISSA_BITS = 52
 _HUGE = 1e300  # stands for an infinity, so that a tie between two can be broken
@@ -65,7 +65,7 @@ def is_exact(op: Operation) -> bool:
 _exact_bodies: dict[Any, bool] = rule_cache()
 
 
-def rounding_of(program: Program) -> Rounding:
+def _rounding_of(program: Program) -> Rounding:
     """That of the narrowest float which it takes, gives or computes in."""
     values = [*program.inputs.values(), *program.outputs.values()]
     values += [result for op in program.walk() if not is_exact(op) for result in op.results]
@@ -84,7 +84,7 @@ class Reference:
 
     @cached_property
     def rounding(self) -> Rounding:
-        return rounding_of(self.program)
+        return self.program.analysis(_rounding_of)
 
     @cached_property
     def _decomposed(self) -> Program:
@@ -131,13 +131,13 @@ class Evaluation:
         """The largest spread of an output so far, and again after each further run."""
         if name in self._largest:
             yield self._largest[name]
-        while self._runs < _RUNS:
+        while self._runs < RUNS:
             self._measure()
             if name in self._largest:
                 yield self._largest[name]
 
     def widest_spread(self, name: str) -> Array:
-        while self._runs < _RUNS:
+        while self._runs < RUNS:
             self._measure()
         return self._largest.get(name, np.zeros(self.values[name].shape))
 
@@ -149,7 +149,7 @@ class Evaluation:
                 self._keep({name: self._rounding.unit * abs(widened(y)) for name, y in sums})
                 return
             values = self.values
-            moved = self._run(_Rounder(self._rounding, number), number >= _WHOLE_RUNS)
+            moved = self._run(_Rounder(self._rounding, number), number >= WHOLE_RUNS)
             alike = (name for name, y in moved.items() if y.shape == values[name].shape)
             self._keep({name: abs(widened(moved[name]) - values[name]) for name in alike})
 

@@ -67,6 +67,13 @@ class Finding:
         more.setdefault("location", op.location if op else None)
         return cls(status, reason, message, op.name if op else None, **more)
 
+    @classmethod
+    def of_error(cls, error: IRError, what: str, location: Location | None = None) -> "Finding":
+        """An error has left `what` open. `location` is for one that has none of its own."""
+        fault = error.diagnostics[0]
+        message = f"{what}: {fault.message}"
+        return cls("unknown", "failure", message, None, fault.location or location, fault.hint)
+
     @property
     def diagnostic(self) -> Diagnostic:
         severity = _SEVERITY[self.status]

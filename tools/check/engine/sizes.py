@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from irtool.ir import Dims, IRError, Type
+from irtool.ir import Dims, IRError, TensorType, Type, Value
+from irtool.ir.analysis.same_shape import symbolic_shape
 from irtool.ir.core.program import Program
+from irtool.ir.core.sizes import SymbolicSize
 from irtool.ir.core.types import tensors
 from irtool.passes.transforms.specialize import fix_sizes
 
@@ -25,9 +27,6 @@ def guesses(
     program: Program, free: Sequence[Axis], batch: int, known: Iterable[int]
 ) -> Iterator[Sizes]:
     """One size for every first axis, and one for the others. `known` are those of other inputs."""
-    if not free:
-        yield {}
-        return
     written = static_sizes(program)[:_MOST_WRITTEN]
     others = list(dict.fromkeys([batch, *known, *_COMMON, *written, *_LAST_RESORT, *_SAMPLES]))
     for first, other in [*((batch, n) for n in others), *((n, n) for n in others[1:])]:
@@ -51,6 +50,14 @@ def empties_a_tensor(program: Program, shapes: Mapping[str, Dims]) -> bool:
 
 def _is_empty(type: Type) -> bool:
     return any(0 in (tensor.dims or ()) for tensor in tensors(type))
+
+
+def depends_on_data(value: Value) -> bool:
+    """Has it a size that those of the inputs do not tell, as the result of a mask has?"""
+    if not isinstance(value.type, TensorType) or value.type.dims is None:
+        return False
+    sizes = (size for size in symbolic_shape(value) if isinstance(size, SymbolicSize))
+    return any(not isinstance(symbol.owner, str) for size in sizes for symbol in size.symbols)
 
 
 def variations(sizes: Sizes, written: Iterable[int]) -> Iterator[Sizes]:

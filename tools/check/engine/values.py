@@ -157,6 +157,11 @@ def draw(
         return np.asarray(numbers).astype(value.dtype.numpy, copy=False)
 
 
+def is_state(input: Value) -> bool:
+    """Is it a parameter or an optimizer's state, as opposed to data?"""
+    return input.op is not None and input.op.attributes.get("persistable") == (True,)
+
+
 def draw_weight(value: Value, shape: Dims, random: "np.random.Generator") -> Array:
     """Scaled by the fan-in, or a deep network would overflow."""
     fan_in = shape[0] if len(shape) == 2 else math.prod(shape[1:])

@@ -17,7 +17,7 @@ from irtool.ir.core.graph import Argument, defining_op, stack_of
 from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import links
 from irtool.ir.core.traits import ControlFlow, UsesStack
-from irtool.tools.check.engine.comparison import changed_weights
+from irtool.tools.check.engine.comparison import changed_weights, differing_weights
 from irtool.tools.check.engine.recording import SAMPLE, Sketch
 from irtool.tools.check.engine.steps import data_read, position_of, signature, varying_values
 
@@ -93,7 +93,7 @@ class Alignment:
         self.first, self.second, self._closeness = first, second, closeness
         self.sketch = Sketch()
         self.weights_changed = changed_weights(first, second)
-        self._own = frozenset(_other_weights(first, second) if self.weights_changed else ())
+        self._own = differing_weights(first, second)
         self._numbering = _Numbering()
         self.numbers = self._numbering.of(first, frozenset())
         self._first_count = len(self._numbering.table)
@@ -219,13 +219,6 @@ class Alignment:
                     pending.append(value)
         program = self.second if output in self._classes else self.first
         return sorted(lost, key=lambda value: (position_of(program, value), value.index))
-
-
-def _other_weights(first: Program, second: Program) -> Iterator[str]:
-    ours = first.weights.present()
-    for name, array in second.weights.present().items():
-        if name in ours and ours[name] is not array and not np.array_equal(ours[name], array):
-            yield name
 
 
 def _has_same_source(ours: Value, theirs: Value) -> bool:

@@ -90,7 +90,7 @@ class PieceTrials:
 
     def __init__(self, whole: Comparison, alignment: Alignment, source: InputSource) -> None:
         self._whole, self._alignment = whole, alignment
-        self._source = attrs.evolve(source, given={}, shapes={})
+        self._source = source.for_steps
         self._comparisons: dict[object, Comparison] = {}
         self._results: dict[object, Result] = {}
 
@@ -113,9 +113,10 @@ class PieceTrials:
         """Add to `found` what the operands from a run of the whole show."""
         comparison = self.comparison(piece)
         trial = Trial(by_input(piece.leaves, data), seed, self._source.limits)
+        run, were_rounded = Run(trial, trial.run(comparison.first)), piece.has_computed_leaves
         # Leaves that were rounded from each other do not fit together in float64.
-        run = Run(trial, trial.run(comparison.first))
-        _judge(comparison, run, piece.leaves, found, in_float64=piece.is_independent)
+        in_float64 = len(piece.leaves) < 2 or not were_rounded
+        _judge(comparison, run, piece.leaves, found, in_float64, were_rounded)
 
     def drawn(self, piece: Piece) -> tuple[Result, Counterexample | None]:
         """What drawn operands show of the piece, in a context if it needs one. If it differs in all
@@ -267,7 +268,12 @@ def _may_run(op: Operation) -> bool:
 
 
 def _judge(
-    comparison: Comparison, run: Run, leaves: Sequence[Value], found: Result, in_float64: bool
+    comparison: Comparison,
+    run: Run,
+    leaves: Sequence[Value],
+    found: Result,
+    in_float64: bool,
+    were_rounded: bool = False,
 ) -> None:
     trial, expected = run
     try:
@@ -277,12 +283,13 @@ def _judge(
     else:
         agreement = comparison.between(trial, expected, actual).agreement
     if agreement and in_float64:
-        agreement &= comparison.in_float64(trial).agreement
+        agreement &= comparison.in_float64(trial, were_rounded).agreement
     if not agreement:
         found.counterexample = Counterexample(comparison, trial, agreement, leaves)
         return
     found.agreement &= agreement
-    found.has_numbers |= any(y.any() for name, y in expected.items() if name.startswith(RESULT))
+    results = {name: y for name, y in expected.items() if name.startswith(RESULT)}
+    found.has_numbers |= any(y.any() for y in results.values())
     for name, operand in expected.items():
         if name.startswith(OPERAND) and operand.size and operand.dtype.kind != "c":
             found.ranges[name] = _widened_range(found.ranges.get(name), widened(operand))
@@ -290,16 +297,12 @@ def _judge(
                 found.not_zero.add(name)
     found.first_trial = found.first_trial or trial
     # Where the result is not finite, its agreement does not show that anything was made up for.
-    results = {name: y for name, y in expected.items() if name.startswith(RESULT)}
-    if _OUR_INNER in expected and not found.inner_example and _shows(results, trial):
+    is_open = _OUR_INNER in expected and not found.inner_example
+    if is_open and (is_finite(results) or is_finite(trial.inputs)):
         ours, theirs, rounding = expected[_OUR_INNER], actual[_THEIR_INNER], comparison.rounding
         if (change := relative_error(ours, theirs)) > K * rounding.unit:
             found.inner_example = Counterexample(comparison, trial, compare(ours, theirs), leaves)
             found.responds = _responds(comparison, found.first_trial, min(change, 1))
-
-
-def _shows(results: Arrays, trial: Trial) -> bool:
-    return is_finite(results) or is_finite(trial.inputs)
 
 
 def _widened_range(

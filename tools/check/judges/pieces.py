@@ -15,7 +15,7 @@ import attrs
 from irtool.dialects.cf import pushed
 from irtool.ir import IRError, Operation, TensorType, Value
 from irtool.ir.core.graph import Argument, defining_op
-from irtool.ir.core.program import Program
+from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import captured, enclosing, inside, links, values_read
 from irtool.ir.core.traits import ControlFlow, GradientOf, Loop, UsesStack
 from irtool.ir.core.types import compatible
@@ -81,10 +81,8 @@ class Piece:
         return (*(leaf.type for leaf in self.leaves), *described)
 
     @property
-    def is_independent(self) -> bool:
-        """Is it certain that no leaf is computed from another?"""
-        computed = [leaf for leaf in self.leaves if not (leaf.op and leaf.op.definition.input_name)]
-        return len(self.leaves) < 2 or not computed
+    def has_computed_leaves(self) -> bool:
+        return any(input_name(leaf) is None for leaf in self.leaves)
 
     def programs(
         self, context: Slice | None = None, sizes: Mapping[int, int] | None = None
@@ -117,8 +115,8 @@ class Piece:
             def is_leaf(
                 value: Value, ops: set[Operation] = taken, drawn: bool = is_weightless
             ) -> bool:
-                if value.op and value.op.definition.input_name and not drawn:
-                    return value.op.params[value.op.definition.input_name] not in program.weights
+                if (name := input_name(value)) is not None and not drawn:
+                    return name not in program.weights
                 return value in varying and value.op not in ops
 
             context = Slice.behind(program, self.leaves, is_leaf)
@@ -173,14 +171,11 @@ class Walk:
         self._seen: set[Pair] = set()
         self.dissolved: dict[Value, Pair] = {}  # by the value of the second program
 
-    def readers(self, pair: Pair) -> list[Pair]:
-        return list(self._readers[pair])
-
     def dissolve(self, pair: Pair) -> list[Pair]:
         """No piece starts at it any more. Gives the pairs that must be cut again."""
         self.dissolved[pair.theirs] = pair
         self._seen -= {pair, *self._readers[pair]}
-        return self.readers(pair)
+        return list(self._readers[pair])
 
     def dissolved_in(self, piece: Piece) -> list[Pair]:
         results = (result for op in piece.slices[1].walk() for result in op.results)
@@ -320,7 +315,7 @@ class Walk:
         def is_leaf(ours: Value) -> bool:
             if alignment.numbers[ours] in wanted:
                 return True
-            is_input = ours.op is not None and bool(ours.op.definition.input_name)
+            is_input = input_name(ours) is not None
             is_shared = alignment.is_shared(ours) and ours not in avoided
             return ours in alignment.varying and (is_input or is_shared)
 

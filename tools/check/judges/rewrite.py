@@ -17,17 +17,17 @@ from typing import Any
 import attrs
 
 from irtool.ir import IRError, Operation, Value
-from irtool.ir.core.diagnostics import plural
-from irtool.ir.core.program import location_of
 from irtool.tools.check.engine.compare import Agreement, K
 from irtool.tools.check.engine.comparison import Comparison, Outcome
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.inputs import ORDINARY, Run, Schedule
+from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.progress import tracked
 from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.report import Finding, Report
+from irtool.tools.check.engine.sizes import depends_on_data
 from irtool.tools.check.engine.steps import by_input, leaf_names, position_of
-from irtool.tools.check.engine.values import Trial, written_numbers
+from irtool.tools.check.engine.values import Kind, Trial, written_numbers
 from irtool.tools.check.judges.alignment import Alignment
 from irtool.tools.check.judges.piece_trials import Counterexample, PieceTrials, Result
 from irtool.tools.check.judges.pieces import Pair, Piece, Walk
@@ -69,6 +69,15 @@ class _Case:
     widest: Counterexample | None = None
     trial: Trial | None = None  # of the whole, in which `recorded` differed
     is_reached: bool = False
+    hidden_in_region: bool = False  # a piece in one of its regions hid a value that differs
+
+    @property
+    def hides(self) -> bool:
+        """Did a value inside differ, while the result neither differed nor made up for it?"""
+        if self.recorded.inner_example and not self.recorded.responds:
+            return True
+        differs = self.recorded.counterexample or self.drawn.counterexample
+        return not differs and (self.piece.inner is not None or self.hidden_in_region)
 
     @property
     def counterexample(self) -> Counterexample | None:
@@ -83,7 +92,7 @@ class _Case:
         if found := self.recorded.inner_example or self.drawn.inner_example:
             return found
         # No operands made the inner values differ, so their agreement says nothing.
-        return self.origin.counterexample if self.origin and self.piece.inner else None
+        return self.origin.counterexample if self.origin and self.hides else None
 
 
 class Rewrite:
@@ -101,12 +110,9 @@ class Rewrite:
         self.trials: list[Trial] = []  # of the whole
         self.pieces: list[Piece] = []  # those that agree
         outputs = comparison.first.outputs
-        self._outputs = {
-            name: report.oblige(describe(name), location=location_of(outputs[name]))
-            for name in comparison.second.outputs
-        }
+        compared = {name: outputs[name] for name in comparison.second.outputs}
+        self._outputs = Outputs(compared, report, describe)
         self._pairs = [Pair(outputs[name], y) for name, y in comparison.second.outputs.items()]
-        self._changes_nan = False
         self.alignment = self._aligned()
         self.piece_trials = PieceTrials(comparison, self.alignment, schedule.source)
 
@@ -119,7 +125,8 @@ class Rewrite:
         """Closes the obligations that hold. It ends at the first difference."""
         difference = self._whole(self.schedule.best) or self._changes()
         if difference is None:
-            self._finish()
+            self._outputs.changes_nan &= not self._comparison.gradients
+            self._outputs.finish(len(self.trials))
         return difference
 
     def _whole(self, run: Run) -> Difference | None:
@@ -127,11 +134,9 @@ class Rewrite:
         outcome = self._comparison.at(trial, run.outputs, roughly=True)
         if not outcome.agreement:
             return self._located(trial, outcome)
+        if not self.trials or all(array.size for array in trial.inputs.values()):
+            self._outputs.agree(outcome)  # an empty run shows too little to close an output
         self.trials.append(trial)
-        self._changes_nan |= outcome.agreement.changes_nan
-        is_empty = any(not array.size for array in trial.inputs.values()) and self.trials[1:]
-        for name in () if is_empty else outcome.compared:
-            self._outputs[name].close(outcome.agreement)
         return None
 
     def _located(self, trial: Trial, outcome: Outcome) -> Difference:
@@ -155,8 +160,9 @@ class Rewrite:
         for run in self._further_runs([case.piece for case in cases], bool(pending)):
             if difference := self._whole(run):
                 return difference
+        trials = [*self.trials, *self._for_other_sizes([case.piece for case in cases])]
         while cases:
-            self._on_recorded_operands(cases)
+            self._on_recorded_operands(cases, trials)
             pending = []
             for case in tracked("comparing the changes", cases):
                 self._on_drawn_operands(case)
@@ -178,9 +184,7 @@ class Rewrite:
             for each in found:
                 if isinstance(each, Piece):
                     inside = [failed[pair] for pair in walk.dissolved_in(each) if pair in failed]
-                    grown = max(inside, key=lambda case: case.merges, default=None)
-                    origin = grown and (grown.origin or grown)
-                    cases.append(_Case(each, origin, grown.merges + 1 if grown else 0))
+                    cases.append(_grown(each, inside))
                 elif each in self._pairs or each.theirs in walk.dissolved:
                     op = each.ours.op or each.theirs.op
                     obligation = self._report.oblige(_change_at(op), op)
@@ -193,13 +197,24 @@ class Rewrite:
     def _further_runs(self, pieces: Sequence[Piece], differ: bool) -> Iterator[Run]:
         schedule = self.schedule
         changed = [op for piece in pieces for op in piece.walk()]
-        if differ:
+        if differ or self._has_other_input_types:
             yield from schedule.resized(written_numbers(changed))
         has_regions = differ and any(op.regions for op in self.alignment.first.block)
-        if has_regions or any(obligation.is_open for obligation in self._outputs.values()):
+        if has_regions or self._outputs.are_open:
             yield from schedule.styled(ORDINARY)
 
-    def _on_recorded_operands(self, cases: Sequence[_Case]) -> None:
+    @property
+    def _has_other_input_types(self) -> bool:
+        ours, theirs = self.alignment.first.inputs, self.alignment.second.inputs
+        return any(ours[name].type != theirs[name].type for name in ours.keys() & theirs.keys())
+
+    def _for_other_sizes(self, pieces: Sequence[Piece]) -> list[Trial]:
+        """Drawn operands keep the sizes of a run, so only other inputs change a size from data."""
+        if not any(depends_on_data(leaf) for piece in pieces for leaf in piece.leaves):
+            return []
+        return [run.trial for run in self.schedule.styled((*ORDINARY, Kind.SCALES))]
+
+    def _on_recorded_operands(self, cases: Sequence[_Case], trials: Sequence[Trial]) -> None:
         """Where operands are drawn too, one of several like pieces stands for all."""
         first = self.alignment.first
         shown: dict[object, Agreement] = {}
@@ -222,7 +237,7 @@ class Rewrite:
                     shown[key] = found.agreement
 
         taps = {case: case.piece.tap for case in cases}
-        for trial in self.trials:
+        for trial in trials:
             trial.run(first, Tap(taps, partial(visit, trial)))
 
     def _on_drawn_operands(self, case: _Case) -> None:
@@ -243,7 +258,7 @@ class Rewrite:
         report, op = self._report, case.piece.op
         subject, agreement = _change_at(op), case.recorded.agreement & case.drawn.agreement
         self.pieces.append(case.piece)
-        self._changes_nan |= agreement.changes_nan
+        self._outputs.changes_nan |= agreement.changes_nan
         if not case.is_reached and not self.schedule.draws:
             message = f"the inputs do not reach {op.name if op else 'an op'}, which has changed"
             report.add(Finding.at(op, "note", "unreached", message))
@@ -289,14 +304,18 @@ class Rewrite:
         names = {name for i in floats for name in leaf_names(i, piece.leaves[i])}
         return self._comparison.gradients and not names <= search.not_zero
 
-    def _finish(self) -> None:
-        hint = "give other inputs; `irtool run --check-nan` finds the op that makes the NaNs"
-        for obligation in self._outputs.values():
-            obligation.explain("not-finite", "it held no finite number", hint)
-        if self._changes_nan and not self._comparison.gradients:
-            message = "where the first program gives NaN or an infinity, the other may not"
-            self._report.add(Finding("note", "not-finite", message))
-        self._report.summary = f"same results on {plural(len(self.trials), 'set')} of inputs"
+
+def _grown(piece: Piece, inside: Sequence[_Case]) -> _Case:
+    """The case of a piece, into which those `inside` have been dissolved."""
+    if not inside:
+        return _Case(piece)
+    grown = max(inside, key=lambda case: case.merges)
+    # A value in a region cannot be an output of the piece, and so cannot be its `inner`.
+    outermost = set(piece.slices[0].ops)
+    is_hidden = any(case.hides and case.piece.roots.ours.op not in outermost for case in inside)
+    has_regions = any(op.regions for op in outermost)
+    origin, merges = grown.origin or grown, grown.merges + 1
+    return _Case(piece, origin, merges, hidden_in_region=is_hidden and has_regions)
 
 
 def _change_at(op: Operation | None) -> str:

@@ -202,14 +202,17 @@ class Point:
 
     def _adjoint_problem(self, direction: Arrays, tangents: Arrays, slopes: Slopes) -> str | None:
         """Reverse mode is right if it is the transpose of forward mode."""
-        if not is_finite(tangents) or not is_finite(self._outputs):
+        are_finite = {name: np.isfinite(y) for name, y in self._outputs.items()}
+        tangents = {name: np.where(are_finite[name], t, 0) for name, t in tangents.items()}
+        if not is_finite(tangents):
             return None
         size = _COTANGENT_SIZES.get(self._trial.style, 1)
-        cotangents = {name: size * self._balancing(t) for name, t in tangents.items()}
+        cotangents = {n: size * are_finite[n] * self._balancing(t) for n, t in tangents.items()}
         gradients = self._pull(cotangents)
         forward, reverse = weighted(cotangents, tangents)[0], along(gradients, direction)[0]
         if not math.isfinite(reverse):
-            return None if slopes.kink else f"is {reverse} in reverse mode"
+            is_smooth = is_finite(self._outputs) and not slopes.kink
+            return f"is {reverse} in reverse mode" if is_smooth else None
         terms = weighted(_sizes(cotangents), _sizes(tangents))
         terms += along(_sizes(gradients), _sizes(direction))
         # A slope that is lost to cancellation has an error of the size of the direction.
@@ -305,7 +308,7 @@ class _Case:
 
     @cached_property
     def is_built_in(self) -> bool:
-        return all(map(_is_built_in, self.step.slice.ops))
+        return all(map(is_built_in, self.step.slice.ops))
 
     @property
     def is_multilinear(self) -> bool:
@@ -419,6 +422,9 @@ class Rules:
             fault = self._at(case, case.function, trial, groups)
             if fault and len(groups[0]) > 1:
                 fault = self._at(case, case.function, trial, [[x] for x in case.wrt]) or fault
+            if not (fault or draws or case.is_built_in):  # no drawn operands will show it
+                outputs = trial.run(case.function.own.program)
+                fault = case.function.at(trial).check_own_dtypes(outputs)
             if fault:
                 self._fail(case, step, case.function, fault, whole)
 
@@ -443,7 +449,8 @@ class Rules:
 
     def _on_drawn(self, case: _Case) -> None:
         op = case.step.op
-        for sizes in smaller_sizes(self._shapes(case), case.exact.values()):
+        shapes = [x.tensor.dims or () for x in case.function.own.program.inputs.values()]
+        for sizes in smaller_sizes(shapes, case.exact.values()):
             try:
                 program = case.step.program(sizes) if sizes else case.function.own.program
                 schedule = self._schedule(case, program, sizes)
@@ -456,7 +463,7 @@ class Rules:
             case.unclear.clear()
             return
         function = _differentiable(program, case.wrt) if sizes else case.function
-        numbers = written_numbers([op] if _is_built_in(op) else [op, *function.own.vjp.walk()])
+        numbers = written_numbers([op] if is_built_in(op) else [op, *function.own.vjp.walk()])
         for trial, outputs in self._runs(case, schedule, function, numbers):
             apart = [[name] for name in case.wrt]
             together = case.is_built_in and trial is not schedule.first.trial and not case.unclear
@@ -467,14 +474,10 @@ class Rules:
         if not case.unclear:
             _shown[key] = True
 
-    def _shapes(self, case: _Case) -> list[Any]:
-        declared = case.function.own.program.inputs
-        return [x.tensor.dims or () for x in declared.values()]
-
     def _schedule(self, case: _Case, program: Program, sizes: Mapping[int, int]) -> Schedule:
         """Sizes of -1 are drawn, unless the op has integers that go with those of the run."""
         recorded = {name: resized(shape, sizes) for name, shape in case.shapes.items()}
-        source = attrs.evolve(self._source, given={}, shapes={}, finite=True)
+        source = attrs.evolve(self._source.for_steps, finite=True)
         schedule = Schedule(program, source)
         try:
             if not case.exact and schedule.first:
@@ -512,7 +515,7 @@ class Rules:
         )
 
 
-def _is_built_in(op: Operation) -> bool:
+def is_built_in(op: Operation) -> bool:
     is_custom = op.definition.has(CustomGradient) or has_plugin_rule(op.definition)
     return op.name in registry.index and not is_custom
 

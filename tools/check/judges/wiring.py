@@ -28,13 +28,15 @@ from irtool.tools.check.engine.evidence import Evidence, inputs_note
 from irtool.tools.check.engine.forms import can_run, is_cut, with_symmetric_gradient, without_cuts
 from irtool.tools.check.engine.inputs import InputSource, Schedule, is_finite
 from irtool.tools.check.engine.report import Finding, Report
+from irtool.tools.check.judges.broadcasts import find_unsummed
 from irtool.tools.check.judges.not_finite import EXTREMES, origin_of_nan
 from irtool.tools.check.judges.rewrite import Difference, Rewrite
 from irtool.tools.check.judges.rule import Differentiable, Rules
 from irtool.tools.check.wiring.backward_passes import BackwardPass
 from irtool.tools.check.wiring.claims import Claims
 from irtool.tools.check.wiring.explaining import Explainer
-from irtool.tools.check.wiring.subject import Subject, ancestors, operand
+from irtool.tools.check.wiring.signatures import differentiated
+from irtool.tools.check.wiring.subject import Subject, ancestors, operand, top_level_op
 
 
 class Wiring:
@@ -80,16 +82,13 @@ class Wiring:
             return
         wrt = [name for claim in self._claims.all if (name := input_name(claim.primal))]
         forward = only_outputs(reference, self._targets)
-        rules = Rules(
-            Derivatives(without_cuts(forward), list(self._targets), wrt), self._source, report
-        )
+        targets = list(self._targets)
+        rules = Rules(Derivatives(without_cuts(forward), targets, wrt), self._source, report)
         for op in rules.surrogates:
             message = f"{op.name} has no true derivative: {LACKS[op.definition]['derivative']}"
             report.add(Finding.at(op, "note", "not-checked", message))
         if rules.judge(rewrite.trials[:1], schedule.draws, built_in_too=False):
-            self._check_not_finite(
-                Derivatives(forward, list(self._targets), wrt), claimed, schedule
-            )
+            self._check_not_finite(Derivatives(forward, targets, wrt), claimed, schedule)
 
     def _reference(self) -> Program:
         """Its outputs are the true gradients, the targets and their cotangents."""
@@ -149,8 +148,8 @@ class Wiring:
                 )
                 continue
             chosen[name] = candidates[name, number]
-            if op := claim.rescaling(number):
-                message = f"{op.name} scales {name} before the optimizer op"
+            if op := claim.distortion(number):
+                message = f"{op.name} changes {name} before the optimizer op"
                 hint = "if that is meant, name the gradient before it with --gradient"
                 self._report.add(Finding.at(op, "unknown", "not-checked", message, hint=hint))
         return chosen
@@ -188,6 +187,12 @@ class Wiring:
         suspects = [op for value in lost if (op := self._originals[value].op)]
         suspects = [op for op in suspects if op in own or op.parent]
         op, notes = Explainer(subject, self._backward, self._claims).blame(claim.primal, suspects)
+        is_plain = op is None or not differentiated(op)
+        if is_plain and difference.trial and outcome.output:
+            if found := find_unsummed(alignment, difference.trial, outcome.output):
+                op, sizes = found.forward, f"{list(found.operand)} to {list(found.result)}"
+                message = f"{op.name} broadcasts {sizes}, and the gradient is not summed back"
+                notes, hint = [note(message, op.location)], "reduce_as(gradient, operand) does that"
         if piece and (kinds := [op.name for op in piece.slices[0].walk() if op.data_operands]):
             notes.append(note(f"the reference has {listing(dict.fromkeys(kinds), 6)} here", None))
         if outcome.agreement:
@@ -203,8 +208,8 @@ class Wiring:
             message = f"{name} is missing: it {outcome.agreement.problem}"
             hint = "if it is not wanted, set stop_gradient, or name the others with --gradient"
         for target in self._backward.targets[:1]:
-            differentiated = f"the backward pass differentiates {subject.name_of(target)}"
-            notes.append(note(differentiated, location_of(target)))
+            what = f"the backward pass differentiates {subject.name_of(target)}"
+            notes.append(note(what, location_of(target)))
         notes += inputs_note(subject.program, difference.trial) if difference.trial else []
         return Finding.at(
             op,
@@ -219,9 +224,7 @@ class Wiring:
 
     def _name_after(self, value: Value, outputs: Mapping[str, Value]) -> str:
         """A gradient that the value goes into."""
-        top = value.op
-        while top and top.parent:
-            top = top.parent
+        top = value.op and top_level_op(value.op)
         later = (name for name, y in outputs.items() if y is value or top in ancestors([y]))
         return next(later, next(iter(outputs)))
 

@@ -12,7 +12,7 @@ import numpy as np
 from irtool.ir import Array, IRError, Value
 from irtool.ir.core.program import input_name
 from irtool.tools.check.engine.compare import is_inexact, widened
-from irtool.tools.check.engine.inputs import Schedule
+from irtool.tools.check.engine.inputs import Schedule, is_finite
 from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.steps import by_input, leaf_names
 from irtool.tools.check.engine.values import Listed, Trial, written_numbers
@@ -91,7 +91,7 @@ class WitnessSearch:
         self, seen: list[tuple[Trial, dict[str, Array]]], name: str, target: float
     ) -> Iterator[Trial]:
         """Between two trials that leave one element of an operand on either side of the target."""
-        usable = [(t, widened(x[name])) for t, x in seen if name in x and _is_finite(t)]
+        usable = [(t, widened(x[name])) for t, x in seen if name in x and is_finite(t.inputs)]
         for (below, low), (above, high) in itertools.permutations(usable, 2):
             if _shapes(below) != _shapes(above) or low.shape != high.shape:
                 continue
@@ -108,10 +108,6 @@ class WitnessSearch:
             if operand is None or operand.shape != low.shape:
                 return
             ends[int(operand.flat[at] > target)] = middle
-
-
-def _is_finite(trial: Trial) -> bool:
-    return all(np.isfinite(array).all() for array in trial.inputs.values())
 
 
 def _shapes(trial: Trial) -> dict[str, object]:

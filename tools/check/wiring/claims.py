@@ -17,6 +17,7 @@ import attrs
 from irtool.dialects import pd
 from irtool.dialects.paddle.known_faults import lacks_gradient_in_paddle
 from irtool.ir import Operation, TensorType, Value, constant
+from irtool.ir.analysis.behavior import is_elementwise
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.core.companions import companion
 from irtool.ir.core.program import input_name, location_of, stop_flag
@@ -43,8 +44,8 @@ class Claim:
     certain: bool = True  # otherwise a mismatch only shows that the gradient was not found
     route: Sequence[Value] = ()  # from the operand of an optimizer op back to the backward pass
 
-    def rescaling(self, candidate: int) -> Operation | None:
-        """An op that multiplies by a constant between that candidate and the optimizer op.
+    def distortion(self, candidate: int) -> Operation | None:
+        """An op between that candidate and the optimizer op that is a fixed function of it.
 
         Clipping and loss scaling compute their factors, so this may be a fault of the pass.
         """
@@ -52,14 +53,16 @@ class Claim:
             return None
         (gradient,) = self.candidates[candidate]
         later = takewhile(lambda value: value is not gradient, self.route)
-        return next((value.op for value in later if value.op and _rescales(value.op)), None)
+        return next((value.op for value in later if value.op and _distorts(value.op)), None)
 
 
-def _rescales(op: Operation) -> bool:
-    if op.definition not in (pd.scale, pd.multiply, pd.divide):
-        return False
-    factors = (constant(value) for value in reads(op))
-    return any(factor is not None and (factor != 1).any() for factor in factors)
+def _distorts(op: Operation) -> bool:
+    varying = [plain(value) for value in reads(op) if constant(value) is None]
+    if op.definition in (pd.scale, pd.multiply, pd.divide) and len(varying) == 1:
+        factors = (constant(value) for value in reads(op))
+        return any(factor is not None and (factor != 1).any() for factor in factors)
+    keeps_most = op.definition in (pd.assign, pd.cast, pd.clip)
+    return len(set(varying)) == 1 and is_elementwise(op) and not keeps_most
 
 
 class Claims:
@@ -70,6 +73,7 @@ class Claims:
     ) -> None:
         self._subject, self._passes, self._backward = subject, passes, backward
         self._report, self._inputs = report, subject.program.inputs
+        self._outputs = set(map(plain, subject.outputs.values()))
         self._updates = [(name, value) for name, value in subject.updates if self._owns(value)]
         seeds = {
             seed.value: seed.target
@@ -166,8 +170,7 @@ class Claims:
 
     def _unnamed(self, primal: Value, is_behind: bool) -> Claim:
         ends = [end for end in self._ends.get(primal, []) if compatible(end.type, primal.type)]
-        outputs = set(map(plain, self._subject.outputs.values()))
-        marked = [end for end in ends if end in outputs]
+        marked = [end for end in ends if end in self._outputs]
         candidates = [marked or ends] if ends else []
         if self.is_explained:
             return Claim(primal, candidates)
@@ -179,13 +182,12 @@ class Claims:
     @cached_property
     def _loose_ends(self) -> list[Value]:
         """What the pass ends in, and no primal is known for."""
-        outputs = set(map(plain, self._subject.outputs.values()))
         return [
             result
             for op in self._backward.ops
             for result in op.results
             if result in self.pairing.unexplained and is_float(result)
-            if result in outputs or not result.uses
+            if result in self._outputs or not result.uses
         ]
 
     @cached_property

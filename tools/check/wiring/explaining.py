@@ -10,14 +10,13 @@ from irtool.ir import Operation, Value
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.core.diagnostics import Diagnostic, listing, note
 from irtool.ir.core.program import location_of
-from irtool.ir.core.regions import enclosing
 from irtool.ir.core.traits import Detaches
 from irtool.tools.check.wiring.backward_passes import BackwardPass
 from irtool.tools.check.wiring.claims import Claims
 from irtool.tools.check.wiring.matching import Misread, changed_attributes
 from irtool.tools.check.wiring.pairing import Step, inner_steps
 from irtool.tools.check.wiring.signatures import differentiated, kind_of
-from irtool.tools.check.wiring.subject import Subject, ancestors, reads
+from irtool.tools.check.wiring.subject import Subject, ancestors, reads, top_level_op
 
 
 def forward_note(forward: Operation, introduction: str = "its forward op is") -> Diagnostic:
@@ -43,7 +42,7 @@ class Explainer:
         `suspects` are the ops on the way whose results are not those of the reference, in order.
         """
         steps = {step.op: step for step in self.claims.pairing.steps}
-        outermost = [list(enclosing(op))[-1] for op in suspects]
+        outermost = list(map(top_level_op, suspects))
         first = next((steps[op] for op in outermost if op in steps), None)
         if (first is None or not self._has_misreads(first)) and (missing := self._missing(primal)):
             return missing[0], self._missing_notes(*missing)

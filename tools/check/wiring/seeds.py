@@ -13,7 +13,7 @@ from irtool.ir import Operation, Value
 from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import UsageError
 from irtool.ir.core.program import input_name
-from irtool.ir.core.regions import enclosing, links
+from irtool.ir.core.regions import links
 from irtool.ir.core.traits import Loop
 from irtool.ir.core.types import compatible
 from irtool.passes.derivatives.first_order import is_float
@@ -28,10 +28,13 @@ from irtool.tools.check.wiring.signatures import (
 from irtool.tools.check.wiring.subject import (
     Subject,
     ancestors,
+    data_users,
     descendants,
     operand,
     plain,
+    position,
     reads,
+    top_level_op,
 )
 
 
@@ -70,7 +73,6 @@ def _retargeted(subject: Subject, seeds: list[Seed]) -> list[Seed]:
 class _Finder:
     def __init__(self, subject: Subject) -> None:
         self._subject, self._ops = subject, list(subject.program.block)
-        self._position = {op: index for index, op in enumerate(self._ops)}
         self._forward = ForwardOps(self._ops)
         self._cotangent_uses: dict[Value, list[tuple[Operation, str]]] = {}
         self._saved: list[Value] = []  # the forward values that gradient ops read
@@ -111,12 +113,10 @@ class _Finder:
         return None if is_inner else target
 
     def _is_read_before(self, target: Value, seed: Value) -> bool:
+        program = self._subject.program
         users = (top_level_op(user) for user in target.uses)
-        return any(
-            self._position[user] < self._defined_at(seed) and target in reads(user)
-            for user in users
-            if user is not target.op
-        )
+        earlier = (user for user in users if position(program, user) < position(program, seed.op))
+        return any(target in reads(user) for user in earlier if user is not target.op)
 
     def other_seeds(self, seeds: list[Seed]) -> list[Seed]:
         """Those of `paddle.static.gradients(y, x, target_gradients)`, say."""
@@ -198,10 +198,7 @@ class _Finder:
         varied = descendants(filter(is_float, self._subject.program.inputs.values()), forward)
         results = (r for op in forward if not op.definition.input_name for r in op.results)
         unread = (result for result in results if result in varied and result not in read)
-        return [result for result in unread if is_float(result) and not _is_internal(result)]
-
-    def _defined_at(self, value: Value) -> int:
-        return self._position[top_level_op(value.op)] if value.op else 0
+        return [result for result in unread if is_float(result) and not result.is_internal]
 
 
 def _borrows_fill(seed: Value) -> bool:
@@ -209,12 +206,6 @@ def _borrows_fill(seed: Value) -> bool:
     assert seed.op is not None
     fill = operand(seed.op, 1)
     return fill.use_count > 1 or input_name(fill) is not None
-
-
-def _is_internal(result: Value) -> bool:
-    assert result.op is not None
-    definition = result.op.definition
-    return bool(definition.results and definition.results[result.index] in definition.internal)
 
 
 def _is_differentiated_by(value: Value, seed: Value) -> bool:
@@ -241,15 +232,6 @@ def _top_level(value: Value) -> list[Value]:
         return [value]
     results = [link.targets[0] for link in links(branch) if value in set(link.sources)]
     return [top for result in results for top in _top_level(result)]
-
-
-def top_level_op(op: Operation) -> Operation:
-    return list(enclosing(op))[-1]
-
-
-def data_users(value: Value) -> Iterator[Operation]:
-    for user in value.uses:
-        yield from data_users(user.result) if user.definition is pd.share_data else [user]
 
 
 def _nearest_ancestors(values: list[Value]) -> set[Operation]:

@@ -11,17 +11,18 @@ from irtool.dialects.paddle.known_faults import lacks_gradient_in_paddle
 from irtool.dialects.pd_op.program.interface import detaches
 from irtool.ir import Builder, IRError, Operation, Value, VecType
 from irtool.ir.core.basis import basis
-from irtool.ir.core.diagnostics import Location, nearest
+from irtool.ir.core.diagnostics import Location
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program, input_name, location_of, output_name
-from irtool.ir.core.regions import captured
+from irtool.ir.core.regions import captured, enclosing
 from irtool.ir.core.seeds import declare_seed_types
-from irtool.ir.core.signature import Role
 from irtool.ir.core.traits import UsesStack
 from irtool.ir.ops.registry import lookup
 from irtool.passes.derivatives.first_order import is_float
 from irtool.passes.stop_gradient import make_cuts_explicit
 from irtool.passes.transforms.functionalize import remove_writes
+from irtool.tools.check.engine.inputs import input_named
+from irtool.tools.check.engine.steps import positions
 
 _UPDATE = "\0update "  # no output of a file is so named
 
@@ -54,9 +55,7 @@ def prepare(original: Program, of: Sequence[str], gradients: Mapping[str, str]) 
     program.merge_repeated_inputs()
     read_in_place_gradients(program)
     for name in gradients:
-        if name not in program.inputs:
-            hint = nearest(name, program.inputs)
-            raise IRError(f"no input is named '{name}'", program.location, hint)
+        input_named(program, name)
     named = program.find([*of, *gradients.values()], outputs_first=True)
     for name, value in [*named.items(), *program.find(gradients).items()]:
         if not is_float(value):
@@ -99,7 +98,7 @@ def distinct_location(op: Operation, program: Program) -> Location:
 
 def read_in_place_gradients(program: Program) -> None:
     """`X_grad_` writes over its cotangent. If nothing reads that later, it is just `X_grad`."""
-    order = {op: index for index, op in enumerate(program.walk())}
+    order = positions(program)
     for op in order:
         if op.definition.known or not op.name.endswith("_grad_"):
             continue
@@ -172,12 +171,28 @@ def plain_name(value: Value) -> Value:
 
 def reads(op: Operation) -> Iterator[Value]:
     """The values whose data the op or its regions read."""
-    for index, value in enumerate(op.operands):
-        if value is not None and op.definition.operand(index).role is not Role.SHAPE:
-            yield value
+    yield from op.data_operands
     for value in captured(op) if op.regions else ():
         if any(not user.definition.has(UsesStack) for user in value.uses):
             yield value
+
+
+def top_level_op(op: Operation) -> Operation:
+    return list(enclosing(op))[-1]
+
+
+def data_users(value: Value) -> Iterator[Operation]:
+    for user in value.uses:
+        yield from data_users(user.result) if user.definition is pd.share_data else [user]
+
+
+def position(program: Program, op: Operation | None) -> int:
+    """That of the top-level op in which it stands. The program's own arguments come first."""
+    return 0 if op is None else program.analysis(_top_level_positions)[top_level_op(op)]
+
+
+def _top_level_positions(program: Program) -> dict[Operation, int]:
+    return {op: index for index, op in enumerate(program.block)}
 
 
 def ancestors(values: Iterable[Value]) -> set[Operation]:

@@ -6,6 +6,7 @@ from programs import build
 
 import irtool
 from irtool import DType, pd
+from irtool.ir.autodiff.rules import jvp_rule
 from irtool.tools.check.diff import diff_programs
 from irtool.tools.check.engine.inputs import InputSource
 
@@ -193,6 +194,43 @@ def test_a_tolerance_admits_narrower_floats_but_not_another_function():
     assert irtool.diff(before, halved(lambda x: x * x)).verdict == "wrong"
     assert irtool.diff(before, halved(lambda x: x * x), tolerance=1e-2).verdict == "ok"
     assert irtool.diff(before, halved(lambda x: x * x * 1.1), tolerance=1e-2).verdict == "wrong"
+
+
+def test_an_input_that_takes_less_than_before_does_not_pass():
+    def widened(dtype, rows):
+        return build(lambda x: pd.cast(x, dtype=F64), dtype, x=[rows, 4])
+
+    assert irtool.diff(widened(F32, 3), widened(F64, -1)).verdict == "ok"
+    assert irtool.diff(widened(F32, -1), widened(F32, 3)).verdict == "wrong"
+    assert irtool.diff(widened(F64, 3), widened(F32, 3)).findings[0].reason == "interface"
+
+
+@pytest.mark.usefixtures("scratch_definitions")
+def test_given_inputs_show_a_rule_that_is_wrong_only_in_float32():
+    sine = irtool.unary("my.sin", np.sin, lambda g, x: g * pd.cos(x) * (1 + (x.dtype is F32)))
+    verdicts = [irtool.gradcheck(build(sine, t, x=[2]), {"x": [1, 2]}).verdict for t in (F64, F32)]
+    assert verdicts == ["ok", "wrong"]
+
+
+@pytest.mark.usefixtures("scratch_definitions")
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "ok"), (1.01, "wrong")])
+def test_reverse_mode_is_judged_where_part_of_the_result_is_infinite(factor, verdict):
+    def masked(x, fill):
+        is_kept = pd.assign_value(shape=[2], dtype=x.dtype, values=[1, 0]) > 0
+        return pd.where(is_kept, x, pd.full_like(x, fill))
+
+    op = irtool.composite(lambda x: masked(x, -np.inf), name="my.mask")
+    irtool.vjp_rule(op, "x")(lambda out_grad: masked(out_grad, 0) * factor)
+    jvp_rule(op)(lambda x_tangent: masked(x_tangent, 0))
+    assert irtool.gradcheck(build(lambda x: pd.exp(op(x)) * 1e-30 + x, x=[2])).verdict == verdict
+
+
+@pytest.mark.usefixtures("scratch_definitions")
+def test_an_op_that_has_no_float64_form_is_unknown():
+    op = irtool.composite(lambda x: x * ones(4), name="my.only_float32")
+    report = irtool.gradcheck(build(op, F32, x=[4]))
+    assert report.verdict == "unknown"
+    assert "differences need the program in float64" in str(report)
 
 
 def test_a_hidden_cast_to_float16_does_not_pass():
