@@ -315,7 +315,6 @@ def _log_beyond_huge(x: Value, function: Callable[[Value], Value]) -> Value:
 formula(pd.log2)(lambda x: _logarithm(x, 2))
 formula(pd.log10)(lambda x: _logarithm(x, 10))
 formula(pd.rsqrt)(lambda x: 1 / pd.sqrt(x))
-formula(pd.sinh)(lambda x: pd.tanh(x) * pd.cosh(x))
 formula(pd.atanh)(lambda x: (pd.log1p(x) - pd.log1p(negated(x))) * 0.5)
 formula(pd.ceil)(lambda x: negated(pd.floor(negated(x))) if x.dtype in FLOAT else x)
 formula(pd.trunc)(lambda x: _odd(x, pd.floor) if x.dtype in FLOAT else x)
@@ -347,17 +346,28 @@ def _acos_formula(x: Value) -> Value:
     return pd.complex(pd.atan2(pd.real(a), pd.real(b)) * 2, pd.asinh(pd.imag(pd.conj(b) * a)))
 
 
+def _half_exp(x: Value, sign: int) -> Value:
+    """exp(sign * x) / 2. It is taken from its root, since exp overflows earlier than sinh does."""
+    root = pd.exp(x * (0.5 * sign))
+    return root * 0.5 * root
+
+
+def _near_zero(x: Value) -> tuple[Value, Value]:
+    """Where exp(x) and exp(-x) cancel, or their slopes do; and expm1(x) there."""
+    near = abs(x) < 1
+    return near, pd.expm1(pd.where(near, x, 0))
+
+
+@formula(pd.sinh)
+def _sinh_formula(x: Value) -> Value:
+    near, growth = _near_zero(x)
+    return pd.where(near, (growth + growth / (1 + growth)) * 0.5, _half_exp(x, 1) - _half_exp(x, -1))
+
+
 @formula(pd.cosh)
 def _cosh_formula(x: Value) -> Value:
-    """exp(x) overflows a little earlier than cosh(x), so it is taken in two halves.
-
-    Near 0 the slopes of exp(x) and exp(-x) cancel. There it is 1 + expm1(x)^2 / (2 exp(x)).
-    """
-    rising, falling = pd.exp(x * 0.5), pd.exp(x * -0.5)
-    far = rising * 0.5 * rising + falling * 0.5 * falling
-    near_zero = abs(x) < 1
-    growth = pd.expm1(pd.where(near_zero, x, 0))
-    return pd.where(near_zero, 1 + growth * growth / (2 + 2 * growth), far)
+    near, growth = _near_zero(x)
+    return pd.where(near, 1 + growth * growth / (2 + 2 * growth), _half_exp(x, 1) + _half_exp(x, -1))
 
 
 @formula(pd.asinh)

@@ -3,6 +3,7 @@
 No derivative divides, so all are exact at zeros.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from irtool.dialects.pd_op.support.reductions import (
     with_reduced_axes,
 )
 from irtool.ir import (
+    FLOAT,
     NUMERIC,
     Array,
     Dims,
@@ -117,9 +119,7 @@ def _cumprod_type(x: TensorType, *, dim: int) -> Type:
 def _cumprod_gradient(
     x: Value, out: Value, out_grad: Value, *, dim: int, exclusive: bool, reverse: bool
 ) -> Value | None:
-    """The product before each element, times s[i] = g[i] + x[i + 1] * s[i + 1] for what comes after
-    it.
-    """
+    """The product before each element, times s[i] = g[i] + x[i + 1] * s[i + 1]."""
     if not x.ndim:
         return None if exclusive else out_grad
 
@@ -153,12 +153,27 @@ def _prod_type(x: TensorType, axis: KnownInts, *, keepdim: bool, reduce_all: boo
     return x.like(reduced_shape(x.shape, axis, keepdim, reduce_all))
 
 
+def _with_leading_factor(lines: Value) -> Value:
+    """Lines with the same products, that start with a further factor. So none is empty.
+
+    That is 1, or the size of the infinite elements, which keep only their signs. The gradient of
+    `cumprod` multiplies every element but the first by cotangents of 0.
+    """
+    if lines.dtype not in FLOAT:
+        return pd.pad(lines, 1, paddings=[0, 0] * (lines.ndim - 1) + [1, 0])
+    infinite = pd.isinf(lines)
+    count = pd.sum(infinite, [-1], keepdim=True)
+    total = pd.sum(abs(pd.where(infinite, lines, 0)), [-1], keepdim=True)
+    others = pd.where(count > 1, scalar(math.inf, lines.dtype), 1)  # the slope in each of them
+    factor = pd.where(count > 0, total * others, 1)
+    return pd.concat([factor, pd.where(infinite, pd.sign(lines), lines)], -1)
+
+
 @formula(prod)
 def _prod_formula(x: Value, axis: Value, *, keepdim: bool, reduce_all: bool) -> Value:
-    """The last running product, after a leading 1 in case the axis is empty."""
+    """The last running product."""
     axes = reduced_axes(x.ndim, () if reduce_all else constant_ints(axis, "the axes"))
-    lines = as_lines(x, axes)
-    running = cumprod(pd.pad(lines, 1, paddings=[0, 0] * (lines.ndim - 1) + [1, 0]), dim=-1)
+    running = cumprod(_with_leading_factor(as_lines(x, axes)), dim=-1)
     last = pd.gather(running, scalar(-1, DType.int64), -1)
     return pd.unsqueeze(last, axes) if keepdim and axes else last
 

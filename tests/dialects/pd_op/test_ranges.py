@@ -304,6 +304,24 @@ def test_float64_keeps_what_a_plain_formula_would_lose(function, x, value, slope
         np.testing.assert_allclose(found[name], [expected], 1e-7)  # attributes are float32
 
 
+@pytest.mark.parametrize(
+    "function, x",
+    [
+        (pd.sinh, [math.inf, -math.inf, 1500, -711]),
+        (pd.prod, [2, -math.inf, -3, 0.5]),
+        (pd.prod, [math.inf, 2, -math.inf, -3]),
+        (pd.prod, [math.inf, 1e-200, 1e-200]),
+    ],
+)
+def test_a_formula_has_the_gradient_of_its_op_where_the_value_is_infinite(function, x):
+    inputs = {"x": np.array(x)}
+    program = program_of(function, **inputs)
+    expected = run(apply(program, "vjp{seed=ones}"), inputs)
+    found = run(apply(program, f"{CORE},vjp{{seed=ones}}"), inputs)
+    for name in ("out", "x@GRAD"):
+        np.testing.assert_allclose(found[name], expected[name], 1e-14, equal_nan=False)
+
+
 def test_complex_log1p_keeps_a_tiny_real_part():
     inputs = {"x": np.array(1e-30 + 2e-30j)}
     found = run(program_of(pd.log1p, **inputs), inputs)["out"]
