@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from irtool.dialects.pd_op.support.blocks import row_blocks
 from irtool.dialects.pd_op.support.spans import first_maxima, place_dtype
 from irtool.ir import Array, ArrayShape, Dims, require, unify
 
@@ -118,8 +119,11 @@ def _sensitive_terms(
     pooled_width: int,
     spatial_scale: float,
     **_: Any,
-) -> tuple[Array, Array, Array]:
-    """For the first output channel: each term's bin and its place in x, and each bin's divisor."""
+) -> Iterator[tuple[Array, Array, Array]]:
+    """The terms of the means of the first output channel, for a few boxes at a time.
+
+    Each has its bin, its place in the flattened x, and its divisor.
+    """
     _batch, channels, height, width = x.shape
     images, (left, top, right, bottom) = _images(boxes, boxes_num), _rounded(boxes.T[:, :, None])
 
@@ -134,20 +138,22 @@ def _sensitive_terms(
     column, wide = (part[:, None] for part in along(left, right, pooled_width, width))
     own_channel = np.arange(pooled_height * pooled_width).reshape(pooled_height, pooled_width)
     corners = ((images[:, None, None] * channels + own_channel) * height + row) * width + column
-    tall, wide = (part.ravel() for part in np.broadcast_arrays(tall, wide))
-    bins, index = _runs(tall * wide)
-    down, across = np.divmod(index, wide[bins])
-    places = corners.ravel()[bins] + down * width + across
-    return bins, places, np.maximum(tall * wide, 1).reshape(corners.shape).astype(boxes.dtype)
+    areas = tall * wide
+    corners, wide = corners.ravel(), np.broadcast_to(wide, areas.shape).ravel()
+    for block in row_blocks(len(boxes), areas.sum((1, 2)).max(initial=0)):
+        bins, index = _runs(areas[block].ravel())
+        bins += block.start * own_channel.size
+        down, across = np.divmod(index, wide[bins])
+        yield bins, corners[bins] + down * width + across, areas.take(bins).astype(boxes.dtype)
 
 
 def sensitive_means(x: Array, boxes: Array, boxes_num: Array | None, **attributes: Any) -> Array:
-    bins, places, divisors = _sensitive_terms(x, boxes, boxes_num, **attributes)
-    sums = np.zeros((attributes["output_channels"], *divisors.shape), x.dtype)
-    flat, stride = x.ravel(), math.prod((*divisors.shape[1:], *x.shape[2:]))
-    for channel, total in enumerate(sums):
-        np.add.at(total.ravel(), bins, flat[channel * stride :].take(places))
-    means: Array = sums / divisors
+    pooled = attributes["pooled_height"], attributes["pooled_width"]
+    means = np.zeros((attributes["output_channels"], len(boxes), *pooled), x.dtype)
+    flat, stride = x.ravel(), math.prod((*pooled, *x.shape[2:]))
+    for bins, places, divisors in _sensitive_terms(x, boxes, boxes_num, **attributes):
+        for channel, total in enumerate(means):
+            np.add.at(total.ravel(), bins, flat[channel * stride :].take(places) / divisors)
     return means.swapaxes(0, 1)
 
 
@@ -155,10 +161,11 @@ def sensitive_means_adjoint(
     x: ArrayShape, boxes: Array, boxes_num: Array | None, out_grad: Array, **attributes: Any
 ) -> Array:
     _require_cotangent(out_grad, len(boxes), attributes["output_channels"], **attributes)
-    bins, places, divisors = _sensitive_terms(x, boxes, boxes_num, **attributes)
-    flat, stride = np.zeros(x.size, out_grad.dtype), math.prod((*divisors.shape[1:], *x.shape[2:]))
-    for channel, shares in enumerate(out_grad.swapaxes(0, 1) / divisors):
-        np.add.at(flat[channel * stride :], places, shares.ravel().take(bins))
+    cotangents = np.ascontiguousarray(out_grad.swapaxes(0, 1))
+    flat, stride = np.zeros(x.size, out_grad.dtype), math.prod((*out_grad.shape[2:], *x.shape[2:]))
+    for bins, places, divisors in _sensitive_terms(x, boxes, boxes_num, **attributes):
+        for channel, cotangent in enumerate(cotangents):
+            np.add.at(flat[channel * stride :], places, cotangent.take(bins) / divisors)
     return flat.reshape(x.shape)
 
 

@@ -125,6 +125,20 @@ def test_the_first_maximum_of_a_window_wins(window, result):
     assert_as_decomposed(lambda x: pd.max_pool2d_with_index.all(x, **window)[result], x=x)
 
 
+def test_psroi_pool_and_its_gradient_go_through_many_boxes_in_blocks():
+    random = np.random.default_rng(0)
+    arrays = {
+        "x": random.normal(size=(1, 12, 20, 24)),
+        "boxes": np.sort(random.uniform(-4, 28, (30, 2, 2)), 1).reshape(-1, 4),
+    }
+    bins = {"pooled_height": 2, "pooled_width": 3, "output_channels": 2}
+    program = program_of(lambda x, boxes: pd.psroi_pool(x, boxes, None, **bins) ** 2, **arrays)
+    program = apply(program, "vjp{wrt=x seed=ones}")
+    expected = run(apply(program, "decompose"), arrays)
+    for name, found in run(program, arrays).items():
+        np.testing.assert_allclose(found, expected[name], 1e-10, 1e-14)
+
+
 @pytest.mark.parametrize("places", [1, 50])
 @pytest.mark.parametrize(
     "function, ufunc",

@@ -65,6 +65,10 @@ def test_a_suppressed_box_suppresses_no_other():
     assert_body_matches_kernel("nms", sample(boxes(90), threshold=0.25))
 
 
+def test_the_first_box_is_kept_whatever_the_threshold():
+    assert results_of("nms", sample(boxes(200), threshold=-0.5))["out"].tolist() == [0]
+
+
 def _coding():
     for normalized, axis in itertools.product(BOTH, (0, 1)):
         spread = [{"variance": [0.125, 0.25, 0.5, 2.0]}, {}][axis]
