@@ -1592,7 +1592,7 @@ def rint_(x) -> _V: '`pd_op.rint`, in place.'
 @_op
 def rint_grad(out_grad) -> _V: 'The gradient of `pd_op.rint`.'
 @_op
-def rms_norm(x, scale=None, normalized_shape=(), epsilon=1e-05) -> _V: 'x over its root mean square along the last axes, which have `normalized_shape`, times `scale`.'
+def rms_norm(x, scale=None, normalized_shape=(), epsilon=1e-05) -> _V: 'x times `scale`, over its root mean square along the last axes, of `normalized_shape`.'
 @_op
 def rms_norm_grad(x, scale=None, invvar=None, out_grad=..., normalized_shape=(), epsilon=1e-05) -> _V: 'The gradient of `pd_op.rms_norm`.'
 @_op

@@ -361,13 +361,17 @@ def _near_zero(x: Value) -> tuple[Value, Value]:
 @formula(pd.sinh)
 def _sinh_formula(x: Value) -> Value:
     near, growth = _near_zero(x)
-    return pd.where(near, (growth + growth / (1 + growth)) * 0.5, _half_exp(x, 1) - _half_exp(x, -1))
+    return pd.where(
+        near, (growth + growth / (1 + growth)) * 0.5, _half_exp(x, 1) - _half_exp(x, -1)
+    )
 
 
 @formula(pd.cosh)
 def _cosh_formula(x: Value) -> Value:
     near, growth = _near_zero(x)
-    return pd.where(near, 1 + growth * growth / (2 + 2 * growth), _half_exp(x, 1) + _half_exp(x, -1))
+    return pd.where(
+        near, 1 + growth * growth / (2 + 2 * growth), _half_exp(x, 1) + _half_exp(x, -1)
+    )
 
 
 @formula(pd.asinh)

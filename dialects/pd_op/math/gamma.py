@@ -116,6 +116,7 @@ def _gammaincc_limit_gradient(x: Value, y: Value, out_grad: Value) -> Value:
 
 
 _STEP, _FIRST_NODE, _NODES = 1 / 16, -4.0, 320
+"""The grid of u in `_shape_derivative`. On it, s runs from 1e-25 to 1e7."""
 
 
 def _shape_derivative(x: Value, y: Value) -> Value:

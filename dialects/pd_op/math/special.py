@@ -1,10 +1,10 @@
 """The inverse error function, and the modified Bessel functions of the orders 0 and 1."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.blocks import polynomial
 from irtool.dialects.pd_op.support.elementwise import pointwise, unary
 from irtool.ir import FLOAT, Array, Value, composite, given, real, sample
 from irtool.ir.ops.samples import first_order
@@ -47,21 +47,14 @@ _ASYMPTOTIC_BOUND = 24.0
 _ASYMPTOTIC_TERMS = 20  # beyond the bound, enough for float64
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    """By Horner's rule. The constant term comes first."""
-    total = x * coefficients[-1]
-    for coefficient in reversed(coefficients[1:-1]):
-        total = (total + coefficient) * x
-    return total + coefficients[0]
-
-
 def _power_series(order: int, x: Value) -> Value:
     """The Bessel function of an order, over x^order, for small x."""
     coefficients = [
         1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order))
         for k in range(_SERIES_TERMS)
     ]
-    return _polynomial(coefficients, x * x)
+    series: Value = polynomial(coefficients[::-1], x * x)
+    return series
 
 
 def _scaled_slope(order: int, x: Value, plain: Value) -> Value:
@@ -75,7 +68,7 @@ def _scaled_slope(order: int, x: Value, plain: Value) -> Value:
         term *= ((2 * k + 1) ** 2 - 4 * order**2) / (8 * (k + 1))
     far = abs(x) > _ASYMPTOTIC_BOUND
     distance = pd.where(far, abs(x), _ASYMPTOTIC_BOUND)
-    slope = _polynomial(coefficients, 1 / distance) * distance**-1.5
+    slope = polynomial(coefficients[::-1], 1 / distance) * distance**-1.5
     return pd.where(far, slope if order else slope * pd.sign(x), plain)
 
 

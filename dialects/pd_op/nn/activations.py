@@ -412,19 +412,16 @@ def _logit_derivative(g: Value, x: Value, *, eps: float) -> Value:
 pointwise(logit, _logit_derivative)
 
 
-for _op in (
-    elu,
-    celu,
-    leaky_relu,
-    hardtanh,
-    hardswish,
-    softshrink,
-    softsign,
-    logsigmoid,
-    softplus,
-    mish,
-):
-    _in_blocks(_op, getattr(kernels, _op.name.removeprefix("pd_op.")))
+_in_blocks(elu, kernels.elu)
+_in_blocks(celu, kernels.celu)
+_in_blocks(leaky_relu, kernels.leaky_relu)
+_in_blocks(hardtanh, kernels.hardtanh)
+_in_blocks(hardswish, kernels.hardswish)
+_in_blocks(softshrink, kernels.softshrink)
+_in_blocks(softsign, kernels.softsign)
+_in_blocks(logsigmoid, kernels.logsigmoid)
+_in_blocks(softplus, kernels.softplus)
+_in_blocks(mish, kernels.mish)
 
 
 @kernel(tanh_shrink)

@@ -11,12 +11,13 @@ from irtool.dialects.pd_op.support.formulas import (
     as_size,
     at_least,
     cast,
+    one_size,
     resized,
     size,
     sizes,
 )
 from irtool.dialects.pd_op.support.indices import counting, largest
-from irtool.dialects.pd_op.support.resampling import new_sizes
+from irtool.dialects.pd_op.support.resampling import cubic_weight, new_sizes
 from irtool.dialects.pd_op.support.windows import spatial_axes
 from irtool.ir import (
     FLOAT,
@@ -25,7 +26,6 @@ from irtool.ir import (
     NotStaticError,
     Value,
     composite,
-    constant,
     derived_gradient,
     real,
     require,
@@ -42,8 +42,7 @@ _CUBIC = -0.5  # Keys's parameter, as in Pillow; plain bicubic interpolation has
 def _filter(distance: Value, method: Method) -> Value:
     if method == "bilinear":
         return pd.maximum(1 - distance, 0)
-    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+    near, far = (cubic_weight(distance, is_near, _CUBIC) for is_near in (True, False))
     return pd.where(distance < 1, near, pd.where(distance < 2, far, 0))
 
 
@@ -66,9 +65,7 @@ def _taps(old: Size, new: Size, ratio: Value, method: Method) -> tuple[Value, Va
     centres = (counting(new, ratio.dtype, trailing=1) + 0.5) * ratio
     first = pd.maximum(cast(pd.floor(centres - reach + 0.5), DType.int64), 0)
     end = pd.minimum(cast(pd.floor(centres + reach + 0.5), DType.int64), old)
-    width = largest(end - first, 1)
-    known = constant(width)
-    elements = first + counting(width if known is None else int(known.item()))
+    elements = first + counting(one_size(largest(end - first, 1)))
     distances = pd.abs(cast(elements, ratio.dtype) - centres + 0.5) / stretch
     weights = pd.where(elements < end, _filter(distances, method), 0)
     total = as_column(pd.sum(weights, [1]))

@@ -42,6 +42,8 @@ from irtool.ir.ops.samples import first_order
 
 UnusedNumber = Annotated[Value, Form.NUMBER, Role.UNUSED]
 
+_OFFSET_STEP = 1000003  # a large prime, so that near seeds and offsets give other sums
+
 
 def seed_pair(fixed: Value | None, dropout: float, is_test: bool) -> Value:
     require(0 <= dropout < 1, f"the dropout is {dropout}, but must be in [0, 1)")
@@ -86,7 +88,7 @@ def attend(
     weights = pd.where(blind, 0, pd.softmax(pd.where(blind, 0, scores), axis=3))
     if dropout and seed is not None:
         offset = entry(seed, 0, 1)
-        drawn = hashed_uniform(entry(seed, 0, 0) + offset * 1000003, flat_positions(weights))
+        drawn = hashed_uniform(entry(seed, 0, 0) + offset * _OFFSET_STEP, flat_positions(weights))
         dropped = pd.where(drawn >= dropout, weights / (1 - dropout), 0)
         weights = pd.where(offset < 0, weights, dropped)
     out = cast(pd.transpose(weights @ values, perm=[0, 2, 1, 3]), q.dtype)

@@ -205,6 +205,10 @@ class _Channels:
         return mean, deviations, np.square(deviations).sum(self.others) / self.count
 
 
+_FOLDABLE = 4
+"""A mean of so few deviations cancels no digits, so it can join the bias and save a pass."""
+
+
 @kernel(batch_norm)
 def _batch_norm_kernel(
     x: Array, mean: Array, variance: Array, scale: Any, bias: Any, **named: Any
@@ -221,9 +225,8 @@ def _batch_norm_kernel(
         )
     inverse = 1 / np.sqrt(used[1] + named["epsilon"])
     factor, shift = inverse if scale is None else inverse * scale, bias
-    # A mean that is too small to cancel digits can join the bias, which saves a pass.
     can_fold = fixed and mean.dtype == x.dtype and np.isfinite(factor).all()
-    if can_fold and (np.abs(mean * inverse) < 4).all():
+    if can_fold and (np.abs(mean * inverse) < _FOLDABLE).all():
         shift = (0 if bias is None else bias) - mean * factor
     elif fixed:
         x = channels.less(x, mean)

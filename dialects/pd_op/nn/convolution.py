@@ -1,6 +1,4 @@
-"""Convolutions.
-
-Each is bilinear, so it and its `_grad` are closed under derivatives.
+"""Convolutions. Each is bilinear, so it and its `_grad` are closed under derivatives.
 
 The ops differ in their signatures alone: a function that has no body gives that, and the kernels
 are shared.
@@ -205,9 +203,7 @@ _convolution(
 )
 
 
-@formula(pd.depthwise_conv2d)
-def _depthwise_formula(input: Value, filter: Value, **named: Any) -> Value:
-    return pd.conv2d(input, filter, **named)
+formula(pd.depthwise_conv2d)(lambda input, filter, **named: pd.conv2d(input, filter, **named))
 
 
 @formula(pd.depthwise_conv2d_grad)

@@ -38,6 +38,9 @@ from irtool.ir.ops.samples import first_order
 
 Results = tuple[Value, ...]
 
+BLOCK = 128
+"""Paddle's kernels take so many queries and keys at a time."""
+
 
 def _drops(op: Operation) -> bool:
     return bool(op.params["dropout"]) and not op.params["is_test"]
@@ -54,9 +57,9 @@ _QKV = [real(1, 2, 1, 2)] * 3
 
 
 def _in_blocks(weights: Value, return_softmax: bool) -> Value:
-    """The weights if they are asked for, in zeros whose last two sizes are multiples of 128."""
+    """The weights if they are asked for, in zeros whose last two sizes are whole blocks."""
     *leading, rows, columns = sizes(weights)
-    shape = [*leading, (rows + 127) // 128 * 128, (columns + 127) // 128 * 128]
+    shape = [*leading, *((n + BLOCK - 1) // BLOCK * BLOCK for n in (rows, columns))]
     zeros = filled(shape, 0, weights.dtype)
     return uncorner(weights, zeros) if return_softmax else zeros
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.nn.attention import Packed, UnusedNumber, attend, by_query_head
-from irtool.dialects.pd_op.nn.flash_attention import allowed_by_rows
+from irtool.dialects.pd_op.nn.flash_attention import BLOCK, allowed_by_rows
 from irtool.dialects.pd_op.support.arranging import as_column, entry
 from irtool.dialects.pd_op.support.formulas import size
 from irtool.dialects.pd_op.support.indices import counting
@@ -29,7 +29,6 @@ from irtool.ir.ops.samples import first_order
 
 Results = tuple[Value, Value]
 
-_BLOCK = 128  # queries and keys for each entry of a block mask
 _RESULTS: dict[str, Any] = {"results": "out softmax_lse", "internal": "softmax_lse"}
 _QKV = [real(1, 2, 1, 2)] * 3
 
@@ -164,8 +163,8 @@ def flashmask_attention_v2(
     """`flashmask_attention`, where a 0 in `block_mask` also hides 128 keys from 128 queries."""
     allowed = allowed_by_rows(q, k, startend_row_indices, is_causal)
     if block_mask is not None:
-        kept = pd.gather(by_query_head(block_mask, q), counting(size(q, 1)) // _BLOCK, 2)
-        allowed = allowed & pd.not_equal(pd.gather(kept, counting(size(k, 1)) // _BLOCK, 3), 0)
+        kept = pd.gather(by_query_head(block_mask, q), counting(size(q, 1)) // BLOCK, 2)
+        allowed = allowed & pd.not_equal(pd.gather(kept, counting(size(k, 1)) // BLOCK, 3), 0)
     out, _, total = attend(q, k, v, allowed, None, softmax_scale)
     return out, total
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.dialects.pd_op.support.blocks import blockwise
+from irtool.dialects.pd_op.support.blocks import blockwise, polynomial
 from irtool.ir import FLOAT, Array, Value, composite, derived_gradient, kernel, real, sample, unify
 from irtool.ir.ops.tables import ERROR_RULES
 
@@ -24,9 +24,7 @@ _NORMAL = (
     0.0726678227,
     1.59576899,
 )
-"""A minimax P, with which sigmoid(x * P(x * x)) is within 7e-8 of the normal distribution function,
-for all x.
-"""
+"""A minimax P: sigmoid(x * P(x * x)) is within 7e-8 of the normal distribution function."""
 _ROUGH = (_CUBIC * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
 """The same for the approximation by tanh."""
 _SAMPLES = [
@@ -54,13 +52,8 @@ def _distribution(x: Array, approximate: bool) -> Any:
 
         return special.ndtr(x)
     # The coefficients are scaled for exp2, which is faster than exp.
-    first, *middle, last = (c / math.log(2) for c in (_ROUGH if approximate else _NORMAL))
-    square = x * x
-    y = square * -first
-    for coefficient in middle:
-        y -= coefficient
-        y *= square
-    y -= last
+    coefficients = [-c / math.log(2) for c in (_ROUGH if approximate else _NORMAL)]
+    y = polynomial(coefficients, x * x)
     y *= x
     np.exp2(y, out=y)
     y += 1

@@ -66,9 +66,7 @@ def _nearest_taps(resize: Resize, ratio: np.float32, align_corners: bool) -> Tap
 
 
 def _positions(resize: Resize, ratio: np.float32, centred: bool, method: str) -> Array:
-    """Paddle's linear and bicubic kernels go over to float64 at the first chance, and the other two
-    never.
-    """
+    """Paddle's linear and bicubic kernels compute them in float64, and the others in float32."""
     dtype: Any = np.float64 if method in ("linear", "bicubic") else np.float32
     steps: Array = np.arange(resize.new_size, dtype=np.float32)
     positions: Array = (steps.astype(dtype) + 0.5) * ratio - 0.5 if centred else steps * ratio
@@ -126,10 +124,9 @@ def _resizes(
     factors: Any,
     **named: Any,
 ) -> list[Resize]:
-    """Operands count before attributes, `size_tensor` before `out_size`, and a scale before the
-    `out_` attributes.
+    """`factors` are those of `scale_tensor`, with None for unknown ones.
 
-    `factors` are those of `scale_tensor`, with None for unknown ones.
+    Operands override attributes, `size_tensor` overrides `out_size`, and a scale the `out_` sizes.
     """
     rank = len(sizes)
     scales = named["scale"]

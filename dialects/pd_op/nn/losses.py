@@ -242,6 +242,7 @@ def _sigmoid_cross_entropy_error(
 
 
 _PROBABILITIES = real(2, 3, low=0.1, high=0.9)
+_LEAST_LOG, _LEAST_DIVISOR = -100, 1e-12  # where Paddle cuts `bce_loss` and its slope
 
 
 @composite(
@@ -258,7 +259,7 @@ def bce_loss(input: Value, label: Value) -> Value:
     def cut(logarithm: OpDef, argument: Value, pole: int) -> Value:
         at_pole = pd.equal(argument, pole)
         found = logarithm(pd.where(at_pole, 1, argument))
-        return pd.maximum(pd.where(at_pole, -200, found), -100)
+        return pd.maximum(pd.where(at_pole, 2 * _LEAST_LOG, found), _LEAST_LOG)
 
     return (label - 1) * cut(pd.log1p, -input, -1) - label * cut(pd.log, input, 0)
 
@@ -269,7 +270,7 @@ ERROR_RULES.define(bce_loss)(lambda label: abs(1 - label))  # Paddle takes log(1
 @gradient(bce_loss, "input")
 def _bce_loss_gradient(input: Value, label: Value, out_grad: Value) -> Value:
     """As in Paddle, the slope stays finite at 0 and 1, and still points towards the label."""
-    return out_grad * (input - label) / pd.maximum(input * (1 - input), 1e-12)
+    return out_grad * (input - label) / pd.maximum(input * (1 - input), _LEAST_DIVISOR)
 
 
 @composite(

@@ -226,9 +226,7 @@ derived_gradient(
 def rms_norm(
     x: Value, scale: Value | None, *, normalized_shape: Int64s = (), epsilon: float = 1e-5
 ) -> tuple[Value, Value]:
-    """x over its root mean square along the last axes, which have `normalized_shape`, times
-    `scale`.
-    """
+    """x times `scale`, over its root mean square along the last axes, of `normalized_shape`."""
     begin = x.ndim - max(len(normalized_shape), 1)
     axes = range(begin, x.ndim)
     inverse = pd.rsqrt(pd.mean(x * x, axes, keepdim=True) + epsilon)

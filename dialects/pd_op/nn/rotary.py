@@ -64,11 +64,8 @@ def _rotated(
         return pd.gather_nd(rows, require_within(place, size(rows, 0)))
 
     if sin is None or cos is None:
-        pair = (
-            counting(features) // 2
-            if use_neox_rotary_style
-            else counting(features) % (features // 2)
-        )
+        feature = counting(features)
+        pair = feature // 2 if use_neox_rotary_style else feature % (features // 2)
         exponent = cast(pair, dtype) * -2 / as_float(features, dtype)
         angle = cast(place, dtype) * pd.exp(exponent * math.log(rotary_emb_base))
         sin, cos = pd.sin(angle), pd.cos(angle)

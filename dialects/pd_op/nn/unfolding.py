@@ -1,16 +1,14 @@
 """An image's windows as the columns of a matrix, and the adjoint, which adds them back together."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from irtool.dialects import pd
 from irtool.dialects.pd_op.support.arranging import raveled, sliced
 from irtool.dialects.pd_op.support.checks import require_rank
 from irtool.dialects.pd_op.support.formulas import Size, filled, size, sizes
 from irtool.dialects.pd_op.support.indices import counting
+from irtool.dialects.pd_op.support.patches import folded
 from irtool.dialects.pd_op.support.windows import Axis, padded_axes
 from irtool.ir import (
     NUMERIC,
@@ -156,12 +154,7 @@ def _fold_kernel(x: Array, *, output_sizes: Dims, **window: Any) -> Array:
     down, across = axes = _axes(output_sizes, **window)
     channels = x.shape[1] // (down.width * across.width)
     parts = x.reshape(len(x), channels, down.width, across.width, down.windows, across.windows)
-    padded = [axis.size + axis.before + axis.after for axis in axes]
-    sums = np.zeros((len(x), channels, *padded), x.dtype)
-    for i, j in itertools.product(range(down.width), range(across.width)):
-        reached = sums[:, :, i * down.dilation :: down.stride, j * across.dilation :: across.stride]
-        reached[:, :, : down.windows, : across.windows] += parts[:, :, i, j]
-    return sums[:, :, down.before :, across.before :][:, :, : down.size, : across.size]
+    return folded(parts, axes)
 
 
 @kernel(unfold_grad)

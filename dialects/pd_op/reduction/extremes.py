@@ -157,6 +157,10 @@ _position("argmax", np.argmax, "largest")
 _position("argmin", np.argmin, "smallest")
 
 
+_NOWHERE = 2**62
+"""Above every index, and exact as a float attribute."""
+
+
 @formula(pd.argmax)
 def _argmax_formula(x: Value, axis: Value, *, keepdims: bool, flatten: bool, dtype: DType) -> Value:
     if not x.ndim:
@@ -167,7 +171,7 @@ def _argmax_formula(x: Value, axis: Value, *, keepdims: bool, flatten: bool, dty
     else:
         places = positions(line, along)
     winners = attains(line, pd.max(line, [along], keepdim=True))
-    first = pd.min(pd.where(winners, places, 2**62), [along], keepdim=keepdims)
+    first = pd.min(pd.where(winners, places, _NOWHERE), [along], keepdim=keepdims)
     return cast(pd.reshape(first, [1] * x.ndim) if flatten and keepdims else first, dtype)
 
 

@@ -1,8 +1,9 @@
 """Ops that tell where the extremes, or the elements that are not zero, lie."""
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.support.addressing import take_along_axis_adjoint
 from irtool.dialects.pd_op.support.arranging import sliced
-from irtool.dialects.pd_op.support.formulas import filled, full_like
+from irtool.dialects.pd_op.support.formulas import filled
 from irtool.dialects.pd_op.support.partial import OnlyFalse
 from irtool.ir import (
     NUMERIC,
@@ -25,12 +26,7 @@ from irtool.ir import (
 def _extreme_gradient(
     x: Shape, values: Unused, indices: Value, values_grad: Value, *, dim: int, keepdim: bool
 ) -> Value:
-    if not x.ndim:
-        return pd.assign(values_grad)
-    axis = normal_axis(dim, x.ndim)
-    if not keepdim:
-        indices, values_grad = pd.unsqueeze(indices, [axis]), pd.unsqueeze(values_grad, [axis])
-    return pd.put_along_axis(full_like(x, 0), indices, values_grad, axis=axis)
+    return take_along_axis_adjoint(x, indices, values_grad, dim, keepdim)
 
 
 def _with_index(name: str, find: OpDef, word: str) -> None:

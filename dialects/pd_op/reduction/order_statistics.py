@@ -65,11 +65,7 @@ def _chosen(lines: Value, column: Value, axes: Dims, keepdim: bool) -> tuple[Val
 def _chosen_gradient(
     x: Shape, indices: Value, out_grad: Value, *, axis: int, keepdim: bool
 ) -> Value:
-    if not x.ndim:
-        return out_grad
-    if not keepdim:
-        indices, out_grad = pd.unsqueeze(indices, [axis]), pd.unsqueeze(out_grad, [axis])
-    return take_along_axis_adjoint(x, indices, out_grad, axis)
+    return take_along_axis_adjoint(x, indices, out_grad, axis, keepdim)
 
 
 @composite(

@@ -55,10 +55,17 @@ def put_slices(x: Value, index: Value, slices: Value, axis: int, reduce: str) ->
     return pd.put_along_axis(x, expand_like(line, slices), slices, axis=axis, reduce=reduce)
 
 
-def take_along_axis_adjoint(x: Value, indices: Value, cotangent: Value, axis: int) -> Value:
-    """The cotangent of `x`, from that of its elements at `indices` along an axis."""
+def take_along_axis_adjoint(
+    x: Value, indices: Value, cotangent: Value, axis: int, keepdim: bool = True
+) -> Value:
+    """The cotangent of `x`, from that of its elements at `indices` along an axis.
+
+    Without `keepdim`, there is one index for each line, and the axis was dropped.
+    """
     if not x.ndim:
         return cotangent
+    if not keepdim:
+        indices, cotangent = pd.unsqueeze(indices, [axis]), pd.unsqueeze(cotangent, [axis])
     return pd.put_along_axis(full_like(x, 0), indices, cotangent, axis=axis, reduce="add")
 
 

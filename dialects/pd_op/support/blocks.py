@@ -67,8 +67,8 @@ def selected(condition: Array, x: Array, y: Array) -> Array:
     return out.view(x.dtype)
 
 
-def polynomial(coefficients: Sequence[float], x: Array) -> Any:
-    """By Horner's rule, in one array. The highest power comes first."""
+def polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    """By Horner's rule, of a value or in one array. The highest power comes first."""
     first, second, *rest = coefficients
     total = x + second if first == 1 else x * first + second
     for coefficient in rest:

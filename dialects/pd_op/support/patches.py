@@ -19,9 +19,7 @@ _BLOCK = 1 << 17
 
 
 def _frame(axes: Sequence[Axis]) -> tuple[Dims, tuple[slice, ...]]:
-    """The sizes of an image with all the padding that windows reach, and the place of the image in
-    that.
-    """
+    """The sizes of an image with all the padding that windows reach, and its place in that."""
     sizes = tuple(max(a.before + a.size, (a.windows - 1) * a.stride + a.extent) for a in axes)
     return sizes, (slice(None), slice(None), *(slice(a.before, a.before + a.size) for a in axes))
 
@@ -42,6 +40,17 @@ def _patches(padded: Array, axes: Sequence[Axis]) -> Array:
     within = (n * a.dilation for n, a in zip(steps, axes))
     between = (n * a.stride for n, a in zip(steps, axes))
     return as_strided(padded, shape, (*padded.strides[:2], *within, *between))
+
+
+def folded(patches: Array, axes: Sequence[Axis]) -> Array:
+    """The image that is the sum of patches (batch, channels, *widths, *windows)."""
+    sizes, inside = _frame(axes)
+    padded = np.zeros((*patches.shape[:2], *sizes), patches.dtype)
+    targets = _patches(padded, axes)
+    for tap in np.ndindex(*(a.width for a in axes)):
+        target = targets[:, :, *tap]
+        target += patches[:, :, *tap]
+    return padded[inside]
 
 
 def _is_pointwise(axes: Sequence[Axis]) -> bool:
@@ -105,10 +114,10 @@ def _depthwise(image: Array, filter: Array, axes: Sequence[Axis], out: Array) ->
 
 
 def _depthwise_image_adjoint(response: Array, filter: Array, axes: Sequence[Axis]) -> Array:
-    """For each remainder of a position by the strides, the taps that reach it make a convolution of
-    the response.
+    """A convolution of the response for each remainder of a position by the strides.
 
-    That multiplies padding by the filter, which must therefore be finite.
+    Each has the taps that reach such positions. It multiplies padding by the filter, which must
+    therefore be finite.
     """
     image = np.zeros((*response.shape[:2], *(a.size for a in axes)), response.dtype)
     for phase in np.ndindex(*(min(a.stride, a.width) for a in axes)):
@@ -161,18 +170,11 @@ def image_adjoint(response: Array, filter: Array, axes: Sequence[Axis], groups: 
     is_depthwise = filter.shape[:2] == (groups, 1)
     if is_depthwise and all(a.dilation == 1 for a in axes) and np.isfinite(filter).all():
         return _depthwise_image_adjoint(response, filter, axes)
-    leading, widths = (len(response), filter.shape[1] * groups), filter.shape[2:]
+    leading = len(response), filter.shape[1] * groups
     columns: Array = _grouped(filter, 0, groups).swapaxes(1, 2) @ _grouped(response, 1, groups)
     if _is_pointwise(axes):
         return columns.reshape(*leading, *response.shape[2:])
-    sizes, inside = _frame(axes)
-    padded = np.zeros((*leading, *sizes), columns.dtype)
-    targets = _patches(padded, axes)
-    columns = columns.reshape(*leading, *widths, *response.shape[2:])
-    for tap in np.ndindex(widths):
-        target = targets[:, :, *tap]
-        target += columns[:, :, *tap]
-    return padded[inside]
+    return folded(columns.reshape(*leading, *filter.shape[2:], *response.shape[2:]), axes)
 
 
 def _abreast(matrices: Array) -> Array:

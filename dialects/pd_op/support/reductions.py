@@ -23,6 +23,9 @@ from irtool.ir.ops.precision import widened
 from irtool.ir.ops.samples import Sample
 from irtool.ir.ops.shapes import all_numbers
 
+_BLAS_ROW = 1024
+"""BLAS sums a row faster than NumPy does, and up to this length as accurately."""
+
 
 def reduced_axes(ndim: int, axis: KnownInts, reduce_all: bool = False) -> tuple[int, ...]:
     """The axes that a reduction removes, in order. An empty list means all."""
@@ -67,12 +70,9 @@ def divided_by_count(x: Value, terms: Value) -> Value:
 
 
 def sums_along(x: Array, axis: int | None) -> Any:
-    """The sums along an axis, which is kept.
-
-    BLAS sums short rows several times faster, and as accurately as NumPy does at that length.
-    """
+    """The sums along an axis, which is kept."""
     along_rows = axis in (-1, x.ndim - 1) and x.ndim > 1 and x.flags.c_contiguous
-    if along_rows and 0 < x.shape[-1] <= 1024 and x.dtype.kind == "f":
+    if along_rows and 0 < x.shape[-1] <= _BLAS_ROW and x.dtype.kind == "f":
         sums = x.reshape(-1, x.shape[-1]) @ np.ones(x.shape[-1], x.dtype)
         return sums.reshape(*x.shape[:-1], 1)
     return x.sum(axis, keepdims=True)

@@ -25,7 +25,8 @@ from irtool.dialects.pd_op.support.windows import spatial_axes
 from irtool.ir import DType, Value
 from irtool.ir.ops.precision import widened
 
-CUBIC = -0.75
+_KEYS = -0.75
+"""The parameter of Keys's cubic in Paddle's bicubic interpolation, as in OpenCV's."""
 
 _Taps = list[tuple[Value, Value | None]]
 
@@ -119,11 +120,11 @@ def _taps(
     return [(element(below), 1 - (places - below)), (element(below + 1), places - below)]
 
 
-def cubic_weight(distance: Any, near: bool) -> Any:
+def cubic_weight(distance: Any, near: bool, a: float = _KEYS) -> Any:
     """Of an element within a distance of 1, or else of 2. It takes an array or a value."""
     if near:
-        return ((CUBIC + 2) * distance - (CUBIC + 3)) * distance * distance + 1
-    return (((distance - 5) * distance + 8) * distance - 4) * CUBIC
+        return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
 def _weighted(x: Value, weights: Value | None, axis: int) -> Value:

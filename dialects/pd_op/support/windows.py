@@ -15,9 +15,7 @@ Layout3d = Literal["NCDHW", "NDHWC"]
 
 
 class Axis(NamedTuple):
-    """Along `size` elements, window i reads i * stride - before + k * dilation, for each k below
-    `width`.
-    """
+    """Of `size` elements, window i reads i * stride - before + k * dilation, for k < `width`."""
 
     size: int
     width: int
