@@ -17,7 +17,7 @@ from irtool.tools.backends.paddle.bridge import job_of, run_jobs
 class _Session:
     program: Program  # as it was given, for its weights
     lowered: Program
-    device: str
+    options: Options
 
     def run_each(
         self, input_sets: Sequence[Mapping[str, Any]], seed: int
@@ -25,7 +25,8 @@ class _Session:
         declared = self.lowered.inputs
         weights = {name: array for name, array in self.program.weights.items() if name in declared}
         jobs = [job_of(self.lowered.clone(), {**weights, **inputs}) for inputs in input_sets]
-        return run_jobs(jobs, self.device, seed)
+        jobs = [job._replace(in_order=self.options.repair) for job in jobs]
+        return run_jobs(jobs, self.options.device, seed)
 
 
 class _Paddle:
@@ -36,7 +37,7 @@ class _Paddle:
         if options.repair:
             order_writes(lowered)
         lower(lowered, repair=options.repair, keep_cuts=False)
-        return _Session(program, lowered, options.device)
+        return _Session(program, lowered, options)
 
 
 BACKEND = _Paddle()
