@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from irtool.dialects import builtin, pd
+from irtool.dialects.pd_op.support.arranging import moved_to_front, permuted
 from irtool.dialects.pd_op.support.formulas import cast
 from irtool.ir import DType, Value
 from irtool.ir.core.basis import basis
@@ -127,14 +128,9 @@ def _require_fitting_mask(mask: Value, sizes: tuple[int, ...]) -> None:
 def _gathered(x: Value, arrays: dict[int, Value]) -> Value:
     """The indices' axes stand where the indexed ones did if those are adjacent, and else first."""
     axes, indices = list(arrays), list(arrays.values())
-    others = [axis for axis in range(x.ndim) if axis not in arrays]
     if len(indices) > 1:
         indices = builtin.unpack(pd.broadcast_tensors(indices))
-    picked = pd.gather_nd(_permuted(x, axes + others), pd.stack(indices, axis=-1))
+    picked = pd.gather_nd(moved_to_front(x, axes), pd.stack(indices, axis=-1))
     before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
     order, rank = list(range(picked.ndim)), indices[0].ndim
-    return _permuted(picked, order[rank : rank + before] + order[:rank] + order[rank + before :])
-
-
-def _permuted(x: Value, perm: list[int]) -> Value:
-    return x if perm == sorted(perm) else pd.transpose(x, perm=perm)
+    return permuted(picked, order[rank : rank + before] + order[:rank] + order[rank + before :])

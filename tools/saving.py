@@ -22,7 +22,6 @@ from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import IRError, UsageError, handling, whole_file
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import Array
-from irtool.passes.stop_gradient import with_printable_cuts
 
 MODEL_ENDINGS = (".json", ".onnx")
 _OTHER_FORMATS = frozenset(
@@ -41,8 +40,8 @@ def ending_of(path: PathLike) -> str:
 def require_text_name(path: PathLike) -> None:
     if (ending := ending_of(path)) in _OTHER_FORMATS or ending in MODEL_ENDINGS:
         message = f"this would be PIR text, but '{ending}' names another format"
-        hint = "end the name in .ir" + ", .json or .onnx" * (ending not in MODEL_ENDINGS)
-        raise UsageError(message, whole_file(path), hint)
+        endings = ".ir" if ending in MODEL_ENDINGS else ".ir, .json or .onnx"
+        raise UsageError(message, whole_file(path), f"end the name in {endings}")
 
 
 def save(program: Program, path: PathLike) -> None:
@@ -65,11 +64,7 @@ def save_with(printer: Callable[[Program], str], program: Program, path: PathLik
     else:
         require_text_name(path)
         with replacing(path) as file:
-            file.write(text_of(printer, program).encode())
-
-
-def text_of(printer: Callable[[Program], str], program: Program) -> str:
-    return printer(with_printable_cuts(program))
+            file.write(printer(program).encode())
 
 
 def require_spared(program: Program, path: PathLike) -> None:

@@ -159,6 +159,10 @@ class RewindsDraws(Trait):
     """It makes later random ops repeat earlier draws. So none may be dropped, even if unused."""
 
 
+class ChecksValues(Trait):
+    """Its one effect is to fail on some values, so it may run again on the same ones."""
+
+
 class Opaque(Trait):
     """No pass merges it with an equal op, or takes its result for its operand."""
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from irtool.dialects import pd
 from irtool.dialects.builtin import combine, unpack
+from irtool.dialects.pd_op.support.arranging import permuted
 from irtool.dialects.pd_op.support.formulas import Size, sizes
 from irtool.ir import IRError, OpDef, TensorType, Type, Value, VecType
 from irtool.ir.core.basis import basis
@@ -77,20 +78,20 @@ class Batch:
 
     def folded(self, x: Value, axis: int) -> Value:
         """The members, concatenated along one of their axes."""
-        beside = moved_axis(self.spread(x), 0, axis)
+        beside = _moved_axis(self.spread(x), 0, axis)
         return pd.flatten(beside, start_axis=axis, stop_axis=axis + 1)
 
     def unfolded(self, x: Value, axis: int, length: Size) -> Value:
         """The inverse of `folded`, for members that have this length along the axis."""
         shape = sizes(x)
         shape[axis : axis + 1] = [self.size, length]
-        return self.add(moved_axis(pd.reshape(x, shape), axis, 0))
+        return self.add(_moved_axis(pd.reshape(x, shape), axis, 0))
 
 
-def moved_axis(x: Value, source: int, target: int) -> Value:
+def _moved_axis(x: Value, source: int, target: int) -> Value:
     order = [axis for axis in range(x.ndim) if axis != source]
     order.insert(target, source)
-    return x if source == target else pd.transpose(x, perm=order)
+    return permuted(x, order)
 
 
 def _declared(definition: OpDef, operands: Sequence[Value], type: Type) -> Value:

@@ -19,20 +19,18 @@ from irtool.dialects.pd_op.program.control import if_, while_
 from irtool.ir import NULL, Block, NotStaticError, Operation, TensorType, Value, same_shape
 from irtool.ir.core.graph import stack_of
 from irtool.ir.core.regions import enclosing, links, values_read
-from irtool.ir.core.traits import ControlFlow, CustomGradient, UsesStack
+from irtool.ir.core.traits import ChecksValues, ControlFlow, CustomGradient, UsesStack
 from irtool.passes.batching.rules import can_batch
 from irtool.passes.transforms.decompose import next_expansion, replace_by
 
 Span = list[Operation]
-
-_OBSERVERS = ("pd_op.print", "pd_op.assert", "pd_op.check_numerics")
 
 
 def may_draw(op: Operation) -> bool:
     """Might its results differ between two runs on the same operands?"""
     if not op.has_own_effects or op.definition.has(UsesStack):
         return False
-    if op.definition.is_interface or op.name in _OBSERVERS:
+    if op.definition.is_interface or op.definition.has(ChecksValues) or op.definition is pd.print:
         return False
     has_fixed_seed = op.definition in (pd.uniform, pd.gaussian) and op.params["seed"]
     return not has_fixed_seed

@@ -21,6 +21,7 @@ from irtool.dialects.pd_op.support.indices import entries
 from irtool.ir import NULL, Operation, Value, constant
 from irtool.ir.analysis.axes import WHOLE, AxisMap, Label, axis_map
 from irtool.ir.core.opdef import Wanted, current_builder
+from irtool.ir.core.program import STOP_GRADIENT
 from irtool.ir.core.signature import Form
 from irtool.ir.core.traits import Detaches, Elementwise, GradientOf
 from irtool.ir.core.types import tensors
@@ -67,8 +68,8 @@ def batch_op(op: Operation, batch: Batch, operands: Slots, batched: Container[ob
 def _rebuilt(op: Operation, changes: Mapping[str, Any], wanted: Wanted = None) -> Sequence[Value]:
     """The op with new operands, and with some attributes changed."""
     new = current_builder().call(op.definition, (), {**op.params, **changes}, wanted or op.wanted)
-    if op.definition.has(Detaches) and "stop_gradient" in op.attributes:
-        new.set_attribute("stop_gradient", op.attributes["stop_gradient"])
+    if op.definition.has(Detaches) and STOP_GRADIENT in op.attributes:
+        new.set_attribute(STOP_GRADIENT, op.attributes[STOP_GRADIENT])
     return new.results
 
 

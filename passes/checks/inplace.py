@@ -21,8 +21,9 @@ def check_inplace(program: Program, *, versions: bool = False) -> None:
     aliases = program.analysis(Aliases)
     order = aliases.order
     written = [r for op in order if op.write_count for r in op.results if r.alias_of is not None]
-    for result in written if versions else ():
-        _remark_on_version(result, aliases)
+    if versions:
+        for result in written:
+            _remark_on_version(result, aliases)
     aliases.require_fitting_reads()
     if not written:
         return

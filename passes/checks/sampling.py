@@ -123,10 +123,11 @@ class _SampleBuilder:
         return self.remember(Builder.here().create(definition, operands, attributes, wanted=wanted))
 
     def overwrite(self, definition: OpDef, source: Operation) -> Operation | None:
-        for result, index in definition.aliases.items() if not definition.has(Retypes) else ():
-            target = source.operands[index]
-            if target is not None and self.shapes(source.results[result]) != self.shapes(target):
-                return None
+        if not definition.has(Retypes):
+            for index, position in definition.aliases.items():
+                result, target = source.results[index], source.operands[position]
+                if target is not None and self.shapes(result) != self.shapes(target):
+                    return None
         operands, attributes = source.operands, source.attributes
         source.erase()
         return Builder.here().create(definition, operands, attributes)

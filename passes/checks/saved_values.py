@@ -15,6 +15,7 @@ from irtool.ir.analysis.aliasing import Aliases
 from irtool.ir.autodiff.activity import Activity
 from irtool.ir.autodiff.reverse import vjp
 from irtool.ir.autodiff.tables import BACKWARD_HOOKS
+from irtool.ir.core.basis import basis
 from irtool.ir.core.diagnostics import IRError, handling, warn
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import GradientOf, RegionBranch, SavesByReference
@@ -35,9 +36,9 @@ def _with_elements(op: Operation, value: Value | None) -> list[tuple[Value, Oper
     """An operand or result of `op`, or its elements if it was combined; each with its user."""
     if value is None:
         return []
-    if value.op is None or value.op.definition is not builtin.combine:
+    if value.op is None or (elements := basis().packed(value)) is None:
         return [(value, op)]
-    return [(element, value.op) for element in value.op.operands if element is not None]
+    return [(element, value.op) for element in elements]
 
 
 def _referent(value: Value | None) -> Value | None:
@@ -136,7 +137,8 @@ def _backward_reads(op: Operation) -> Iterator[tuple[OpDef, Value]]:
 
 def _forward_uses(definition: OpDef, value: Value) -> Iterator[Saved]:
     """The ops of a kind that take the value, by itself or in a vec, or that give it."""
-    for at in [*value.uses, *([value.op] if value.op else [])]:
-        for op in at.result.uses if at.definition is builtin.combine else [at]:
+    for at in filter(None, [*value.uses, value.op]):
+        takers = at.result.uses if at.combines else [at]
+        for op in takers:
             if definition in (op.definition, op.definition.functional):
                 yield Saved(op, value, at)

@@ -38,10 +38,8 @@ from irtool.passes.derivatives.rows import (
     row_number,
     unmarked,
 )
+from irtool.passes.memory.amounts import GUESSED_SIZE
 from irtool.passes.pipeline import Names, define_pass
-
-_GUESSED_SIZE = 64
-"""What a size of -1 counts as when the mode is chosen."""
 
 Pair = tuple[str, str]
 """The names of an output and an input."""
@@ -145,7 +143,7 @@ def _is_forward(results: Named, sources: Named, mode: str) -> bool:
 
 def _guessed_count(values: Named) -> int:
     shapes = (value.shape for value in values.values())
-    return sum(math.prod(_GUESSED_SIZE if n == -1 else n for n in shape) for shape in shapes)
+    return sum(math.prod(GUESSED_SIZE if n == -1 else n for n in shape) for shape in shapes)
 
 
 def _total(values: Iterable[Value]) -> Size:

@@ -40,7 +40,9 @@ def _results(op: Operation, mesh: Mesh, known: dict[Value, Layouts]) -> list[Lay
     if found is None:
         strategy = choose(op, axes, mesh, lambda value: [known[value]])
         found = [(lay,) * len(tensors(r.type)) for r, lay in zip(op.results, strategy.results)]
-    for index, like in enumerate(op.definition.like if op.definition.has(GradientOf) else ()):
+    if not op.definition.has(GradientOf):
+        return found
+    for index, like in enumerate(op.definition.like):
         if like and (primal := op.operands[like[0]]) is not None:
             pairs = zip(known[primal], found[index])
             found[index] = tuple(sharded_as(model)(layout) for model, layout in pairs)

@@ -18,11 +18,9 @@ _ATTRIBUTE = "op_dist_attr"
 
 def meshes(value: Value | None) -> list[Mesh | None]:
     """The mesh of each tensor in a value; None for a plain one."""
-    return (
-        []
-        if value is None
-        else [t.placement.mesh if t.placement else None for t in tensors(value.type)]
-    )
+    if value is None:
+        return []
+    return [t.placement.mesh if t.placement else None for t in tensors(value.type)]
 
 
 def computes_on_operands(op: Operation) -> bool:
@@ -46,11 +44,9 @@ def mesh_of(op: Operation) -> Mesh | None:
 def operands_off_mesh(op: Operation) -> list[Value]:
     """The operands that are not on the op's mesh."""
     mesh = mesh_of(op) if computes_on_operands(op) else None
-    return [
-        v
-        for v in dict.fromkeys(op.operands)
-        if mesh and v is not None and any(m != mesh for m in meshes(v))
-    ]
+    if mesh is None:
+        return []
+    return [v for v in dict.fromkeys(op.operands) if v is not None and set(meshes(v)) - {mesh}]
 
 
 def on_mesh(program: Program) -> bool:
@@ -109,7 +105,9 @@ def _place_regions(op: Operation, chosen: Callable[[Operation], bool]) -> None:
         changed = False
         for region in op.regions:
             place_ops(region, chosen)
-        for link in links(op) if op.definition.has(ControlFlow) else ():
+        if not op.definition.has(ControlFlow):
+            return
+        for link in links(op):
             model = next(
                 (value for value in (*link.targets, *link.sources) if any(meshes(value))), None
             )
@@ -176,16 +174,12 @@ def _describe(op: Operation) -> None:
     """Write Paddle's `op_dist_attr`, which repeats the placements of the operands and results."""
 
     def entry(value: Value | None) -> str:
-        parts = [
-            f"{{{t.placement.text}}}"
-            for t in (tensors(value.type) if value is not None else ())
-            if t.placement
-        ]
-        return (
-            f"[{','.join(parts)}]"
-            if value is not None and isinstance(value.type, VecType)
-            else "".join(parts) or "{null}"
-        )
+        if value is None:
+            return "{null}"
+        parts = [f"{{{t.placement.text}}}" for t in tensors(value.type) if t.placement]
+        if isinstance(value.type, VecType):
+            return f"[{','.join(parts)}]"
+        return "".join(parts) or "{null}"
 
     operands = () if op.definition is dist.shard_tensor else op.operands
     entries = [f"operand({i}):{entry(value)}" for i, value in enumerate(operands)]

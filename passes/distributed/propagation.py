@@ -39,8 +39,7 @@ VEC_OPS = (builtin.combine, builtin.split, builtin.element)
 def all_values(block: Block) -> Iterator[Value]:
     yield from block.arguments
     for op in block.walk():
-        yield from op.results
-        yield from (argument for region in op.regions for argument in region.arguments)
+        yield from op.defined_values
 
 
 def world_of(program: Program) -> Mesh:
@@ -167,8 +166,10 @@ class Propagation:
 
     def _operand(self, op: Operation, index: int, layout: Layout) -> Value | None:
         value = op.operands[index]
-        if value is None or not reads_only_shape(op, index):
-            return None if value is None else self._moved(value, layout)
+        if value is None:
+            return None
+        if not reads_only_shape(op, index):
+            return self._moved(value, layout)
         if self.layouts[value][0].reduced == layout.reduced:
             return value
         return self._made(pd.full(shape=value.shape, value=0, dtype=value.dtype), (layout.reduced,))
@@ -265,8 +266,8 @@ def _has_only_tensors(op: Operation) -> bool:
 
 def _keeps_partial(held: Layout, needed: Layout) -> bool:
     """No `reshard` makes a tensor partial."""
-    pending = held.partial.items() if held.mesh == needed.mesh else {}.items()
-    return needed.partial.items() <= pending
+    pending = held.partial if held.mesh == needed.mesh else {}
+    return needed.partial.items() <= pending.items()
 
 
 def _stated_target(type: TensorType) -> Target:
@@ -276,7 +277,9 @@ def _stated_target(type: TensorType) -> Target:
 
     def target(held: Layout) -> Layout:
         layout = stated.reduced
-        for axis in stated.partial if held.mesh == stated.mesh else ():
+        if held.mesh != stated.mesh:
+            return layout
+        for axis in stated.partial:
             if isinstance(held.states[axis], str) or held.states[axis] not in layout.states:
                 layout = layout.with_state(axis, held.states[axis])
         return layout
@@ -288,7 +291,9 @@ def sharded_as(model: Layout) -> Target:
     """Sharded as `model` is, along the axes of the mesh where it is not sharded yet."""
 
     def target(layout: Layout) -> Layout:
-        for axis, state in enumerate(model.states if layout.mesh == model.mesh else ()):
+        if layout.mesh != model.mesh:
+            return layout
+        for axis, state in enumerate(model.states):
             is_new = isinstance(state, int) and state not in layout.states
             if is_new and not isinstance(layout.states[axis], int):
                 layout = layout.with_state(axis, state)

@@ -18,6 +18,7 @@ from itertools import combinations
 from irtool.dialects import pd
 from irtool.dialects.pd_op.collective.point_to_point import receive, send
 from irtool.dialects.pd_op.collective.rings import REDUCTIONS
+from irtool.dialects.pd_op.support.arranging import permuted
 from irtool.ir import DType, TensorType, Value
 from irtool.ir.core.types import Mesh
 from irtool.passes.distributed.layout import Group, Layout, coordinates, group_of, groups
@@ -52,8 +53,10 @@ class Resharding:
         if source.mesh != target.mesh:
             sent = _layout_for_sending(source, target)
             x = None if x is None else self._within_mesh(x, source, sent)
-            same_shape = source.mesh.shape == target.mesh.shape
-            source = Layout(target.mesh, sent.states) if same_shape else _whole(target)
+            if source.mesh.shape == target.mesh.shape:
+                source = Layout(target.mesh, sent.states)
+            else:
+                source = Layout.replicated(target.mesh)
             x = self._between_meshes(x, sent, source)
         return None if x is None else self._within_mesh(x, source, target)
 
@@ -137,13 +140,10 @@ class Resharding:
         return _swapped(_slice(rows, 0, 0, size), dim)
 
 
-def _whole(layout: Layout) -> Layout:
-    return Layout.replicated(layout.mesh)
-
-
 def _layout_for_sending(source: Layout, target: Layout) -> Layout:
     """Between meshes of one shape, each rank sends its shard to the rank at its coordinates."""
-    return source.reduced if source.mesh.shape == target.mesh.shape else _whole(source)
+    same_shape = source.mesh.shape == target.mesh.shape
+    return source.reduced if same_shape else Layout.replicated(source.mesh)
 
 
 def _slice(x: Value, dim: int, start: int, end: int) -> Value:
@@ -156,7 +156,7 @@ def _swapped(x: Value, dim: int) -> Value:
     """With the axes 0 and `dim` in each other's places."""
     order = list(range(x.ndim))
     order[0], order[dim] = dim, 0
-    return pd.transpose(x, perm=order) if dim else x
+    return permuted(x, order)
 
 
 def _padded(x: Value, rows: int) -> Value:

@@ -29,7 +29,7 @@ from irtool.ir.core.basis import basis
 from irtool.ir.core.graph import StandIn
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.regions import add_result, captured, carry, links, values_read
-from irtool.ir.core.traits import Random
+from irtool.ir.core.traits import ChecksValues
 from irtool.ir.core.types import byte_size, tensors
 from irtool.passes.memory.amounts import has_known_size
 
@@ -40,15 +40,13 @@ _RESERVED = 16
 """Checkpoints that the forward loop leaves to the backward one. C(16 + 8, 8) is 735,471."""
 
 _NEVER = -1
-_CHECKS = ("pd_op.assert", "pd_op.check_numerics")
+"""The trip at which the next checkpoint is due, once the forward loop has pushed its last."""
 
 
 def obstacle_to_replay(op: Operation) -> Operation | None:
     """An op in the loop that must not run twice. A draw is repeated, and a check passes again."""
-    effects = (inner for inner in op.walk() if inner.has_own_effects)
-    return next(
-        (e for e in effects if not e.definition.has(Random) and e.name not in _CHECKS), None
-    )
+    effects = (inner for inner in op.walk() if inner.has_own_effects and not inner.is_random)
+    return next((inner for inner in effects if not inner.definition.has(ChecksValues)), None)
 
 
 def _unknown() -> Value:
@@ -112,7 +110,7 @@ class CheckpointedLoop:
         """`inner` gains the loops in this one, as their gradients are built."""
         self.op, self.inner = op, inner
         self.arguments = list(op.regions[0].arguments)
-        self.draws = any(part.has_own_effects and part.definition.has(Random) for part in op.walk())
+        self.draws = any(part.is_random for part in op.walk())
         self.inlet, self.outlet = cf.new_stack(op)
         self.budget, self.inner_budget = _unknown(), _unknown()
         self.residuals: list[Value] = []  # as values of the forward loop, where it has them
@@ -271,7 +269,9 @@ class CheckpointedLoop:
         BACKWARD_HOOKS[while_](replay, inner)
         originals = {copy: value for value, copy in copies.items()}
         for push in replay.regions[0]:
-            for x in values_read(push)[1:] if push.definition is cf.tuple_push else ():
+            if push.definition is not cf.tuple_push:
+                continue
+            for x in values_read(push)[1:]:
                 if x in originals:
                     self.residuals.append(originals[x])
                 else:

@@ -10,6 +10,7 @@ from programs import ROOT
 
 import irtool
 from irtool import IRError
+from irtool.dialects.formats.compact.printer import print_compact
 
 NET = """%x = data() {name:"x"} : tensor<2xf32>
 %w = builtin.parameter() {parameter_name:"w"} : tensor<2xf32>
@@ -169,7 +170,8 @@ def test_text_keeps_a_cut_on_the_result_of_a_loop(tmp_path):
     program = irtool.parse(STOPPED_IN_LOOP)
     program.outputs["y"].op.set_attribute("stop_gradient", [True])
     irtool.save(program, tmp_path / "m.ir")
-    for version in (program, irtool.load(tmp_path / "m.ir"), irtool.parse(str(program))):
+    texts = map(irtool.parse, [str(program), print_compact(program)])
+    for version in (program, irtool.load(tmp_path / "m.ir"), *texts):
         assert irtool.run(irtool.apply(version, "vjp{seed=ones}"), {"x": 0})["x@GRAD"] == 0
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from irtool.ir.core.program import Program
-from irtool.tools.saving import MODEL_ENDINGS, ending_of, save_with, text_of
+from irtool.tools.saving import MODEL_ENDINGS, ending_of, save_with
 
 
 def add_compact_flag(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,6 @@ def names_model(path: str | None) -> bool:
 def write_program(program: Program, arguments: argparse.Namespace) -> None:
     """To `-o` or to standard output. A model has its own format, whatever the syntax of text."""
     if arguments.output in (None, "-"):
-        sys.stdout.write(text_of(printer(arguments), program))
+        sys.stdout.write(printer(arguments)(program))
     else:
         save_with(printer(arguments), program, arguments.output)

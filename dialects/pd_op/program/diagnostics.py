@@ -29,6 +29,7 @@ from irtool.ir import (
     sample,
     vjp_rule,
 )
+from irtool.ir.core.traits import ChecksValues
 from irtool.ir.interpreter.machine import Machine
 
 Phase = Literal["FORWARD", "BACKWARD", "BOTH"]
@@ -47,6 +48,7 @@ def _summary(x: Array, summarize: int) -> str:
     results="",
     dtypes={"cond": BOOL},
     effects=True,
+    traits=[ChecksValues()],
     lacks={"samples": "it has no result; the samples of check_numerics use it"},
 )
 def assert_(cond: Array, data: Arrays, *, summarize: Int64 = -1) -> None:
@@ -123,6 +125,7 @@ def _print_tangent(x_tangent: Value) -> Value:
         sample(given([1.0, 0.0, -2.0])),
         sample(given([1.0, math.inf, math.nan], "float32"), check_nan_inf_level=1),
     ],
+    traits=[ChecksValues()],
     lacks={"derivative": "its results are for inspection"},
 )
 def check_numerics(
