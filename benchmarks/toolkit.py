@@ -7,6 +7,7 @@ import sys
 import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from benchmarks.measure import Row, fastest, overhead, race
 from benchmarks.models import BIG, trace
 from irtool.ir import TensorType, Type, Value, VecType
 from irtool.ir.core.attributes import Attribute
+
+_WITHOUT_REUSE = "0770565"
+"""The commit of release 0.2.0, whose passes work on each op anew. No other tool has these passes."""
 
 
 def _mlir_type(type: Type) -> str:
@@ -59,10 +63,13 @@ def _mlir(program: irtool.Program) -> str:
     return "\n".join(lines)
 
 
-def _command(script: str, path: Path, text: str, *arguments: str) -> Callable[[], str]:
+def _command(
+    script: str, path: Path, text: str, *arguments: str, **variables: str
+) -> Callable[[], str]:
     """Its first run caches bytecode beside `path`, whether or not the package came with any."""
     path.write_text(text)
     env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(path.parent)}
+    env |= variables
     command = [sys.executable, "-m", script, *arguments, str(path)]
     return lambda: (
         subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
@@ -107,11 +114,13 @@ def pipeline() -> Iterator[Row]:
     text = str(trace(BIG).main)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "program.ir")
-        passes = _command("irtool", path, text, "opt", f"--pass={PIPELINE}")
-        ours, plain = fastest(3, passes, _command("irtool", path, text, "opt"))
+        command = partial(_command, "irtool", path, text, "opt", f"--pass={PIPELINE}")
+        archive = subprocess.check_output(["git", "archive", _WITHOUT_REUSE])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        ours, earlier = fastest(5, command(), command(PYTHONPATH=str(Path(folder, "src"))))
     count = len(list(irtool.parse(text).block))
     work = f"`{PIPELINE}` on {count:,} ops with a batch of -1, whole process"
-    yield overhead(work, ours, "`irtool opt` with no pass", plain, 3)
+    yield race(work, ours, "irtool 0.2.0, op by op", earlier, 3)
 
 
 def vjp() -> Iterator[Row]:
