@@ -21,7 +21,7 @@ from irtool.ir import TensorType, Type, Value, VecType
 from irtool.ir.core.attributes import Attribute
 
 _WITHOUT_REUSE = "0770565"
-"""The commit of release 0.2.0, whose passes work on each op anew. No other tool has these passes."""
+"""Release 0.2.0, whose passes work on each op anew. No other tool has these passes."""
 
 
 def _mlir_type(type: Type) -> str:

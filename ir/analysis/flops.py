@@ -46,11 +46,12 @@ def primitive_flops(op: Operation, shapes: NamedShapes) -> int | None:
     return None
 
 
-def data_operands(op: Operation) -> list[Value]:
+def used_operands(op: Operation) -> list[Value]:
+    """The operands whose data irtool reads, which leaves out those that only Paddle does."""
     roles = (op.definition.operand(index).role for index in range(len(op.operands)))
     return [v for v, role in zip(op.operands, roles) if v is not None and role is Role.DATA]
 
 
 def touches_floats(op: Operation) -> bool:
-    types = [value.type for value in (*data_operands(op), *op.results)]
+    types = [value.type for value in (*used_operands(op), *op.results)]
     return any(part.dtype in FLOAT | COMPLEX for type in types for part in tensors(type))

@@ -34,6 +34,9 @@ from irtool.ir import (
 )
 from irtool.ir.core.types import COMPLEX
 
+_FARTHEST_TAIL = 7
+"""In standard deviations. Farther out, float64 has too few quantiles to tell draws apart."""
+
 
 @composite(
     like="x",
@@ -123,6 +126,10 @@ def truncated_gaussian_random(
     """Numbers drawn from the part of a normal distribution between a and b."""
     require(dtype in FLOAT, f"the dtype is {dtype}, but must be a float")
     require(std > 0 and a <= b, "std must be positive, and a must not be above b")
+    distance = max(a - mean, mean - b) / std
+    require(
+        distance <= _FARTHEST_TAIL, f"a and b lie over {_FARTHEST_TAIL} deviations from the mean"
+    )
     width = std * math.sqrt(2)
     low, high = (math.erf((bound - mean) / width) for bound in (a, b))
     quantiles = uniform(shape, low, high, seed=seed, dtype=DType.float64)

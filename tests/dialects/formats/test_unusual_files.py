@@ -102,6 +102,16 @@ def test_a_pickled_program_is_the_same(tmp_path):
         assert (tmp_path / f"a{suffix}").read_bytes() == (tmp_path / f"b{suffix}").read_bytes()
 
 
+def test_an_op_that_irtool_cannot_interpret_is_still_refused_after_pickling():
+    program = irtool.parse("""
+        (%0) = "builtin.parameter" () {parameter_name:"x"} : () -> tensor<2xf32>
+        (%1) = "onednn_op.relu" (%0) {fuse_activation:"tanh"} : (tensor<2xf32>) -> tensor<2xf32>
+    """)
+    for version in (program, pickle.loads(pickle.dumps(program))):
+        with pytest.raises(IRError, match="'fuse_activation' is not implemented"):
+            irtool.run(version, {"x": [-1.0, 2.0]})
+
+
 def test_a_long_program_of_many_parts_is_pickled_and_differentiated():
     program = irtool.Program()
     with Builder(program.block):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from irtool.dialects.pd_op.collective.communicator import is_collective
 from irtool.ir import Block, Operation, Value
-from irtool.ir.analysis.flops import data_operands
+from irtool.ir.analysis.flops import used_operands
 from irtool.ir.analysis.size_analysis import SizeAnalysis
 from irtool.ir.core.graph import defining_block
 from irtool.ir.core.program import Program
@@ -117,14 +117,14 @@ class _Estimator(Costs):
         if op.definition.out_of_place in BODIES:
             traced = sizes.inside(op)
             return traced and total([self._payload(part, traced[1]) for part in traced[0].block])
-        return total([self.bytes(value, sizes) for value in data_operands(op)])
+        return total([self.bytes(value, sizes) for value in used_operands(op)])
 
     def costs(self, block: Block, times: int) -> Iterator[OpCost]:
         for op in block:
             for region in op.regions:
                 yield from self.costs(region, times * _trips(op))
             if not only_names_tensors(op):
-                traffic = total([self.bytes(v) for v in (*data_operands(op), *_computed(op))])
+                traffic = total([self.bytes(v) for v in (*used_operands(op), *_computed(op))])
                 flops = self.flops(op, self.sizes)
                 scaled = [None if amount is None else amount * times for amount in (flops, traffic)]
                 yield OpCost(op, *scaled)
@@ -152,7 +152,7 @@ class _Estimator(Costs):
     def _stacked(self, op: Operation) -> int:
         """What the op leaves on stacks. That counts until the program ends."""
         if op.definition.has(UsesStack) and not op.results:
-            return sum(self.held(value) for value in data_operands(op))
+            return sum(self.held(value) for value in used_operands(op))
         return _trips(op) * sum(self._stacked(inner) for region in op.regions for inner in region)
 
     def _with_peak(self, peaks: list[int], amount: int) -> list[int]:
@@ -199,5 +199,5 @@ def _last_uses(block: Block, kept: set[Value]) -> dict[Operation, list[Value]]:
 
     first_seen(list(kept))
     for op in reversed(list(block)):
-        ending[op] = first_seen([*op.results, *data_operands(op), *captured(op)])
+        ending[op] = first_seen([*op.results, *used_operands(op), *captured(op)])
     return ending

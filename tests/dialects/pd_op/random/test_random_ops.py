@@ -99,3 +99,14 @@ def test_dropout_with_a_seed_tensor_depends_on_the_seed_alone():
 def test_invalid_parameters_stop_the_run(function, x):
     with pytest.raises(IRError, match="a requirement does not hold"):
         draw(function, x)
+
+
+def test_a_truncated_gaussian_is_right_far_in_a_tail_or_refused():
+    def tail(a):
+        return lambda _: pd.truncated_gaussian_random(
+            shape=[N], mean=0.0, std=1.0, seed=0, a=a, b=20.0, dtype=DType.float64
+        )
+
+    assert_follows(draw(tail(7.0), 0), stats.truncnorm(7, 20))
+    with pytest.raises(IRError, match="over 7 deviations from the mean"):
+        draw(tail(9.0), 0)
