@@ -18,7 +18,8 @@ from irtool.passes.views.rules import VIEW_RULES, Layout, contiguous
 
 class View(NamedTuple):
     op: Operation
-    parent: Value  # the first name of the tensor that it is taken from
+    source: Value  # the name that it is taken from, which may be a detached one
+    parent: Value  # the first name of that tensor
     base: Value  # that of the tensor which owns the memory
 
 
@@ -68,7 +69,7 @@ class Families:
         if source.type.dims is None or op.result.tensor.dims is None:
             if not op.definition.functional:
                 self._doubts[op.result] = ("a rank is not known; use specialize", op)
-                self._add_view(op, parent)
+                self._add_view(op, source)
             return
         shape = symbolic_shape(op.result)
         layout = self._layouts.get(parent) or contiguous(symbolic_shape(source))
@@ -83,10 +84,11 @@ class Families:
         if op.definition is pd.as_strided and not self._is_whole_memory(parent):
             self._doubts[op.result] = ("it reads the memory behind another view", op)
         self._layouts[op.result] = contiguous(shape) if strides is None else Layout(shape, strides)
-        self._add_view(op, parent)
+        self._add_view(op, source)
 
-    def _add_view(self, op: Operation, parent: Value) -> None:
-        self.views[op.result] = View(op, parent, self.base(parent))
+    def _add_view(self, op: Operation, source: Value) -> None:
+        parent = self.root(source)
+        self.views[op.result] = View(op, source, parent, self.base(parent))
         self._children[parent].append(op.result)
 
     def _is_whole_memory(self, tensor: Value) -> bool:

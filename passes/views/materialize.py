@@ -62,7 +62,7 @@ class _Materializer:
             tensor = view.parent
         for tensor, view in reversed(stale):
             self.families.require_traceable(tensor)
-            pd.assign_out_(caught_up(view.op, view.parent), tensor)
+            pd.assign_out_(caught_up(view.op, view.source), tensor)
             seen[tensor] = self.writes[view.base]
 
     def write_back(self, tensor: Value, seen: Seen) -> None:
@@ -70,7 +70,7 @@ class _Materializer:
             self.families.require_traceable(tensor)
             self.refresh(view.parent, seen)
             rule = VIEW_RULES[view.op.definition]
-            pd.assign_out_(rule.write_back(view.op, view.parent, tensor), view.parent)
+            pd.assign_out_(rule.write_back(view.op, view.source, tensor), view.source)
             tensor = view.parent
 
 

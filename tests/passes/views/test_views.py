@@ -173,3 +173,16 @@ def test_a_detached_tensor_passes_on_the_gradient_of_what_was_written_to_it():
 
     found = run(build(function, x=[], w=[]), f"{EAGER},vjp{{seed=ones}}", x=1.0, w=10.0)
     assert found == {"h": 36, "detached": 36, "x@GRAD": 6, "w@GRAD": 1}
+
+
+def test_a_view_of_a_detached_name_stays_detached_after_a_write():
+    def function(x):
+        h = x * 2
+        detached = pd.share_data_(h)
+        detached.op.set_attribute("stop_gradient", (True,))
+        first = detached[0]
+        pd.scale_(h, 3.0)
+        return first + h
+
+    found = run(build(function, x=[1]), f"{EAGER},vjp{{seed=ones}}", x=[1.0])
+    assert found == {"y": 12, "x@GRAD": 6}
