@@ -29,7 +29,7 @@ _CONCLUDED = b"concluded\0\0\0"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    text = "the step to audit (default: 1)"
+    text = "the step to audit, or `nan` for the first that is not finite (default: 1)"
     parser.add_argument("--step", type=_step, default=1, metavar="N", help=text)
     common.add_plugin_flag(parser)
     reporting.add_flags(parser)
@@ -38,9 +38,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="ARGS", help="the script's own")
 
 
-def _step(text: str) -> int:
+def _step(text: str) -> int | None:
+    if text == "nan":
+        return None
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError("must be a number from 1 up")
+        raise argparse.ArgumentTypeError("must be a number from 1 up, or nan")
     return int(text)
 
 

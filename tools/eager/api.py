@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from irtool.ir import IRError
 from irtool.ir.core.program import Program
 from irtool.tools.backends.paddle.bridge import require_paddle
 
@@ -15,15 +14,11 @@ def record(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
     """
     require_paddle()
     from irtool.tools.eager.calls import Call
-    from irtool.tools.eager.recording.program import program_of
-    from irtool.tools.eager.running import record_call, require_data
+    from irtool.tools.eager.running import recorded_program, require_data
 
     call = Call.of(target, args, kwargs)
     require_data(call, "a recording")
-    recording = record_call(call)
-    if not recording.outputs:
-        raise IRError(f"{call.title} returns no tensor")
-    return program_of(recording, is_linked=True)
+    return recorded_program(call)
 
 
 def capture(target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,14 @@ from paddle.jit.dy2static.program_translator import StaticFunction, unwrap_decor
 from irtool.ir.core.diagnostics import UsageError
 
 Tensor = Any
+
+HOLDERS = (paddle.nn.Layer, paddle.optimizer.Optimizer, paddle.optimizer.lr.LRScheduler)
+"""Paddle's objects whose state a call may change."""
+
+_OPAQUE_PACKAGES = sys.stdlib_module_names | {"paddle", "numpy"}
+"""Their other objects, such as loggers, queues and files, have state that is not the model's."""
+
+_DEEPEST_ATTRIBUTE = 3  # as in `run.trainer.state.model`; further on lies the rest of the program
 
 
 @attrs.frozen
@@ -84,9 +93,9 @@ class Call:
             named[unused(path, named)] = layer
         return named
 
-    def held_tensors(self) -> list[Tensor]:
-        """Those that a function refers to, other than through a layer."""
-        return [found for _, found in self._reached() if isinstance(found, paddle.Tensor)]
+    def held(self) -> list[Any]:
+        """The layers, optimizers and tensors that it refers to, other than through a layer."""
+        return [found for _, found in self._reached()]
 
     def _reached(self) -> list[tuple[str, Any]]:
         roots = list(_reachable("", self.target, set()))
@@ -117,11 +126,15 @@ def _argument_names(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any
     return names
 
 
+def _joined(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
 def _map_leaves(function: Callable[[str, Any], Any], path: str, tree: Any) -> Any:
     """A copy of nested lists, tuples, dicts and dataclasses. Each leaf is mapped with its path."""
 
     def child(key: object, value: Any) -> Any:
-        return _map_leaves(function, f"{path}.{key}" if path else str(key), value)
+        return _map_leaves(function, _joined(path, key), value)
 
     if isinstance(tree, dict):
         mapped = tree.copy()
@@ -162,13 +175,19 @@ def unused(name: str, taken: Container[str]) -> str:
     return candidate
 
 
-def _reachable(name: str, found: Any, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """A layer or a tensor itself, or those that a function refers to, with their names there."""
+def is_the_users(held: Any) -> bool:
+    """Is it an instance of a class of the user's, or of a library other than Paddle and NumPy?"""
+    package = str(type(held).__module__).partition(".")[0]
+    return package not in _OPAQUE_PACKAGES and not isinstance(held, type | paddle.Tensor)
+
+
+def _reachable(name: str, found: Any, seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """A holder or a tensor itself, or those that a function or an object refers to, by name."""
     if id(found) in seen:
         return
     seen.add(id(found))
     referred: Mapping[str, Any] = {}
-    if isinstance(found, paddle.nn.Layer | paddle.Tensor):
+    if isinstance(found, (*HOLDERS, paddle.Tensor)):
         yield name, found
     elif isinstance(found, StaticFunction):
         referred = {name: found.class_instance or found.dygraph_function}
@@ -177,12 +196,16 @@ def _reachable(name: str, found: Any, seen: set[int]) -> Iterator[tuple[str, Any
     elif isinstance(found, partial):
         arguments = {f"argument.{index}": value for index, value in enumerate(found.args)}
         referred = {name: found.func, **arguments, **found.keywords}
-    elif isinstance(found, list | tuple):
-        kinds = paddle.nn.Layer | paddle.Tensor
-        referred = {f"{name}.{i}": item for i, item in enumerate(found) if isinstance(item, kinds)}
+    elif isinstance(found, list | tuple | dict):
+        items = found.items() if isinstance(found, dict) else enumerate(found)
+        kinds = *HOLDERS, paddle.Tensor
+        referred = {_joined(name, key): item for key, item in items if isinstance(item, kinds)}
+    elif is_the_users(found) and depth < _DEEPEST_ATTRIBUTE:
+        attributes = getattr(found, "__dict__", {})
+        referred, depth = {_joined(name, key): item for key, item in attributes.items()}, depth + 1
     elif inspect.isfunction(found) and not (found.__module__ or "").startswith("paddle."):
         with suppress(ValueError):  # a variable of its closure is not yet assigned
             variables = inspect.getclosurevars(found)
             referred = {**variables.globals, **variables.nonlocals}
     for key, value in referred.items():
-        yield from _reachable(key, value, seen)
+        yield from _reachable(key, value, seen, depth)

@@ -19,9 +19,8 @@ from irtool.tools.eager.calls import Call
 from irtool.tools.eager.marks import resolve_marks
 from irtool.tools.eager.modes import BOTH_MODES, modes_of_ops
 from irtool.tools.eager.patches import modes_read
-from irtool.tools.eager.recording.program import program_of
-from irtool.tools.eager.running import record_call
-from irtool.tools.eager.state import attributes_kept, tensors_kept, tensors_of, to_array
+from irtool.tools.eager.running import recorded_program
+from irtool.tools.eager.state import attributes_kept, tensors_kept, tensors_of
 from irtool.tools.eager.steering import Steering
 from irtool.tools.eager.tracing import trace_patched, translated
 
@@ -30,8 +29,9 @@ def capture_call(call: Call) -> Program:
     try:
         program, modes = _steered_trace(call)
     except IRError as error:
-        if _is_from_autodiff(error) and (recorded := _recorded(call)):
-            return recorded
+        has_data = all(isinstance(x, paddle.Tensor) for x in call.inputs.values())
+        if has_data and _is_from_autodiff(error):
+            return recorded_program(call, has_paddles_names=True)
         raise
     # Code may read the mode and do the same in both, as a dropout of 0 does.
     if not modes or (modes_of_ops(program) == BOTH_MODES and _ignores_modes(call, program)):
@@ -51,16 +51,6 @@ def _is_from_autodiff(error: IRError) -> bool:
     return any(frame.filename == ir_backward.__file__ for frame in frames)
 
 
-def _recorded(call: Call) -> Program | None:
-    """From one eager run, if that keeps all that a trace would."""
-    if not all(isinstance(x, paddle.Tensor) for x in call.inputs.values()):
-        return None
-    recording = record_call(call)
-    for node, tensor in recording.weights.items():
-        node.name = tensor.name
-    return None if recording.hooks else program_of(recording, is_linked=True)
-
-
 def _steered_trace(call: Call) -> tuple[Program, set[bool]]:
     """The program, and the values that its code found in `training`."""
     steering, modes = Steering(translated), set[bool]()
@@ -71,8 +61,7 @@ def _steered_trace(call: Call) -> tuple[Program, set[bool]]:
             yield
         modes.update(read)
 
-    tensors = [(tensor, to_array(tensor)) for tensor in tensors_of(call.layers().values())]
-    with tensors_kept(tensors):
+    with tensors_kept(tensors_of(call.layers().values())):
         program, marks = trace_patched(call, patched)
     resolve_marks(program, marks, steering.failures)
     program.renumbered = True

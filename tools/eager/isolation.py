@@ -15,7 +15,8 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing import connection
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
@@ -48,6 +49,7 @@ class Crash(NamedTuple):
 class Task(Generic[T]):
     run: Callable[[], T]
     seconds: float | None = None
+    group: Hashable = None  # tasks that fill the same caches, and so go to one process
 
 
 def announce_on(board: mmap.mmap | None) -> None:
@@ -83,20 +85,25 @@ def isolated(tasks: Sequence[Task[T]], quiet: bool = True) -> Iterator[tuple[int
     if not can_isolate():
         yield from enumerate(task.run() for task in tasks)
         return
-    pending = list(range(len(tasks)))[::-1]
+    groups: dict[Hashable, deque[int]] = defaultdict(deque)
+    for number, task in enumerate(tasks):
+        groups[number if task.group is None else task.group].append(number)
+    pending = deque(groups.values())
     most = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     busy: dict[Any, _Worker] = {}
     try:
         while pending or busy:
             while pending and len(busy) < most:
                 worker = _Worker(tasks, quiet)
-                worker.start(pending.pop())
+                worker.start(pending.popleft())
                 busy[worker.pipe] = worker
             ready = connection.wait(list(busy), timeout=1)
             for worker in [w for pipe, w in busy.items() if pipe in ready or w.is_late]:
                 number, result = worker.number, worker.result()
+                if worker.rest:
+                    pending.appendleft(worker.rest)
                 if pending and not isinstance(result, Crash):
-                    worker.start(pending.pop())
+                    worker.start(pending.popleft())
                 else:
                     busy.pop(worker.pipe).end()
                 yield number, result
@@ -120,10 +127,12 @@ class _Worker:
             self._serve(theirs, quiet)
         theirs.close()
 
-    def start(self, number: int) -> None:
-        self.number, self._started = number, time.monotonic()
+    def start(self, group: deque[int]) -> None:
+        """Start on the first task of a group."""
+        self.number, self.rest = group.popleft(), group
+        self._started = time.monotonic()
         self._board[:3] = bytes(3)
-        self.pipe.send(number)
+        self.pipe.send(self.number)
 
     @property
     def is_late(self) -> bool:

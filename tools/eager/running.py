@@ -2,25 +2,21 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import paddle
 
-from irtool.ir import Array
+from irtool.ir import Array, IRError
 from irtool.ir.core.diagnostics import UsageError
+from irtool.ir.core.program import Program
+from irtool.ir.core.weights import Weights
 from irtool.tools.eager.calls import Call, Tensor
 from irtool.tools.eager.patches import decorators_ignored
-from irtool.tools.eager.recording.graph import Backward, Recording
+from irtool.tools.eager.recording.graph import Alias, Recording, Write
+from irtool.tools.eager.recording.program import program_of
 from irtool.tools.eager.recording.recorder import Recorder
-from irtool.tools.eager.state import (
-    attributes_kept,
-    generators_kept,
-    tensors_kept,
-    tensors_of,
-    to_array,
-    to_tensor,
-)
+from irtool.tools.eager.state import left_as_found, to_array, to_tensor
 from irtool.tools.eager.tracing import explained
 
 Forward = Callable[[list[Tensor]], dict[str, Tensor]]
@@ -34,17 +30,8 @@ def require_data(call: Call, what: str) -> None:
 
 @contextmanager
 def without_effects(call: Call) -> Iterator[list[Tensor]]:
-    """Gives the tensors that the call may read. No gradient enters their history."""
-    layers = call.layers().values()
-    tensors = tensors_of([*layers, *call.held_tensors()])
-    with ExitStack() as stack:
-        stack.enter_context(attributes_kept(layers))
-        stack.enter_context(tensors_kept([(tensor, to_array(tensor)) for tensor in tensors]))
-        stack.enter_context(generators_kept())
-        stack.enter_context(paddle.enable_grad())
-        for tensor in tensors:
-            if not tensor.is_leaf:
-                tensor.stop_gradient = True
+    """Gives the tensors that the call may read."""
+    with left_as_found(call.held()) as tensors, paddle.enable_grad():
         yield tensors
 
 
@@ -83,25 +70,61 @@ def run_backward(outputs: Mapping[str, Tensor], seeds: Sequence[Array]) -> None:
         paddle.autograd.backward(roots, list(map(to_tensor, seeds)))
 
 
-def record_call(call: Call, seed: int | None = None, all_floats: bool = False) -> Recording:
-    """With a `seed`, a backward pass follows, unless the call has run one itself."""
+def record_with_gradients(call: Call, seed: int, all_floats: bool = False) -> Recording:
+    """The call, and a backward pass from the outputs that it has not differentiated itself."""
     recorder = Recorder(call.layers())
-    with without_effects(call) as held, decorators_ignored():
-        inputs = fresh_inputs(call, all_floats)
-        with recorder.listening() as recording:
-            recorder.add_weights(held)
-            for name, tensor in inputs.items():
-                recorder.add_input(name, tensor)
-            with explained("eager mode fails"):
-                outputs = call.invoke(call.target, writable(inputs))
-            for name, tensor in outputs.items():
-                recorder.add_output(name, tensor)
-            has_run = any(isinstance(s, Backward) and s.targets is None for s in recording.steps)
-            if seed is not None and not has_run:
-                with recorder.paused():
-                    roots = differentiable(outputs)
-                    seeds = [cotangent(name, y, seed) for name, y in roots.items()]
-                with explained("eager mode's backward pass fails"):
-                    run_backward(roots, seeds)
-                recorder.add_unrun_pass([name for name in outputs if name not in roots])
-    return recording
+    with without_effects(call) as held, _recorded(call, recorder, held, all_floats) as outputs:
+        pending = {name: outputs[name] for name in _undifferentiated(recorder.recording)}
+        with recorder.paused():
+            roots = differentiable(pending)
+            seeds = [cotangent(name, y, seed) for name, y in roots.items()]
+        with explained("eager mode's backward pass fails"):
+            run_backward(roots, seeds)
+        recorder.add_unrun_pass([name for name in pending if name not in roots])
+    return recorder.recording
+
+
+def recorded_program(call: Call, has_paddles_names: bool = False) -> Program:
+    """Its weights follow the call's. They are named as in `state_dict`, or else as in Paddle."""
+    recorder = Recorder(call.layers())
+    with without_effects(call) as held:
+        with _recorded(call, recorder, held) as outputs:
+            if not outputs:
+                raise IRError(f"{call.title} returns no tensor")
+        if has_paddles_names:
+            for node, tensor in recorder.recording.weights.items():
+                node.name = tensor.name
+        # Hooks and backward functions run now, and may read what the call has left in its layers.
+        program, tensors = program_of(recorder.recording)
+    program.weights = Weights.linked_to(tensors, to_array)
+    return program
+
+
+@contextmanager
+def _recorded(
+    call: Call, recorder: Recorder, weights: Sequence[Tensor], all_floats: bool = False
+) -> Iterator[dict[str, Tensor]]:
+    """Gives the outputs, while the recorder still listens."""
+    inputs = fresh_inputs(call, all_floats)
+    with decorators_ignored(), recorder.listening(), recorder.new_hooks_removed():
+        recorder.add_weights(weights)
+        for name, tensor in inputs.items():
+            recorder.add_input(name, tensor)
+        with explained("eager mode fails"):
+            outputs = call.invoke(call.target, writable(inputs))
+        for name, tensor in outputs.items():
+            recorder.add_output(name, tensor)
+        yield outputs
+
+
+def _undifferentiated(recording: Recording) -> list[str]:
+    """The outputs that no backward pass has reached, and whose graph none has used up."""
+    passes = [step for step in recording.passes if step.targets is None]
+    reached = {node for step in passes for node in step.seen if node not in recording.leaves}
+    freed = {node for step in passes if not step.retains_graph for node in step.seen} & reached
+    for step in recording.steps:
+        links = (use.node for use in step.uses if use.is_tracked or isinstance(step, Write))
+        if not isinstance(step, Alias) and not freed.isdisjoint(links):
+            freed.update(filter(None, step.results))
+    done = reached | freed
+    return [name for name, use in recording.outputs.items() if use.node not in done]

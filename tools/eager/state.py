@@ -2,10 +2,9 @@
 
 import argparse
 import random
-import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -15,12 +14,9 @@ import paddle
 
 from irtool.ir import Array, DType
 from irtool.tools.backends.paddle.bridge import from_bits, to_bits
-from irtool.tools.eager.calls import Tensor
+from irtool.tools.eager.calls import HOLDERS, Tensor, is_the_users
 
-_OPAQUE_PACKAGES = sys.stdlib_module_names | {"paddle", "numpy"}
-"""Their objects, such as loggers, queues and files, have state that is not the layer's."""
-
-_RECORDS = (paddle.nn.Layer, types.SimpleNamespace, argparse.Namespace)
+_RECORDS = (*HOLDERS, types.SimpleNamespace, argparse.Namespace)
 _ABSENT = object()
 
 
@@ -80,6 +76,23 @@ def generators_kept() -> Iterator[None]:
 
 
 @contextmanager
+def left_as_found(holders: Collection[Any]) -> Iterator[list[Tensor]]:
+    """Undo all that happens to some layers, optimizers and tensors, and to the generators.
+
+    Gives the tensors among them and in them. No gradient enters the history of those.
+    """
+    tensors = tensors_of(holders)
+    with ExitStack() as stack:
+        stack.enter_context(attributes_kept(holders))
+        stack.enter_context(tensors_kept(tensors))
+        stack.enter_context(generators_kept())
+        for tensor in tensors:
+            if not tensor.is_leaf:
+                tensor.stop_gradient = True
+        yield tensors
+
+
+@contextmanager
 def attributes_kept(layers: Iterable[Any]) -> Iterator[None]:
     """Undo changes to the layers' attributes, and to the containers, objects, NumPy arrays and
     generators that those hold at any depth. Tensors are left to `tensors_kept`.
@@ -116,9 +129,7 @@ def _reachable(roots: Iterable[Any]) -> list[Any]:
 
 def _is_record(held: Any) -> bool:
     """Are its attributes part of the state of a layer that holds it?"""
-    package = type(held).__module__.partition(".")[0]
-    is_foreign = package in _OPAQUE_PACKAGES or isinstance(held, type | paddle.Tensor)
-    return isinstance(held, _RECORDS) or not is_foreign
+    return isinstance(held, _RECORDS) or is_the_users(held)
 
 
 def _slot_values(held: Any) -> dict[str, Any]:
@@ -172,11 +183,11 @@ def _restore_slots(held: Any, values: dict[str, Any]) -> None:
 
 
 @contextmanager
-def tensors_kept(tensors: Sequence[tuple[Tensor, Array]]) -> Iterator[None]:
-    """Each tensor comes with its present data. Inside the block it starts with no gradient."""
+def tensors_kept(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Inside the block each starts with no gradient."""
     with ExitStack() as stack:
-        for tensor, data in tensors:
-            stack.callback(_restore_data, tensor, data)
+        for tensor in tensors:
+            stack.callback(_restore_data, tensor, to_array(tensor))
             stack.callback(setattr, tensor, "stop_gradient", tensor.stop_gradient)
             if tensor.is_leaf:
                 stack.callback(_restore_gradient, tensor, _take_gradient(tensor))

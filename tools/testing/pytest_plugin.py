@@ -1,4 +1,7 @@
-"""A pytest plugin: every `.ir` file with a `// RUN:` line is a golden test."""
+"""A pytest plugin: every `.ir` file with a `// RUN:` line is a golden test.
+
+It also shows in full the report on which an assertion fails.
+"""
 
 import contextlib
 import difflib
@@ -7,7 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,6 +36,18 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
         return None
     text = file_path.read_text(encoding="utf-8-sig", errors="replace")
     return GoldenFile.from_parent(parent, path=file_path) if _RUN.search(text) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    """pytest cuts a value down to two lines. It keeps the parts of an assertion in locals."""
+    result = yield
+    module = sys.modules.get("irtool.tools.check.engine.report")
+    if module and call.excinfo and call.excinfo.errisinstance(AssertionError):
+        values = call.excinfo.traceback[-1].locals.values()
+        texts = (str(value) for value in values if isinstance(value, module.Report) and not value)
+        result.sections += [("irtool's report", text) for text in dict.fromkeys(texts)]
+    return result
 
 
 class GoldenError(Exception):

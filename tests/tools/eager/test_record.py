@@ -77,3 +77,91 @@ def test_paddle_is_left_unpatched(paddle):
     with pytest.raises(IRError, match="division by zero"):
         irtool.record(lambda x: x.tanh() + 1 / 0, X)
     assert state() == before
+
+
+def clipped(x):
+    h = x.sin()
+    before = h * 3
+    h.register_hook(lambda g: g.clip(-2, 3.5))
+    h.register_hook(lambda g: g * 2)
+    h.register_hook(lambda g: g * 7).remove()
+    h.register_hook(lambda g: None)
+    return before + h * x
+
+
+def masked(x):
+    mask = (x > 0).astype(x.dtype)
+    h = x.sin()
+    h.register_hook(lambda g: g * mask)
+    return h * h
+
+
+@pytest.mark.parametrize("forward", [clipped, masked])
+def test_hooks_are_kept(paddle, forward):
+    assert_agrees(paddle, forward)
+
+
+def test_a_py_layer_may_read_a_tensor_in_its_closure(paddle):
+    def forward(x):
+        mask = (x > 0).astype(x.dtype)
+
+        class Masked(paddle.autograd.PyLayer):
+            forward = staticmethod(lambda _, x: x * 2)
+            backward = staticmethod(lambda _, g: g * mask)
+
+        return Masked.apply(x.sin())
+
+    assert_agrees(paddle, forward)
+
+
+def test_a_hook_that_cannot_be_kept_fails_with_its_line(paddle):
+    def branching(x):
+        h = x.sin()
+        h.register_hook(lambda g: g / 2 if g.max() > 9 else None)
+        return h
+
+    def late(x):
+        h = x.sin()
+        h.register_hook(lambda g: g * y)
+        return (y := h.cos())
+
+    def inner(x):
+        h = x.sin()
+        h.register_hook(lambda g: g * 2)
+        return paddle.grad(h.cos(), x)[0]
+
+    for forward in (branching, late, inner):
+        with pytest.raises(IRError, match="register_hook"):
+            irtool.apply(irtool.record(forward, paddle.to_tensor(X, stop_gradient=False)), "vjp")
+
+
+def test_what_a_trainer_holds_is_left_as_it_was(paddle, models):
+    class Counted(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x, layer):
+            layer.calls += 1
+            return x * 2
+
+        backward = staticmethod(lambda _, g: g * 2)
+
+    class Trainer:
+        def __init__(self):
+            net = paddle.nn.BatchNorm1D(3)
+            net.calls, self.nets = 0, {"main": net}
+            self.optimizer = paddle.optimizer.Momentum(0.1, parameters=net.parameters())
+
+        def step(self, x):
+            net = self.nets["main"]
+            net.weight.register_hook(lambda g: seen.append(g))
+            (loss := Counted.apply(net(x), net).sin().sum()).backward()
+            self.optimizer.step()
+            return loss
+
+    trainer, seen = Trainer(), []
+    net = trainer.nets["main"]
+    before = models.snapshot(net)
+    assert "nets.main.weight" in irtool.record(trainer.step, X).weights
+    assert (models.snapshot(net), net.calls, trainer.optimizer.state_dict()) == (before, 0, {})
+    seen.clear()
+    net(paddle.to_tensor(X)).sum().backward()
+    assert not seen

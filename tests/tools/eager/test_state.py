@@ -18,7 +18,7 @@ def state(paddle):
 
 
 def kept(state, layer):
-    return state.tensors_kept([(t, state.to_array(t)) for t in state.tensors_of([layer])])
+    return state.tensors_kept(state.tensors_of([layer]))
 
 
 @dataclasses.dataclass(slots=True)
@@ -96,8 +96,10 @@ def test_generators_are_kept(paddle, state):
     assert draws() == inside
 
 
-def test_an_attribute_of_none_comes_back(state):
+def test_an_attribute_of_none_comes_back(paddle):
+    from irtool.tools.eager.patches import replaced
+
     owner = types.SimpleNamespace(name=None)
-    with state.replaced(owner, "name", 1), state.replaced(owner, "other", 2):
+    with replaced(owner, "name", 1), replaced(owner, "other", 2):
         assert vars(owner) == {"name": 1, "other": 2}
     assert vars(owner) == {"name": None}

@@ -27,7 +27,9 @@ from irtool.tools.backends.paddle import serving
 
 T = TypeVar("T")
 
-_REASON = re.compile(r"^\s*(?:\w+: )?(\(\w+\) .*|\w+Error: (?!In user code)\S.*)", re.MULTILINE)
+_REASON = re.compile(  # an error in a PyLayer's backward function follows a bare "(External)"
+    r"^(?!.*\(External\) *$)\s*(?:\w+: )?(\(\w+\) .*|\w+Error: (?!In user code)\S.*)", re.MULTILINE
+)
 _MAX_REASON = 400  # characters
 _FORKS = sys.platform == "linux"  # macOS's system libraries do not survive a fork
 

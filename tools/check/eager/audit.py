@@ -11,7 +11,7 @@ from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.eager.calls import Call
 from irtool.tools.eager.isolation import Crash, Task, isolated
 from irtool.tools.eager.locations import Lines
-from irtool.tools.eager.running import record_call, require_data
+from irtool.tools.eager.running import record_with_gradients, require_data
 
 MODES = ("eager", "to_static")
 
@@ -42,9 +42,10 @@ def crash_report(crash: Crash) -> Report:
 
 def _audit(call: Call, modes: Collection[str], tolerance: float | None, seed: int) -> Report:
     try:
-        subject = Subject(record_call(call, seed), tolerance, seed)
+        subject = Subject(record_with_gradients(call, seed), tolerance, seed)
         if not subject.recording.leaves:
-            subject = Subject(record_call(call, seed, all_floats=True), tolerance, seed, True)
+            recording = record_with_gradients(call, seed, all_floats=True)
+            subject = Subject(recording, tolerance, seed, is_volunteered=True)
     except IRError as error:
         fault, report = error.diagnostics[0], Report()
         report.add(Finding("unknown", "failure", fault.message, None, fault.location))

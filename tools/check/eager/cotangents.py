@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from irtool.ir import Array
+from irtool.ir import Array, require
 from irtool.tools.check.eager.subject import Subject
 from irtool.tools.check.engine.compare import Rounding, magnitude, widened
 from irtool.tools.eager.recording.graph import Alias, Node, Pull, Step, Sum
@@ -72,7 +72,11 @@ class Cotangents:
             for array, node in zip(operands, step.operands)
         ]
         first = len(step.base.uses)
-        return replayed(step, [*arrays[:first], *map(self._shaken, arrays[first:])])
+        terms = replayed(step, [*arrays[:first], *map(self._shaken, arrays[first:])])
+        for term, node in zip(terms, step.results):
+            fits = term is None or node is None or term.shape == node.shape
+            require(fits, f"{step.title} has the wrong shape")
+        return terms
 
     def _shaken(self, array: Array) -> Array:
         """An element that is a sum has the error of its terms. The typical size stands for it."""

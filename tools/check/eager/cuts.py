@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from irtool.ir.core.diagnostics import listing
 from irtool.tools.check.eager.cotangents import Cotangents
@@ -27,6 +29,7 @@ class _Cause(NamedTuple):
     predicate: str
     site: Site
     op: str | None = None
+    hint: str | None = None
 
 
 def note_idle_weights(subject: Subject, report: Report) -> None:
@@ -38,7 +41,7 @@ def note_idle_weights(subject: Subject, report: Report) -> None:
         if steps[step].targets is None and step.results[0]:
             gradients[step.node].append(step.results[0])
     weights = [node for node in recording.leaves if node in recording.weights]
-    updated = {node for node in weights if node.memory and node.memory.writes}
+    has_update = recording.has_update or any(map(_writes_to, weights))
     cuts, zeros = _Cuts(subject), _Zeros(subject)
     by_cause: dict[_Cause, list[str]] = defaultdict(list)
     for node in weights:
@@ -46,15 +49,36 @@ def note_idle_weights(subject: Subject, report: Report) -> None:
             cause = cuts.behind(node)
         elif all(map(zeros.is_zero, gradients[node])):
             cause = zeros.origin(gradients[node][0])
-        elif updated and node not in updated:
-            cause = _Cause("a gradient, and the optimizer does not update {them}", Site())
+        elif has_update and (found := _fault_of_update(subject, node)):
+            cause = found
         else:
             continue
         by_cause[cause].append(subject.name_of(node))
     for cause, names in by_cause.items():
         verb, them = ("get", "them") if len(names) > 1 else ("gets", "it")
         message = f"{listing(names, 6)} {verb} {cause.predicate.replace('{them}', them)}"
-        report.add(Finding("note", "cut", message, cause.op, subject.location(cause.site)))
+        location = subject.location(cause.site)
+        report.add(Finding("note", "cut", message, cause.op, location, cause.hint))
+
+
+def _writes_to(weight: Node) -> list[Any]:
+    return weight.memory.writes if weight.memory else []
+
+
+def _fault_of_update(subject: Subject, weight: Node) -> _Cause | None:
+    writes = _writes_to(weight)
+    if not writes:
+        hint = "a layer in a plain list or dict is not among its owner's parameters()"
+        return _Cause("a gradient, and the optimizer does not update {them}", Site(), hint=hint)
+    if all(np.array_equal(write.node.array, weight.array) for write in writes):
+        hint = "the learning rate is 0 or too small for the dtype, or clear_grad() came first"
+        return _Cause("a gradient, and the update does not change {them}", Site(), hint=hint)
+    changes = (step.accumulations.get(weight) for step in subject.recording.passes)
+    first = next(filter(None, changes), None)
+    if first and first.before and first.before.array.any():
+        hint = "call clear_grad() after each step, unless you mean to accumulate"
+        return _Cause("a gradient on top of one from before this step", Site(), hint=hint)
+    return None
 
 
 class _Cuts:

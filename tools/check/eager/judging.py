@@ -1,6 +1,7 @@
 """All that must be shown of a recording. Each part is a task, whose crash leaves only it open."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from irtool.ir import IRError
 from irtool.ir.core.diagnostics import plural
 from irtool.tools.check.eager.cuts import note_idle_weights
 from irtool.tools.check.eager.gated_writes import judge_gated_writes
+from irtool.tools.check.eager.hooks import earlier_hooks, judge_hook
 from irtool.tools.check.eager.kernels import Kernels
 from irtool.tools.check.eager.not_finite import judge_finiteness
 from irtool.tools.check.eager.subject import Subject, op_name
-from irtool.tools.check.eager.wiring import judge_hook, judge_wiring
+from irtool.tools.check.eager.wiring import judge_wiring
 from irtool.tools.check.engine.progress import progress_bar
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
@@ -28,7 +30,7 @@ from irtool.tools.eager.recording.graph import (
     Sum,
     Use,
 )
-from irtool.tools.eager.state import generators_kept
+from irtool.tools.eager.state import left_as_found
 
 _LEAST_SECONDS = 60  # for one part, which then counts as hung
 _TIMES_THE_RUN = 100
@@ -45,10 +47,10 @@ class Part(NamedTuple):
 def judge(subject: Subject, more: Sequence[Part] = ()) -> Report:
     with checking() as report, progress_bar() as progress:
         parts = [*more, *_parts(subject)]
-        seconds = _LEAST_SECONDS + _TIMES_THE_RUN * subject.recording.seconds
-        tasks = [Task(partial(_judged, part), part.seconds or seconds) for part in parts]
+        tasks = [_task(subject, part) for part in parts]
         results: dict[int, Report | Crash] = {}
-        with generators_kept():
+        # Without a fork, the user's PyLayers and hooks run again in the user's process.
+        with nullcontext() if can_isolate() else left_as_found(subject.recording.layers):
             for number, result in isolated(tasks):
                 results[number] = result
                 progress("judging each op", len(results), len(parts))
@@ -64,6 +66,12 @@ def judge(subject: Subject, more: Sequence[Part] = ()) -> Report:
         f" and the wiring of {plural(gradients, 'gradient')} are right"
     )
     return report
+
+
+def _task(subject: Subject, part: Part) -> Task[Report]:
+    seconds = part.seconds or _LEAST_SECONDS + _TIMES_THE_RUN * subject.recording.seconds
+    group = subject.translate.key(part.step.base) if part.step else None
+    return Task(partial(_judged, part), seconds, group)
 
 
 def _judged(part: Part) -> Report:
@@ -84,12 +92,12 @@ def _parts(subject: Subject) -> Iterator[Part]:
         yield Part("the writes through views", partial(judge_gated_writes, subject))
     yield Part("whether all is finite", partial(judge_finiteness, subject))
     yield Part("which weights learn", partial(note_idle_weights, subject), is_owed=False)
-    for hook in subject.recording.hooks:
+    for hook in (*subject.recording.hooks, *earlier_hooks(subject)):
         yield Part("a hook", partial(judge_hook, subject, hook))
     for step in expansion.steps:
         if type(step) is Invocation:
             yield Part(step.title, partial(kernels.judge_forward, step), step)
-    owed = [*_distinct_pulls(subject), *_of_dissolved(subject)]
+    owed = [*_distinct_pulls(subject), *_of_dissolved(subject), *_left_over(subject)]
     for number, pull in enumerate([*owed, *_volunteered(subject)]):
         is_owed = number < len(owed)
         run = partial(kernels.judge_backward, pull, number, is_owed=is_owed)
@@ -123,6 +131,20 @@ def _of_dissolved(subject: Subject) -> Iterator[Pull]:
         is_paddles = step.owner.__module__.startswith("paddle.")
         if of and wrt and is_gated and not is_paddles and can_isolate():
             yield _pull_of(step, of, wrt)
+
+
+def _left_over(subject: Subject) -> Iterator[Pull]:
+    """The backward steps behind an output whose graph the call's own backward pass has used up."""
+    expansion = subject.expansion
+    pulled = {step.forward for step in expansion.passes if isinstance(step, Pull)}
+    wanted = {use.node for use in subject.recording.outputs.values() if use.is_tracked}
+    for step in reversed(expansion.flags):
+        of = [i for i, node in enumerate(step.results) if node in wanted and node in expansion.live]
+        if of and step not in pulled:
+            wrt = [index for index, on in enumerate(expansion.flags[step]) if on]
+            wanted.update(step.uses[index].node for index in wrt)
+            if isinstance(step, Invocation):
+                yield _pull_of(step, of, wrt)
 
 
 def _volunteered(subject: Subject) -> Iterator[Pull]:
@@ -183,6 +205,12 @@ def _note_gaps(subject: Subject, report: Report) -> None:
         message = "a gradient flows into a tensor whose computation was not recorded"
         hint = "compute it inside the code that is audited, on the same thread"
         report.add(Finding("unknown", "not-recorded", message, None, subject.location(site), hint))
+    reached = {step.node for step in subject.expansion.passes if isinstance(step, Sum)}
+    for node, step in subject.recording.overwritten.items():
+        if node in reached:
+            message = f"{step.title} overwrites its operand, and the gradient ignores that"
+            hint, location = "write to a clone, or return the operand", subject.location(step.site)
+            report.add(Finding("unknown", "not-recorded", message, op_name(step), location, hint))
     if not any(isinstance(step, Pull) for step in subject.expansion.passes):
         if not any(root.node.is_hooked for step in passes for root in step.roots):
             why = (

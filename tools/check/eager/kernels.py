@@ -54,7 +54,7 @@ class Kernels:
         except IRError as error:
             why = error.diagnostics[0].message
             message = f"the result of {step.title} is taken as it is: {why}"
-            if step.callee.path:  # a custom op is the user's own
+            if not step.is_the_users:
                 report.add(Finding("note", "unknown-op", message, op_name(step)))
             return
         if translation.is_random:

@@ -11,7 +11,7 @@ from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.report import Finding, Report, Status
 from irtool.tools.eager.recording.arguments import leaves
-from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Step, Sum
+from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Recording, Step, Sum
 
 _REMEDIES = {
     "log log2 log10 log1p": "add a small number to its operand, or use log_softmax or log_sigmoid",
@@ -29,14 +29,19 @@ _REMEDIES = {
 _MASKED = "a mask after it does not help, since 0 * NaN is NaN, so mask its operand too"
 _HALF = "the numbers do not fit 16 bits: run the op in float32, or lower the loss scale"
 _OVERFLOW = "the numbers overflow: lower the learning rate, or clip the gradients"
+_EARLIER = "if an earlier step made it, `irtool watch --step nan` finds that step"
 
 
 def judge_finiteness(subject: Subject, report: Report) -> None:
     """A gradient that is NaN while the loss is finite is wrong. All else is left open."""
     recording, cotangents = subject.recording, Cotangents(subject)
-    roots = [root.node for root in recording.losses]
-    sums = (step for step in subject.expansion.passes if isinstance(step, Sum) and step.accumulates)
-    gradients = {step.node: node for step in sums if (node := step.results[0]) and node.load}
+    # Code that never fills `.grad` takes its gradients from `paddle.grad`.
+    ends = recording.losses or [root for step in recording.passes for root in step.roots]
+    roots = [root.node for root in ends]
+    sums = [step for step in subject.expansion.passes if isinstance(step, Sum)]
+    results = {node for step in recording.passes for node in step.results}
+    last = [s for s in sums if (s.accumulates if recording.losses else s.results[0] in results)]
+    gradients = {step.node: node for step in last if (node := step.results[0]) and node.load}
     calls = (step for step in subject.expansion.steps if isinstance(step, Invocation))
     updates = [
         y for step in calls for y in step.written if y.memory and y.memory.first in gradients
@@ -59,12 +64,26 @@ def judge_finiteness(subject: Subject, report: Report) -> None:
     if spoilt:
         names = listing([subject.name_of(leaf) for leaf in spoilt], 3)
         is_nan = any(np.isnan(node.array).any() for node in spoilt.values())
-        is_scaled = any("check_finite_and_unscale" in step.title for step in recording.steps)
-        status: Status = "wrong" if is_nan and not is_scaled else "unknown"
+        status: Status = "wrong" if is_nan and not _is_scaled(recording) else "unknown"
         return explain(status, f"the gradient of {names}", list(spoilt.values()))
     if bad := list(filter(is_bad, updates)):
         explain("unknown", "an updated weight", bad)
     return None
+
+
+def is_spoilt(recording: Recording) -> bool:
+    """Is a loss, an updated weight or a gradient not finite? A scaled gradient may overflow."""
+    nodes = [root.node for root in recording.losses]
+    if not _is_scaled(recording):
+        changes = (change for step in recording.passes for change in step.accumulations.values())
+        nodes += [change.after for change in changes if change.after]
+    memories = (leaf.memory for leaf in recording.leaves)
+    nodes += [memory.writes[-1].node for memory in memories if memory and memory.writes]
+    return not all(np.isfinite(node.array).all() for node in nodes)
+
+
+def _is_scaled(recording: Recording) -> bool:
+    return any("check_finite_and_unscale" in step.title for step in recording.steps)
 
 
 def _sources(step: Step) -> list[Node]:
@@ -126,9 +145,8 @@ def _finding(
         first = subject.users[node][0] if node in subject.users else None
         message = f"{start}: {subject.name_of(node)} holds {kind} when the step begins"
         location = subject.location(first.site) if first else None
-        return Finding(
-            "unknown", "not-finite", message, None, location, "check the data and the earlier steps"
-        )
+        hint = _EARLIER if node in subject.recording.weights else "check the data"
+        return Finding("unknown", "not-finite", message, None, location, hint)
     origin = "infinities" if any(map(is_bad, step.operands)) else "finite numbers"
     message = f"{start}: {step.title} is the first op that makes {kind} from {origin}"
     operands = {f"x{i}": array_of(x) for i, x in enumerate(step.operands)}

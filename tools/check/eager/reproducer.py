@@ -24,9 +24,14 @@ import paddle
 data = np.load(Path(__file__).with_name("case.npz"))
 '''
 _TAIL = """\
-actual, expected = y[{index}], data["expected"]
-print("Paddle gives", None if actual is None else actual.astype(expected.dtype.name).numpy())
-print("and it should give", expected)
+expected = data["expected"]
+actual = None if y[{index}] is None else y[{index}].astype(expected.dtype.name).numpy()
+if actual is None or actual.shape != expected.shape:
+    print("Paddle gives", actual, "and it should give", expected, sep="\\n")
+else:
+    error = np.where(np.isfinite(expected), abs(actual * 1.0 - expected), 0)
+    at = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
+    print("at", at, "Paddle gives", actual[at], "and it should give", expected[at])
 """
 
 

@@ -217,7 +217,7 @@ class _Comparison:
 
 
 def _weights(call: Call) -> dict[str, Tensor]:
-    found = {tensor.name: tensor for tensor in call.held_tensors()}
+    found = {tensor.name: tensor for tensor in call.held() if has_data(tensor)}
     for path, layer in call.layers().items():
         for key, tensor in (*layer._parameters.items(), *layer._buffers.items()):
             found[f"{path}.{key}" if path else key] = tensor

@@ -17,6 +17,7 @@ from irtool.tools.eager.patches import decorators_ignored
 from irtool.tools.eager.recording.graph import Recording
 from irtool.tools.eager.recording.program import program_of
 from irtool.tools.eager.recording.recorder import Recorder
+from irtool.tools.eager.state import left_as_found
 
 
 class Watched:
@@ -57,4 +58,5 @@ class Watched:
     @cached_property
     def program(self) -> Program:
         """Its outputs are the losses, and `W@GRAD` and `W@UPDATED` for the weights."""
-        return program_of(self._finished, is_linked=False)
+        with left_as_found(self._finished.layers):  # by PyLayers, which run again
+            return program_of(self._finished)[0]

@@ -14,10 +14,8 @@ from irtool.tools.check.eager.cotangents import Cotangents, Terms, total
 from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.compare import Agreement, Rounding, compare, magnitude, widened
 from irtool.tools.check.engine.evidence import Evidence
-from irtool.tools.check.engine.report import Finding, Obligation, Reason, Report
-from irtool.tools.check.engine.values import signs
-from irtool.tools.eager.recording.graph import Alias, Hook, Pull, Step, Sum, Write
-from irtool.tools.eager.state import to_array, to_tensor
+from irtool.tools.check.engine.report import Finding, Reason, Report
+from irtool.tools.eager.recording.graph import Alias, Pull, Step, Sum, Write
 
 WRITE_CAUSE = "autograd does not see this write through a view"
 WRITE_HINT = "write to the tensor itself, with one index: x[i, j] = v"
@@ -38,7 +36,7 @@ def judge_wiring(subject: Subject, report: Report, ranks: int) -> None:
     if any(subject.escapes()):  # which leave the verdict open, and add terms that are not known
         return
     hooks = subject.recording.hooks
-    if any(hook.change and not hook.is_followed and not compare(*hook.change) for hook in hooks):
+    if any(hook.change and not hook.is_followed for hook in hooks):
         message = "the wiring is not checked while a hook changes a gradient"
         report.add(Finding("note", "not-checked", message))
         return
@@ -128,31 +126,3 @@ def _cause(subject: Subject, step: Sum, pulls: list[Pull]) -> tuple[Step, str, s
         f"{last.title} gives another gradient when it runs again on the same operands",
         hint,
     )
-
-
-def judge_hook(subject: Subject, hook: Hook, report: Report) -> None:
-    """One that took only zeros gets a drawn gradient."""
-    of = f" on the gradient of {subject.name_of(hook.node)}" if hook.node else ""
-    obligation = report.oblige(f"the hook{of}", "hook", subject.location(hook.site))
-    change = hook.change
-    if change is None and hook.saw_only_zeros and hook.node:
-        change = _try_hook(hook, hook.node.array, obligation)
-    agreement = compare(*change) if change else Agreement()
-    if change is None or agreement:
-        if obligation.is_unexplained:
-            obligation.close()
-        return
-    message = f"eager mode: a hook{of} changes it, so that it {agreement.problem}"
-    notes = subject.reach_notes([hook.node] if hook.node else [])
-    if hook.site.layer:
-        notes.insert(0, note(f"{hook.site.layer} registers it", None))
-    obligation.fail("hook", message, notes=notes, evidence=Evidence({"gradient": change[0]}))
-
-
-def _try_hook(hook: Hook, like: Array, obligation: Obligation) -> tuple[Array, Array] | None:
-    drawn = np.asarray(signs(like, np.random.default_rng(0)), like.dtype)
-    try:
-        return drawn, to_array(hook.function(to_tensor(drawn)))
-    except Exception as error:
-        obligation.explain("failure", f"it fails on a drawn gradient: {error}")
-        return None

@@ -83,13 +83,19 @@ class Expansion:
         return (node for node, varies in zip(floats, varying) if node and varies)
 
     def _add_py_layer(self, step: PyLayerCall, is_enabled: bool) -> None:
-        """One that reads trainable weights, as `recompute` does, owes its ops' derivative."""
-        outer = set(self._recording.leaves) - set(step.operands)
+        """One that reads weights or activations beside its operands, as `recompute` does, owes its
+        ops' derivative."""
+
+        def is_outer(node: Node) -> bool:
+            is_activation = node in self.producers and node not in self._recording.leaves
+            is_weight = node in self._recording.leaves and bool(node.name)
+            return (is_weight or is_activation) and node in self.live and node not in step.operands
+
         depths = [
             inner.no_grad_depth
             for inner in flattened(step.inner)
             if isinstance(inner, Invocation) and not inner.is_grad_enabled
-            if any(use.is_tracked and use.node in outer and use.node.name for use in inner.uses)
+            if any(use.is_tracked and is_outer(use.node) for use in inner.uses)
         ]
         pairs = [(made, node) for made, node in zip(step.returned, step.results) if made and node]
         is_transparent = all(made.producer or made in step.operands for made, _ in pairs)
@@ -183,6 +189,8 @@ class Expansion:
         """Hooks do not see what `paddle.grad` returns, and that is compared in their place."""
         is_target = node in (backward.targets or ())
         is_seen = node.is_hooked and not is_target and not self._is_shared(node)
+        if node in backward.accumulations and node not in backward.seen:
+            is_seen = False  # it was added to `.grad` by hand, and is compared there
         seen = backward.altered.get(node) or (backward.seen.get(node) if is_seen else None)
         result = Node(node.shape, node.dtype, seen.load if seen else None)
         step = Sum(uses=terms, results=[result], site=backward.site, node=node)
@@ -208,9 +216,9 @@ class Expansion:
 
         for target, result in zip(backward.targets or (), backward.results):
             add(target, [cotangents.get(target)], result)
-        for leaf, before, after in backward.accumulations:
-            if leaf in cotangents:
-                add(leaf, [before, cotangents[leaf]], after)
+        for leaf, (before, after) in backward.accumulations.items():
+            if leaf in cotangents or leaf not in backward.seen:
+                add(leaf, [before, cotangents.get(leaf)], after)
         for node, seen in backward.seen.items():
             is_extra = node not in cotangents and node in self._recording.leaves
             if is_extra and backward.targets is None:

@@ -47,9 +47,9 @@ class Node:
         return self.dtype.kind not in "biu"
 
     def fitted(self, gradient: Array) -> Array:
-        """Paddle may give a single number its gradient in another rank, as `add_n` does."""
-        is_single = gradient.size == 1 and all(size == 1 for size in self.shape)
-        return gradient.reshape(self.shape) if is_single else gradient
+        """Paddle takes a gradient with more or fewer axes of size 1, as `add_n` gives one."""
+        is_alike = gradient.squeeze().shape == tuple(size for size in self.shape if size != 1)
+        return gradient.reshape(self.shape) if is_alike else gradient
 
     def unseen_like(self) -> "Node":
         return Node(self.shape, self.dtype)
@@ -79,6 +79,11 @@ class Step:
     def base(self) -> "Step":
         """The forward step that it is a derivative of, or else itself."""
         return self
+
+    @property
+    def is_the_users(self) -> bool:
+        """Is it a PyLayer or a custom op, and not one of Paddle's ops?"""
+        return False
 
     def gives(self, results: Iterable[Node | None]) -> None:
         self.results = list(results)
@@ -127,6 +132,10 @@ class Invocation(Step):
     @property
     def title(self) -> str:
         return self.callee.name
+
+    @property
+    def is_the_users(self) -> bool:
+        return self.callee.path is None
 
 
 @attrs.define(eq=False, repr=False, kw_only=True)
@@ -177,8 +186,9 @@ class Read(Step):
 
 
 class Accumulation(NamedTuple):
-    leaf: Node
-    before: Node | None  # its `.grad`
+    """The `.grad` of a leaf."""
+
+    before: Node | None
     after: Node | None
 
 
@@ -190,10 +200,11 @@ class Backward(Step):
     targets: list[Node] | None = None  # of `paddle.grad`, which gives a result for each
     blocked: list[Node] = attrs.Factory(list)
     creates_graph: bool = False
+    retains_graph: bool = False
     standing: set[Node] = attrs.Factory(set)  # still in Paddle's graph, if it `creates_graph`
     seen: dict[Node, Node] = attrs.Factory(dict)  # the cotangents that hooks showed
     altered: dict[Node, Node] = attrs.Factory(dict)  # what the user's hooks made of those
-    accumulations: list[Accumulation] = attrs.Factory(list)
+    accumulations: dict[Node, Accumulation] = attrs.Factory(dict)
 
     @property
     def title(self) -> str:
@@ -251,7 +262,9 @@ class Hook:
     function: Callable[[Any], Any]
     site: Site
     change: tuple[Array, Array] | None = None  # a gradient that it took, and what it made of it
-    saw_only_zeros: bool | None = None  # when it gave a tensor
+    has_acted: bool = False  # it gave another tensor, or wrote to its own
+    saw_only_zeros: bool = True  # when it acted
+    is_registered: bool = True  # until it is removed, or Paddle drops its tensor's graph
     is_followed: bool = True  # the recorded passes show what comes of its change
 
 
@@ -265,6 +278,10 @@ class Recording:
     hooks: list[Hook] = attrs.Factory(list)
     hooked_before: set[Node] = attrs.Factory(set)  # leaves that had a hook when it began
     escapes: dict[Node, Site] = attrs.Factory(dict)  # computed by something that was not recorded
+    overwritten: dict[Node, Step] = attrs.Factory(dict)  # by the PyLayer or custom op that read it
+    layers: list[Any] = attrs.Factory(list)
+    living: Callable[[], dict[int, Node]] = dict  # the present node of each tensor, by its `id`
+    has_update: bool = False  # an optimizer took a step
     seconds: float = 0
 
     @property

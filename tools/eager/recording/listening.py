@@ -89,7 +89,9 @@ def hooks_heard(recorder: "Recorder") -> AbstractContextManager[None]:
     """A hook on a weight is registered long before the step that it runs in."""
 
     def hooking(original: Function) -> Function:
-        return lambda tensor, hook: original(tensor, recorder.hook_registered(tensor, hook))
+        return lambda tensor, hook: recorder.hook_registered(
+            tensor, hook, partial(original, tensor)
+        )
 
     original = core.eager.Tensor.register_hook
     return replaced(
@@ -127,14 +129,14 @@ def _ops(recorder: "Recorder") -> Iterator[tuple[Any, Listen]]:
 
     yield core.eager._run_custom_op, custom
     found = {id(core.eager._run_custom_op)}
-    for module, dialect in ((paddle._C_ops, "pd_op"), (paddle._legacy_C_ops, "legacy")):
-        for name, op in vars(module).items():
+    for module, dialect in (("_C_ops", "pd_op"), ("_legacy_C_ops", "legacy")):
+        for name, op in vars(getattr(paddle, module)).items():
             if isinstance(op, types.BuiltinFunctionType) and id(op) not in found:
                 found.add(id(op))
                 if name == "_run_custom_op":
                     yield op, custom
                 else:
-                    yield op, _as_call(recorder, f"{dialect}.{name}", f"{module.__name__}.{name}")
+                    yield op, _as_call(recorder, f"{dialect}.{name}", f"paddle.{module}.{name}")
 
 
 def _tensor_methods(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
@@ -161,8 +163,10 @@ def _tensor_methods(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
 
 def _autograd(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
     def backward(original: Function) -> Function:
-        def run(roots: Any, seeds: Any, *more: Any) -> Any:
-            return recorder.differentiated(roots, seeds, partial(original, roots, seeds, *more))
+        def run(*args: Any) -> Any:
+            roots, seeds, retains_graph, *_ = args
+            proceed = partial(original, *args)
+            return recorder.differentiated(roots, seeds, proceed, retains_graph=retains_graph)
 
         return run
 
@@ -181,10 +185,18 @@ def _autograd(recorder: "Recorder") -> Iterator[tuple[Any, str, Listen]]:
 
         return change
 
+    def updating(original: Function) -> Function:
+        def update(*args: Any, **kwargs: Any) -> Any:
+            recorder.recording.has_update = True
+            return original(*args, **kwargs)
+
+        return update
+
     yield core.eager, "run_backward", backward
     yield core.eager, "run_partial_grad", grad
     yield paddle.no_grad, "__enter__", partial(nesting, 1)
     yield paddle.no_grad, "__exit__", partial(nesting, -1)
+    yield paddle.optimizer.Optimizer, "_apply_optimize", updating
 
 
 def _as_py_layer(recorder: "Recorder", owner: Any) -> Listen:

@@ -41,7 +41,8 @@ class Names:
         return f"the layer {kind}" if path in ("", kind) else f"the sublayer '{path}' ({kind})"
 
     def give(self, recording: Recording) -> None:
-        """Name the weights."""
+        """Hand over the layers, and name the weights."""
+        recording.layers = list(self._paths)
         names: dict[int, str] = {}
         for layer, path in self._paths.items():
             for key, tensor in (*layer._parameters.items(), *layer._buffers.items()):

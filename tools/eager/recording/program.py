@@ -4,11 +4,11 @@ What Python read from a tensor may have decided what ran next. So each such read
 which fails unless the tensor is as it was.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
-import paddle
 
 from irtool.dialects import pd
 from irtool.dialects.custom_gradient import with_missing_rule, with_rule
@@ -17,17 +17,15 @@ from irtool.dialects.pd_op.support.formulas import detach
 from irtool.ir import Array, Builder, DType, IRError, Value
 from irtool.ir.core.basis import basis
 from irtool.ir.core.builder import erase_unused
-from irtool.ir.core.diagnostics import Location
 from irtool.ir.core.opdef import current_builder
 from irtool.ir.core.program import Program
 from irtool.ir.core.verifier import verify
-from irtool.ir.core.weights import Weights
-from irtool.tools.eager.calls import unused
+from irtool.tools.eager.calls import Tensor, unused
 from irtool.tools.eager.locations import Lines
-from irtool.tools.eager.recording.arguments import filled, has_data, leaves
 from irtool.tools.eager.recording.expansion import Expansion
 from irtool.tools.eager.recording.graph import (
     Alias,
+    Hook,
     Invocation,
     Node,
     Pull,
@@ -39,15 +37,14 @@ from irtool.tools.eager.recording.graph import (
     Use,
     Write,
 )
-from irtool.tools.eager.recording.recorder import Recorder
+from irtool.tools.eager.recording.rules import Rule, rule_of_hook, rule_of_py_layer
 from irtool.tools.eager.recording.translation import Translator, type_of
-from irtool.tools.eager.state import to_array, to_tensor
 
 _GUARD_ROUNDINGS = 64  # by which irtool's value of a float may differ from Paddle's
 
 
-def program_of(recording: Recording, is_linked: bool) -> Program:
-    """If it `is_linked`, the weights follow their tensors. Else they are those of the start."""
+def program_of(recording: Recording) -> tuple[Program, dict[str, Tensor]]:
+    """With the weights of the start. Also gives the tensor of each."""
     program = Program()
     writer = _Writer(recording, {})
     with Builder(program.block):
@@ -57,14 +54,10 @@ def program_of(recording: Recording, is_linked: bool) -> Program:
         outputs = (outputs or writer.losses()) | writer.effects(weights)
     program.add_outputs(outputs)
     erase_unused([op for op in program.block if not op.definition.is_interface], ())
-    if is_linked:
-        tensors = {name: recording.weights[node] for node, name in weights.items()}
-        program.weights = Weights.linked_to(tensors, to_array)
-    else:
-        program.weights = {name: np.array(node.array) for node, name in weights.items()}
+    program.weights = {name: np.array(node.array) for node, name in weights.items()}
     program.renumbered = True
     verify(program)
-    return program
+    return program, {name: recording.weights[node] for node, name in weights.items()}
 
 
 class _Writer:
@@ -75,6 +68,13 @@ class _Writer:
         self._varying: set[Node] = set(values)
         self._latest: dict[Node, Node] = {}  # the last data of each weight
         self._gradients: dict[Node, Node] = {}
+        self._hooks: dict[Node | None, list[Hook]] = defaultdict(list)
+        for hook in recording.hooks:
+            if hook.has_acted:
+                message = "the backward pass that was recorded runs this hook, which would be lost"
+                raise IRError(message, self._lines.at(hook.site.frame))
+            if hook.is_registered and recording.outputs:
+                self._hooks[hook.node].append(hook)
 
     def add_interface(self, program: Program) -> dict[Node, str]:
         recording, names = self._recording, dict[Node, str]()
@@ -89,15 +89,21 @@ class _Writer:
                 message = "this reads a tensor that was computed by something that was not recorded"
                 raise IRError(message, self._lines.at(site.frame))
         self._varying.update(self._values)
+        for node in list(self._values):
+            self._add_hooks(node)
         return names
 
     def write(self) -> None:
         for step in self._expansion.steps:
-            with Builder.here(self._lines.at(step.site.frame)):
-                results = self._results(step)
+            with Builder.here(location := self._lines.at(step.site.frame)):
+                try:
+                    results = self._results(step)
+                except IRError as error:
+                    raise IRError(error.diagnostics[0].message, location) from None
             for node, value in zip(step.results, results):
                 if node and value is not None:
                     self._values[node] = value
+                    self._add_hooks(node)
             is_drawn = isinstance(step, Invocation) and step.rewind is not None
             if is_drawn or not self._varying.isdisjoint(step.operands):
                 self._varying.update(filter(None, step.results))
@@ -129,7 +135,7 @@ class _Writer:
     def value(self, node: Node) -> Value:
         if node not in self._values:
             if node in self._expansion.producers:
-                raise IRError("irtool does not compute a result that is used here", _here())
+                raise IRError("irtool does not compute a result that is used here")
             return _constant(node)
         return self._values[node]
 
@@ -175,12 +181,12 @@ class _Writer:
             if isinstance(step, Invocation) and step.obstacle:
                 raise IRError(step.obstacle)
             translation = self._translate(step)
-        except IRError as error:
+        except IRError:
             if isinstance(step, Pull) and isinstance(step.forward, PyLayerCall):
                 return self._backward_function(step.forward, step.of, step.wrt, operands)
             if isinstance(step, Invocation) and self._varying.isdisjoint(step.operands):
                 return [_constant(node) if node else None for node in step.results]
-            raise IRError(error.diagnostics[0].message, _here()) from None
+            raise
         source, builder = translation.program, current_builder()
         copies = {source.inputs[name]: x for name, x in zip(translation.inputs, operands)}
         for op in source.block:
@@ -251,61 +257,52 @@ class _Writer:
             [operands[i] for i in wrt],
         )
 
-        def rule(_: Sequence[Value], cotangents: Sequence[Value]) -> list[Value | None]:
+        def gradients(cotangents: Sequence[Value]) -> list[Value | None]:
             return self._backward_function(step, of, wrt, [*operands, *cotangents])
 
-        try:
-            with Builder.here() as attempt:
-                ruled = with_rule(outputs, inputs, rule)
-        except IRError as error:
-            for op in reversed(attempt.created):
-                op.erase()
-            ruled = with_missing_rule(outputs, inputs, error.diagnostics[0].message)
-        by_index = dict(zip(of, ruled))
+        by_index = dict(zip(of, _with_custom_gradient(outputs, inputs, gradients)))
         return [by_index.get(index, y) for index, y in enumerate(results)]
 
     def _backward_function(
         self, step: PyLayerCall, of: Sequence[int], wrt: Sequence[int], operands: Sequence[Value]
     ) -> list[Value | None]:
-        """Record the PyLayer once more, with its backward function, and write what that runs."""
-        recording, given = _both_ways(step, of, wrt)
-        inner = _Writer(recording, dict(zip(given, operands)))
-        if any(isinstance(each, Read) for each in inner._expansion.steps):
-            raise IRError(
-                f"{step.title} computes outside Paddle, so its gradient cannot be recorded", _here()
-            )
-        for node, tensor in recording.weights.items():
-            outer = (own for own, held in self._recording.weights.items() if held is tensor)
-            if known := next(outer, None):
-                inner._values.setdefault(node, self.value(known))
+        return self._rule(rule_of_py_layer(self._recording, step, of, wrt), operands)
+
+    def _add_hooks(self, node: Node) -> None:
+        """A hook sees the gradient from all readers. The first to run is the outermost."""
+        for hook in reversed(self._hooks.pop(node, [])):
+            value, location = self._values[node], self._lines.at(hook.site.frame)
+            with Builder.here(location):
+                gradients = partial(self._hook_function, hook)
+                (self._values[node],) = _with_custom_gradient([value], [value], gradients)
+
+    def _hook_function(self, hook: Hook, cotangents: Sequence[Value]) -> list[Value | None]:
+        return self._rule(rule_of_hook(self._recording, hook), cotangents)
+
+    def _rule(self, rule: Rule, inputs: Sequence[Value]) -> list[Value | None]:
+        values = dict(zip(rule.recording.inputs.values(), inputs))
+        for node, outer in rule.captured.items():
+            if outer not in self._values and outer in self._expansion.producers:
+                raise IRError(f"the gradient of {rule.title} reads a tensor that is computed later")
+            values[node] = self.value(outer)
+        inner = _Writer(rule.recording, values)
         inner.write()
-        found = recording.outputs
-        return [inner.value(found[str(i)].node) if str(i) in found else None for i in wrt]
+        return [inner.value(node) if node else None for node in rule.gradients]
 
 
-def _both_ways(
-    step: PyLayerCall, of: Sequence[int], wrt: Sequence[int]
-) -> tuple[Recording, list[Node]]:
-    """A recording of a PyLayer's two functions, and the nodes of their operands and cotangents."""
-    results = [node for index in of if (node := step.results[index])]
-    arrays = [node.array for node in step.operands] + [np.ones(y.shape, y.dtype) for y in results]
-    tensors, recorder = list(map(to_tensor, arrays)), Recorder()
-    operands, cotangents = tensors[: len(step.uses)], dict(zip(of, tensors[len(step.uses) :]))
-    context = step.owner._backward_function()
+def _with_custom_gradient(
+    outputs: Sequence[Value],
+    inputs: Sequence[Value],
+    gradients: Callable[[Sequence[Value]], list[Value | None]],
+) -> Sequence[Value]:
+    """If the rule cannot be written, the program still runs, and differentiating it is an error."""
     try:
-        with paddle.enable_grad(), recorder.listening() as recording:
-            for index, tensor in enumerate(tensors):
-                recorder.add_input(str(index), tensor)
-            args, kwargs = filled(step, operands)
-            returned = filter(has_data, leaves(step.owner.forward(context, *args, **kwargs)))
-            places = (index for index, node in enumerate(step.results) if node)
-            seeds = [cotangents.get(i, paddle.zeros_like(y)) for i, y in zip(places, returned)]
-            for index, gradient in enumerate(leaves(step.owner.backward(context, *seeds))):
-                if index in wrt and has_data(gradient):
-                    recorder.add_output(str(index), gradient)
-    except Exception as error:
-        raise IRError(f"the backward function of {step.title} fails: {error}", _here()) from error
-    return recording, list(recording.inputs.values())
+        with Builder.here() as attempt:
+            return with_rule(outputs, inputs, lambda _, cotangents: gradients(cotangents))
+    except IRError as error:
+        for op in reversed(attempt.created):
+            op.erase()
+        return with_missing_rule(outputs, inputs, error.diagnostics[0].message)
 
 
 def _constant(node: Node) -> Value:
@@ -318,7 +315,3 @@ def _leeway(array: Array) -> float:
     return min(_GUARD_ROUNDINGS * epsilon, 2.0**-6) * float(
         sizes[np.isfinite(sizes)].max(initial=0)
     )
-
-
-def _here() -> Location | None:
-    return current_builder().location

@@ -50,6 +50,8 @@ from irtool.tools.eager.state import generator_states, to_array
 Proceed = Callable[[], Any]
 """Does what Paddle would have done."""
 
+_HARMLESS_ROUNDINGS = 4  # half of what the judge of the wiring allows, which must absorb them
+
 
 class Recorder:
     """It hears the thread that made it. Inside a backward pass it hears only its hooks."""
@@ -61,6 +63,7 @@ class Recorder:
         self._names = Names(layers or {})
         self._steps = self.recording.steps
         self._tracker = Tracker(self._add, self._site)
+        self.recording.living = self._tracker.living
         self._thread: tuple[int, int] | None = _this_thread()
         self._is_paused = False
         self._no_grad_depth = 0
@@ -71,6 +74,7 @@ class Recorder:
         self._leaf_hooks: list[tuple[Tensor, int]] = []
         self._gradients: dict[Node, Tensor] = {}  # kept, so that a later `.grad` is known
         self._early_hooks: dict[int, list[Hook]] = {}  # by tensors that it has not yet met
+        self._handles: dict[Hook, Any] = {}  # of the user's hooks on leaves
 
     @contextmanager
     def listening(self) -> Iterator[Recording]:
@@ -105,6 +109,17 @@ class Recorder:
             yield
         finally:
             self._is_paused = was_paused
+
+    @contextmanager
+    def new_hooks_removed(self) -> Iterator[None]:
+        """A hook on a weight would outlive the call that registers it."""
+        try:
+            yield
+        finally:
+            for hook, handle in self._handles.items():
+                if hook.is_registered:
+                    handle.remove()
+                    hook.is_registered = True  # as far as the call goes
 
     def add_weights(self, tensors: Sequence[Tensor]) -> None:
         """These count as weights if they are used, though they are no layer's."""
@@ -143,6 +158,8 @@ class Recorder:
             # A method that gives nothing writes to its tensor.
             results = leaves(args[0] if returned is None and callee.is_method else returned)
             self._finish(step, results, dict(zip(map(id, tensors), zip(entries, nodes))))
+            if step.is_the_users:
+                self._note_overwritten(step, tensors, results)
             return returned
 
     def applied(
@@ -151,7 +168,7 @@ class Recorder:
         with self.paused():
             if self._still_waits(args):
                 return callee.function(*args, **kwargs)
-            step, _, entries = self._begin(PyLayerCall, callee, args, kwargs)
+            step, operands, entries = self._begin(PyLayerCall, callee, args, kwargs)
         assert isinstance(step, PyLayerCall)
         step.owner = owner
         announce(step.title, step.site.frame)
@@ -172,6 +189,7 @@ class Recorder:
                 if entry and node:
                     entry.node = node
                     self._attach(tensor, entry, step)
+            self._note_overwritten(step, operands, tensors)
         return returned
 
     def read(self, tensor: Tensor) -> None:
@@ -211,8 +229,9 @@ class Recorder:
         with self._names.inside(layer):
             return proceed()
 
-    def hook_registered(self, tensor: Tensor, function: Callable[[Tensor], Any]) -> Any:
-        """Gives the function to register in its place."""
+    def hook_registered(
+        self, tensor: Tensor, function: Callable[[Tensor], Any], register: Callable[[Any], Any]
+    ) -> Any:
         hook = Hook(None, function, self._site())
         with self.paused():
             if self.is_waiting or not has_data(tensor):
@@ -224,7 +243,12 @@ class Recorder:
             else:
                 hook.node = self._use(tensor)[0].node
                 self.recording.hooks.append(hook)
-        return partial(self._run_hook, hook)
+        stand_in = partial(self._run_hook, hook)
+        weakref.finalize(stand_in, setattr, hook, "is_registered", False)
+        handle = register(stand_in)
+        if tensor.is_leaf and not self.is_waiting:
+            self._handles[hook] = handle
+        return handle
 
     def differentiated(
         self,
@@ -234,6 +258,7 @@ class Recorder:
         targets: Sequence[Tensor] | None = None,
         blocked: Sequence[Tensor] = (),
         creates_graph: bool = False,
+        retains_graph: bool = False,
     ) -> Any:
         with self.paused():
             if self.is_waiting:
@@ -242,6 +267,7 @@ class Recorder:
             pairs = zip(used, seeds or [None] * len(used))
             given = [self._ones(root.node) if g is None else self._use(g)[0] for root, g in pairs]
             step = Backward(uses=given, roots=used, site=self._site(), creates_graph=creates_graph)
+            step.retains_graph = retains_graph
             step.blocked = [self._use(tensor)[0].node for tensor in blocked]
             if creates_graph:
                 step.standing = {hook.args[0] for hook in self._hooked}
@@ -257,9 +283,10 @@ class Recorder:
                 self._backward = None
             if targets is not None:
                 step.gives(self._result_of_grad(tensor, step) for tensor in returned)
-            for leaf in filter(step.seen.__contains__, before):
-                after = self._gradient_of(leaf, is_new=True)
-                step.accumulations.append(Accumulation(leaf, before[leaf], after))
+            for leaf, old in before.items():
+                if leaf in step.seen or self._has_other_gradient(leaf, old):
+                    after = self._gradient_of(leaf, is_new=True)
+                    step.accumulations[leaf] = Accumulation(old, after)
             self._add(step)
             return returned
 
@@ -346,6 +373,14 @@ class Recorder:
         if unchanged < sum(found is not None for found in made):
             self._steps.insert(added, step)
 
+    def _note_overwritten(self, step: Step, operands: list[Tensor], results: list[Any]) -> None:
+        """Autograd knows of a write by the user's kernel only if that returns the operand."""
+        for tensor, use in zip(operands, step.uses):
+            if use.is_tracked and not any(tensor is result for result in results):
+                node = self._tracker.present(tensor).node
+                if node is not use.node and _differ(use.node.array, node.array):
+                    self.recording.overwritten[node] = step
+
     # Tensors and their gradients.
 
     def _use(self, tensor: Tensor) -> tuple[Use, Entry]:
@@ -409,13 +444,15 @@ class Recorder:
     def _run_hook(self, hook: Hook, gradient: Tensor) -> Any:
         if self._backward is None or not has_data(gradient):
             return hook.function(gradient)
-        before = to_array(gradient)
+        before, version = to_array(gradient), gradient._inplace_version()
         returned = hook.function(gradient)
         left = gradient if returned is None else returned
         after = to_array(left) if has_data(left) else before
-        if returned is not None:
-            hook.saw_only_zeros = hook.saw_only_zeros is not False and not before.any()
-        if not _same_numbers(before, after):
+        is_changed = _differ(before, after)
+        if is_changed or left is not gradient or gradient._inplace_version() != version:
+            hook.has_acted = True
+            hook.saw_only_zeros &= not before.any()
+        if is_changed:
             hook.change = hook.change or (before, after)
             hook.is_followed &= not self._backward.creates_graph  # Paddle differentiates the hook
             if hook.node:
@@ -428,6 +465,11 @@ class Recorder:
     def _uneven(self, root: Node) -> Use:
         drawn = np.random.default_rng(0).uniform(1, 2, root.shape)
         return Use(self._tracker.node_for(np.asarray(drawn).astype(root.dtype)))
+
+    def _has_other_gradient(self, leaf: Node, old: Node | None) -> bool:
+        """A hook or a PyLayer may write to `.grad` by hand."""
+        gradient = self.recording.leaves[leaf]._grad_ivar()
+        return has_data(gradient) and (old is None or _differ(old.array, to_array(gradient)))
 
     def _gradient_of(self, leaf: Node, is_new: bool = False) -> Node | None:
         gradient = self.recording.leaves[leaf]._grad_ivar()
@@ -467,8 +509,14 @@ def _copy_of(node: Node) -> Node:
     return Node(node.shape, node.dtype, node.load, memory=node.memory)
 
 
-def _same_numbers(first: Array, second: Array) -> bool:
-    return np.array_equal(first, second.astype(first.dtype), equal_nan=True)
+def _differ(first: Array, second: Array) -> bool:
+    """By more than the roundings of `g * n / n`."""
+    if np.array_equal(first, second):
+        return False
+    unit = float(np.spacing(np.ones((), first.real.dtype)))
+    kind = complex if first.dtype.kind == "c" else float
+    new, old = second.astype(kind), first.astype(kind)
+    return not np.allclose(new, old, rtol=_HARMLESS_ROUNDINGS * unit, atol=0, equal_nan=True)
 
 
 def _obstacle_in(tensors: Any) -> str | None:

@@ -47,7 +47,7 @@ def _run(
 def _invoke(step: Invocation, operands: list[Tensor]) -> list[Tensor | None]:
     if step.obstacle:
         raise IRError(step.obstacle)
-    if step.written or not step.callee.path:  # a leaf cannot be written
+    if step.written or step.is_the_users:  # a leaf cannot be written
         operands = [x.clone() for x in operands]
     args, kwargs = filled(step, operands)
     if step.rewind:

@@ -93,6 +93,9 @@ class Tracker:
         found = self._entries.get(id(tensor))
         return found[1] if found else None
 
+    def living(self) -> dict[int, Node]:
+        return {key: entry.node for key, (_, entry) in self._entries.copy().items()}
+
     def present(self, tensor: Tensor) -> Entry:
         """With every write to its memory so far."""
         array = to_array(tensor)

@@ -4,7 +4,7 @@ The functions of `_C_ops` build PIR when they are given values, so few steps nee
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -74,12 +74,12 @@ class Translator:
     def __init__(self, on_matrix: Callable[[Value], Value] | None = None) -> None:
         """`on_matrix` is applied to the operand of an op that reads one triangle."""
         self._on_matrix = on_matrix
-        self._made: dict[object, Translation | IRError] = {}
-        self._keys: dict[Step, object] = {}
+        self._made: dict[Hashable, Translation | IRError] = {}
+        self._keys: dict[Step, Hashable] = {}
 
     def __call__(self, step: Step) -> Translation:
         """Raises IRError for a step that is opaque."""
-        key = self._key(step)
+        key = self.key(step)
         if key not in self._made:
             try:
                 with handling(lambda _: None):
@@ -91,11 +91,12 @@ class Translator:
             raise found.with_traceback(None)
         return found
 
-    def _key(self, step: Step) -> object:
+    def key(self, step: Step) -> Hashable:
+        """Equal for the steps that share a translation."""
         if step not in self._keys:
-            key: object = step
+            key: Hashable = step
             if isinstance(step, Pull):
-                key = self._key(step.forward), step.of, step.wrt
+                key = self.key(step.forward), step.of, step.wrt
             elif type(step) is Invocation:
                 types = [node and (node.shape, node.dtype) for node in step.operands + step.results]
                 arguments = repr(mapped(_plain, (step.args, step.kwargs)))
@@ -106,7 +107,7 @@ class Translator:
     def _translate(self, step: Step) -> Translation:
         if isinstance(step, Pull):
             return _pulled(self(step.forward), step)
-        if not isinstance(step, Invocation) or not step.callee.path:
+        if not isinstance(step, Invocation) or step.is_the_users:
             raise IRError(f"irtool does not know {step.title}")
         program = _program_of(step)
         for op in list(program.walk()):

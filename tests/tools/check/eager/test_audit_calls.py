@@ -124,8 +124,9 @@ def test_a_frozen_layer_norm_is_traced_to_its_kernel_and_reproduced(paddle, tmp_
     explains(report, "wrong", *phrases)
     np.testing.assert_array_equal(report.inputs["input"], X)
     report.save(tmp_path)
-    assert "irtool" not in (tmp_path / "reproduce.py").read_text()
-    check = "; assert not np.allclose(actual.numpy(), expected, atol=1e-3)"
+    script = (tmp_path / "reproduce.py").read_text()
+    assert "irtool" not in script and "paddle._C_ops.layer_norm(" in script
+    check = "; assert not np.allclose(actual, expected, atol=1e-3)"
     code = f"__file__ = {str(tmp_path / 'reproduce.py')!r}; exec(open(__file__).read()){check}"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 

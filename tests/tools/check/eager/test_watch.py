@@ -88,6 +88,27 @@ def test_a_wrong_update_and_a_forgotten_weight_are_named(paddle, plant):
     assert {finding.op for finding in step.report.faults} == {"pd_op.sgd_"}
 
 
+def test_an_update_that_does_not_do_its_job_has_a_note(paddle):
+    net = paddle.nn.Linear(4, 1)
+
+    def notes(rate, owner):
+        with irtool.watch() as step:
+            train(paddle, net, paddle.optimizer.SGD(rate, parameters=owner.parameters()))
+        assert step.report, step.report
+        return str(step.report)
+
+    assert "the update does not change them" in notes(0.0, net)
+    assert "does not update them" in notes(0.1, paddle.nn.Linear(4, 1))
+    assert "on top of one from before this step" in notes(0.1, net)
+
+
+def test_a_nan_from_paddle_grad_is_found(paddle):
+    x = paddle.to_tensor([4.0, -1.0], stop_gradient=False)
+    with irtool.watch() as step:
+        paddle.grad(paddle.where(x > 0, x.sqrt(), paddle.zeros_like(x)).sum(), x)
+    assert step.report.verdict == "wrong" and "pd_op.sqrt is the first op" in str(step.report)
+
+
 def test_a_decorated_layer_is_compared_with_eager_mode(paddle, models):
     x = paddle.ones([2, 3])
     x.stop_gradient = False
@@ -144,6 +165,16 @@ def test_the_command_audits_the_chosen_step_and_ends_the_script_there(tmp_path):
     finding = json.loads(done.stdout)["findings"][0]
     assert finding["op"] == "pd_op.layer_norm_grad" and "train.py:10" in finding["location"]
     assert (tmp_path / "found" / "reproduce.py").exists() and not (tmp_path / "saved").exists()
+
+
+@pytest.mark.thorough
+def test_the_command_finds_the_first_step_that_is_not_finite(tmp_path):
+    each = "(net[0].bias * 0 + (step != 3)).sqrt().sum().backward()"
+    done = watch(tmp_path, "--step", "nan", each=each)
+    assert done.returncode == 1 and "step 3 is the first" in done.stderr, done.stderr
+    assert "pd_op.sqrt_grad is the first op" in done.stderr
+    done = watch(tmp_path, "--step", "nan")
+    assert done.returncode == 3 and "no NaN and no infinity, after 4 whole steps" in done.stderr
 
 
 def test_a_crash_names_the_op_and_an_early_end_is_unknown(tmp_path):
