@@ -83,7 +83,7 @@ def _interface_problem(comparison: Comparison) -> str | None:
 
 
 def _finding(comparison: Comparison, difference: Difference) -> Finding:
-    first, outcome, example = comparison.first, difference.outcome, difference.counterexample
+    first, outcome = comparison.first, difference.outcome
     if difference.piece:
         ours = difference.piece.op
         theirs = (difference.piece.inner or difference.piece.roots).theirs.op
@@ -100,13 +100,10 @@ def _finding(comparison: Comparison, difference: Difference) -> Finding:
     if ours and theirs and theirs.name != ours.name and not theirs.definition.input_name:
         notes.append(note(f"the other has {theirs.name}", theirs.location))
     if outcome.agreement:
-        assert example is not None
-        message = f"the result of {ours.name if ours else 'a change'} {example.agreement.problem}"
-        hidden = "the outputs do not show it" if difference.trial else "no inputs reach it"
-        notes.append(note(f"{hidden}, so it was compared alone", None))
+        message = f"the result of {ours.name if ours else 'a change'} {difference.problem}"
     else:
         message = str(outcome)
-    notes += inputs_note(first, difference.trial) if difference.trial else []
+    notes += difference.notes(first, "the outputs do not show it")
     location = ours.location if ours and ours.location else first.location
     return Finding.at(
         ours,

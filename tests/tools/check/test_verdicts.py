@@ -168,11 +168,11 @@ def test_a_misspelt_directive_is_an_error(pytester, line):
 
 
 @pytest.mark.paddle
-def test_paddle_reads_after_a_write_under_another_name():
+def test_paddle_reads_a_tensor_under_two_names():
     x = np.linspace(-1, 2, 90_000).reshape(300, 300)
     program = build(read_under_two_names, x=x.shape)
     found = irtool.run(program, {"x": x}, backend="paddle")["y"]
-    np.testing.assert_allclose(found, abs(np.sin(x * x)), atol=1e-12)
+    np.testing.assert_allclose(found, 2 * x * x, atol=1e-12)
 
 
 @pytest.mark.paddle

@@ -1,7 +1,7 @@
 """Two programs that should compute the same, compared at one trial."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice, zip_longest
@@ -45,6 +45,17 @@ class Outcome(NamedTuple):
     agreement: Agreement
     output: str | None = None
     compared: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, names: Iterable[str], judge: Callable[[str], Agreement]) -> "Outcome":
+        """The outputs are judged in turn, up to the first that differs."""
+        total, compared = Agreement(), set()
+        for name in names:
+            if not (agreement := judge(name)):
+                return cls(agreement, name)
+            total &= agreement
+            compared |= {name} if agreement.compared else set()
+        return cls(total, None, frozenset(compared))
 
     def __str__(self) -> str:
         if self.output is None:
@@ -137,22 +148,13 @@ class _Judgement:
         return [each.at(self.trial, self.rounding) for each in self.comparison.references]
 
     def of(self, expected: Arrays, actual: Arrays) -> Outcome:
-        total, compared = Agreement(), set()
-        for name, found in actual.items():
-            if name not in expected:
-                continue
-            if found.dtype != expected[name].dtype:
-                problem = f"is {found.dtype}, not {expected[name].dtype}"
-                return Outcome(Agreement(problem), name)
-            agreement = self._output(name, expected, actual)
-            if not agreement:
-                return Outcome(agreement, name)
-            total &= agreement
-            compared |= {name} if agreement.compared else set()
-        return Outcome(total, None, frozenset(compared))
+        shared = (name for name in actual if name in expected)
+        return Outcome.of(shared, lambda name: self._output(name, expected, actual))
 
     def _output(self, name: str, expected: Arrays, actual: Arrays) -> Agreement:
         wanted, found, tolerance = expected[name], actual[name], self.comparison.tolerance
+        if found.dtype != wanted.dtype:
+            return Agreement(f"is {found.dtype}, not {wanted.dtype}")
         if tolerance and is_inexact(wanted) and relative_error(wanted, found) <= tolerance:
             return compare(wanted, found, self.rounding, [np.full(wanted.shape, np.inf)])
         if not self.comparison.gradients:

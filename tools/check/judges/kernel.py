@@ -32,12 +32,12 @@ def judge_kernel(
     rounding = attrs.evolve(rounding, breaks_ties=is_gradient or gives_indices)
     rounding = for_long_sums(rounding, reference.program, arrays)
     evaluation = reference.at(trial, rounding)
-    total, compared = Agreement(), set()
-    for name, found in actual.items():
-        expected, spreads = evaluation.values[name], evaluation.spreads(name)
+
+    def judge(name: str) -> Agreement:
+        expected, found, spreads = evaluation.values[name], actual[name], evaluation.spreads(name)
         if is_gradient:
             half = math.sqrt(rounding.unit)
-            spreads = (with_kinks(spread, evaluation.values[name], half) for spread in spreads)
+            spreads = (with_kinks(spread, expected, half) for spread in spreads)
         agreement = compare(expected, found, rounding, spreads)
         if not agreement and not is_finite(trial.inputs):  # what a NaN does is a convention
             agreement = compare(expected, found, rounding, evaluation.spreads(name), found != found)
@@ -45,8 +45,6 @@ def judge_kernel(
             own = trial.run(reference.program)[name]
             shared = np.isinf(found) & (found == own) if own.shape == found.shape else None
             agreement = compare(expected, found, rounding, evaluation.spreads(name), shared)
-        if not agreement:
-            return Outcome(agreement, name)
-        total &= agreement
-        compared |= {name} if agreement.compared else set()
-    return Outcome(total, None, frozenset(compared))
+        return agreement
+
+    return Outcome.of(actual, judge)

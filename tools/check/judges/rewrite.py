@@ -17,9 +17,12 @@ from typing import Any
 import attrs
 
 from irtool.ir import IRError, Operation, Value
+from irtool.ir.core.diagnostics import Diagnostic, note
+from irtool.ir.core.program import Program
+from irtool.ir.core.traits import UsesStack
 from irtool.tools.check.engine.compare import Agreement, K
 from irtool.tools.check.engine.comparison import Comparison, Outcome
-from irtool.tools.check.engine.evidence import Evidence
+from irtool.tools.check.engine.evidence import Evidence, inputs_note
 from irtool.tools.check.engine.inputs import ORDINARY, Run, Schedule
 from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.progress import tracked
@@ -27,7 +30,7 @@ from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.sizes import depends_on_data
 from irtool.tools.check.engine.steps import by_input, leaf_names, position_of
-from irtool.tools.check.engine.values import Kind, Trial, written_numbers
+from irtool.tools.check.engine.values import Kind, Listed, Trial, written_numbers
 from irtool.tools.check.judges.alignment import Alignment
 from irtool.tools.check.judges.piece_trials import Counterexample, PieceTrials, Result
 from irtool.tools.check.judges.pieces import Pair, Piece, Walk
@@ -55,6 +58,18 @@ class Difference:
             return Evidence(trial.inputs, {"first": alignment.first, "second": alignment.second})
         programs = {"first": example.comparison.first, "second": example.comparison.second}
         return Evidence((trial or example.trial).inputs, programs, example.trial.inputs)
+
+    @property
+    def problem(self) -> str | None:
+        """That of the whole or, if the whole hides it, that of the piece."""
+        example = self.counterexample if self.outcome.agreement else None
+        return (example or self.outcome).agreement.problem
+
+    def notes(self, program: Program, if_hidden: str) -> list[Diagnostic]:
+        """On the inputs of `program`. `if_hidden` says that the whole does not show it."""
+        why = if_hidden if self.trial else "no inputs reach it"
+        alone = [note(f"{why}, so it was compared alone", None)] if self.outcome.agreement else []
+        return alone + (inputs_note(program, self.trial) if self.trial else [])
 
 
 @attrs.define(eq=False)
@@ -202,6 +217,28 @@ class Rewrite:
         has_regions = differ and any(op.regions for op in self.alignment.first.block)
         if has_regions or self._outputs.are_open:
             yield from schedule.styled(ORDINARY)
+        yield from self._failing_new_assertions()
+
+    def _failing_new_assertions(self) -> Iterator[Run]:
+        """An op with no result is in no piece, and only the whole shows where it fails."""
+        first, second, schedule = self.alignment.first, self.alignment.second, self.schedule
+        if self._assertions(second) <= self._assertions(first):
+            return
+        numbers = written_numbers(second.walk())
+        styles = [*schedule.source.styles(numbers), *(Listed((n,)) for n in numbers)]
+        for run in schedule.styled(styles):
+            try:
+                run.trial.run(second)
+            except IRError:
+                yield run
+
+    def _assertions(self, program: Program) -> set[tuple[int, ...]]:
+        """The value numbers of what each reads."""
+        ops = (op for op in program.walk() if op.has_own_effects and not op.results)
+        checks = (
+            op for op in ops if not (op.definition.is_interface or op.definition.has(UsesStack))
+        )
+        return {tuple(self.alignment.numbers[x] for x in op.data_operands) for op in checks}
 
     @property
     def _has_other_input_types(self) -> bool:

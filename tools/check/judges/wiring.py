@@ -196,21 +196,16 @@ class Wiring:
         if piece and (kinds := [op.name for op in piece.slices[0].walk() if op.data_operands]):
             notes.append(note(f"the reference has {listing(dict.fromkeys(kinds), 6)} here", None))
         if outcome.agreement:
-            assert difference.counterexample is not None
-            message = f"a term of {name} {difference.counterexample.agreement.problem}"
-            hidden = (
-                "the whole gradient does not show it" if difference.trial else "no inputs reach it"
-            )
-            notes.append(note(f"{hidden}, so it was compared alone", None))
+            message = f"a term of {name} {difference.problem}"
         elif claim.candidates:
-            message = f"{name} {outcome.agreement.problem}"
+            message = f"{name} {difference.problem}"
         else:
-            message = f"{name} is missing: it {outcome.agreement.problem}"
+            message = f"{name} is missing: it {difference.problem}"
             hint = "if it is not wanted, set stop_gradient, or name the others with --gradient"
         for target in self._backward.targets[:1]:
             what = f"the backward pass differentiates {subject.name_of(target)}"
             notes.append(note(what, location_of(target)))
-        notes += inputs_note(subject.program, difference.trial) if difference.trial else []
+        notes += difference.notes(subject.program, "the whole gradient does not show it")
         return Finding.at(
             op,
             "wrong",

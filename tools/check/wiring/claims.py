@@ -57,7 +57,7 @@ class Claim:
 
 
 def _distorts(op: Operation) -> bool:
-    varying = [plain(value) for value in reads(op) if constant(value) is None]
+    varying = [plain(value) for value in _tensors_read(op) if constant(value) is None]
     if op.definition in (pd.scale, pd.multiply, pd.divide) and len(varying) == 1:
         factors = (constant(value) for value in reads(op))
         return any(factor is not None and (factor != 1).any() for factor in factors)

@@ -196,6 +196,20 @@ def test_a_tolerance_admits_narrower_floats_but_not_another_function():
     assert irtool.diff(before, halved(lambda x: x * x * 1.1), tolerance=1e-2).verdict == "wrong"
 
 
+@pytest.mark.parametrize(("bound", "verdict"), [(60, "ok"), (40, "wrong")])
+def test_an_assertion_may_not_become_stricter(bound, verdict):
+    def guarded(bound):
+        return irtool.parse(f"""
+            %x = data() {{name:"x"}} : tensor<8xf32>
+            %bound = full() {{shape:[],value:{bound},dtype:float32}}
+            %holds = less_than(slice(%x, [0], [1]) {{axes:[0]}}, %bound)
+            assert(%holds, [%x])
+            fetch(sin(%x)) {{name:"y"}}
+        """)
+
+    assert irtool.diff(guarded(50), guarded(bound)).verdict == verdict
+
+
 def test_an_input_that_takes_less_than_before_does_not_pass():
     def widened(dtype, rows):
         return build(lambda x: pd.cast(x, dtype=F64), dtype, x=[rows, 4])
