@@ -3,9 +3,10 @@
 import pytest
 
 from irtool.ir.ops.registry import registry
+from irtool.tools.testing.derivative_checks import differences
 from irtool.tools.testing.op_suite import CHECKS, check_family
 
-THOROUGH = ("unknown_sizes", "half_derivatives")
+SLOW = ("differences", "types", "unknown_sizes", "half_derivatives")
 
 pytestmark = pytest.mark.parametrize(
     "op", [op for op in registry.values() if op.origin is None], ids=lambda op: op.name
@@ -13,9 +14,13 @@ pytestmark = pytest.mark.parametrize(
 
 
 def test_op(op):
-    check_family(op, [name for name in CHECKS if name not in THOROUGH])
+    """The op itself and its first derivative, which runs its gradient op."""
+    for name, check in CHECKS.items():
+        if name not in SLOW:
+            check(op)
+    differences(op, highest_order=1)
 
 
 @pytest.mark.thorough
-def test_derivatives_with_unknown_sizes_and_in_half_precision(op):
-    check_family(op, THOROUGH)
+def test_op_with_its_in_place_form_and_its_gradient_ops_at_every_order(op):
+    check_family(op)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 from programs import assert_close, build, op_names, repeat, run
+from sweeps import seeds
 
 import irtool
 from irtool import branch, gradcheck, pd
@@ -126,11 +127,6 @@ def model(steps, tensors):
     return tensors
 
 
-def seeds(quick, thorough):
-    later = (pytest.param(seed, marks=pytest.mark.thorough) for seed in range(quick, thorough))
-    return [*range(quick), *later]
-
-
 def case(seed, cuts=False):
     rng = random.Random(seed)
     steps, shape = script(rng, 10, cuts=cuts), [2, 2] if seed % 2 else [-1, -1]
@@ -149,7 +145,7 @@ def case(seed, cuts=False):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(50, 200))
+@pytest.mark.parametrize("seed", seeds(20, 200))
 def test_random_pipelines_keep_the_meaning(seed):
     program, inputs, expected, _ = case(seed)
     passes = random.Random(seed).choices(
@@ -172,7 +168,7 @@ def test_functionalize_is_complete_and_idempotent(seed):
         assert_close(found.get(f"{name}@UPDATED", inputs[name]), value, 1e-10)
 
 
-@pytest.mark.parametrize("seed", seeds(8, 40))
+@pytest.mark.parametrize("seed", seeds(2, 40))
 def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
     program, inputs, _, _ = case(seed)
     report = gradcheck(program, inputs, order=2)
@@ -187,7 +183,7 @@ def test_random_programs_have_true_derivatives_before_and_after_clean_up(seed):
             assert_close(found[name], plain[name], 1e-9)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 60))
+@pytest.mark.parametrize("seed", seeds(2, 60))
 def test_the_laplacians_of_random_programs_are_the_traces_of_their_hessians(seed):
     program, inputs, outputs, _ = case(seed)
     found, hessians = run(program, "laplacian", **inputs), run(program, "hessian", **inputs)
@@ -197,7 +193,7 @@ def test_the_laplacians_of_random_programs_are_the_traces_of_their_hessians(seed
 
 
 @pytest.mark.filterwarnings("ignore:.*cannot be checked")
-@pytest.mark.parametrize("seed", seeds(10, 120))
+@pytest.mark.parametrize("seed", seeds(4, 120))
 def test_random_programs_have_the_same_gradients_in_the_least_memory(seed):
     program, inputs, _, _ = case(seed)
     try:
@@ -210,7 +206,7 @@ def test_random_programs_have_the_same_gradients_in_the_least_memory(seed):
         assert_close(found[name], expected, 1e-10)
 
 
-@pytest.mark.parametrize("seed", seeds(8, 20))
+@pytest.mark.parametrize("seed", seeds(4, 20))
 def test_random_programs_and_their_gradients_can_be_batched(seed):
     program, inputs, _, _ = case(seed)
     gradient = irtool.apply(program, "vjp{seed=ones}")
@@ -222,7 +218,7 @@ def test_random_programs_and_their_gradients_can_be_batched(seed):
             assert_close(found[output][index], expected, 1e-10)
 
 
-@pytest.mark.parametrize("seed", seeds(40, 1000))
+@pytest.mark.parametrize("seed", seeds(20, 1000))
 def test_saving_keeps_the_results_and_the_gradients(seed, tmp_path):
     program, inputs, expected, _ = case(seed, cuts=True)
     irtool.save(program, tmp_path / "saved.json")

@@ -31,10 +31,10 @@ from irtool.tools.testing.cases import (
 )
 
 
-def differences(definition: OpDef) -> None:
+def differences(definition: OpDef, highest_order: int = 3) -> None:
     """Both modes agree with central differences, up to order 3 counted from the forward op."""
     orders = [sample.order for sample in SAMPLES[forward_definition(definition)]]
-    order = 1 if definition.origin else min(orders, default=1)
+    order = 1 if definition.origin else min(min(orders, default=1), highest_order)
     for index, case in enumerate(representative(definition, differentiable_cases(definition))):
         levels = [case]
         if order > 1 and (index == 0 or _is_differentiated_inline(definition)):

@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from sweeps import thorough
 
 import irtool
 from irtool import IRError
@@ -70,7 +71,10 @@ def test_an_attribute_of_an_op_on_doubles_keeps_its_digits(install):
     assert ops_of(written(text, repair=False))[1]["#"] == "1.leaky_relu"
 
 
-@pytest.mark.parametrize("release", [release for release in FORMATS if release != NEWEST])
+OLDEST, *BETWEEN = sorted(FORMATS.keys() - {NEWEST})
+
+
+@pytest.mark.parametrize("release", [OLDEST, *thorough(*BETWEEN)], ids=spelled)
 def test_each_changed_op_is_written_as_the_release_has_it_and_read_back(install, release):
     install(spelled(release))
     changed = [n for n in registry.index if paddle_signature(n) != paddle_signature(n, release)]

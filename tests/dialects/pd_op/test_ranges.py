@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from programs import program_of
 from scipy import special
+from sweeps import some_quick
 
 from irtool import DType, IRError, apply, pd, run
 from irtool.ir.core.diagnostics import handling
@@ -259,7 +260,7 @@ def test_an_elementwise_op_holds_over_the_whole_range(op, dtype):
         assert not list(comparison.faults(comparison.inputs))
 
 
-@pytest.mark.parametrize("op", OTHERS, ids=name_of)
+@pytest.mark.parametrize("op", some_quick(OTHERS, 4), ids=name_of)
 def test_a_reduction_a_norm_or_a_loss_holds_at_every_scale_and_under_masks(op):
     faults = {}
     for sample in distinct_samples(op):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from programs import build, op_names, repeat
 from size_claims import check_claims
+from sweeps import some_quick
 
 import irtool
 from irtool import Builder, DType, IRError, Program, TensorType, branch, pd, same_shape
@@ -19,7 +20,7 @@ from irtool.tools.plugins import definitions_restored
 from irtool.tools.testing.op_suite import cases
 
 CLEAN = "canonicalize,cse,dce"
-SEEDS = 60
+SEEDS = [range(start, start + 15) for start in range(0, 60, 15)]
 
 
 def shape_text(function, **shapes):
@@ -279,15 +280,16 @@ def random_program(rng):
     return program, inputs
 
 
-def test_claims_hold_on_random_programs_and_clean_up_keeps_their_results():
+@pytest.mark.parametrize("seeds", some_quick(SEEDS, 4))
+def test_claims_hold_on_random_programs_and_clean_up_keeps_their_results(seeds):
     checked = 0
-    for seed in range(SEEDS):
+    for seed in seeds:
         program, inputs = random_program(random.Random(seed))
         checked += check_claims(program, inputs)
         cleaned = irtool.run(irtool.apply(program, CLEAN), inputs)
         for name, expected in irtool.run(program, inputs).items():
             np.testing.assert_allclose(cleaned[name], expected, strict=True, err_msg=f"seed {seed}")
-    assert checked > 20 * SEEDS
+    assert checked > 20 * len(seeds)
 
 
 def test_a_stack_keeps_only_the_sizes_that_every_trip_has():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from programs import build, op_names, repeat
+from sweeps import seeds
 
 import irtool
 from irtool import DType, Value, pd
@@ -53,7 +54,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(4, 8))
 def test_random_programs_come_out_the_same_with_their_locations(seed):
     random = np.random.default_rng(seed)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flows import W, X, choose, choose_by_weight, collect, grow, nest, ragged, recur, write
 from programs import assert_close, build, op_names, run
+from sweeps import thorough
 
 import irtool
 from irtool import Builder, DType, IRError, Program, TensorType, pd
@@ -38,7 +39,7 @@ def check(program, over, **inputs):
     return remarks
 
 
-@pytest.mark.parametrize("size", [3, -1])
+@pytest.mark.parametrize("size", [3, *thorough(-1)])
 @pytest.mark.parametrize(
     ("function", "looped"),
     [

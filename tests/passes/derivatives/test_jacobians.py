@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flows import W, X, choose, collect, grow, ragged, recur, write
 from programs import assert_close, build, integer, op_names, repeat, run
+from sweeps import thorough
 
 import irtool
 from irtool import Builder, DType, IRError, pd
@@ -39,7 +40,7 @@ def selected(x, w):
 FUNCTIONS = [two_outputs, recur, grow, choose, ragged, collect, write, selected]
 
 
-@pytest.mark.parametrize("size", [3, -1])
+@pytest.mark.parametrize("size", [3, *thorough(-1)])
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_both_modes_give_the_jacobian_and_keep_the_outputs(function, size):
     size = -1 if function is selected else size

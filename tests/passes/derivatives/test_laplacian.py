@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from programs import assert_close, build, op_names, repeat, run
+from sweeps import thorough
 
 import irtool
 from irtool import Builder, DType, IRError, Program, TensorType, pd
@@ -61,7 +62,7 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("shape", [[4, 3], [-1, 3], [-1, -1]])
+@pytest.mark.parametrize("shape", [[-1, 3], *thorough([4, 3], [-1, -1])])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_it_is_the_trace_of_the_hessian(name, shape):
     program = build(FUNCTIONS[name], x=shape)

@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from programs import assert_close, build, integer, op_names, repeat, run
+from sweeps import some_quick, thorough
 
 import irtool
 from irtool import DType, IRError, IRWarning, pd
@@ -95,7 +96,7 @@ def test_cheap_ops_are_computed_again_before_dear_ones():
     assert names.count("sin") > 24
 
 
-@pytest.mark.parametrize("shape", [[WIDTH], [-1]])
+@pytest.mark.parametrize("shape", [[WIDTH], *thorough([-1])])
 @pytest.mark.parametrize("trips, tensors", [(300, 64), (300, 12)])
 def test_a_loop_fits(shape, trips, tensors):
     program, budget = build(looping, x=shape, n=[]), tensors * TENSOR
@@ -161,14 +162,14 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", some_quick(PROGRAMS, 3))
 def test_the_amount_that_a_refusal_names_will_do(name):
     program = build(PROGRAMS[name], x=[3], n=[])
     for then in ("", f",{CLEAN_UP}"):
         assert_same_gradient(program, least(program), then, x=X[:3], n=7.0)
 
 
-@pytest.mark.parametrize("name", ["straight", "loop", "draws in a loop"])
+@pytest.mark.parametrize("name", ["straight", "loop", *thorough("draws in a loop")])
 @pytest.mark.parametrize(
     "then",
     ["vjp{of=x@GRAD wrt=x seed=ones}", "jacobian{of=x@GRAD wrt=x}", "laplacian{of=x@GRAD wrt=x}"],

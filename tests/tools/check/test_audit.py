@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from programs import ROOT, build
+from sweeps import some_quick, thorough
 
 import irtool
 from irtool import Array, DType, IRError, pd
@@ -105,7 +106,9 @@ def gradient_places(program):
     return [(ops.index(value.op), value.index) for value in taken or program.outputs.values()]
 
 
-@pytest.mark.parametrize("name", ["append_backward", "batch_norm", "loop", "pylayer_right"])
+@pytest.mark.parametrize(
+    "name", ["append_backward", *thorough("batch_norm", "loop", "pylayer_right")]
+)
 def test_a_miswired_operand_is_caught_whenever_the_gradient_changes(name):
     original, choose = load(name), random.Random(name).choice
     places = gradient_places(original)
@@ -249,7 +252,7 @@ PLANTS = {
 }
 
 
-@pytest.mark.parametrize("name", HIDING)
+@pytest.mark.parametrize("name", some_quick(HIDING, 3))
 def test_a_fault_that_the_gradients_cannot_show_does_not_pass(name):
     program = differentiated(HIDING[name], x=[4], w=[4])
     program.weights["w"] = np.zeros(4) if name != "small term" else np.ones(4)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from programs import ROOT
+from sweeps import thorough
 
 import irtool
 from irtool import IRError, IRWarning
@@ -147,7 +148,7 @@ def test_programs_without_braces_are_told_apart_by_their_titles() -> None:
     ]
 
 
-@pytest.mark.parametrize("between", ["\n", "\nNext:\n", f"\n{GLOG}IR = "])
+@pytest.mark.parametrize("between", ["\n", *thorough("\nNext:\n", f"\n{GLOG}IR = ")])
 def test_a_cut_dump_is_an_error_that_hides_no_other(between: str) -> None:
     text = text_of(NEW / "while_gradients.ir")
     for length in range(7, len(text) - 2, 47):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from programs import assert_close, build, integer, repeat, run
+from sweeps import some_quick, thorough
 
 import irtool
 from irtool import DType, TensorType, branch, gradcheck, pd
@@ -48,8 +49,8 @@ LOOPS = {
 }
 
 
-@pytest.mark.parametrize("size", [2, pytest.param(-1, marks=pytest.mark.thorough)])
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("size", [2, *thorough(-1)])
+@pytest.mark.parametrize("name", some_quick(LOOPS, 2))
 def test_loop_derivatives_in_every_mix_of_modes(name, size):
     assert_derivatives(build(LOOPS[name], x=[size], w=[size]), x=X, w=np.array([0.9, 0.4]))
 

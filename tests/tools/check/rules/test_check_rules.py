@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from rule_twins import TWINS
+from sweeps import some_quick, thorough
 
 import irtool
 from irtool import DType, op_named, pd, rule
@@ -13,33 +14,28 @@ from irtool.tools.check.rules.check import rules_of
 from irtool.tools.plugins import load_plugin
 
 EXAMPLES = Path(__file__).parents[4] / "examples"
-SLOW_EXAMPLE = pytest.param("fold_batch_norm", marks=pytest.mark.thorough)
+SLOW_EXAMPLES = thorough("fuse_attention", "join_qkv", "fold_batch_norm")
 
 
-def some_quick(cases, every):
-    """The others run with the thorough tests."""
-    return [
-        pytest.param(case, marks=[pytest.mark.thorough] * bool(index % every))
-        for index, case in enumerate(cases)
-    ]
-
-
-@pytest.mark.parametrize("name", some_quick(TWINS, 3))
+@pytest.mark.parametrize("name", some_quick(TWINS, 5))
 def test_an_unsound_rule_is_wrong(name):
     assert irtool.check_rule(TWINS[name][0]).verdict == "wrong"
 
 
-@pytest.mark.parametrize("name", some_quick(TWINS, 12))
+@pytest.mark.parametrize("name", some_quick(TWINS, 24))
 def test_its_sound_twin_is_ok(name):
     assert irtool.check_rule(TWINS[name][1])
 
 
-@pytest.mark.parametrize("own", some_quick(rules_of("canonicalize"), 12), ids=lambda r: r.name)
+# Reversed, so that the first rule, which is by far the slowest, is not the quick case.
+@pytest.mark.parametrize(
+    "own", some_quick(rules_of("canonicalize")[::-1], 24), ids=lambda r: r.name
+)
 def test_the_rules_of_canonicalize_are_sound(own):
     assert irtool.check_rule(own)
 
 
-@pytest.mark.parametrize("name", ["fuse_silu", "fuse_attention", "join_qkv", SLOW_EXAMPLE])
+@pytest.mark.parametrize("name", ["fuse_silu", *SLOW_EXAMPLES])
 def test_the_examples_are_sound(name, scratch_definitions):
     load_plugin(EXAMPLES / f"{name}.py")
     (example,) = rules_of(name.replace("_", "-"))
