@@ -67,6 +67,11 @@ def collectives_refused() -> AbstractContextManager[None]:
     return replaced(paddle.distributed.communication.group.Group, "process_group", property(refuse))
 
 
+def call_stacks_left_out() -> AbstractContextManager[None]:
+    """Paddle formats the whole call stack for each op that it builds, which is slow."""
+    return replaced(traceback, "format_stack", list)
+
+
 def recursion_cut_short() -> AbstractContextManager[None]:
     """The translator makes some `super()` calls endless, and translates each level anew."""
     original = convert_call_func.convert_to_static

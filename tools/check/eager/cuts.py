@@ -12,6 +12,7 @@ from irtool.tools.check.eager.cotangents import Cotangents
 from irtool.tools.check.eager.subject import Subject, op_name
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.eager.recording.graph import (
+    Accumulation,
     Alias,
     Invocation,
     Node,
@@ -43,13 +44,16 @@ def note_idle_weights(subject: Subject, report: Report) -> None:
     weights = [node for node in recording.leaves if node in recording.weights]
     has_update = recording.has_update or any(map(_writes_to, weights))
     cuts, zeros = _Cuts(subject), _Zeros(subject)
+    firsts: dict[Node, Accumulation] = {}
+    for backward in reversed(recording.passes):
+        firsts |= backward.accumulations
     by_cause: dict[_Cause, list[str]] = defaultdict(list)
     for node in weights:
         if node not in gradients:
             cause = cuts.behind(node)
         elif all(map(zeros.is_zero, gradients[node])):
             cause = zeros.origin(gradients[node][0])
-        elif has_update and (found := _fault_of_update(subject, node)):
+        elif has_update and (found := _fault_of_update(node, firsts.get(node))):
             cause = found
         else:
             continue
@@ -65,7 +69,8 @@ def _writes_to(weight: Node) -> list[Any]:
     return weight.memory.writes if weight.memory else []
 
 
-def _fault_of_update(subject: Subject, weight: Node) -> _Cause | None:
+def _fault_of_update(weight: Node, first: Accumulation | None) -> _Cause | None:
+    """`first` is the first change to its `.grad` in the step."""
     writes = _writes_to(weight)
     if not writes:
         hint = "a layer in a plain list or dict is not among its owner's parameters()"
@@ -73,8 +78,6 @@ def _fault_of_update(subject: Subject, weight: Node) -> _Cause | None:
     if all(np.array_equal(write.node.array, weight.array) for write in writes):
         hint = "the learning rate is 0 or too small for the dtype, or clear_grad() came first"
         return _Cause("a gradient, and the update does not change {them}", Site(), hint=hint)
-    changes = (step.accumulations.get(weight) for step in subject.recording.passes)
-    first = next(filter(None, changes), None)
     if first and first.before and first.before.array.any():
         hint = "call clear_grad() after each step, unless you mean to accumulate"
         return _Cause("a gradient on top of one from before this step", Site(), hint=hint)

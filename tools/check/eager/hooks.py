@@ -24,11 +24,11 @@ def earlier_hooks(subject: Subject) -> Iterator[Hook]:
 
     Then a backward pass stands for them. Only a fork can bear that, and only with no other ranks.
     """
-    recording = subject.recording
+    recording, passes = subject.recording, subject.recording.passes
     if not can_isolate() or paddle.distributed.get_world_size() > 1:
         return
     for node in filter(recording.hooked_before.__contains__, recording.leaves):
-        seen = [step.seen[node] for step in recording.passes if node in step.seen]
+        seen = [step.seen[node] for step in passes if node in step.seen]
         if seen and not any(gradient.array.any() for gradient in seen):
             yield Hook(
                 node, partial(_through_hooks, recording.leaves[node]), Site(), has_acted=True

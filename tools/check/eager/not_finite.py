@@ -35,12 +35,13 @@ _EARLIER = "if an earlier step made it, `irtool watch --step nan` finds that ste
 def judge_finiteness(subject: Subject, report: Report) -> None:
     """A gradient that is NaN while the loss is finite is wrong. All else is left open."""
     recording, cotangents = subject.recording, Cotangents(subject)
-    # Code that never fills `.grad` takes its gradients from `paddle.grad`.
-    ends = recording.losses or [root for step in recording.passes for root in step.roots]
-    roots = [root.node for root in ends]
     sums = [step for step in subject.expansion.passes if isinstance(step, Sum)]
-    results = {node for step in recording.passes for node in step.results}
-    last = [s for s in sums if (s.accumulates if recording.losses else s.results[0] in results)]
+    if losses := recording.losses:
+        roots, last = [root.node for root in losses], [step for step in sums if step.accumulates]
+    else:  # the code takes its gradients from `paddle.grad`
+        roots = [root.node for step in recording.passes for root in step.roots]
+        results = {node for step in recording.passes for node in step.results}
+        last = [step for step in sums if step.results[0] in results]
     gradients = {step.node: node for step in last if (node := step.results[0]) and node.load}
     calls = (step for step in subject.expansion.steps if isinstance(step, Invocation))
     updates = [

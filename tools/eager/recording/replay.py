@@ -10,7 +10,15 @@ from irtool.tools.eager.calls import Tensor
 from irtool.tools.eager.isolation import announce
 from irtool.tools.eager.recording.arguments import filled, has_data, leaves
 from irtool.tools.eager.recording.auto_cast import auto_cast_as
-from irtool.tools.eager.recording.graph import Alias, Invocation, Pull, Step, Sum, Write
+from irtool.tools.eager.recording.graph import (
+    Alias,
+    Invocation,
+    Pull,
+    PyLayerCall,
+    Step,
+    Sum,
+    Write,
+)
 from irtool.tools.eager.state import to_array, to_tensor
 
 
@@ -85,5 +93,8 @@ def _pull(
     ys = [y.clone() for y, _ in pairs]
     seeds = [g.astype(y.dtype) for y, (_, g) in zip(ys, pairs)]
     targets = [own[index] for index in step.wrt]
+    if isinstance(step.forward, PyLayerCall) and not is_differentiated:
+        paddle.autograd.backward(ys, seeds)  # `paddle.grad` crashes if the PyLayer calls it too
+        return [x.grad for x in targets]
     found = paddle.grad(ys, targets, seeds, create_graph=is_differentiated, allow_unused=True)
     return list(found)

@@ -31,6 +31,7 @@ from irtool.passes.pipeline import Stage
 from irtool.passes.transforms.functionalize import remove_writes
 from irtool.tools.backends.paddle.bridge import from_paddle, reason_in
 from irtool.tools.eager.locations import counterparts
+from irtool.tools.eager.patches import call_stacks_left_out
 from irtool.tools.eager.recording.arguments import TENSOR, filled, leaves, mapped
 from irtool.tools.eager.recording.auto_cast import auto_cast_as
 from irtool.tools.eager.recording.graph import Invocation, Node, Pull, Step
@@ -269,6 +270,7 @@ def _traced(step: Invocation) -> Program:
     try:
         with (
             auto_cast_as(None),
+            call_stacks_left_out(),
             paddle.base.framework._dygraph_guard(None),
             paddle.static.program_guard(main, paddle.static.Program()),
         ):

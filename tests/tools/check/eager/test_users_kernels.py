@@ -95,6 +95,16 @@ def test_an_error_in_a_backward_function_is_quoted(paddle, py_layer):
 
 
 @either
+def test_a_backward_function_may_call_paddle_grad(paddle, py_layer, is_faulty):
+    def gradient(g, x):
+        (x := x.detach()).stop_gradient = False
+        with paddle.enable_grad():
+            return paddle.grad(x.sin(), x, g)[0] * (1.01 if is_faulty else 1)
+
+    expect(is_faulty, py_layer(paddle.sin, gradient))
+
+
+@either
 def test_an_activation_in_a_closure_is_owed_its_gradient(py_layer, is_faulty):
     def forward(x):
         k = x.sin() if is_faulty else x.sin().detach()
