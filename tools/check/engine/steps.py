@@ -235,13 +235,16 @@ def by_input(leaves: Sequence[Value], data: Mapping[Value, Any]) -> dict[str, An
     return found
 
 
-def smaller_sizes(shapes: Iterable[Dims], kept: Iterable[Array] = ()) -> Iterator[dict[int, int]]:
+def smaller_sizes(
+    shapes: Iterable[Dims], kept: Iterable[Array] = (), written: Iterable[float] = ()
+) -> Iterator[dict[int, int]]:
     """Ways to make a step small, as a new size for each large one. The last changes nothing.
 
-    The sizes of the `kept` arrays stay. So do, at the second try, those that two leaves share.
+    The sizes of the `kept` arrays stay, and those that are `written` in the step, as a mean's
+    divisor is. So do, at the second try, those that two leaves share.
     """
-    fixed = {size for array in kept for size in array.shape}
-    per_leaf = [{size for size in shape if size > _SMALL_SIZES[-1]} - fixed for shape in shapes]
+    fixed = {*written, *(size for array in kept for size in array.shape)}
+    per_leaf = [{n for n in shape if n > _SMALL_SIZES[-1] and n not in fixed} for shape in shapes]
     large = set().union(*per_leaf)
     unshared = {size for size in large if sum(size in sizes for sizes in per_leaf) == 1}
     for chosen in (large, unshared) if unshared != large else (large,):

@@ -17,6 +17,7 @@ from irtool.ir.core.graph import Argument, defining_op, stack_of
 from irtool.ir.core.program import Program, input_name
 from irtool.ir.core.regions import links
 from irtool.ir.core.traits import ControlFlow, UsesStack
+from irtool.tools.check.engine.compare import magnitude
 from irtool.tools.check.engine.comparison import changed_weights, differing_weights
 from irtool.tools.check.engine.recording import SAMPLE, Sketch
 from irtool.tools.check.engine.steps import data_read, position_of, signature, varying_values
@@ -239,11 +240,11 @@ def _sources(value: Value) -> Iterator[Value]:
 def _distances(samples: Array, sample: Array) -> Array:
     """From each row to `sample`. An element counts relative to itself and to a typical one."""
     with np.errstate(all="ignore"):
-        size = np.abs(np.nan_to_num(sample, posinf=0, neginf=0))
+        size = magnitude(sample)
         scale = size + np.sort(size)[SAMPLE // 2] + np.finfo(float).tiny
         same = (samples == sample) | (np.isnan(samples) & np.isnan(sample))
         apart = np.where(same, 0, np.abs(samples - sample) / scale)
-    return np.asarray(np.nan_to_num(apart, nan=np.inf).max(axis=1))
+    return np.asarray(np.where(np.isnan(apart), np.inf, apart).max(axis=1))
 
 
 class _Index:

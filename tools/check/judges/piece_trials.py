@@ -148,8 +148,8 @@ class PieceTrials:
             places = {leaf: index for index, leaf in enumerate(leaves)}
             key = key, context.structure(places, piece.leaves), *(leaf.type for leaf in leaves)
         if key not in self._results:
-            usual = by_input(leaves, sketch.exact)
-            for sizes in smaller_sizes(shapes.values(), self._fixed_arrays(piece, usual)):
+            kept = self._fixed_arrays(piece, by_input(leaves, sketch.exact))
+            for sizes in smaller_sizes(shapes.values(), kept, written_numbers(piece.walk())):
                 found = self._with_sizes(piece, context, sizes, suspects)
                 if found.holds:
                     break
