@@ -75,16 +75,24 @@ class ForwardOps:
         kind = differentiated(op)
         values = [plain(value) for _, value in named_operands(op)]
         sources = [p.op for value in values if (p := primals.get(value)) is not None and p.op]
-        near = [*sources, *(user for value in values for user in self._by_value.get(value, ()))]
-        candidates = [other for other in near if kind_of(other) is kind and other in self]
-        if not candidates and kind is not None:
-            candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
+
+        def of_its_kind(ops: Iterable[Operation]) -> list[Operation]:
+            return [other for other in ops if kind_of(other) is kind and other in self]
 
         def rank(forward: Operation) -> tuple[int, ...]:
             votes = -len(misreads(op, forward, primals)) - bool(self.paired[forward])
             votes -= _misfits(op, forward)
             return votes, not self.paired[forward], self._order[forward]
 
+        # With no vote against it, the source of the cotangent wins. That spares ranking each other
+        # user of the operands, of which a shared weight has thousands.
+        best = max(of_its_kind(sources), key=rank, default=None)
+        if best and rank(best)[0] == 0:
+            return best
+        users = [user for value in values for user in self._by_value.get(value, ())]
+        candidates = of_its_kind([*sources, *users])
+        if not candidates and kind is not None:
+            candidates = self._by_kind.get(kind) or [other for other in sources if other in self]
         best = max(candidates, key=rank, default=None)
         if best and self.paired[best]:  # an op that reads only a cotangent may read the wrong one
             waiting = [p.op for p in primals.values() if p.op and kind_of(p.op) is kind]
