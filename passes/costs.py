@@ -30,6 +30,7 @@ class Costs:
 
     def __init__(self) -> None:
         self.sizes = SizeAnalysis()
+        self._bytes: dict[object, int | None] = {}  # a model has few distinct shapes
 
     def counted(self, size: int) -> int:
         """What stands for a size in the amounts."""
@@ -41,9 +42,15 @@ class Costs:
         return [tuple(map(self.counted, s)) if isinstance(s, tuple) else None for s in shapes]
 
     def bytes(self, value: Value, sizes: SizeAnalysis | None = None) -> int | None:
+        sizes = self.sizes if sizes is None else sizes
+        key = value.type, *sizes.fact(value).sizes.shapes
+        if key not in self._bytes:
+            self._bytes[key] = self._count_bytes(value, sizes)
+        return self._bytes[key]
+
+    def _count_bytes(self, value: Value, sizes: SizeAnalysis) -> int | None:
         amounts: list[int | None] = []
-        shapes = self.shapes(value, self.sizes if sizes is None else sizes)
-        for part, shape in zip(tensors(value.type), shapes):
+        for part, shape in zip(tensors(value.type), self.shapes(value, sizes)):
             if shape is not None and part.dtype is not DType.Undefined:
                 amounts.append(prod(shape) * part.dtype.numpy.itemsize)
             else:

@@ -86,6 +86,8 @@ class SymbolicSize(_Integer):
         return _polynomial(terms)
 
     def __mul__(self, other: int) -> int:
+        if type(other) is int:
+            return _polynomial({monomial: m * other for monomial, m in self.terms.items()})
         terms = Counter[Monomial]()
         for left, m in self.terms.items():
             for right, n in _terms(other).items():

@@ -6,6 +6,7 @@ memory from its definition to the last use of its data; inputs and outputs stay 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -131,23 +132,23 @@ class _Estimator(Costs):
 
     def peaks(self, block: Block, live: int, kept: set[Value]) -> list[int]:
         """The candidates for the peak. `live` is what is held outside the block."""
-        peaks, sizes = [live], dict[Value, int]()
+        levels, sizes = [live], dict[Value, int]()
         ending = _last_uses(block, kept)
         for op in block:
             for region in op.regions:
                 carried = sum(self.held(argument) for argument in region.arguments)
-                stacked = self._stacked(op)
-                for peak in self.peaks(region, live + carried + stacked, set()):
-                    peaks = self._with_peak(peaks, peak)
+                levels += self.peaks(region, live + carried + self._stacked(op), set())
             if op.parent is None:
                 live += self._stacked(op)
             for result in _computed(op):
                 if not _tensors_behind(result) and not op.definition.input_name:
                     sizes[result] = self.held(result)
                     live += sizes[result]
-            peaks = self._with_peak(peaks, live)
-            live -= sum(sizes.pop(value, 0) for value in ending.get(op, ()))
-        return peaks
+            levels.append(live)
+            for value in ending[op]:
+                if value in sizes:
+                    live -= sizes.pop(value)
+        return reduce(self._with_peak, dict.fromkeys(levels), [])
 
     def _stacked(self, op: Operation) -> int:
         """What the op leaves on stacks. That counts until the program ends."""
