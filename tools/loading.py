@@ -2,7 +2,6 @@
 
 from irtool.dialects.formats import files
 from irtool.dialects.formats.output import PathLike
-from irtool.ir.core.diagnostics import IRError, whole_file
 from irtool.ir.core.program import Program
 
 
@@ -15,8 +14,7 @@ def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = N
     model = files.legacy_model(path)
     if model is None:
         return files.load(path, dump=dump, params=params)
-    if dump not in (None, 1):
-        raise IRError(f"there is no dump {dump}: a saved model holds one program", whole_file(path))
+    files.require_first_dump(dump, path)
     from irtool.tools.backends.paddle.legacy import load_legacy
 
     return load_legacy(model, params)

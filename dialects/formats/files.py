@@ -10,13 +10,13 @@ from pathlib import Path
 from irtool.dialects.formats import recognition
 from irtool.dialects.formats.compact.dumps import find_compact_dumps, is_compact
 from irtool.dialects.formats.output import PathLike
-from irtool.dialects.formats.text.dumps import Dump, decode, find_dumps
-from irtool.dialects.formats.text.noise import COMMENT, without_decoration
+from irtool.dialects.formats.text.dumps import Dump, find_dumps
+from irtool.dialects.formats.text.noise import COMMENT, HEAD, without_decoration
 from irtool.dialects.formats.text.reader import read_dump
 from irtool.ir.core.diagnostics import IRError, Location, Source, note, plural, whole_file
 from irtool.ir.core.program import Program
 
-_MAX_LISTED = 1000
+_MAX_LISTED = 1000  # dumps in the error that asks which one to read
 _STANDARD_INPUT = "/dev/stdin"  # which leads to the file, if one was redirected
 _NO_CONTENT = re.compile(rf"(?>(?:[\s{{}}\ufeff]++|{COMMENT})*)")
 Reader = Callable[[Dump], Program]
@@ -61,28 +61,34 @@ def _dumps_in(text: str, name: str, reader: Reader = read_dump) -> tuple[list[Du
 def _parse_saved(text: str, name: str, dump: int | None) -> Program:
     from irtool.dialects.formats.saved.reader import read_saved
 
-    if dump not in (None, 1):
-        raise IRError(f"there is no dump {dump}: a saved model holds one program", whole_file(name))
+    require_first_dump(dump, name)
     return read_saved(text.lstrip("\ufeff"), name)
 
 
-def load(path: PathLike, *, dump: int | None = None, params: PathLike | None = None) -> Program:
+def require_first_dump(dump: int | None, model: PathLike) -> None:
+    if dump not in (None, 1):
+        message = f"there is no dump {dump}: a saved model holds one program"
+        raise IRError(message, whole_file(model))
+
+
+def load(
+    path: PathLike,
+    *,
+    dump: int | None = None,
+    params: PathLike | None = None,
+    reader: Reader = read_dump,
+) -> Program:
     """Read text, a saved model or a folder that holds one; "-" is standard input.
 
     The weights come from `params` or, for a saved model, from any `.pdiparams` beside it.
+    `reader` reads a dump in Paddle's syntax.
     """
-    return load_with(read_dump, path, dump, params)
-
-
-def load_with(
-    reader: Reader, path: PathLike, dump: int | None = None, params: PathLike | None = None
-) -> Program:
-    """As `load`, with another reader for Paddle's text."""
     piped = str(path) == "-"
     if not piped and os.path.isdir(path):
         path, _ = files_of(path)
     text = read_text(path)
-    if recognition.is_saved(text) or (_names_saved(path) and recognition.is_json(text)):
+    is_named_as_saved = Path(path).suffix.lower() == ".json"
+    if recognition.is_saved(text) or (is_named_as_saved and recognition.is_json(text)):
         program = _parse_saved(text, str(path), dump)
         if params is None and not piped and _has_weights_beside(program, path):
             params = weights_path(path)
@@ -124,7 +130,10 @@ def read_text(path: PathLike) -> str:
     ):
         head = file.read(recognition.HEAD_BYTES)
         recognition.refuse_non_programs(Path(path), head)
-        return decode(head + file.read(), whole_file(path))
+        text = recognition.decode(head + file.read())
+    if "\0" in text and not re.search(HEAD + ' "', text):  # a log has NULs where its writer crashed
+        raise IRError("this is a binary file, not PIR text", whole_file(path))
+    return text
 
 
 def legacy_model(path: PathLike) -> Path | None:
@@ -157,10 +166,6 @@ def load_weights(program: Program, path: PathLike) -> None:
     program.location.source.files.append(os.path.realpath(path))
     recognition.refuse_stand_ins(Path(path), data[: recognition.HEAD_BYTES])
     program.weights = read_weights(data, program, whole_file(path))
-
-
-def _names_saved(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".json"
 
 
 def weights_path(path: PathLike) -> Path:

@@ -14,7 +14,8 @@ _JSON = re.compile(r'[\s\ufeff]*+(?:\{\s*+(?:"|\Z)|\[\s*+[]["{]|\[[-\d\s.,]*+\]\
 # A ProgramDesc starts with a block, whose length is followed by its index 0 and its parent's, -1.
 _LEGACY = re.compile(rb"\x0a[\x80-\xff]{0,4}[\x00-\x7f]\x08\x00\x10\xff")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
-_RESAVE = "load it into the model's code, and save that with paddle.jit.save"
+# A record of weights has three fields that are 0 and a length, and then the key of its dtype.
+_WEIGHTS = re.compile(rb"\0{16}.{4}\x08", re.S)
 
 
 def is_saved(text: str) -> bool:
@@ -26,18 +27,22 @@ def is_json(text: str) -> bool:
     return _JSON.match(text) is not None
 
 
+def decode(data: bytes) -> str:
+    """Bytes that are not Unicode become escapes, so that different names stay different."""
+    return data.decode(json.detect_encoding(data), "backslashreplace")
+
+
 def _is_text(head: bytes) -> bool:
-    return _CONTROL.search(head.decode(json.detect_encoding(head), "ignore")) is None
+    return _CONTROL.search(decode(head)) is None
 
 
-def _starts_as_saved(head: bytes) -> bool:
-    return is_saved(head.decode(json.detect_encoding(head), "ignore"))
+def _is_named_as_legacy(path: Path) -> bool:
+    return path.suffix == ".pdmodel" or path.name == "__model__"
 
 
 def is_legacy(path: Path, head: bytes) -> bool:
     """Is it a model of Paddle 1 or 2? One that is damaged is known by its name."""
-    is_named_so = path.suffix == ".pdmodel" or path.name == "__model__"
-    return _LEGACY.match(head) is not None or (is_named_so and not _is_text(head))
+    return _LEGACY.match(head) is not None or (_is_named_as_legacy(path) and not _is_text(head))
 
 
 def refuse_stand_ins(path: Path, head: bytes) -> None:
@@ -50,7 +55,8 @@ def refuse_stand_ins(path: Path, head: bytes) -> None:
     named_as_pickle = path.suffix in (".pdparams", ".pdopt") and not _is_text(head)
     if named_as_pickle or re.match(rb"\x80[\x02-\x05]", head):
         message = "this is a pickle, as paddle.save writes; irtool never loads one"
-        raise IRError(message, whole_file(path), _RESAVE)
+        hint = "load it into the model's code, and save that with paddle.jit.save"
+        raise IRError(message, whole_file(path), hint)
 
 
 def refuse_non_programs(path: Path, head: bytes) -> None:
@@ -62,7 +68,7 @@ def refuse_non_programs(path: Path, head: bytes) -> None:
     if is_legacy(path, head):
         message = "this is a model in the protobuf format of Paddle 2, which cannot be read here"
         raise IRError(message, whole_file(path), "convert it first: irtool opt FILE -o model.json")
-    if path.suffix == WEIGHTS_SUFFIX or (head.startswith(bytes(16)) and head[20:21] == b"\x08"):
+    if path.suffix == WEIGHTS_SUFFIX or _WEIGHTS.match(head):
         hint = "give the .json beside it, or the program's text with --params for this file"
         raise IRError("this holds a model's weights, and not its program", whole_file(path), hint)
     if path.suffix.lower() == ".onnx":
@@ -82,9 +88,9 @@ def model_in(folder: Path) -> Path:
     files = sorted(path for path in folder.iterdir() if path.is_file())
     candidates = [path for path in files if path.suffix.lower() == ".json"]
     models = (
-        [path for path in candidates if _starts_as_saved(_head(path))]
+        [path for path in candidates if is_saved(decode(_head(path)))]
         or [path for path in candidates if path.with_suffix(WEIGHTS_SUFFIX) in files]
-        or [path for path in files if path.suffix == ".pdmodel" or path.name == "__model__"]
+        or [path for path in files if _is_named_as_legacy(path)]
         or [path for path in files if _LEGACY.match(_head(path))]
     )
     if not models:

@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,10 @@ from unittest import mock
 
 import pytest
 
-_RUN = re.compile(r"^[ \t]*//[ \t]*RUN:(.*)$", re.MULTILINE)
-_NO_EXECUTION = re.compile(r"^// NO-EXECUTE: *\S", re.MULTILINE)
+from irtool.dialects.formats.recognition import decode
+
+_RUN = re.compile(r"^ *// *RUN *:(.*)$", re.MULTILINE)
+_NO_EXECUTION = re.compile(r"^ *// *NO-EXECUTE: *\S", re.MULTILINE)
 _CHECK = re.compile(r"//\s*(CHECK(?:[-_][-\w]*| [A-Z]+(?=:))?\b)(?:\{LITERAL\})?( *:)?")
 _DIRECTIVE = re.compile(r"CHECK(-(NEXT|SAME|NOT|DAG|LABEL|EMPTY|COUNT-\d+))?")
 
@@ -32,10 +35,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    if file_path.suffix != ".ir":
-        return None
-    text = file_path.read_text(encoding="utf-8-sig", errors="replace")
-    return GoldenFile.from_parent(parent, path=file_path) if _RUN.search(text) else None
+    if file_path.suffix.lower() == ".ir" and _RUN.search(_read(file_path)):
+        return GoldenFile.from_parent(parent, path=file_path)
+    return None
+
+
+def _read(path: Path) -> str:
+    """With plain spaces and line ends, whatever an editor or a shell has saved."""
+    text = re.sub(r"\r\n?", "\n", decode(path.read_bytes()))
+    return re.sub(r"[^\S\n]", " ", text)
+
+
+def _lines(text: str) -> list[str]:
+    """Spaces at the end of a line, and empty lines at the end of a file, do not count."""
+    return [re.sub(r"\s", " ", line).rstrip() for line in text.rstrip().split("\n")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,14 +76,14 @@ class GoldenTest(pytest.Item):
     """Runs the RUN line with `--check-each`, and compares with `NAME.expected` and CHECK lines."""
 
     def runtest(self) -> None:
-        text = self.path.read_text(encoding="utf-8-sig")
+        text = _read(self.path)
         self._refuse_misspelt_directives(text)
         commands = _RUN.findall(text)
         output = "// -----\n".join(
             self._run(command, not _NO_EXECUTION.search(text)) for command in commands
         )
         if _CHECK.search(text):
-            self._filecheck(output)
+            self._filecheck(text, output)
         expected = self.path.with_suffix(".expected")
         if not expected.exists() and (_CHECK.search(text) or "--verify-diagnostics" in commands[0]):
             return
@@ -78,10 +91,8 @@ class GoldenTest(pytest.Item):
             expected.write_text(output, encoding="utf-8")
         elif not expected.exists():
             raise GoldenError(f"there is no {expected.name}; pytest --update-goldens writes it")
-        elif (wanted := expected.read_text(encoding="utf-8")) != output:
-            lines = difflib.unified_diff(
-                wanted.splitlines(), output.splitlines(), expected.name, "actual", lineterm=""
-            )
+        elif (wanted := _lines(_read(expected))) != (found := _lines(output)):
+            lines = difflib.unified_diff(wanted, found, expected.name, "actual", lineterm="")
             raise GoldenError(
                 "\n".join([*lines, "if the change is meant, run pytest --update-goldens"])
             )
@@ -99,7 +110,10 @@ class GoldenTest(pytest.Item):
         from irtool.tools.cli import main
 
         without_filecheck = re.sub(r"\|\s*(?i:filecheck)\b.*", "", command)
-        words = [word for word in shlex.split(without_filecheck) if word != "%s"]
+        try:
+            words = [word for word in shlex.split(without_filecheck) if word != "%s"]
+        except ValueError as error:
+            raise GoldenError(f"{self.path.name}: the RUN line is malformed: {error}") from None
         words = words[2:] if words[:2] == ["irtool", "opt"] else words
         argv = ["irtool", "opt", self.path.name, *words, *["--check-each"] * execute]
         output, errors = io.StringIO(), io.StringIO()
@@ -113,13 +127,17 @@ class GoldenTest(pytest.Item):
                 raise GoldenError(f"{shlex.join(argv)} exited with {status}:\n{errors.getvalue()}")
         return output.getvalue()
 
-    def _filecheck(self, output: str) -> None:
-        command = [sys.executable, "-m", "filecheck", str(self.path)]
-        result = subprocess.run(
-            command, input=output, capture_output=True, encoding="utf-8", check=False
-        )
+    def _filecheck(self, text: str, output: str) -> None:
+        """FileCheck gets a copy of the file, since it reads only UTF-8."""
+        with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
+            copy = Path(folder, self.path.name)
+            copy.write_text(text, encoding="utf-8")
+            command = [sys.executable, "-X", "utf8", "-m", "filecheck", str(copy)]
+            result = subprocess.run(
+                command, input=output, capture_output=True, encoding="utf-8", check=False
+            )
         if result.returncode:
-            raise GoldenError(result.stdout + result.stderr)
+            raise GoldenError((result.stdout + result.stderr).replace(str(copy), str(self.path)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, GoldenError):

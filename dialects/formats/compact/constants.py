@@ -22,6 +22,7 @@ from irtool.ir.text.compact import CompactParser, ListOf
 
 _SUFFIX = re.compile(r"(.*?)((?:[iufc]|bf)\d+)?")
 _DTYPES = {dtype.value: dtype for dtype in DType}
+_LONGEST_INTEGER = 24  # characters; no dtype holds a longer one, and `int` may refuse it
 
 
 class Constants:
@@ -95,7 +96,7 @@ class Constants:
         return number, dtype
 
     def overflow(self, token: Token, digits: str, dtype: DType) -> None:
-        """Paddle's constants do overflow, as a mask of -1e9 in float16, and 0.2.0 printed them."""
+        """Paddle's constants do overflow, as a mask of -1e9 in float16, so printed text may too."""
         message, hint = f"{token} does not fit in {dtype}", "write inf if you mean infinity"
         if not self.is_printed or digits != defaults.literal_text(float(digits)):
             raise self.parser.error(message, token, hint)
@@ -105,7 +106,7 @@ class Constants:
 def _number(text: str) -> defaults.Number:
     if text in ("true", "false"):
         return text == "true"
-    whole = text.lstrip("+-").isdigit() and text != "-0" and len(text) < 25
+    whole = text.lstrip("+-").isdigit() and text != "-0" and len(text) <= _LONGEST_INTEGER
     return int(text) if whole else float(text)
 
 

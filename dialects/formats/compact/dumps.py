@@ -3,18 +3,17 @@
 import re
 
 from irtool.dialects.formats.text.dumps import Dump, title_before
-from irtool.dialects.formats.text.noise import COMMENT, HEAD, with_whole_lines
+from irtool.dialects.formats.text.noise import GAP, HEAD, with_whole_lines
 from irtool.ir.core.diagnostics import Location, Source
 
-_GAP = rf"(?>(?:\s++|{COMMENT})*)"
 _RESULT = r"(?:%[^\s,(){}=]++|none)"
 _CALL = r'(?:[\w.]++|"[^"\n]*+")[^\S\n]*+\('
 _ASSIGNMENT = re.compile(rf"\n[^\S\n]*+{_RESULT}(?>(?:,\s?+{_RESULT})*)\s*+=\s*+{_CALL}")
 _BARE_CALL = re.compile(r"\n[^\S\n]*+[a-z](?>(?:[\w.]*+\(\[?+)+)%")
 _PADDLES_OP = re.compile(rf'{HEAD}\s*+"')
-_STARTS_AS_PROGRAM = re.compile(rf"{_GAP}(?>\{{{_GAP}|)(?:%|\^kw|{HEAD}|[a-z][\w.]*+\()")
+_STARTS_AS_PROGRAM = re.compile(rf"{GAP}(?>\{{{GAP}|)(?:%|\^kw|{HEAD}|[a-z][\w.]*+\()")
 _STARTS_COMPACT = re.compile(
-    rf"""{_GAP}(?>\{{{_GAP}|)(?:
+    rf"""{GAP}(?>\{{{GAP}|)(?:
         {HEAD}\s*+\w++\s*+\(                                 # an op with no dialect
       | (?:{HEAD}|\^kw:\s*+%)[^\n]*?[)}}\s]:\s*+[\w.]++[<\[]  # a type with no operand types
     )""",
@@ -46,6 +45,5 @@ def find_compact_dumps(text: str, name: str) -> list[Dump]:
         line, position = line + text.count("\n", position, start), start
         part = text[start:end].rstrip()
         if _STARTS_AS_PROGRAM.match(part) or is_compact(part):
-            title = title_before(text[max(start - 1000, 0) : start])
-            dumps.append(Dump(title, Location(source, line), part))
+            dumps.append(Dump(title_before(text, start), Location(source, line), part))
     return dumps or [Dump("", Location(source, 1), text)]

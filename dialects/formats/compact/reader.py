@@ -20,7 +20,7 @@ from irtool.ir.core.diagnostics import nearest, plural
 from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.limits import MAX_NESTING
 from irtool.ir.core.opdef import OpDef, current_builder
-from irtool.ir.core.program import KEYWORD_PREFIX, STOP_GRADIENT, Program, collector_paused
+from irtool.ir.core.program import STOP_GRADIENT, Program, collector_paused
 from irtool.ir.core.retyping import infer_types, retype
 from irtool.ir.core.signature import REQUIRED, Form
 from irtool.ir.core.traits import GradientOf, Loop
@@ -53,10 +53,6 @@ class _Reader:
         initial = iter(loop.operands[1:] if loop else ())
         with self.scope.nested():
             for name, attributes, written in body.arguments:
-                if depth == 0 and not name.startswith(KEYWORD_PREFIX):
-                    raise self.parser.error(
-                        f"a program's arguments are named {KEYWORD_PREFIX}NAME", name
-                    )
                 first = next(initial, None)
                 types = self.parser.types(written)[1] if written else ()
                 if written and len(types) != 1:
@@ -68,7 +64,7 @@ class _Reader:
                     message = f"an argument has no attribute '{key}'"
                     raise self.parser.error(message, name, nearest(key, [STOP_GRADIENT]))
                 flags = given if attributes else defaults.argument_attributes(type)
-                self.scope.define(str(name), block.add_argument(type, flags), name)
+                self.scope.define_argument(name, block.add_argument(type, flags), depth)
             for statement in body.statements:
                 start = statement.results[0] if statement.results else statement.call
                 with Builder(block, location=self.parser.start(start)):

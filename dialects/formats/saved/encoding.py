@@ -55,8 +55,9 @@ _JSON_TYPES = {
     int: "an integer",
     bool: "true or false",
 }
+_USE_TEXT = "write the text instead"
 
-_opaque_types: dict[Type, Node] = {}
+_opaque_types: dict[Type, Node] = {}  # how each type that irtool does not know was saved
 
 
 def is_set(flag: Attribute | None) -> bool:
@@ -126,15 +127,11 @@ def decode_type(node: Any, depth: int = 0) -> Type:
 def encode_type(type: Type) -> Node:
     if isinstance(type, TensorType):
         if type.placement:
-            raise IRError(
-                f"{type} lies on a mesh, and irtool saves only plain tensors",
-                hint="write the text instead",
-            )
+            message = f"{type} lies on a mesh, and irtool saves only plain tensors"
+            raise IRError(message, hint=_USE_TEXT)
         if type.dims is None:
-            raise IRError(
-                f"{type} has no known rank, and a saved program needs one",
-                hint="write the text instead",
-            )
+            message = f"{type} has no known rank, and a saved program needs one"
+            raise IRError(message, hint=_USE_TEXT)
         require(
             type.dtype is not DType.Undefined,
             f"{type} has no element type, and a saved program needs one",
@@ -148,7 +145,7 @@ def encode_type(type: Type) -> Node:
     if isinstance(type, ArrayType):
         return {"#": "1.t_dense_tensor_array", "D": [{"#": _ELEMENT_TAGS[type.dtype]}, [], "NCHW"]}
     if type is not NULL and type not in _opaque_types:
-        raise IRError(f"the type {type} has no saved form", hint="write the text instead")
+        raise IRError(f"the type {type} has no saved form", hint=_USE_TEXT)
     return _opaque_types.get(type, {"#": "NULL"})
 
 
@@ -293,7 +290,7 @@ def _usual_tag(value: Attribute) -> str:
 def _encode_place(place: Verbatim) -> list[Any]:
     match = _PLACE.fullmatch(place.text)
     if match is None:
-        raise IRError(f"the value {place} has no saved form", hint="write the text instead")
+        raise IRError(f"the value {place} has no saved form", hint=_USE_TEXT)
     name, number = match[1] or "undefined", int(match[2] or 0)
     if name in _PLACE_KINDS:
         return [_PLACE_KINDS[name], number, ""]

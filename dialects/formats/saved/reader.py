@@ -145,7 +145,7 @@ class _Reader:
         for result, value in zip(results, op.results):
             if number := field(result, "%", int):
                 self.define(number, value)
-            value.printed = value.type
+            value.printed = value.type  # also of a result with no id
         return op
 
     def define(self, number: int, value: Value) -> None:

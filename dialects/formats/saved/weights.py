@@ -28,7 +28,8 @@ CHECKSUM = "checksum"
 """An attribute of a weight that a pass computed, where the old file would pass for the new one."""
 CHECKSUMS = "irtool_checksums"
 """A saved parameter has no room for it, so the file has this entry, which Paddle passes over."""
-_MAX_LEVELS = 64
+_MAX_LEVELS = 64  # of nested sequences; a larger count means that this is no record
+_MAX_FIELD_BYTES = 11  # in the descriptor: a key, and a varint of 64 bits
 _NOT_DENSE = "does not start as that of a dense tensor does"
 _OTHER_MODEL = "the file holds no names, so it suits only the program that it was saved with"
 
@@ -179,7 +180,7 @@ class _Cursor:
             self.skip(*self.unpack("<Q"))
         tensor_version, length = self.unpack("<II")
         require(tensor_version == 0, _NOT_DENSE)
-        require(length <= 11 * (MAX_RANK + 1), f"has a descriptor of {length} bytes")
+        require(length <= _MAX_FIELD_BYTES * (MAX_RANK + 1), f"has a descriptor of {length} bytes")
         numbers = list(_varints(self.data[self.skip(length) : self.offset]))
         keys, values = numbers[::2], numbers[1::2]
         require(

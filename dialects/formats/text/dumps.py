@@ -6,7 +6,6 @@ where another program evidently starts, since a dump may be cut off. Spans that 
 does are the dumps, and an op in any other span is reported.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +14,7 @@ import attrs
 
 from irtool.dialects.formats.text.noise import (
     COMMENT,
+    GAP,
     HEAD,
     LOGGED,
     OP_LIKE,
@@ -32,49 +32,41 @@ class Dump(NamedTuple):
     empty: bool = False  # it has no ops
 
 
-def decode(data: bytes, location: Location) -> str:
-    """Bytes that are not Unicode become escapes, so that different names stay different."""
-    text = data.decode(json.detect_encoding(data), "backslashreplace")
-    if "\0" in text and not re.search(HEAD + ' "', text):  # a log has NULs where its writer crashed
-        raise IRError("this is a binary file, not PIR text", location)
-    return text
-
-
 # These patterns only find where programs start and end; the grammar judges what they let through.
-# A possessive group is written (?>(?:...)*), since Python before 3.11.5 mishandles (?:...)*+.
-_GAP = rf"(?>(?:\s++|{COMMENT})*)"
 _BRACED = r'\{(?>(?:[^{}"]++|\{(?>(?:[^{}"]++|\{(?>(?:[^{}"]++|\{[^{}"]*+\})*)\})*)\})*)\}'
 _ATTRIBUTES = (
     rf'\{{(?=\s*+(?:[\w.@]++\s*+:|\}}))(?>(?:{STRING}|[^{{}}":\[,]++|[:\[,]|{_BRACED})*)\}}'
 )
 _ELEMENT = r'<<[^<>]*+>>|[\w.]++<[^<>{}"]*+>|(?:cf|pd_op)\.\w*+'
 _TYPE = rf"(?>(?:vec\[\s*+)*)(?>{_ELEMENT}|)(?>(?:\s*+\])*)"
-_OPENING = rf"\{{(?={_GAP}(?:{HEAD}|\^)|[^\S\n]*+(?>{COMMENT}|)(?:\n|\Z))"
+_OPENING = rf"\{{(?={GAP}(?:{HEAD}|\^)|[^\S\n]*+(?>{COMMENT}|)(?:\n|\Z))"
 _PIECE = re.compile(
-    rf"""(?P<gap>{_GAP})(?:
+    rf"""(?P<gap>{GAP})(?:
       (?P<ops>(?>(?:(?>\n[ ]*+|)\((?!%op_)[%\w, ]*+\)[ ]=[ ]"[^"\n]*+"[^{{}}"\n]*+
           \{{(?>(?:[^{{}}"\n]++|"[^"\n\\]*+")*)\}}
           [ ]:[ ][^{{}}"\n\#/:]*+(?<=[>\] ])(?=\n[ ]*+[(}}]))+))
     | (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?>"[^"\n]*+"|[\w.]++|)(?>\s*+\[id:\d++\]|)
-          (?>{_GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\)|)
-          (?(loop)|(?>{_GAP}{_ATTRIBUTES}|))
-          (?>(?P<signature>{_GAP}:\s*+\((?>(?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*)\))|)
+          (?>{GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\)|)
+          (?(loop)|(?>{GAP}{_ATTRIBUTES}|))
+          (?>(?P<signature>{GAP}:\s*+\((?>(?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*)\))|)
           (?>\s*+->(?>(?=\s*+[\w<])\s*+(?=[<\w.]*[<.\[]){_TYPE}(?>(?:\s*+,\s*+{_TYPE})*)|)|))
     | (?P<label>\^(?:kw\s*+:|(?=%|\s))
-          (?>(?:{_GAP}%[^\s,(){{}}=]++(?>\s*+{_ATTRIBUTES}|),?+)*))
+          (?>(?:{GAP}%[^\s,(){{}}=]++(?>\s*+{_ATTRIBUTES}|),?+)*))
     | (?P<shapes>\{{(?:\s*+\([^{{}}%"=]*+|[ \xa0]*+)\}})
     | (?P<open>{_OPENING}|\{{(?=\s*+\}}))
     | (?P<close>\}})
-    | (?P<else>else(?={_GAP}\{{))
+    | (?P<else>else(?={GAP}\{{))
     | (?P<other>[^\n](?>(?:[^\n{{\#/]++|(?!{_OPENING}|{COMMENT})[^\n])*))
     | \Z)""",
     re.X,
 )
-_FIRST = re.compile(rf"{_GAP}(?:(\^kw)|\(\s*+(%[\w.]++))?")
+_FIRST = re.compile(rf"{GAP}(?:(\^kw)|\(\s*+(%[\w.]++))?")
 _BEGINNING = re.compile(r"\^kw|\(\s*+%(?:stack_)?0\b")
 # How `print(op)` and the shape pass show one op of a program.
 _SINGLE_OP = re.compile(r"Operation\(|\(%op_\d")
 _ELISION = ("...", "…")
+_LOOK_BACK = 1000  # characters before a program that may hold its title; a line can be megabytes
+_LONGEST_TITLE = 120
 
 
 @attrs.define
@@ -169,7 +161,7 @@ def find_dumps(text: str, name: str) -> list[Dump]:
     programs = [span for span in found if span.braced or _BEGINNING.match(text, span.start)]
     programs = programs or found[:1] or spans[:1]
     if not programs:
-        if re.fullmatch(rf"{_GAP}\{{\s*+\}}{_GAP}", text):
+        if re.fullmatch(rf"{GAP}\{{\s*+\}}{GAP}", text):
             return [Dump("", Location(source, 1), "{}")]
         hint = 'print(program) gives ops such as (%0) = "pd_op.data" ... between { and }'
         if '"base_code"' in text:
@@ -186,7 +178,7 @@ def find_dumps(text: str, name: str) -> list[Dump]:
     dumps, location, position, previous = [], Location(source, 1), 0, 0
     for span in programs:
         location, position = _advance(location, position, span.start), span.start
-        title = title_before(text[max(previous, span.start - 1000) : span.start])
+        title = title_before(text, span.start, previous)
         dumps.append(Dump(title, location, text[span.start : span.end], not span.has_ops))
         previous = span.end
     return dumps
@@ -196,7 +188,7 @@ def _is_empty_program(span: _Span, text: str) -> bool:
     """Paddle prints `{` and `}` on a line each. `class Runner {` opens something else."""
     if not span.braced or span.has_prose:
         return False
-    line = text[max(span.start - 200, 0) : span.start].rpartition("\n")[2].rstrip()
+    line = text[max(span.start - _LOOK_BACK, 0) : span.start].rpartition("\n")[2].rstrip()
     return not line or line.endswith(("=", ":"))
 
 
@@ -212,21 +204,22 @@ def _place(source: Source, offset: int) -> Location:
     return _advance(Location(source, 1), 0, offset)
 
 
-def title_before(before: str) -> str:
-    lines = (
-        line.strip().strip("=-*#/:` \t")
-        for line in reversed(before.split("\n"))
-        if "```" not in line
-    )
-    return next((" ".join(line.split())[:120] for line in lines if any(map(str.isalpha, line))), "")
+def title_before(text: str, start: int, earliest: int = 0) -> str:
+    """The last line of words before the offset `start`."""
+    for line in reversed(text[max(earliest, start - _LOOK_BACK) : start].split("\n")):
+        if "```" not in line and any(map(str.isalpha, line)):
+            words = line.strip().strip("=-*#/:` \t").split()
+            return " ".join(words)[:_LONGEST_TITLE]
+    return ""
 
 
 def _report(strays: list[_Span], programs: list[_Span], source: Source) -> None:
     """An op outside every program is an error if it may have been meant for the only one."""
-    for span in strays if len(programs) == 1 else ():
+    for span in strays:
         cut_off = span.closed and span.start < programs[0].start  # the end of an earlier dump
         logged = source.text.endswith(LOGGED, 0, span.start)
-        if not (cut_off or logged or _SINGLE_OP.match(source.text, span.start)):
+        is_explained = cut_off or logged or _SINGLE_OP.match(source.text, span.start)
+        if len(programs) == 1 and not is_explained:
             hint = "repair it, move it between the program's braces, or make it a comment with //"
             location = _place(source, span.start)
             raise IRError("this looks like an op, but is not part of the program", location, hint)

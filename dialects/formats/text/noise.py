@@ -2,6 +2,7 @@
 
 import re
 
+# A possessive group is written (?>(?:...)*), since Python before 3.11.5 mishandles (?:...)*+.
 STRING = (
     r'(?<=[:\[,])\s*+"'
     r'(?>(?:[^"\\]++|\\"(?!(?:,\w++:|\})[^"\n]*+(?:\n|\Z|(?<=[:\[])"))|\\)*)'
@@ -9,6 +10,7 @@ STRING = (
 )
 """The grammar's string, but only where an attribute can be: one that is cut off takes nothing."""
 COMMENT = r"(?://|(?<!<)\#)[^\n]*+"
+GAP = rf"(?>(?:\s++|{COMMENT})*)"
 HEAD = r"\(\s*+(?>%[%\w\s.,]*+|)\)\s*+=(?![=>])"
 OP_LIKE = re.compile(
     r"^\(%|^\(\)?\s*+=?$|\(\s*+%[a-z_]*+\d++[,)]"

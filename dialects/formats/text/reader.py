@@ -82,6 +82,12 @@ class Scope:
         value.name = name
         self.values[name] = value
 
+    def define_argument(self, name: Token, argument: Value, depth: int) -> None:
+        if depth == 0 and not name.startswith(KEYWORD_PREFIX):
+            message = f"a program's arguments are named {KEYWORD_PREFIX}NAME"
+            raise IRError(message, self.parser.location(name))
+        self.define(str(name), argument, name)
+
 
 class _Reader:
     def __init__(self, parser: Parser) -> None:
@@ -92,11 +98,8 @@ class _Reader:
         block = Block()
         with self.scope.nested():
             for name, attributes in syntax.arguments:
-                if depth == 0 and not name.startswith(KEYWORD_PREFIX):
-                    message = f"a program's arguments are named {KEYWORD_PREFIX}NAME"
-                    raise IRError(message, self.parser.location(name))
                 argument = block.add_argument(UNTYPED, self.parser.attributes(attributes))
-                self.scope.define(str(name), argument, name)
+                self.scope.define_argument(name, argument, depth)
             for op in syntax.ops:
                 block.insert(self.op(op, depth))
         return block

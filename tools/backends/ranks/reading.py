@@ -35,7 +35,7 @@ def load_rank(
     """
     rings: dict[int, Group] = {}
     localize = partial(_localize, rank=rank, rings=rings)
-    program = files.load_with(partial(read_dump, before_typing=localize), path, dump)
+    program = files.load(path, dump=dump, reader=partial(read_dump, before_typing=localize))
     if on_mesh(program):  # a format other than Paddle's text
         localize(program)
         infer_types(program)
