@@ -26,7 +26,7 @@ from irtool.tools.inspect import instruments
 
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(r"\s*// -----+\s*")
-_MANY_OBJECTS = 100_000
+_MANY_OBJECTS = 100_000  # a collection of fewer takes no time to speak of
 
 Reader = Callable[[], Program]
 

@@ -36,6 +36,8 @@ from irtool.tools.reduce.inference import reduce_inference
 from irtool.tools.reduce.shrinking import reduce
 from irtool.tools.saving import require_spared
 
+_SHELL_FAILURES = (126, 127)  # the command is not executable, or not found
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_reading_flags(parser)
@@ -72,14 +74,15 @@ def _seconds(text: str) -> float:
 def execute(arguments: argparse.Namespace) -> None:
     if sum(map(bool, (arguments.test, arguments.pipeline, arguments.against))) != 1:
         raise UsageError("give either --test or --pass, or --against paddle-inference")
-    if pipeline := paddle_inference.pipeline(arguments):
-        _reduce_for_inference(arguments, pipeline)
-        return
     if arguments.report and arguments.test:
         raise UsageError("--report needs --pass, or --against paddle-inference")
-    stages, source = parse_pipeline(arguments.pipeline), common.input_source(arguments)
+    stages, pipeline = parse_pipeline(arguments.pipeline), paddle_inference.pipeline(arguments)
     program = common.read_program(arguments)
     require_spared(program, arguments.output or "")
+    if pipeline:
+        _reduce_for_inference(arguments, program, pipeline)
+        return
+    source = common.input_source(arguments)
     with (
         tempfile.TemporaryDirectory(prefix="irtool-reduce-") as folder,
         progress_bar() as progress,
@@ -99,8 +102,9 @@ def execute(arguments: argparse.Namespace) -> None:
     print(f"reduced from {_count(program)} ops to {_count(small)}", file=sys.stderr)
 
 
-def _reduce_for_inference(arguments: argparse.Namespace, pipeline: Pipeline) -> None:
-    program = common.read_program(arguments)
+def _reduce_for_inference(
+    arguments: argparse.Namespace, program: Program, pipeline: Pipeline
+) -> None:
     source = common.input_source(arguments, program)
     with Predictor(arguments.timeout) as predictor, progress_bar() as progress:
         show = partial(_show, progress, _count(program))
@@ -132,7 +136,7 @@ def _shell_test(
     def status_on(program: Program) -> int | None:
         path.write_bytes(str(program).encode())
         status = _run_with_children(line, timeout)
-        if status in (126, 127):
+        if status in _SHELL_FAILURES:
             raise UsageError(f"the shell cannot find or run the test: {command}")
         return status
 

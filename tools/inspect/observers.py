@@ -14,13 +14,15 @@ from irtool.ir.core.traits import UsesStack
 from irtool.ir.interpreter.machine import Observer
 from irtool.passes.checks.sampling import type_of
 
+_MOST_SHOWN = 6  # elements of a result in a trace
 
-def arrays_in(values: Sequence[Any]) -> Iterator[Array]:
+
+def _arrays_in(values: Sequence[Any]) -> Iterator[Array]:
     for value in values:
         if isinstance(value, np.ndarray):
             yield value
         elif type(value) is list:
-            yield from arrays_in(value)
+            yield from _arrays_in(value)
 
 
 class Observers:
@@ -39,7 +41,7 @@ class Observers:
 
 
 def _first(test: np.ufunc, values: Sequence[Any]) -> tuple[Array, tuple[int, ...]] | None:
-    for array in arrays_in(values):
+    for array in _arrays_in(values):
         if array.dtype.kind not in "biu" and (found := test(array)).any():
             return array, tuple(map(int, np.argwhere(found)[0]))
     return None
@@ -73,8 +75,8 @@ class NanCheck:
                 raise op.error(f"is the first to make {where}")
 
 
-def summary(array: Array) -> str:
-    if array.size <= 6:
+def _summary(array: Array) -> str:
+    if array.size <= _MOST_SHOWN:
         return f"{type_of(array)} {' '.join(str(array.ravel()).split())}"
     wide = np.abs(array) if array.dtype.kind == "c" else array.astype(np.float64)
     return f"{type_of(array)} min {wide.min():.6g}, mean {wide.mean():.6g}, max {wide.max():.6g}"
@@ -89,7 +91,7 @@ class Trace:
 
     def leave(self, op: Operation, results: Sequence[Any]) -> None:
         names = ", ".join(result.name for result in op.results if result.name)
-        shown = "; ".join(map(summary, arrays_in(results)))
+        shown = "; ".join(map(_summary, _arrays_in(results)))
         print(
             printable(f"{op.location or ''}: {names}{' = ' * bool(names)}{op.name}  {shown}"),
             file=self.stream,

@@ -44,9 +44,8 @@ def reduce(
     from irtool.tools.reduce.inference import reduce_inference
 
     with inference.Predictor() as predictor:
-        return reduce_inference(Checker(predictor, inference.Pipeline(), source), program)[
-            0
-        ].program
+        model, _, _ = reduce_inference(Checker(predictor, inference.Pipeline(), source), program)
+    return model.program
 
 
 def pipeline_test(

@@ -144,10 +144,8 @@ def _cut(program: Program, ops: Sequence[Operation]) -> None:
 def _cut_tail(program: Program, ops: Sequence[Operation]) -> None:
     """As `_cut`, but the values that only these ops read replace their outputs."""
     read = dict.fromkeys(value for op in ops for value in op.operands if value is not None)
-    marks = [
-        op for op in _outputs(program) if any(v is not None and v.op in ops for v in op.operands)
-    ]
-    _drop_outputs(program, marks)
+    users = {user for op in ops for result in op.results for user in result.uses}
+    _drop_outputs(program, [op for op in _outputs(program) if op in users])
     _cut(program, ops)
     left = [
         v for v in read if v.op and v.op.block is program.block and v.op.operands and not v.uses

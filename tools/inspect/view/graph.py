@@ -17,8 +17,10 @@ from irtool.ir.core.types import NULL, TensorType, Type, VecType
 from irtool.ir.ops.constants import constant
 
 _LONGEST = 46  # characters in a line of a node
+_LONGEST_JOINED = 34  # of attributes that share a line
+_MOST_SETTINGS = 3  # lines of attributes
 _MOST_RESULTS = 4
-_MOST_ELEMENTS = 8
+_MOST_ELEMENTS = 8  # of a constant that is written out
 
 Kind = Literal["op", "input", "output", "port"]
 
@@ -69,8 +71,7 @@ def graph_of(program: Program) -> Graph:
 
 
 def _reads(op: Operation) -> Iterator[Value]:
-    for user in [op, *(inner for region in op.regions for inner in region.walk())]:
-        yield from (value for value in user.operands if value is not None)
+    return (value for user in op.walk() for value in user.operands if value is not None)
 
 
 def backward_ops(program: Program) -> set[Operation]:
@@ -147,11 +148,13 @@ def _settings(op: Operation) -> list[str]:
     for name, value in op.attributes.items():
         if name not in BOOKKEEPING and defaults.get(name) != value:
             text = name if value is True else f"{name}={format_attribute(value)}"
-            if lines and len(lines[-1]) + len(text) < _LONGEST - 12:
+            if lines and len(lines[-1]) + len(text) < _LONGEST_JOINED:
                 lines[-1] += " " + text
             else:
                 lines.append(text)
-    return lines if len(lines) <= 3 else [*lines[:2], lines[2] + " …"]
+    if len(lines) > _MOST_SETTINGS:
+        lines[_MOST_SETTINGS - 1] += " …"
+    return lines[:_MOST_SETTINGS]
 
 
 class _Drawer:

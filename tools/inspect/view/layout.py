@@ -15,7 +15,13 @@ from irtool.tools.inspect.view.graph import Edge, Graph, Node
 
 CHARACTER, LINE, PADDING = 6.7, 14, 9  # for the 11px monospace font of graph.css
 LABEL = 40  # room for the name of a region
-_SPACING = 16
+_SPACING = 16  # between the boxes of a rank
+_RANK_GAP, _WIDEST_RANK_GAP = 24, 74
+_SLANT = 10  # an edge gets one unit of height for so many that it goes sideways
+_ARROW, _ARROW_SPACING = 5, 18
+_ARROW_SPREAD = 0.7  # the share of a node's width on which edges arrive
+_LANE_BOXES, _LANE_BOXES_PER_NODE = 500, 2  # the room for edges that cross ranks
+_LOOSE, _LANE = 0.05, 8  # how hard the end of a path holds its place, and how hard a lane does
 _SWEEPS = 8
 
 Point = tuple[float, float]
@@ -130,7 +136,7 @@ class Layout:
         So the longest edges get none.
         """
         lanes = {node: [self.boxes[node]] for node in graph.nodes}
-        room = 500 + 2 * len(graph.nodes)
+        room = _LANE_BOXES + _LANE_BOXES_PER_NODE * len(graph.nodes)
         spans = {e: self.boxes[e.target].rank - self.boxes[e.source].rank for e in graph.edges}
         for edge, span in sorted(spans.items(), key=lambda item: item[1]):
             lane, target = lanes[edge.source], self.boxes[edge.target]
@@ -158,11 +164,11 @@ class Layout:
             arriving[edge.port or edge.target].append(edge)
         for end, edges in arriving.items():
             target, width = self.boxes[edges[0].target], card_size(end)[0]
-            step = min(18, 0.7 * width / len(edges))
+            step = min(_ARROW_SPACING, _ARROW_SPREAD * width / len(edges))
             depth = PADDING * (2 if end.kind == "port" else bool(end.regions))
             for index, edge in enumerate(sorted(edges, key=lambda edge: self.routes[edge][-1][0])):
                 x = target.x + self._entry(edge) + step * (index - (len(edges) - 1) / 2)
-                self.routes[edge] += [(x, bands[target.rank][0] - 5), (x, target.y + depth)]
+                self.routes[edge] += [(x, bands[target.rank][0] - _ARROW), (x, target.y + depth)]
 
 
 def _link(upper: Box, lower: Box, entry: float) -> None:
@@ -227,7 +233,7 @@ def _pack(layer: list[Box], preferred: list[float]) -> None:
     # Each pool has a weighted sum of preferred places, the weight, and a count of boxes.
     pools: list[tuple[float, float, int]] = []
     for box, x, offset in zip(layer, preferred, offsets):
-        weight = (1.0 if box.above and box.below else 0.05) * (1 if box.width else 8)
+        weight = (1.0 if box.above and box.below else _LOOSE) * (1 if box.width else _LANE)
         total, count = weight * (x - offset), 1
         while pools and pools[-1][0] / pools[-1][1] > total / weight:
             last = pools.pop()
@@ -246,7 +252,8 @@ def _stack(layers: list[list[Box]]) -> list[Point]:
             (abs(other.x + offset - box.x) for box in layer for other, offset in box.above),
             default=0,
         )
-        top = bands[-1][1] + 24 + min(travel / 10, 50) if bands else PADDING
+        gap = min(_RANK_GAP + travel / _SLANT, _WIDEST_RANK_GAP)
+        top = bands[-1][1] + gap if bands else PADDING
         height = max((box.height for box in layer), default=0)
         for box in layer:
             box.y = top + (height - box.height) / 2
