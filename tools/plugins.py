@@ -1,12 +1,13 @@
 """Loading plugins: modules that define ops, rules and passes as they are imported."""
 
-import importlib.util
+import linecache
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from irtool.ir.core.diagnostics import IRError, Location, Source, whole_file
@@ -15,18 +16,19 @@ from irtool.ir.ops.tables import rules_restored
 from irtool.passes import pipeline
 
 GROUP = "irtool.plugins"
+_FAILURES = (Exception, SystemExit)  # a plugin that exits with 0 must not pass for a check that did
 
 
 def load_plugin(path: str | Path) -> None:
     """Run a Python file as a plugin."""
-    path = Path(path)
-    spec = importlib.util.spec_from_file_location(f"irtool_plugin_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
+    file = Path(path).absolute()
+    if not file.is_file():
         raise IRError("there is no such Python file", whole_file(path))
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module = ModuleType(f"irtool_plugin_{file.stem}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except _FAILURES as error:
         raise IRError(
             f"the plugin does not load: {describe(error)}", place_of(error) or whole_file(path)
         ) from error
@@ -59,7 +61,7 @@ def load_installed_plugins() -> None:
     for entry in entry_points(group=GROUP):
         try:
             entry.load()
-        except Exception as error:
+        except _FAILURES as error:
             raise IRError(
                 f"the plugin '{entry.name}' does not load: {describe(error)}", place_of(error)
             ) from error
@@ -84,7 +86,8 @@ def place_of(error: BaseException) -> Location | None:
         places.append((error.filename or "", error.lineno or 0))
     for file, line in reversed(places):
         if Path(file).is_file():
-            source = Source(file, Path(file).read_text(errors="replace"))
+            linecache.checkcache(file)
+            source = Source(file, "".join(linecache.getlines(file)))
             text = source.lines[line - 1] if 0 < line <= len(source.lines) else ""
             return Location(source, line, len(text) - len(text.lstrip()) + 1)
     return None

@@ -1,8 +1,11 @@
-"""Reading arrays from .npy and .npz files, and writing archives that any tool can unpack."""
+"""Reading arrays from text, .npy and .npz, and writing archives that any tool can unpack."""
 
+import ast
+import math
 import re
 import zipfile
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +14,8 @@ from irtool.ir.core.diagnostics import IRError, warn, whole_file
 from irtool.ir.core.signature import Array
 
 _PATH_SYNTAX = re.compile(r"[/\\\x00-\x1f]|\.(?=\.)|(?<=\.)\.|(?<=^[A-Za-z]):")
+_WORDS = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "true": True, "false": False}
+_BETWEEN_ITEMS = re.compile(r"(?<=[\w.\]])\s+(?=\[|[-+]?[\w.])")
 
 
 def archive_key(name: str) -> str:
@@ -22,6 +27,22 @@ def under_names(arrays: Mapping[str, Array], names: Iterable[str]) -> dict[str, 
     """An archive's arrays, with the keys that stand for one of `names` spelled as that name."""
     spelled = {archive_key(name): name for name in names if name not in arrays}
     return {spelled.get(key, key): array for key, array in arrays.items()}
+
+
+def parse_array(text: str) -> Any:
+    """A number or nested lists, as Python, JSON or NumPy print them. Otherwise ValueError."""
+    if text.lstrip().startswith("[") and not re.search("[,j]", text):  # `1 +2j` is one number
+        text = _BETWEEN_ITEMS.sub(",", text)
+    try:
+        return ast.literal_eval(_Words().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, TypeError, RecursionError, MemoryError):
+        raise ValueError(text) from None
+
+
+class _Words(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        word = node.id.lower()
+        return ast.Constant(_WORDS[word]) if word in _WORDS else node
 
 
 def load_array(path: str) -> Array:

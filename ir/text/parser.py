@@ -293,6 +293,8 @@ class Parser:
             hint = "the dump is cut off" if ended else "the dump ends on this line; is it cut off?"
         elif "ATTRIBUTES" in terminals and rest.startswith("{"):
             hint = "a quote or a brace of these attributes is never closed"
+        elif "LITERAL" in terminals and re.match(r"\w+ *[=:]", rest):
+            hint = "attributes follow the call, as in sum(%x, [1]) {keepdim:true}"
         message = "the text ends" if ended else f"unexpected {rest!r}"
         if expected:
             message += f"; expected {' or '.join(expected[:3])}"

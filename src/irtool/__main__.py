@@ -2,6 +2,6 @@
 
 import sys
 
-from irtool.tools.cli import main
+from irtool.tools.cli import main_of_process
 
-sys.exit(main())
+sys.exit(main_of_process())

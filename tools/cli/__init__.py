@@ -4,7 +4,6 @@ Each subcommand is a module with `configure(parser)` and `execute(arguments)`.
 """
 
 import argparse
-import atexit
 import gc
 import importlib
 import sys
@@ -20,10 +19,7 @@ from irtool.tools.cli.process import (
 )
 from irtool.tools.plugins import definitions_restored, load_installed_plugins, load_plugin
 
-__all__ = ["main"]
-
-# Otherwise Python's last garbage collection walks every op of the program, only to free it.
-atexit.register(gc.freeze)
+__all__ = ["main", "main_of_process"]
 
 _PURPOSE = "Check, transform, differentiate and run PaddlePaddle's PIR."
 _TASKS = {
@@ -52,12 +48,23 @@ _TASKS = {
 COMMANDS = {name: summary for commands in _TASKS.values() for name, summary in commands.items()}
 
 
-def main() -> int:
-    """Run the command in `sys.argv`, and give its exit status."""
+def main_of_process() -> int:
+    """`main` for a process that ends with the command, and so need not tidy up."""
+    gc.freeze()  # what has been imported stays, so no collection need scan it
+    status = main(keep_plugins=True)
+    gc.freeze()  # or the last collection would walk every op of the program, only to free it
+    return status
+
+
+def main(keep_plugins: bool = False) -> int:
+    """Run the command in `sys.argv`, and give its exit status.
+
+    What `--load` defines is forgotten afterwards, at the cost of importing every built-in op.
+    """
     with standard_streams():
         try:
             with signals_as_exceptions(), handling(_report):
-                return _execute(sys.argv[1:])
+                return _execute(sys.argv[1:], keep_plugins)
         except IRError as error:
             print(error, file=sys.stderr)
             return 2 if isinstance(error, UsageError) else 1
@@ -79,7 +86,7 @@ def _report(diagnostic: Diagnostic) -> None:
     print(diagnostic, file=sys.stderr)
 
 
-def _execute(words: list[str]) -> int:
+def _execute(words: list[str], keep_plugins: bool) -> int:
     if not words or words[0] not in COMMANDS:
         return _without_command(words)
     module = importlib.import_module(f"{__name__}.{words[0].replace('-', '_')}")
@@ -95,7 +102,7 @@ def _execute(words: list[str]) -> int:
         arguments = parser.parse_intermixed_args(words[1:])
     check_destinations(words[0], arguments)
     load_installed_plugins()
-    with definitions_restored() if arguments.load else nullcontext():  # `main` may be called again
+    with definitions_restored() if arguments.load and not keep_plugins else nullcontext():
         for path in arguments.load:
             load_plugin(path)
         status: int | None = module.execute(arguments)

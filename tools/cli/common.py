@@ -1,17 +1,15 @@
 """The flags that several commands share, and the reading of what they name."""
 
 import argparse
-import ast
-import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from irtool.dialects.formats.archives import load_array, load_arrays, under_names
 from irtool.dialects.formats.output import replacing
 from irtool.ir.core.diagnostics import (
     Diagnostic,
@@ -212,6 +210,7 @@ def write_text(text: str, path: str | None) -> None:
 
 def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
     """With a program, the names in flags are checked. An archive may hold more than it needs."""
+    from irtool.dialects.formats.archives import load_arrays, under_names
     from irtool.tools.check.engine.inputs import InputSource
 
     given: dict[str, Any] = {}
@@ -222,8 +221,7 @@ def input_source(arguments: argparse.Namespace, program: Program | None = None) 
         given |= loaded
     for word in arguments.input:
         name, text = assignment(word, "--input x=x.npy")
-        is_file = text.lower().endswith((".npy", ".npz"))
-        given[name] = load_array(text) if is_file else _literal(name, text)
+        given[name] = _given_array(name, text)
     shapes = given_shapes(arguments)
     if program is not None:
         declared = program.inputs
@@ -249,12 +247,13 @@ def given_shapes(arguments: argparse.Namespace, allow_unknown: bool = False) -> 
     return shapes
 
 
-def _literal(name: str, text: str) -> Any:
-    spelled = text.replace("nan", "NaN").replace("inf", "Infinity")
-    for read, source in ((json.loads, spelled), (ast.literal_eval, text)):
-        try:
-            return read(source)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    message = f"the value of '{name}' is neither a .npy file nor a literal"
-    raise UsageError(message, hint=f"write {name}='[1.5, 2]'")
+def _given_array(name: str, text: str) -> Any:
+    from irtool.dialects.formats.archives import load_array, parse_array
+
+    if not text.lower().endswith((".npy", ".npz")):
+        with suppress(ValueError):
+            return parse_array(text)
+        if not os.path.exists(text):
+            message = f"the value of '{name}' is neither a .npy file nor a literal"
+            raise UsageError(message, hint=f"write {name}='[1.5, 2]'")
+    return load_array(text)

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 from irtool.ir import IRError
 from irtool.ir.core.diagnostics import whole_file
@@ -24,8 +24,9 @@ from irtool.tools.check.engine.evidence import require_vacant
 from irtool.tools.check.engine.report import Report
 from irtool.tools.cli import common, reporting
 from irtool.tools.eager.isolation import BOARD_BYTES, Crash, announce_on, ending
+from irtool.tools.plugins import load_installed_plugins, load_plugin
 
-_CONCLUDED = b"concluded\0\0\0"
+_CONCLUDED = b"concluded\0\0\0"  # starts the board once the report is out; the status follows
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,8 +60,7 @@ def execute(arguments: argparse.Namespace) -> int:
             arguments.report = os.path.join(arguments.report, f"rank{arguments.rank}")
         require_vacant(arguments.report)
     with tempfile.TemporaryDirectory(prefix="irtool-") as folder:
-        fields = {k: v for k, v in vars(arguments).items() if k in _FIELDS}
-        Path(folder, "arguments").write_bytes(pickle.dumps(fields))
+        Path(folder, "arguments").write_bytes(pickle.dumps(arguments))
         Path(folder, "board").write_bytes(bytes(BOARD_BYTES))
         status = subprocess.run([sys.executable, "-m", __name__, folder], check=False).returncode
         board = Path(folder, "board").read_bytes()
@@ -69,9 +69,6 @@ def execute(arguments: argparse.Namespace) -> int:
     from irtool.tools.check.eager.audit import crash_report
 
     return _conclude(crash_report(Crash.on(board, ending(status))), arguments)
-
-
-_FIELDS = ("script", "words", "step", "json", "report", "tolerance", "rank", "load")
 
 
 def _has_peers() -> bool:
@@ -84,10 +81,12 @@ def _conclude(report: Report, arguments: argparse.Namespace) -> int:
     return reporting.conclude(report, arguments)
 
 
-def _run_script(folder: str) -> NoReturn:
-    from irtool.tools.plugins import load_installed_plugins, load_plugin
+def _text_stream(descriptor: int) -> TextIO:
+    return open(descriptor, "w", encoding="utf-8", errors="backslashreplace")
 
-    arguments = argparse.Namespace(**pickle.loads(Path(folder, "arguments").read_bytes()))
+
+def _run_script(folder: str) -> NoReturn:
+    arguments = pickle.loads(Path(folder, "arguments").read_bytes())
     with open(Path(folder, "board"), "r+b") as file:
         announce_on(board := mmap.mmap(file.fileno(), BOARD_BYTES))
     load_installed_plugins()
@@ -101,7 +100,7 @@ def _run_script(folder: str) -> NoReturn:
         """On the streams that the command was given, whatever the script has made of them."""
         sys.stdout.flush()
         sys.stderr.flush()
-        with open(output, "w") as sys.stdout, open(errors, "w") as sys.stderr:
+        with _text_stream(output) as sys.stdout, _text_stream(errors) as sys.stderr:
             try:
                 status = _conclude(report, arguments)
             except IRError as error:

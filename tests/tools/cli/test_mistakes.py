@@ -128,3 +128,53 @@ def test_an_array_with_a_damaged_header_is_an_error(irtool):
 def test_a_golden_test_runs_however_its_run_line_is_spaced(pytester):
     pytester.makefile(".ir", case=f"  //RUN: irtool opt %s\n// CHECK: pd_op.exp\n{NET}")
     pytester.runpytest_inprocess().assert_outcomes(failed=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "array"),
+    [
+        ("[[ 1.  -2.5]\n [ 3.   4. ]]", [[1, -2.5], [3, 4]]),
+        ("[[1.e+00 2.e-01]]", [[1, 0.2]]),
+        ("[[-0.5 ,   nan], [  inf, -inf]]", [[-0.5, np.nan], [np.inf, -np.inf]]),
+        ("[[1., NaN], [true, -Infinity]]", [[1, np.nan], [1, -np.inf]]),
+    ],
+)
+def test_an_input_can_be_pasted_as_it_was_printed(irtool, cli, text, array):
+    Path("copy.ir").write_text('%x = data() {name:"x"} : tensor<-1x2xf64>\n%y = assign(%x)')
+    assert cli("run", "copy.ir", "--input", f"x={text}", "-o", "y.npz").status == 0
+    np.testing.assert_array_equal(np.load("y.npz")["out0"], array)
+
+
+@pytest.mark.parametrize("text", ["[1 - 2]", "[1,5 2,5]", "1 2"])
+def test_an_ambiguous_input_is_refused(irtool, cli, text):
+    assert "nor a literal" in cli("run", "net.ir", "--input", f"w={text}").err
+
+
+def test_an_input_file_is_told_by_its_content(irtool):
+    shutil.copy("x.npy", "x.bin")
+    Path("x.csv").write_text("1,2\n")
+    assert irtool("run net.ir --inputs in.npz --input x=x.bin").status == 0
+    assert "x.csv: error: this is not a whole .npy" in irtool("run net.ir --input x=x.csv").err
+
+
+def test_a_plugin_that_exits_is_not_a_check_that_passed(irtool):
+    Path("plugin.py").write_text("import sys\nsys.exit(0)\n")
+    status, _, err = irtool("gradcheck net.ir --load plugin.py")
+    assert status == 1
+    assert "plugin.py:2:1: error: the plugin does not load: SystemExit" in err
+
+
+@pytest.mark.parametrize("name", ["plugin.PY", "plugin"])
+def test_a_plugin_may_have_any_name(irtool, name):
+    Path(name).write_text("import irtool\nirtool.rewrite_pass('mine', [])\n", "utf-8-sig")
+    assert irtool(f"opt net.ir --load {name} --pass=mine").status == 0
+
+
+def test_the_faulty_line_of_a_plugin_is_quoted_in_its_own_encoding(irtool):
+    Path("plugin.py").write_text("# coding: gbk\nimport 注释\n", "gbk")
+    assert "\n    import 注释\n" in irtool("opt net.ir --load plugin.py").err
+
+
+def test_an_attribute_among_the_operands_gets_a_hint(irtool):
+    Path("net.ir").write_text(NET.replace("%w))", "%w, transpose_y=true))"))
+    assert "hint: attributes follow the call, as in" in irtool("opt net.ir").err
