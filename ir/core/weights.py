@@ -5,7 +5,7 @@ from. From then on it is those tensors, and reading a weight gives its present v
 that computes new weights from old ones takes all of them back, so that old and new never mix.
 """
 
-import uuid
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -45,7 +45,7 @@ class Weights(MutableMapping[str, Array]):
             self.lineage: int = arrays.lineage
         else:
             self._entries.update(arrays or {})
-            self.lineage = uuid.uuid4().int  # the same in all copies
+            self.lineage = int.from_bytes(os.urandom(16))  # the same in all copies
 
     @classmethod
     def linked_to(cls, tensors: Mapping[str, Any], read: Callable[[Any], Array]) -> "Weights":
