@@ -19,7 +19,7 @@ from irtool.dialects.formats.saved.weights import mark_computed_weights, records
 from irtool.ir.analysis.lost_digits import rounded_integers, warn_of_rounded
 from irtool.ir.core.diagnostics import IRError, listing, note, warn
 from irtool.ir.core.graph import Value
-from irtool.ir.core.program import Program, collector_paused
+from irtool.ir.core.program import Program, collector_paused, require_program
 from irtool.ir.core.retyping import drop_stale_misprints
 from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.verifier import Verifier
@@ -50,6 +50,7 @@ def apply(program: Program, pipeline: Pipeline, **options: Any) -> Program:
 
     `options` are those of a pipeline that is one pass.
     """
+    require_program(program)
     stages = parse_pipeline(pipeline)
     if options:
         if len(stages) != 1:

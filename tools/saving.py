@@ -20,7 +20,7 @@ from irtool.dialects.formats.output import (
 )
 from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import IRError, UsageError, handling, whole_file
-from irtool.ir.core.program import Program
+from irtool.ir.core.program import Program, require_program
 from irtool.ir.core.signature import Array
 
 MODEL_ENDINGS = (".json", ".onnx")
@@ -46,6 +46,7 @@ def require_text_name(path: PathLike) -> None:
 
 def save(program: Program, path: PathLike) -> None:
     """Write text; a saved model if the name ends in `.json`; or an ONNX model for `.onnx`."""
+    require_program(program)
     save_with(str, program, path)
 
 

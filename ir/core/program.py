@@ -227,6 +227,13 @@ class Program:
         raise IRError(f"there is no value {reference}", self.location)
 
 
+def require_program(given: object) -> None:
+    """For the calls to which people first hand a layer, or the name of a file."""
+    if not isinstance(given, Program):
+        remedy = "irtool.capture makes one of a layer, and irtool.load reads one from a file"
+        raise TypeError(f"expected a Program, not {type(given).__name__}: {remedy}")
+
+
 def _interface_ops(program: Program) -> list[Operation]:
     return [op for op in program.block if op.definition.is_interface]
 

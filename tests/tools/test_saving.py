@@ -179,3 +179,9 @@ def test_a_part_of_a_model_does_not_replace_the_model(folder):
     ((part, _),) = irtool.split(irtool.load("model.json"), lambda op: True)
     with pytest.raises(IRError, match="this file was read"):
         irtool.save(part, "model.json")
+
+
+@pytest.mark.parametrize("call", [irtool.save, irtool.apply, irtool.run])
+def test_what_is_no_program_is_refused_with_the_way_to_one(call):
+    with pytest.raises(TypeError, match=r"expected a Program, not str: irtool\.capture"):
+        call("model.json", "vjp")

@@ -12,7 +12,7 @@ from irtool.ir.analysis.liveness import only_outputs
 from irtool.ir.analysis.lost_digits import warn_of_lost_digits
 from irtool.ir.core.diagnostics import UsageError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
-from irtool.ir.core.program import Program, location_of
+from irtool.ir.core.program import Program, location_of, require_program
 from irtool.ir.interpreter import run as interpreter
 from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.sizing import RankError
@@ -83,6 +83,7 @@ def run(
     With `outputs`, only those are computed, and only the inputs that they need must be given.
     `limits` and `observer` apply to the NumPy back end only.
     """
+    require_program(program)
     names = None if outputs is None or not all(isinstance(o, str) for o in outputs) else outputs
     warn_of_lost_digits(program, names)
     if backend == REFERENCE:
