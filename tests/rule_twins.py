@@ -1,5 +1,7 @@
 """Rules with the mistakes that people make. Each has a sound twin, which differs in little else."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from irtool import DType, constant, pd, rule, same_shape, splat
@@ -309,6 +311,35 @@ guarded(
     ),
     is_wide,
 )
+mended(
+    "rank past a threshold",
+    lambda x: pd.abs(-x),
+    lambda x: pd.abs(x) if x.ndim < 6 else x,
+    lambda x: pd.abs(x),
+    is_wide,
+)
+mended(
+    "index does not fit a byte",
+    lambda x: pd.argmax(x, 0),
+    lambda x: pd.argmin(-x, 0).astype("int8").astype("int64"),
+    lambda x: pd.argmin(-x, 0),
+    lambda x: is_wide(x) and x.ndim == 1 and x.type.static,
+)
+mended(
+    "shift is past the size",
+    lambda x, s: pd.roll(x, s, axis=[0]),
+    lambda x, s: rotated(x, ints(s)[0]),
+    lambda x, s: rotated(x, ints(s)[0] % x.shape[0]),
+    lambda x, s: x.ndim > 0 and x.shape[0] > 2 and len(ints(s)) == 1,
+)
+SETTINGS = SimpleNamespace(shortest=1000)
+mended(
+    "threshold is in the settings",
+    lambda x: pd.abs(-x),
+    lambda x: x if SETTINGS.shortest in x.shape else pd.abs(x),
+    lambda x: pd.abs(x),
+    is_wide,
+)
 guarded(
     "size past a threshold",
     lambda x: pd.any(x),
@@ -316,6 +347,10 @@ guarded(
     lambda x: x.dtype is DType.bool and x.ndim == 1 and 0 <= x.shape[0] < 256,
     lambda x: x.dtype is DType.bool and x.ndim == 1 and 0 <= x.shape[0] <= 256,
 )
+
+
+def rotated(x, shift):
+    return pd.concat([x[-shift:], x[:-shift]], 0)
 
 
 def normalized(x, epsilon):
@@ -349,6 +384,42 @@ mended(
     lambda op, c: pd.scale(op.operands[0], 1.0, bias=splat(c)),
     lambda x, c: pd.scale(x, 1.0, bias=splat(c)),
     lambda x, c: is_wide(x) and c.ndim == 0 and splat(c) is not None,
+)
+
+guarded(
+    "factor is only close to 1",
+    lambda x, s: pd.scale(x, s),
+    lambda x: x,
+    lambda x, s: is_wide(x) and splat(s) == 1,
+    lambda x, s: is_wide(x) and splat(s) is not None and np.isclose(splat(s), 1),
+)
+mended(
+    "slope is rounded",
+    lambda x, a: pd.leaky_relu(x, negative_slope=a),
+    lambda x, a: pd.where(x > 0, x, x * round(a, 4)),
+    lambda x, a: pd.where(x > 0, x, x * a),
+    is_wide,
+)
+mended(
+    "rounding of float16 hides a constant",
+    lambda x: pd.hardsigmoid(x, slope=0.2, offset=0.5),
+    lambda x: pd.clip(x * 0.199 + 0.5, 0, 1),
+    lambda x: pd.clip(x * 0.2 + 0.5, 0, 1),
+    lambda x: x.dtype is DType.float16,
+)
+mended(
+    "rows of a constant are alike",
+    lambda c: pd.flip(c, axis=[0]),
+    lambda c: c,
+    lambda c: pd.assign_value(shape=c.shape, dtype=c.dtype, values=constant(c)[::-1].ravel()),
+    lambda c: is_wide(c) and constant(c) is not None and c.ndim == 2 and c.shape[1] == 2,
+)
+mended(
+    "mask is infinite",
+    lambda c: pd.exp(c),
+    lambda c: pd.full_like(c, float(np.exp(splat(c)) + 0 * splat(c))),
+    lambda c: pd.full_like(c, float(np.exp(splat(c)))),
+    lambda c: c.dtype is DType.float64 and splat(c) is not None,
 )
 
 # Other users, writes, and gradients.
@@ -385,6 +456,28 @@ mended(
 )
 
 
+def edits_and_declines(x, op):
+    if x.ndim == 1:
+        return pd.exp(pd.log_softmax(x))
+    op.set_attribute("axis", 0)
+    return None
+
+
+mended(
+    "edits the op and declines",
+    lambda x: pd.softmax(x),
+    edits_and_declines,
+    lambda x: pd.exp(pd.log_softmax(x)) if x.ndim == 1 else None,
+    is_wide,
+)
+guarded(
+    "cut is dropped",
+    lambda x: pd.exp(pd.share_data(x)),
+    lambda x: pd.exp(x),
+    lambda op: op.operands[0].op.attributes.get("stop_gradient") != (True,),
+)
+
+
 def cut(x):
     y = pd.share_data(x)
     y.op.set_attribute("stop_gradient", (True,))
@@ -401,6 +494,13 @@ mended(
         None if (ints(axis)[0] + 1) % x[0].ndim == 0 else pd.softmax(pd.concat(x, axis))
     ),
     lambda x: x[0].ndim > 0,
+)
+mended(
+    "fourth part is dropped",
+    lambda: pd.concat(each(lambda x: pd.abs(x)), 0),
+    lambda x: pd.abs(pd.concat(x[:3] + x[2:-1], 0)) if x[3:] else pd.abs(pd.concat(x, 0)),
+    lambda x: pd.abs(pd.concat(x, 0)),
+    lambda x: is_wide(x[0]),
 )
 mended(
     "optional op is forgotten",

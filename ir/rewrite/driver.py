@@ -16,6 +16,10 @@ from irtool.ir.rewrite.reuse import situations_in
 from irtool.ir.rewrite.rules import Rewrite, Rule
 
 
+class UnsettledError(IRError):
+    """Some rules never stop matching."""
+
+
 def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
     """Rewrite in place, and return how often each rule matched. Earlier rules go first."""
     queue = deque(program.walk())
@@ -34,7 +38,8 @@ def apply_rules(program: Program, rules: Iterable[Rule]) -> Counter[str]:
         if budget < 0:
             looping = listing(f"'{name}'" for name in dict.fromkeys(recent))
             hint = "one may undo another, or match its own result"
-            raise IRError(f"the rules do not settle: {looping} keep matching", op.location, hint)
+            message = f"the rules do not settle: {looping} keep matching"
+            raise UnsettledError(message, op.location, hint)
         again = [other for other in dict.fromkeys(_commit(op, rewrite)) if other not in queued]
         queued.update(again)
         queue.extendleft(reversed(again))

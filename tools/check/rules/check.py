@@ -6,22 +6,21 @@ from pathlib import Path
 
 import attrs
 
-from irtool.ir import OpDef
+from irtool.ir import DType
 from irtool.ir.core.diagnostics import Location, Source, UsageError, plural
 from irtool.ir.ops.registry import registry
 from irtool.ir.ops.tables import SAMPLES
-from irtool.ir.rewrite.patterns import descendants
 from irtool.ir.rewrite.rules import Rule
 from irtool.passes import pipeline
-from irtool.passes.pipeline import Pipeline, parse_pipeline
+from irtool.passes.pipeline import Pass, Pipeline, parse_pipeline
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.progress import tracked
-from irtool.tools.check.engine.report import Obligation, Report
+from irtool.tools.check.engine.report import Finding, Obligation, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.rules.golden import golden_test
 from irtool.tools.check.rules.instances import Template
 from irtool.tools.check.rules.judging import Judge
-from irtool.tools.check.rules.mentions import mentions_of
+from irtool.tools.check.rules.mentions import Mentions, mentions_of, ops_of
 from irtool.tools.check.rules.search import Case, Search
 
 _WITH_A_PROGRAM = "check it on a program of your own, with `irtool opt --check-each`"
@@ -51,10 +50,10 @@ def check_rule(
     if not isinstance(rule, Rule):
         hint = "for a pass, check each of its `rules`"
         raise TypeError(f"check_rule takes what `irtool.rule` makes, not {rule!r:.60}; {hint}")
-    owners = (each.name for each in pipeline.registry.defined.values() if rule in each.rules)
+    owners = (each for each in pipeline.registry.defined.values() if rule in each.rules)
     with checking() as report:
         options = Options(seed, tolerance, finite, effort)
-        count = _check(rule, next(owners, "PASS"), report, options)
+        count = _check(rule, next(owners, None), report, options)
         report.summary = f"ok: the rule '{rule.name}' holds on {plural(count, 'program')}"
     return report
 
@@ -62,7 +61,7 @@ def check_rule(
 def check_passes(passes: Pipeline, options: Options) -> Report:
     """Each rule is judged alone. A pass that has no rules is unknown."""
     owners = {stage.pass_.name: stage.pass_ for stage in parse_pipeline(passes)}
-    rules = {rule: name for name, owner in owners.items() for rule in owner.rules}
+    rules = {rule: owner for owner in owners.values() for rule in owner.rules}
     with checking() as report:
         for name, owner in owners.items():
             if not owner.rules:
@@ -83,34 +82,35 @@ def rules_of(passes: Pipeline) -> list[Rule]:
     return [rule for owner in owners for rule in owner.rules]
 
 
-def _check(rule: Rule, owner: str, report: Report, options: Options) -> int:
+def _check(rule: Rule, owner: Pass | None, report: Report, options: Options) -> int:
     """Gives the number of programs that were compared."""
     root = min((definition.name for definition in rule.roots or ()), default=None)
     obligation = report.oblige(f"the rule '{rule.name}'", root, _location(rule))
-    if unknown := [definition for definition in _ops_of(rule) if not definition.known]:
+    if unknown := [definition for definition in ops_of(rule) if not definition.known]:
         why = f"irtool does not know {unknown[0].name}"
         obligation.explain("unknown-op", why, "a plugin can define the op (--load)")
         return 0
-    judge = Judge(rule, options.seed, options.tolerance, options.finite)
-    search = Search(_templates(rule), mentions_of(rule), judge, options.effort)
+    peers, mentions = owner.rules if owner else (), mentions_of(rule)
+    judge = Judge(rule, peers, options.seed, options.tolerance, options.finite)
+    search = Search(_templates(rule), mentions, judge, options.effort)
     if case := search.run():
-        _record(case, obligation, _flags(owner, options))
+        _record(case, obligation, _flags(owner.name if owner else "PASS", options))
+    elif search.gap:
+        obligation.explain("unreached", search.gap, _WITH_A_PROGRAM)
     elif search.compared:
         obligation.close(search.agreement)
+        if search.agreement.changes_nan and not options.finite:
+            message = (
+                f"where a program gives NaN or an infinity, {obligation.subject} may change it"
+            )
+            report.add(Finding("note", "not-finite", message, root))
     elif search.matched:
         why = "no program that it matches gave a finite number"
         obligation.explain("not-finite", why, _WITH_A_PROGRAM)
     else:
         why = f"no program was found that it matches{_why_not(rule, search)}"
-        obligation.explain("not-found", why, _WITH_A_PROGRAM)
+        obligation.explain("not-found", why, _dtype_hint(mentions) or _WITH_A_PROGRAM)
     return search.compared
-
-
-def _ops_of(rule: Rule) -> list[OpDef]:
-    if rule.pattern is None:
-        return list(rule.roots or ())
-    nodes = (node for root in rule.pattern.roots for node in descendants(root))
-    return [node.op.definition for node in nodes if node.op]
 
 
 def _templates(rule: Rule) -> Sequence[Template]:
@@ -130,7 +130,7 @@ def _flags(owner: str, options: Options) -> list[str]:
 
 
 def _record(case: Case, obligation: Obligation, flags: list[str]) -> None:
-    program, (_, finding, rewritten) = case.candidate.program, case.judgement
+    program, (_, finding, rewritten, *_) = case.candidate.program, case.judgement
     assert finding is not None
     if finding.status != "wrong":
         obligation.explain(finding.reason, finding.message, finding.hint)
@@ -166,9 +166,16 @@ def _why_not(rule: Rule, search: Search) -> str:
     return f" (in the simplest, {reason})" if reason else ""
 
 
+def _dtype_hint(mentions: Mentions) -> str | None:
+    names = [word for word in mentions.words if word in DType.__members__]
+    if names and not {"DType", "name", "str"} & {*mentions.words}:
+        return f"a dtype is equal to no string: write `x.dtype is irtool.DType.{names[0]}`"
+    return None
+
+
 def _location(rule: Rule) -> Location | None:
-    code = getattr(rule.replacement, "__code__", None)
-    if code is None or not (lines := linecache.getlines(code.co_filename)):
+    code = rule.replacement.__code__
+    if not (lines := linecache.getlines(code.co_filename)):
         return None
     return _from_here(Location(Source(code.co_filename, "".join(lines)), code.co_firstlineno))
 

@@ -6,9 +6,13 @@ from irtool.dialects import pd
 from irtool.ir import Builder, Dims, IRError, Operation, TensorType, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name
+from irtool.ir.core.traits import Detaches
 from irtool.tools.check.rules.choices import Choices
 from irtool.tools.check.rules.instances import Instance
 from irtool.tools.check.rules.operands import UnfitError
+
+ROOT = "out"
+"""The name of the first output, which is the pattern's first root."""
 
 
 class Candidate(NamedTuple):
@@ -28,16 +32,15 @@ def in_context(instance: Instance, choices: Choices) -> Candidate:
         if not results:
             raise UnfitError
         # The rewriter guards a pattern against writes, but not what a rule reaches by hand.
-        if choices.chance("write", 0.4 if instance.has_producers else 0.07):
+        if choices.chance("write", 0.6 if instance.has_producers else 0.07):
             _add_write(instance, choices)
-        outputs = {f"out{index or ''}": value for index, value in enumerate([*results, *others])}
+        outputs = {f"{ROOT}{index or ''}": value for index, value in enumerate([*results, *others])}
         program.add_outputs(outputs)
         shapes = {name: value.shape for name, value in program.inputs.items()}
         program = _with_unknown_sizes(program, choices)
     except IRError:
         raise UnfitError from None
-    if choices.chance("cut", 0.025):
-        _add_cut(program, choices)
+    _add_cut(program, choices)
     return Candidate(program, shapes)
 
 
@@ -76,15 +79,18 @@ def _add_write(instance: Instance, choices: Choices) -> None:
 
 
 def _add_cut(program: Program, choices: Choices) -> None:
+    """Often at an op that is there to cut the gradient, and seldom at any other."""
     ops = [op for op in program.block if op.results and not op.definition.output_name]
-    if ops := [op for op in ops if op.results[0].type.differentiable]:
-        op = choices.pick("cut at", ops)
+    ops = [op for op in ops if op.results[0].type.differentiable]
+    detaching = [op for op in ops if op.definition.has(Detaches)]
+    if ops and choices.chance("cut", 0.3 if detaching else 0.025):
+        op = choices.pick("cut at", detaching or ops)
         op.set_attribute(STOP_GRADIENT, (True,) * len(op.results))
 
 
 def _with_unknown_sizes(program: Program, choices: Choices) -> Program:
     """The same ops, on inputs of which some sizes are -1."""
-    unknown = choices.weighted("unknown sizes", {"none": 6, "all": 2, "first": 1, "some": 2})
+    unknown = choices.weighted("unknown sizes", {"none": 6, "all": 3, "first": 1, "some": 2})
     if unknown == "none":
         return program
 

@@ -13,14 +13,17 @@ _MOST_SPELT = 64  # elements of an input; a larger one is drawn again
 
 
 def golden_test(program: Program, inputs: Mapping[str, Array], flags: Sequence[str]) -> str:
-    """`flags` are those with which `irtool opt` applies the rule."""
+    """`flags` are those with which `irtool opt` applies the rule.
+
+    With its CHECK line it needs no expected output, and so passes as soon as the rule is mended.
+    """
     words = list(flags)
     for name, array in inputs.items():
         if 0 < array.size <= _MOST_SPELT and (text := _spelt(array)):
             words += ["--input", f"{name}={text}"]
         elif not program.inputs[name].type.static:
             words += ["--shape", f"{name}={'x'.join(map(str, array.shape))}"]
-    return f"// RUN: irtool opt %s {shlex.join(words)}\n{print_compact(program)}"
+    return f"// RUN: irtool opt %s {shlex.join(words)}\n// CHECK: fetch\n{print_compact(program)}"
 
 
 def _spelt(array: Array) -> str | None:

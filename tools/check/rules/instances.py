@@ -19,9 +19,11 @@ from irtool.ir.rewrite.patterns import OPEN, Pattern, Placeholder
 from irtool.tools.check.rules.choices import Choices
 from irtool.tools.check.rules.mentions import Mentions
 from irtool.tools.check.rules.operands import FreeOperands, Site, UnfitError, is_changed
+from irtool.tools.check.rules.proposals import LENGTHS, Proposals
+from irtool.tools.check.rules.uses import uses_of
 
 _GUESSES = 8  # at one op, before the whole program is given up
-_ELEMENTWISE_GUESSES = 3  # shapes nearly always fit there, so it is the dtype that does not
+_FEW_GUESSES = 2  # where what does not fit is most likely settled already
 _REFUSALS = (UnfitError, IRError, TypeError, ValueError, OverflowError)  # of the builder
 
 
@@ -35,9 +37,12 @@ class Instance:
     `program` has no outputs yet. `roots` and `inner` are the values of the pattern's ops.
     """
 
-    def __init__(self, template: Template, choices: Choices, mentions: Mentions) -> None:
+    def __init__(
+        self, template: Template, choices: Choices, mentions: Mentions, finite: bool
+    ) -> None:
         self.program, self._choices = Program(), choices
-        self._free = FreeOperands(self.program, choices, mentions, self._produce)
+        proposals = Proposals(choices, mentions, finite)
+        self._free = FreeOperands(self.program, choices, mentions, proposals, self._produce)
         self._bound: dict[Any, Any] = {}  # as the matcher's bindings
         self._looked_for, self._is_producing = mentions.ops, False
         self.has_producers = False  # of operands, beyond the pattern
@@ -119,7 +124,7 @@ class Instance:
 
     def _each(self, node: patterns.Each, key: str, site: Site | None, index: int) -> Value:
         parts = []
-        for position in range(self._choices.weighted(f"{key} length", {2: 3, 1: 1, 3: 1})):
+        for position in range(self._choices.weighted(f"{key} length", LENGTHS)):
             earlier = set(self._bound)
             if isinstance(node.element, Placeholder) and node.element.inner is None and site:
                 part = self._free.tensor(f"{key}[{position}]", node.element.key, site, index)
@@ -138,7 +143,7 @@ class Instance:
             if not nodes and self._looked_for and choices.chance(f"{key} of one op", 0.3):
                 producer = choices.pick(f"{key} op", self._looked_for)
                 beneath = dict(enumerate(self._produce(f"{key} producer", producer)))
-            count = len(beneath) or choices.weighted(f"{key} further", {2: 3, 1: 1, 3: 1})
+            count = len(beneath) or choices.weighted(f"{key} further", LENGTHS)
             nodes += [patterns.Anything() for _ in range(count)]
         # The ops beneath come first, so that the free operands can be made to fit them.
         beneath |= {
@@ -146,7 +151,7 @@ class Instance:
             for index, node in enumerate(nodes)
             if node is not None and (node.op or self._is_settled(node))
         }
-        for _ in range(_ELEMENTWISE_GUESSES if definition.has(Elementwise) else _GUESSES):
+        for _ in range(_guesses(definition, beneath)):
             made, created, bound = len(choices.made), len(self._builder.created), dict(self._bound)
             try:
                 site = Site.chosen(key, definition, dict(beneath), choices)
@@ -224,3 +229,15 @@ class Instance:
         self._built.append(results[0])
         self.has_producers = True
         return results
+
+
+def _guesses(definition: OpDef, settled: dict[int, Any]) -> int:
+    """No guess mends the dtype under an elementwise op, or a rank that the op does not take."""
+    if definition.has(Elementwise):
+        return _FEW_GUESSES
+    for index, value in settled.items():
+        sampled = [use.types.get(index) for use in uses_of(definition)]
+        ranks = {len(type.dims or ()) for type in sampled if isinstance(type, TensorType)}
+        if ranks and isinstance(value.type, TensorType) and len(value.type.dims or ()) not in ranks:
+            return _FEW_GUESSES
+    return _GUESSES

@@ -4,9 +4,11 @@ A condition such as `x.shape[1] % 16 == 0` holds for few programs, and they are 
 """
 
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType
+from functools import cached_property, partial
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import attrs
@@ -19,9 +21,10 @@ from irtool.ir.rewrite.rules import Rule
 T = TypeVar("T")
 
 _DEEPEST = 4  # helpers of helpers, and tables within tables
+_LIBRARIES = {"irtool", "numpy", *sys.stdlib_module_names}
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Mentions:
     numbers: tuple[float, ...]
     lists: tuple[tuple[int, ...], ...]
@@ -29,13 +32,13 @@ class Mentions:
     dtypes: tuple[DType, ...]
     ops: tuple[OpDef, ...]  # that it may look for behind its operands
 
-    @property
+    @cached_property
     def integers(self) -> list[int]:
         """Each whole number, and its neighbours."""
         whole = (int(number) for number in self.numbers if number % 1 == 0)
         return list(dict.fromkeys(n + step for n in whole for step in (0, 1, -1)))
 
-    @property
+    @cached_property
     def reals(self) -> list[float]:
         """Each number, and some on both sides of it."""
         found: list[float] = []
@@ -58,6 +61,14 @@ def mentions_of(rule: Rule) -> Mentions:
     dtypes += [DType[word] for word in words if word in DType.__members__]
     ops = _ops(list(_items(rule.when, _DEEPEST))) or _ops(items)
     return Mentions(_once(numbers), _once(lists), _once(words), _once(dtypes), _once(ops))
+
+
+def ops_of(rule: Rule) -> list[OpDef]:
+    """Those of its pattern."""
+    if rule.pattern is None:
+        return list(rule.roots or ())
+    nodes = (node for root in rule.pattern.roots for node in descendants(root))
+    return [node.op.definition for node in nodes if node.op]
 
 
 def _ops(items: list[Any]) -> list[OpDef]:
@@ -87,13 +98,19 @@ def _parts(item: Any) -> list[Any]:
         return sorted(item, key=repr)
     if isinstance(item, list | tuple):
         return list(item)
+    if isinstance(item, partial):
+        return [item.func, *item.args, *item.keywords.values()]
     if not isinstance(item, FunctionType):
         return []
     written = list(_written(item.__code__))
-    referred = [item.__globals__.get(word) for word in written if isinstance(word, str)]
+    words = [word for word in written if isinstance(word, str)]
+    referred = [*map(item.__globals__.get, words), *(item.__defaults__ or ())]
     for cell in item.__closure__ or ():
         with suppress(ValueError):  # it is not assigned yet
             referred.append(cell.cell_contents)
+    for holder in [each for each in referred if not _is_library(each, item)]:
+        fields = getattr(holder, "__dict__", {})  # of a module of helpers, or of some settings
+        referred += [fields[word] for word in words if word in fields]
     return [*written, *(each for each in referred if not _is_library(each, item))]
 
 
@@ -104,5 +121,8 @@ def _written(code: CodeType) -> Iterator[Any]:
 
 
 def _is_library(item: Any, caller: FunctionType) -> bool:
-    """Is it a function of another module, such as `splat`? Its numbers are not the rule's."""
-    return isinstance(item, FunctionType) and item.__module__ != caller.__module__
+    """Is it a library's module, class or function, such as `splat`? Its numbers say nothing."""
+    if not isinstance(item, ModuleType | FunctionType | type):
+        return False
+    home = item.__name__ if isinstance(item, ModuleType) else item.__module__ or ""
+    return home != caller.__module__ and home.partition(".")[0] in _LIBRARIES

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from irtool.dialects import pd
-from irtool.ir import CPU, FLOAT, HALF, Dims, DType, OpDef, TensorType, Type, Value, VecType
+from irtool.ir import CPU, FLOAT, HALF, Array, Dims, DType, OpDef, TensorType, Type, Value, VecType
 from irtool.ir.core.basis import basis
 from irtool.ir.core.program import Program
 from irtool.ir.core.signature import Form, Operand
@@ -16,7 +16,7 @@ from irtool.ir.core.traits import Elementwise, SharedDtypes
 from irtool.ir.core.types import INDEX, tensors
 from irtool.tools.check.rules.choices import Choices
 from irtool.tools.check.rules.mentions import Mentions
-from irtool.tools.check.rules.proposals import Proposals
+from irtool.tools.check.rules.proposals import LENGTHS, Proposals
 from irtool.tools.check.rules.uses import Use, uses_of
 
 _MOST_ELEMENTS = 1 << 14  # of an input, so that a trial stays quick
@@ -70,11 +70,11 @@ class FreeOperands:
         program: Program,
         choices: Choices,
         mentions: Mentions,
+        proposals: Proposals,
         produce: Callable[[str, OpDef], Sequence[Value]],
     ) -> None:
         self._program, self._choices, self._mentions = program, choices, mentions
-        self._produce = produce
-        self.proposals = Proposals(choices, mentions)
+        self.proposals, self._produce = proposals, produce
         self.values: list[Value] = []  # the tensors so far, which may be used again
         words = mentions.words
         asks = any(word in words for word in _ASKING_FOR_CONSTANTS)
@@ -84,7 +84,7 @@ class FreeOperands:
             "again": 0.7,
             "filled": 5 if asks else 0.5,
             "filled like": 2 if asks else 0.2,
-            "listed": 2 if asks else 0.3,
+            "listed": 4 if asks else 0.3,
             "parameter": 5 * any("parameter" in word for word in words),
             "sizes": 5 * asks_for_sizes,
             "of told sizes": 3 * asks_for_sizes,
@@ -111,7 +111,7 @@ class FreeOperands:
 
     def _vec(self, key: str, name: str, site: Site, index: int) -> Value:
         sampled = site.use.types.get(index)
-        count = self._choices.weighted(f"{key} length", {2: 3, 1: 1, 3: 1})
+        count = self._choices.weighted(f"{key} length", LENGTHS)
         if isinstance(sampled, VecType) and site.style == "sample":
             count = len(sampled.elements)
         parts: list[Value] = []
@@ -129,7 +129,7 @@ class FreeOperands:
             entries = usual if is_usual else proposals.integers(key, spec.name, like, usual or ())
             assert entries is not None
             may_vary = spec.name == "shape" and min(entries, default=0) > 0
-            if may_vary and choices.chance(f"{key} varies", 0.15):
+            if may_vary and choices.chance(f"{key} varies", 0.3):
                 return pd.shape64(self._input(name, tuple(entries), DType.float32))
             return basis().integers(entries)
         if spec.form is Form.INT:
@@ -159,14 +159,13 @@ class FreeOperands:
 
     def _new(self, key: str, name: str, kind: str, shape: Dims, dtype: DType) -> Value:
         if kind in ("filled", "filled like"):
-            number = np.array(self.proposals.real(key)).astype(dtype.numpy).real.item()
+            number = self.proposals.element(key, dtype)
             if kind == "filled":
-                return pd.full(shape=shape, value=float(number), dtype=dtype)
-            return pd.full_like(self._input(f"{name}_like", shape, dtype), float(number))
+                return pd.full(shape=shape, value=number, dtype=dtype)
+            return pd.full_like(self._input(f"{name}_like", shape, dtype), number)
         if kind == "listed" and math.prod(shape) <= _MOST_LISTED:
-            pair = np.array([self.proposals.real(f"{key} {i}") for i in range(2)])
-            data = np.resize(pair, shape).astype(dtype.numpy).real.astype(float)
-            return pd.assign_value(shape=shape, dtype=dtype, values=data.ravel())
+            data = self._elements(key, math.prod(shape), dtype)
+            return pd.assign_value(shape=shape, dtype=dtype, values=data)
         if kind == "parameter":
             return basis().parameter(self._unused(name), TensorType(shape, dtype), False)
         if kind == "sizes":
@@ -175,6 +174,17 @@ class FreeOperands:
         if kind == "of told sizes":  # its type may keep a -1, for a size that `stack` has fixed
             return x + pd.sum(pd.stack([x, pd.full(shape=shape, value=1, dtype=dtype)]))
         return x
+
+    def _elements(self, key: str, count: int, dtype: DType) -> Array:
+        """Some that differ, for a rule that moves them, and some that are nearly all the same."""
+        usual, other = (self.proposals.element(f"{key} {i}", dtype) for i in range(2))
+        positions = np.arange(count)
+        layouts = [
+            np.where(positions % 2, other, usual),
+            np.where(positions == count - 1, other, usual),
+            positions + usual,
+        ]
+        return self._choices.pick(f"{key} layout", layouts).astype(dtype.numpy).real.astype(float)
 
     def _input(self, name: str, shape: Dims, dtype: DType) -> Value:
         return self._program.add_input(self._unused(name), TensorType(shape, dtype))

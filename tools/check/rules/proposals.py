@@ -4,13 +4,15 @@ These are guesses. Type inference refuses those that do not fit, and the generat
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from irtool.ir import Dims, DType
+import numpy as np
+
+from irtool.ir import FLOAT, INDEX, Dims, DType
 from irtool.ir.core.attributes import FLOAT32, FLOAT64, INT32, INT64, KINDS, NUMBER
 from irtool.ir.core.signature import REQUIRED, AttributeSpec
-from irtool.tools.check.rules.choices import Choices
+from irtool.tools.check.rules.choices import Choices, T
 from irtool.tools.check.rules.mentions import Mentions
 
 # Each option with its weight, and the simplest first.
@@ -28,10 +30,16 @@ DTYPES = {
     DType.complex64: 1,
     DType.complex128: 0.5,
 }
-_RANKS = {1: 3, 2: 6, 0: 1.5, 3: 5, 4: 4.5, 5: 0.5}
-_SIZES = {2: 7, 3: 6, 1: 3, 4: 2, 5: 0.5, 0: 0.8}
-_REALS = (2.0, 1.0, 0.0, -1.0, 0.5, -2.0, 3.0, -0.5, 0.25, 1.5)
-_INTEGERS = (1, 0, 2, -1, 3, -2)
+LENGTHS = {2: 3, 1: 1, 3: 1, 4: 0.3, 5: 0.1}  # of a vec
+_RANKS = {1: 3, 2: 6, 0: 1.5, 3: 5, 4: 4.5, 5: 0.5, 6: 0.3}
+_SHORT_SIZES = {2: 7, 3: 6, 1: 3, 4: 2, 5: 0.5, 0: 0.8}
+_SIZES = _SHORT_SIZES | {8: 0.4, 9: 0.3, 256: 0.3}  # two blocks; a square; where a byte wraps
+_ROUND_REALS = (2.0, 1.0, 0.0, -1.0, 0.5, -2.0, 3.0, -0.5, 0.25, 1.5)
+_ODD_REALS = (1 / 3, 1 + 2.0**-18, 1e-9)  # of many digits; and what `isclose` takes for 1 and for 0
+_REALS = dict.fromkeys(_ROUND_REALS, 1.0) | dict.fromkeys(_ODD_REALS, 0.7)
+_INTEGERS = dict.fromkeys((1, 0, 2, -1, 3, -2), 1.0) | {7: 0.3, -7: 0.3}  # past the short sizes
+_MASKING = -math.inf  # what a mask is filled with
+_PAST_FLOAT32 = 2.0**24 + 1  # the first integer that a float32 cannot hold
 _LONGEST = 4096  # of the sizes that are taken from a rule's code
 _AXIS_WORDS = ("axis", "axes", "dim")  # in the name of an operand or attribute that counts axes
 
@@ -39,8 +47,8 @@ _AXIS_WORDS = ("axis", "axes", "dim")  # in the name of an operand or attribute 
 class Proposals:
     """`dtype` and `shape` are those of the program. Most of its inputs stay near them."""
 
-    def __init__(self, choices: Choices, mentions: Mentions) -> None:
-        self._choices, self._mentions = choices, mentions
+    def __init__(self, choices: Choices, mentions: Mentions, finite: bool) -> None:
+        self._choices, self._mentions, self._finite = choices, mentions, finite
         self.dtype = self.any_dtype("dtype")
         self.shape = self._any_shape("shape")
 
@@ -52,11 +60,11 @@ class Proposals:
     def _any_shape(self, key: str) -> Dims:
         rank = self._choices.weighted(f"{key} rank", _RANKS)
         if self._choices.chance(f"{key} square", 0.2):  # so that mixed-up axes still fit
-            return (self._choices.weighted(f"{key} 0", _SIZES),) * rank
+            return (self._choices.weighted(f"{key} side", _SHORT_SIZES),) * rank
         return tuple(self._size(f"{key} {axis}") for axis in range(rank))
 
     def _size(self, key: str) -> int:
-        written = [n for n in self._mentions.integers if max(_SIZES) < n <= _LONGEST]
+        written = [n for n in self._mentions.integers if max(_SHORT_SIZES) < n <= _LONGEST]
         if written and self._choices.chance(f"{key} long", 0.25):
             return self._choices.pick(f"{key} written", [*written, 2 * written[0]])
         return self._choices.weighted(key, _SIZES)
@@ -96,12 +104,19 @@ class Proposals:
         return self._size(key)
 
     def real(self, key: str) -> float:
-        return self._own_or_written(key, _REALS, self._mentions.reals)  # type: ignore[no-any-return]
+        return self._own_or_written(key, _REALS, self._mentions.reals)
 
-    def _own_or_written(self, key: str, own: Sequence[Any], written: Sequence[Any]) -> Any:
+    def element(self, key: str, dtype: DType) -> float:
+        """For a constant tensor."""
+        extreme = _MASKING if dtype in FLOAT else _PAST_FLOAT32 if dtype in INDEX else None
+        if extreme and not self._finite and self._choices.chance(f"{key} extreme", 0.08):
+            return extreme
+        return float(np.array(self.real(key)).astype(dtype.numpy).real)
+
+    def _own_or_written(self, key: str, own: Mapping[T, float], written: Sequence[T]) -> T:
         if written and self._choices.chance(f"{key} from the rule", 0.5):
             return self._choices.pick(f"{key} written", written)
-        return self._choices.pick(f"{key} value", own)
+        return self._choices.weighted(f"{key} value", own)
 
     def integer(self, key: str, name: str, like: Dims) -> int:
         """For the operand or attribute `name` of an op whose first operand is shaped `like`."""
@@ -110,7 +125,7 @@ class Proposals:
             return self._choices.pick(
                 f"{key} axis", [*range(rank), *range(-1, -rank - 2, -1), rank]
             )
-        return int(self._own_or_written(key, _INTEGERS, self._mentions.integers))
+        return self._own_or_written(key, _INTEGERS, self._mentions.integers)
 
     def integers(self, key: str, name: str, like: Dims, usual: Sequence[int]) -> list[int]:
         """The same for a list. `usual` is what a sample has there."""

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rule_twins import TWINS
+from rule_twins import TWINS, is_wide
 from sweeps import some_quick, thorough
 
 import irtool
 from irtool import DType, op_named, pd, rule
+from irtool.match import either
 from irtool.tools.check.rules.check import rules_of
 from irtool.tools.plugins import load_plugin
 
@@ -89,6 +90,46 @@ def test_what_cannot_be_compared_is_unknown(unchecked, reason):
     assert (report.verdict, report.findings[0].reason) == ("unknown", reason)
 
 
+def test_a_statement_that_no_program_reaches_is_unknown():
+    @rule(lambda x: pd.abs(pd.abs(x)))
+    def twice(x, op):
+        if x.ndim > 99:
+            print("declining needs no check")
+            return None
+        if any(user.name == "pd_op.square" for user in op.result.uses):
+            return x
+        return pd.abs(x)
+
+    (finding,) = irtool.check_rule(twice).findings
+    line = twice.replacement.__code__.co_firstlineno + 6
+    assert (finding.status, f"line {line} runs" in finding.message) == ("unknown", True)
+
+
+@pytest.mark.thorough
+def test_an_alternative_that_gives_no_numbers_is_unknown():
+    pattern = lambda x: either(pd.abs(pd.abs(x)), pd.abs(pd.log(pd.full_like(x, -1))))  # noqa: E731
+    report = irtool.check_rule(rule(pattern, when=is_wide)(lambda x: pd.abs(x)))
+    assert report.verdict == "unknown" and "that it matches gave a finite" in str(report)
+
+
+def test_rules_of_one_pass_that_undo_each_other_are_wrong(scratch_definitions):
+    fuse = rule(lambda x: x * pd.sigmoid(x))(lambda x: pd.silu(x))
+    expand = rule(lambda x: pd.silu(x))(lambda x: x * pd.sigmoid(x))
+    irtool.rewrite_pass("there-and-back", [fuse, expand])
+    assert "do not settle" in irtool.check_rule(fuse).faults[0].message
+
+
+def test_a_nan_that_becomes_a_number_gets_a_note():
+    report = irtool.check_rule(rule(lambda x: x - x, when=is_wide)(lambda x: pd.full_like(x, 0)))
+    assert report and [finding.reason for finding in report.findings] == ["not-finite"]
+
+
+@pytest.mark.thorough
+def test_a_dtype_that_is_compared_with_a_string_gets_a_hint():
+    report = irtool.check_rule(rule(pd.relu, when=lambda x: x.dtype == "float32")(lambda x: x))
+    assert "irtool.DType.float32" in report.findings[0].hint
+
+
 def test_a_pass_without_rules_is_unknown_and_a_misspelt_one_is_refused(cli):
     outcome = cli("check-rules", "cse")
     assert (outcome.status, "--check-each" in outcome.err) == (3, True)
@@ -107,6 +148,15 @@ def test_the_saved_counterexample_is_a_golden_test_that_fails(cli, tmp_path, pyt
     result = pytester.runpytest_inprocess(folder / "counterexample.ir")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*the pass 'drop-ones' changes the results*"])
+
+
+def test_the_counterexample_passes_once_the_rule_is_mended(cli, tmp_path, pytester):
+    plugin, folder = tmp_path / "twice.py", tmp_path / "report"
+    source = "from irtool import *\nrewrite_pass('twice', [rule(lambda x: -(-x))(lambda x: {})])"
+    plugin.write_text(source.format("pd.abs(x)"))
+    assert cli("check-rules", "twice", "--load", plugin, "--report", folder).status == 1
+    plugin.write_text(source.format("x"))
+    pytester.runpytest_inprocess(folder / "counterexample.ir").assert_outcomes(passed=1)
 
 
 def test_one_line_tests_each_rule_of_a_plugin(pytester, scratch_definitions):
