@@ -28,9 +28,21 @@ HEADINGS: dict[Kind, str] = {
     "failure": "Crashes and errors",
     "prim": "Only under prim",
 }
+IN_WIRING: Sequence[Kind] = ("wiring", "absent")  # of the backward ops that Paddle builds
+IN_KERNELS: Sequence[Kind] = ("kernel", "value")
 
 Aspect = Literal[
-    "plain", "half", "complex", "integer", "empty", "ties", "broadcast", "dynamic", "frozen"
+    "plain",
+    "half",
+    "complex",
+    "integer",
+    "empty",
+    "long",
+    "ties",
+    "range",
+    "broadcast",
+    "dynamic",
+    "frozen",
 ]
 """What `check-ops` has changed of a sample. "dynamic" stands for sizes of -1."""
 
@@ -46,6 +58,12 @@ class KnownFault:
     seen: str = ""  # how `check-ops` finds it in each op, as ORDER:ASPECT, one way or another
     unseen: str = ""  # the ops in which it does not
     erratic: bool = False  # whether it does depends on the machine
+
+    @property
+    def orders(self) -> set[int]:
+        """Those of the derivatives that are wrong."""
+        seen = {int(way.partition(":")[0]) for way in self.seen.split()}
+        return seen or {0 if self.kind == "value" else 1}
 
     def names(self, op: str) -> bool:
         """A fault of an op is one of its in-place form too."""
@@ -118,29 +136,12 @@ _TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 FAULTS = [KnownFault(**entry) for entry in _TABLE["fault"]]
 
 
-def _notes(forward: Operation, *kinds: Kind) -> list[Diagnostic]:
-    return [fault.note() for fault in FAULTS if fault.kind in kinds and fault.fits(forward)]
-
-
-def wiring_faults(forward: Operation) -> list[Diagnostic]:
-    """Notes on the known faults of the backward ops that Paddle builds for an op."""
-    return _notes(forward, "wiring", "absent")
-
-
-def kernel_faults(forward: Operation) -> list[Diagnostic]:
-    """Notes on the known faults of Paddle's kernels for an op and its derivatives."""
-    return _notes(forward, "kernel", "value")
-
-
-def faults_of_order(forward: Operation, order: int) -> list[Diagnostic]:
-    """Notes on the known faults of one derivative of an op. Order 0 is the op itself."""
-
-    def has_order(fault: KnownFault) -> bool:
-        seen = {int(way.partition(":")[0]) for way in fault.seen.split()}
-        usual = {"value": 0, "kernel": 1, "wiring": 1, "absent": 1}.get(fault.kind)
-        return usual is not None and order in (seen or {usual})
-
-    return [fault.note() for fault in FAULTS if has_order(fault) and fault.fits(forward)]
+def notes_on(
+    forward: Operation, kinds: Sequence[Kind], order: int | None = None
+) -> list[Diagnostic]:
+    """On the known faults of an op and its derivatives, or of one order. Order 0 is the op."""
+    found = (fault for fault in FAULTS if fault.kind in kinds and fault.fits(forward))
+    return [fault.note() for fault in found if order is None or order in fault.orders]
 
 
 def unseen_faults(forward: Operation) -> list[Diagnostic]:

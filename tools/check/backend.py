@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from irtool.dialects.paddle.known_faults import kernel_faults
+from irtool.dialects.paddle.known_faults import IN_KERNELS, notes_on
 from irtool.ir import NULL, Array, IRError, Operation, TensorType, Value
 from irtool.ir.analysis.behavior import is_elementwise
 from irtool.ir.analysis.liveness import Liveness
@@ -267,7 +267,8 @@ class Kernels:
         if forward:
             notes.append(forward_note(forward))
         if self._backend.title == "Paddle":
-            notes += [found for inner in (forward or op).walk() for found in kernel_faults(inner)]
+            for inner in (forward or op).walk():
+                notes += notes_on(inner, IN_KERNELS)
         return notes + inputs_note(self._program, self._trial)
 
 

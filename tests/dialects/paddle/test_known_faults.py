@@ -12,9 +12,10 @@ import pytest
 import irtool
 from irtool.dialects.paddle.known_faults import (
     FAULTS,
+    IN_KERNELS,
     faults_seen_as,
-    kernel_faults,
     markdown_tables,
+    notes_on,
 )
 from irtool.dialects.paddle.versions import NEWEST, installed_version
 from irtool.ir.ops.registry import registry
@@ -43,12 +44,14 @@ def test_each_entry_names_ops_and_can_be_asked_of_them():
 
 
 def test_a_hint_is_given_only_where_its_condition_holds():
-    def hints(dtype):
+    def hints(dtype, order=None):
         definition = registry["pd_op.softsign"]
-        return kernel_faults(sample_program(definition, SAMPLES[definition][0], dtype).op)
+        op = sample_program(definition, SAMPLES[definition][0], dtype).op
+        return notes_on(op, IN_KERNELS, order)
 
     assert not hints(irtool.DType.float32)
     assert "complex" in hints(irtool.DType.complex64)[0].message
+    assert hints(irtool.DType.complex64, 1) and not hints(irtool.DType.complex64, 0)
 
 
 def checked_against_the_table(ops, prim):
@@ -100,6 +103,7 @@ def test_some_prim_rules_have_the_listed_faults_and_no_others(tmp_path):
     report = checked_against_the_table(["lerp", "pow", "leaky_relu", "sin", "det"], prim=True)
     verdicts = [row["verdict"] for row in report.to_dict()["ops"]]
     assert verdicts == ["wrong", "wrong", "wrong", "ok", "not offered"]
+    assert re.search("not compared in .*pd_op.sin: complex numbers", str(report))
     report.save(tmp_path)
     assert "InvalidArgument" in reproduced(tmp_path)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from irtool.dialects.paddle.known_faults import faults_of_order
+from irtool.dialects.paddle.known_faults import IN_KERNELS, IN_WIRING, notes_on
 from irtool.ir import Array, IRError, require
 from irtool.ir.core.diagnostics import Diagnostic, note
 from irtool.ir.core.program import STOP_GRADIENT
@@ -197,7 +197,8 @@ class Kernels:
             if op := program.inputs[name].op:
                 op.set_attribute(STOP_GRADIENT, (not use.is_tracked,))
         order = step.order if isinstance(step, Pull) else 0
-        return [fault for op in program.block for fault in faults_of_order(op, order)]
+        kinds = [*IN_KERNELS, *IN_WIRING]
+        return [fault for op in program.block for fault in notes_on(op, kinds, order)]
 
 
 def _is_cut_from_base(step: Step) -> bool:

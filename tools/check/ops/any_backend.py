@@ -42,7 +42,7 @@ class Interpreter:
 
 
 class AnyBackend:
-    has_eager_mode = False
+    has_eager_mode = isolates = False
 
     def __init__(self, backend: Backend, device: str, guard: Guard) -> None:
         self.title, self._backend, self._guard = backend.title, backend, guard
@@ -63,17 +63,21 @@ class AnyBackend:
             for name in program.inputs
         }
 
-        result = self._guard(lambda: self._call(program, inputs))
+        # A session is made once and run often, so with sizes of -1 a later run is judged.
+        earlier = [*_with_other_sizes(program, inputs), inputs] if case.dynamic else []
+        result = self._guard(lambda: self._call(program, earlier, inputs))
         if isinstance(result, dict) and (absent := [y for y in case.wanted if y not in result]):
             return Failure("ended", f"it gives nothing for '{absent[0]}'")
         return result
 
-    def _call(self, program: Program, inputs: Arrays) -> Result:
+    def _call(self, program: Program, earlier: list[Arrays], inputs: Arrays) -> Result:
         """What it cannot open, it does not offer."""
-        session = None
+        session, given = None, _copied(inputs)
         try:
             session = self._backend.open(program, self._options)
-            (found,) = session.run_each([inputs], 0)
+            if earlier:
+                session.run_each(list(map(_copied, earlier)), 0)
+            (found,) = session.run_each([given], 0)
         except UsageError:
             raise
         except (IRError, NotImplementedError) as error:
@@ -85,7 +89,12 @@ class AnyBackend:
             return Failure("ended", describe(error))
         if isinstance(found, IRError):
             return Failure("raised", found.diagnostics[0].message)
-        return {name: np.asarray(found[name]) for name in program.outputs if name in found}
+        if not isinstance(found, Mapping):
+            return Failure("ended", f"it gives a {type(found).__name__}, and not arrays by name")
+        for name, array in inputs.items():
+            if given[name].tobytes() != array.tobytes() and not program.inputs[name].mutable:
+                return Failure("ended", f"it overwrites the caller's input '{name}'")
+        return {name: np.array(found[name]) for name in program.outputs if name in found}
 
     def is_arbitrary(self, case: Case) -> bool:
         return case.variant.op.is_random
@@ -95,3 +104,20 @@ class AnyBackend:
 
     def close(self) -> None:
         pass
+
+
+def _copied(arrays: Arrays) -> Arrays:
+    return {name: array.copy() for name, array in arrays.items()}
+
+
+def _with_other_sizes(program: Program, inputs: Arrays) -> list[Arrays]:
+    """The inputs with each size of -1 doubled, if the program takes them."""
+    doubled = {
+        name: np.tile(array, [1 + (size == -1) for size in program.inputs[name].tensor.dims or ()])
+        for name, array in inputs.items()
+    }
+    try:
+        interpreter.run(program, doubled)
+    except IRError:
+        return []
+    return [doubled]

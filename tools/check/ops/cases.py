@@ -14,6 +14,14 @@ from irtool.tools.check.ops.variants import Pullback, Variant, usual_dtype
 
 _ORDERS = ("result", "gradient", "second derivative", "third derivative")
 _HIGHEST_FROZEN_ORDER = 2
+_ONLY_STATIC = ("long", "ties", "range")  # these are about kernels, which see no sizes of -1
+_ASPECTS: dict[Aspect, str] = {
+    "empty": "empty",
+    "long": "with a long axis",
+    "ties": "at zeros and ties",
+    "range": "on tiny and large numbers",
+    "broadcast": "broadcasting",
+}
 
 
 @attrs.frozen
@@ -75,11 +83,10 @@ class Case:
     @property
     def circumstances(self) -> str:
         variant = self.variant
-        special = {"ties": "at zeros and ties", "empty": "empty", "broadcast": "broadcasting"}
         parts = [
             f"sample {variant.number}",
             variant.dtype.name,
-            special.get(variant.aspect),
+            _ASPECTS.get(variant.aspect),
             "with sizes of -1" if self.dynamic else None,
             self.frozen and f"with {self.frozen} frozen",
         ]
@@ -122,9 +129,9 @@ class Subject(Protocol):
 
     title: str
     has_eager_mode: bool
+    isolates: bool  # no case sees what a case of another call has left behind
 
-    def run(self, cases: Sequence[Case]) -> list[Result]:
-        """No case may see what a case of another call has left behind."""
+    def run(self, cases: Sequence[Case]) -> list[Result]: ...
 
     def is_arbitrary(self, case: Case) -> bool:
         """May it rightly give other numbers than irtool?"""
@@ -139,10 +146,8 @@ class Subject(Protocol):
 def cases_of(variant: Variant, has_eager_mode: bool, prim: bool) -> Iterator[Case]:
     """Each is the first of a series of rising orders."""
     modes = [Case(variant, eager, prim) for eager in (True, False) if has_eager_mode or not eager]
-    if prim and variant.aspect == "complex":  # Paddle's prim rules are written for real numbers
-        return
     yield from modes
-    if variant.dtype is not usual_dtype(variant.definition) or variant.aspect == "ties":
+    if variant.dtype is not usual_dtype(variant.definition) or variant.aspect in _ONLY_STATIC:
         return
     with suppress(IRError):
         if variant.built(dynamic=True).inputs:

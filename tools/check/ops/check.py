@@ -55,6 +55,7 @@ def check_ops(
     report = OpsReport()
     for op in chosen:
         report.add_row(rows[op.name], other.title, is_owed=bool(named))
+    report.note_what_is_left_out()
     report.summary = _summary(report, other.title)
     return report
 

@@ -47,11 +47,11 @@ class InPaddle:
     title, has_eager_mode = "Paddle", True
 
     def __init__(self, device: str) -> None:
-        self._device = device
+        self._device, self.isolates = device, device == "cpu"
         # A device's driver does not survive a fork either.
-        setup = import_and_warm_up if device == "cpu" else worker.import_paddle
+        setup = import_and_warm_up if self.isolates else worker.import_paddle
         environment = scripts.ENVIRONMENT | _ONE_THREAD
-        self._worker = worker.Worker(environment, isolated=device == "cpu", setup=setup)
+        self._worker = worker.Worker(environment, isolated=self.isolates, setup=setup)
         self._programs: dict[tuple[Variant, bool, bool], Program] = {}
         self._prim_rules: dict[OpDef, bool] = {}
         (found,) = run_scripts(self._worker, [Script(_PROBE.format(device), [])])

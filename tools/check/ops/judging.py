@@ -6,7 +6,8 @@ An error is a fault if the back end has shown that it takes the use: by running 
 derivative fails, or the same case without prim, sizes of -1 or a frozen operand. Otherwise, and
 if the error says that something is not implemented, the case is one that it does not offer.
 
-Of the cases that fail, the first of each order and aspect is run again alone and then reported.
+Of the cases that fail, the first of each order and aspect is reported, after it has run again alone
+if the back end can isolate it.
 A fault on a plain sample stands for those on all that was made from the sample.
 """
 
@@ -20,10 +21,9 @@ import attrs
 import numpy as np
 
 from irtool.dialects.paddle.known_faults import Aspect
-from irtool.ir import IRError, OpDef
+from irtool.ir import Array, DType, IRError, OpDef
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Ambiguous
-from irtool.passes.checks.sampling import type_of
 from irtool.tools.check.engine.compare import Agreement, widened
 from irtool.tools.check.engine.comparison import Outcome
 from irtool.tools.check.engine.report import Reason
@@ -38,10 +38,12 @@ from irtool.tools.check.ops.cases import (
     Subject,
     cases_of,
 )
-from irtool.tools.check.ops.variants import variants_of
+from irtool.tools.check.ops.variants import Variant, variants_of
 
 Status = Literal["agree", "wrong", "unknown", "not offered", "no numbers"]
 """With "no numbers" the types agree, but the values are random or none of them is finite."""
+
+_COMPLEX_UNDER_PRIM = "complex numbers, since Paddle's prim rules are written for real ones"
 
 
 @attrs.frozen
@@ -79,6 +81,7 @@ class Row:
     agreement: Agreement = attrs.Factory(Agreement)
     faults: list[Fault] = attrs.Factory(list)
     why: dict[Status, str] = attrs.Factory(dict)  # of the first case of each status
+    left_out: dict[str, None] = attrs.Factory(dict)  # what no case has compared, and why
 
 
 def check_op(definition: OpDef, subject: Subject, prim: bool) -> Row:
@@ -96,7 +99,7 @@ class _Check:
         self._wrong_samples: dict[object, Fault] = {}
 
     def run(self) -> Row:
-        subject, variants = self._subject, variants_of(self._definition)
+        subject, variants = self._subject, self._variants()
         pending = [c for v in variants for c in cases_of(v, subject.has_eager_mode, self._prim)]
         order, agreed = 0, set[Case]()
         while pending:
@@ -111,6 +114,19 @@ class _Check:
                     pending += filter(None, [case.higher])
             order += 1
         return self._row
+
+    def _variants(self) -> list[Variant]:
+        row = self._row
+        try:
+            variants = variants_of(self._definition)
+        except IRError as error:
+            row.counts["unknown"] += 1
+            row.why["unknown"] = f"irtool fails on a sample: {error.diagnostics[0].message}"
+            return []
+        if self._prim and any(variant.aspect == "complex" for variant in variants):
+            row.left_out[_COMPLEX_UNDER_PRIM] = None
+            return [variant for variant in variants if variant.aspect != "complex"]
+        return variants
 
     def _run(self, cases: Iterable[Case]) -> None:
         if new := [case for case in dict.fromkeys(cases) if case not in self._results]:
@@ -131,7 +147,7 @@ class _Check:
 
     def _record(self, case: Case) -> Judgement:
         judgement = self._judge(case)
-        if judgement.status == "wrong" and not self._is_listed(case):
+        if judgement.status == "wrong" and self._subject.isolates and not self._is_listed(case):
             (self._results[case],) = self._subject.run([case])
             judgement = self._judge(case)  # an earlier case may have corrupted the memory
         row = self._row
@@ -223,7 +239,7 @@ class _Check:
         for name, array in found.items():
             like = case.variant.tensors[name]
             if (array.shape, array.dtype) != (like.shape, like.dtype):
-                why = f"has the type {type_of(array)} in '{name}', not {type_of(like)}"
+                why = f"has the type {_type_of(array)} in '{name}', not {_type_of(like)}"
                 return Judgement("wrong", why, reason, difference=self._difference(case, name))
         if is_arbitrary:
             return Judgement("no numbers", "its numbers are random or undefined")
@@ -257,6 +273,10 @@ class _Check:
                 difference = self._difference(case, name)
                 why = f"lacks '{name}'"
                 return Judgement("wrong", why, "missing-gradient", difference=difference)
+        if found and absent and case.order == 1 and case.aspect == "plain":
+            expected = self._trial(case).run(case.variant.reference(1).wide)
+            for name in (name for name in absent if expected[name].any()):
+                self._row.left_out[f"'{name}', which {self._subject.title} does not give"] = None
         return None if found else Judgement("not offered", "it gives no gradient")
 
     def _at_kinks(self, case: Case, found: Arrays) -> Outcome | None:
@@ -299,6 +319,13 @@ class _Check:
         error = abs(widened(result[name])[at] - expected[at])
         allowed = error / 2 if np.isfinite(error) else abs(expected[at]) + 1
         return Difference(name, expected.astype(like.dtype), at, float(allowed))
+
+
+def _type_of(array: Array) -> str:
+    """A back end may give a dtype that irtool lacks."""
+    dtype = DType.__members__.get(array.dtype.name)
+    element = dtype.value if dtype else array.dtype.name
+    return f"tensor<{'x'.join([*map(str, array.shape), element])}>"
 
 
 def _forward(case: Case) -> Case:

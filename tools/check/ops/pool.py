@@ -45,6 +45,8 @@ def check_all(
         with closing(opener(lambda call: call())) as subject:
             yield from (check_op(op, subject, prim) for op in ops)
         return
+    import ml_dtypes  # noqa: F401  # it takes a second, which each fork would spend again
+
     count = jobs or len(os.sched_getaffinity(0))
     tasks = deque(_Task(index) for index in range(len(ops)))
     busy: dict[Any, _Checker] = {}

@@ -8,7 +8,7 @@ import attrs
 
 from irtool.dialects.formats.output import PathLike
 from irtool.dialects.paddle.known_faults import faults_seen_as
-from irtool.ir.core.diagnostics import Diagnostic, note, plural
+from irtool.ir.core.diagnostics import Diagnostic, listing, note, plural
 from irtool.tools.check.engine.evidence import Evidence, write_folder
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.ops.judging import Fault, Row, Status
@@ -20,6 +20,7 @@ _STATUSES: tuple[Status, ...] = get_args(Status)
 class OpsReport(Report):
     rows: list[Row] = attrs.field(factory=list, init=False)
     _folders: dict[str, Finding] = attrs.field(factory=dict, init=False)
+    _left_out: dict[str, list[str]] = attrs.field(factory=dict, init=False)  # with the ops
 
     def add_row(self, row: Row, title: str, is_owed: bool) -> None:
         """An op that `is_owed` and was not compared at all leaves the verdict unknown."""
@@ -35,11 +36,17 @@ class OpsReport(Report):
             obligation.explain("failure", row.why["unknown"])
         if row.highest_order is not None:
             self.oblige(subject, row.op).close(row.agreement)
+            for what in row.left_out:
+                self._left_out.setdefault(what, []).append(row.op)
         elif is_owed and row.counts["no numbers"]:
             self.oblige(subject, row.op).explain("random", row.why["no numbers"])
         elif is_owed and not (row.faults or count):
             why = row.why.get("not offered", "it has no samples")
             self.oblige(subject, row.op).explain("unknown-op", why)
+
+    def note_what_is_left_out(self) -> None:
+        for what, ops in self._left_out.items():
+            self.add(Finding("note", "unreached", f"not compared in {listing(ops, 4)}: {what}"))
 
     @property
     def totals(self) -> Counter[Status]:
@@ -123,5 +130,6 @@ def _row_as_dict(row: Row) -> dict[str, Any]:
         "order": row.highest_order,
         "cases": {status: row.counts[status] for status in _STATUSES},
         "reasons": {status: why for status, why in row.why.items() if why and status != "wrong"},
+        "left_out": list(row.left_out),
         "faults": faults,
     }

@@ -1,9 +1,10 @@
 """The operands on which an op is tried: its samples, and what can be made of them.
 
-A variant that irtool cannot build or run is no valid use of the op, and is left out.
+What is made of a sample may be no valid use of the op. It is left out if irtool cannot run it.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from irtool.ir import HALF, Array, Builder, Dims, DType, IRError, OpDef, Operati
 from irtool.ir.core.program import Program
 from irtool.ir.core.traits import Elementwise, ReadsTriangle
 from irtool.ir.core.types import COMPLEX, INTEGER
-from irtool.ir.ops.samples import Draw, Sample
+from irtool.ir.ops.samples import Draw, Sample, real
 from irtool.ir.ops.tables import LACKS, SAMPLES
 from irtool.passes.checks.sampling import SampleProgram, sample_program, takes
 from irtool.passes.derivatives.first_order import default_of, default_wrt
@@ -28,6 +29,12 @@ from irtool.tools.check.engine.values import Arrays, Trial, written_numbers
 HIGHEST_ORDER = 3
 _SUFFIXES = ("@GRAD", "@GRAD2", "@GRAD3")  # as `vjp` gives them, one for each order
 _ROUND_NUMBERS = (0, 1, -1, 0, 0.5, 1, 2, -0.5)  # the repeated ones make ties
+_LONG = 67  # past a block of 64 and all narrower vectors, and with a remainder for each
+_MOST_ELEMENTS = 1 << 14  # of a long operand, so that a case stays quick
+# From where exp(x) - 1 has lost its digits, to where exp(x) overflows a float32.
+_MAGNITUDES = (1e-6, 1e-4, 1e-2, 0.3, 1, 3, 8, 30, 90)
+_WIDE_INTEGERS = (2**31, 2**24, 0)  # past an int32, past a float32, and small
+_UNBOUNDED = 2  # an operand that a sample draws up to here, as `real` does, may be any number
 _OTHER_DTYPES: dict[DType, Aspect] = {
     **dict.fromkeys(sorted(HALF, key=str), "half"),
     **dict.fromkeys(sorted(COMPLEX, key=str), "complex"),
@@ -128,12 +135,16 @@ def _symmetrized(program: Program) -> Program:
 
 
 def variants_of(definition: OpDef) -> list[Variant]:
-    """The plain ones come first."""
+    """The plain ones come first. Raises IRError if irtool cannot run a sample as it is."""
     found = []
     for variant in _candidates(definition):
-        with suppress(IRError):
+        try:
             if variant.outputs:
                 found.append(variant)
+        except IRError:
+            is_sample = variant.aspect == "plain" and variant.dtype is usual_dtype(definition)
+            if is_sample and not definition.functional:  # an in-place form cannot broadcast, say
+                raise
     return found
 
 
@@ -155,6 +166,7 @@ def _candidates(definition: OpDef) -> Iterator[Variant]:
         yield from (attrs.evolve(v, dtype=DType.float64, highest_order=1) for v in plain[1:])
     yield from _in_other_dtypes(plain[0])
     yield from _emptied(plain[0])
+    yield from _lengthened(plain[0])
     is_elementwise = definition.has(Elementwise)
     for variant in plain:
         yield from _on_round_numbers(
@@ -162,6 +174,7 @@ def _candidates(definition: OpDef) -> Iterator[Variant]:
         )
     if is_elementwise:
         yield from _broadcasting(plain[0])
+        yield from _over_their_range(plain[0])
         for name, value in plain[0].op.params.items():
             if isinstance(value, float) and value:
                 sample = plain[0].sample
@@ -201,14 +214,78 @@ def _whole_numbers(given: Draw, source: DType, dtype: DType) -> Draw:
 
 def _emptied(first: Variant) -> Iterator[Variant]:
     """The first or the last size of the first operand is 0, and so are all equal sizes."""
-    shape = next((given.shape for given in _draws(first.sample)), ())
-    for size in dict.fromkeys((*shape[:1], *shape[-1:])):
-        sample = _changed(first.sample, _without_size, size)
+    for size in _outer_sizes(first.sample):
+        sample = _changed(first.sample, _with_size, size, 0)
         yield attrs.evolve(first, sample=sample, aspect="empty", highest_order=1)
 
 
-def _without_size(given: Draw, size: int) -> Draw:
-    return _cut(given, tuple(0 if each == size else each for each in given.shape))
+def _lengthened(first: Variant) -> Iterator[Variant]:
+    """The same with a long size. Indices, and numbers that are spelt out, may suit no other."""
+    sizes = _outer_sizes(first.sample)
+    for size in sizes[-1:] if first.definition.has(Elementwise) else sizes:
+        resized = [given for given in _draws(first.sample) if size in given.shape]
+        if all(given.bounds or given.dtype is DType.bool for given in resized):
+            sample = _changed(first.sample, _with_size, size, _LONG)
+            if all(math.prod(given.shape) <= _MOST_ELEMENTS for given in _draws(sample)):
+                yield attrs.evolve(first, sample=sample, aspect="long", highest_order=1)
+
+
+def _outer_sizes(sample: Sample) -> list[int]:
+    shape = next((given.shape for given in _draws(sample)), ())
+    return list(dict.fromkeys((*shape[:1], *shape[-1:])))
+
+
+def _with_size(given: Draw, old: int, new: int) -> Draw:
+    shape = tuple(new if size == old else size for size in given.shape)
+    if given.bounds and given.dtype is DType.float64:  # repeated numbers would make ties
+        return attrs.evolve(
+            real(*shape, low=given.bounds[0], high=given.bounds[1]), pinned=given.pinned
+        )
+    return _cut(given, shape)
+
+
+def _over_their_range(first: Variant) -> Iterator[Variant]:
+    """Tiny and large numbers of either sign, as floats and as integers."""
+    if not any(map(_is_unbounded, _draws(first.sample))):
+        return
+    with suppress(IRError):
+        is_predicate = all(y.dtype == bool for y in first.outputs.values())
+        floats = [*_MAGNITUDES, *[math.inf, math.nan] * is_predicate]
+        sample = _changed(first.sample, _of_magnitudes, floats, DType.float64)
+        yield attrs.evolve(first, sample=sample, aspect="range", highest_order=1)
+        if takes(first.definition, DType.int64):
+            sample = _changed(first.sample, _of_magnitudes, _WIDE_INTEGERS, DType.int64)
+            whole = attrs.evolve(first, sample=sample, dtype=DType.int64, aspect="integer")
+            if _is_exact_in_integers(whole):
+                yield whole
+
+
+def _is_unbounded(given: Draw) -> bool:
+    return given.bounds is not None and given.bounds[1] >= _UNBOUNDED
+
+
+def _of_magnitudes(given: Draw, magnitudes: Sequence[float], dtype: DType) -> Draw:
+    """A long vector, which has each of them with both signs."""
+    if not _is_unbounded(given):
+        return _cut(given, (_LONG,)) if given.shape else given
+
+    def draw(random: np.random.Generator) -> Array:
+        signed = [sign * magnitude for magnitude in magnitudes for sign in (1, -1)]
+        numbers = random.permutation(np.resize(signed, _LONG))
+        if dtype is DType.int64:
+            return np.asarray(numbers + np.where(numbers < 0, -1, 1) * random.integers(1, 9, _LONG))
+        return np.asarray(numbers * random.uniform(1, 1.25, _LONG))
+
+    return attrs.evolve(given, shape=(_LONG,), dtype=dtype, draw=draw)
+
+
+def _is_exact_in_integers(whole: Variant) -> bool:
+    """Has it integer results that do not overflow? What an overflow gives is not defined."""
+    if any(y.dtype.kind not in "ib" for y in whole.outputs.values()):
+        return False
+    sample = _changed(whole.sample, lambda given: attrs.evolve(given, dtype=DType.float64))
+    floats = attrs.evolve(whole, sample=sample, dtype=DType.float64).outputs
+    return all((abs(y) < 2.0**63).all() for y in floats.values())
 
 
 def _broadcasting(first: Variant) -> Iterator[Variant]:

@@ -4,7 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from irtool.dialects.paddle.known_faults import OVERWRITTEN, lacks_gradient_in_paddle, wiring_faults
+from irtool.dialects.paddle.known_faults import (
+    IN_WIRING,
+    OVERWRITTEN,
+    lacks_gradient_in_paddle,
+    notes_on,
+)
 from irtool.dialects.pd_op.program.control import pylayer
 from irtool.ir import Operation, Value
 from irtool.ir.autodiff.activity import Activity
@@ -92,7 +97,7 @@ class Explainer:
         cause = next(filter(lacks_gradient_in_paddle, ops), forward)
         if cause is not forward:
             notes.append(forward_note(cause, "it stops because of"))
-        return notes + wiring_faults(cause)
+        return notes + notes_on(cause, IN_WIRING)
 
     def _step_notes(self, step: Step) -> list[Diagnostic]:
         notes = [self._misread_note(step, misread) for misread in step.misreads]
@@ -108,7 +113,7 @@ class Explainer:
         if overwritten := next(filter(self._is_overwrite, step.misreads), None):
             location = location_of(overwritten.actual)
             notes += [note("this op has overwritten it", location), OVERWRITTEN.note()]
-        return notes if step.misreads else notes + wiring_faults(step.forward)
+        return notes if step.misreads else notes + notes_on(step.forward, IN_WIRING)
 
     def _misread_note(self, step: Step, misread: Misread) -> Diagnostic:
         name_of = self.subject.name_of

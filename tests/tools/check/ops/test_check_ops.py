@@ -1,5 +1,6 @@
 """`check-ops` on back ends with planted faults."""
 
+import itertools
 import json
 import os
 import signal
@@ -64,6 +65,7 @@ def test_a_right_back_end_is_ok_up_to_the_third_order():
         (lambda program, x: x["x"].dtype == np.float16, (0, "half")),
         (lambda program, x: x["x"].dtype.kind == "c", (0, "complex")),
         (lambda program, x: x["x"].dtype.kind == "f" and (x["x"] == 0).any(), (0, "ties")),
+        (lambda program, x: x["x"].size > 64 and abs(x["x"]).max() <= 2, (0, "long")),
         (lambda program, x: -1 in program.inputs["x"].shape, (0, "dynamic")),
         (lambda program, x: list(program.outputs) == ["y@GRAD"], (1, "frozen")),
     ],
@@ -76,6 +78,55 @@ def test_each_kind_of_planted_fault_is_found_once(scratch_definitions, condition
     report = irtool.check_ops(product, off_when(condition))
     assert report.verdict == "wrong"
     assert seen(report) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "aspect"),
+    [
+        ("relu", lambda x, y: np.minimum(y, 6) if x.dtype == np.float32 else y, "range"),
+        ("isnan", lambda x, y: y & False, "range"),
+        ("abs", lambda x, y: y.astype("i4").astype("i8") if x.dtype == np.int64 else y, "integer"),
+        ("abs", lambda x, y: y.astype("u8") if x.dtype == np.int64 else y, "integer"),
+        ("abs", lambda x, y: np.abs(x, out=x) if x.dtype == np.float32 else y, "plain"),
+    ],
+)
+def test_a_kernel_is_found_that_is_right_on_the_samples_alone(op, kernel, aspect):
+    def change(program, inputs, outputs):
+        if "result out" not in outputs:
+            return outputs
+        return {"result out": kernel(inputs["x"], outputs["result out"])}
+
+    assert seen(irtool.check_ops(op, Planted(change))) == [(0, aspect)]
+
+
+def test_a_session_that_keeps_its_first_sizes_is_found():
+    def first_sizes(program, inputs, outputs):
+        shapes = kept.setdefault(program, {name: y.shape for name, y in outputs.items()})
+        return {name: np.resize(y, shapes[name]) for name, y in outputs.items()}
+
+    kept = {}
+    assert seen(irtool.check_ops("square", Planted(first_sizes))) == [(0, "dynamic")]
+
+
+def test_a_fault_that_does_not_repeat_is_still_one():
+    calls = itertools.count()
+    assert seen(irtool.check_ops("square", off_when(lambda *_: next(calls) == 0))) == [(0, "plain")]
+
+
+def test_outputs_without_names_are_a_fault():
+    report = irtool.check_ops("isnan", Planted(lambda program, x, y: list(y.values())))
+    assert report.verdict == "wrong" and "it gives a list" in str(report)
+
+
+def test_a_sample_that_irtool_cannot_run_is_unknown(scratch_definitions):
+    samples = [irtool.sample(irtool.real(2), irtool.real(size)) for size in (2, 3)]
+
+    @irtool.composite(name="my.total", samples=samples)
+    def total(x: irtool.Value, y: irtool.Value) -> irtool.Value:
+        return x + y
+
+    report = irtool.check_ops(total, Planted())
+    assert report.verdict == "unknown" and "fails on a sample" in str(report)
 
 
 def test_a_wrong_shape_of_an_empty_result_is_found():
