@@ -11,8 +11,6 @@ from irtool.dialects import pd
 from irtool.dialects.formats.files import parse
 from irtool.dialects.pd_op.support.elementwise import binary, unary
 from irtool.dialects.pd_op.support.formulas import splat
-from irtool.dialects.pd_op.support.loops import branch, loop
-from irtool.dialects.replay import barrier
 from irtool.ir import (
     Array,
     ArrayShape,
@@ -37,7 +35,6 @@ from irtool.ir import (
     vjp_rule,
 )
 from irtool.ir.analysis.aliasing import Aliases
-from irtool.ir.analysis.behavior import is_elementwise, may_fail
 from irtool.ir.analysis.liveness import Liveness
 from irtool.ir.analysis.same_shape import required_equalities, symbolic_elements, symbolic_shape
 from irtool.ir.core.diagnostics import IRError, IRWarning, remark
@@ -51,13 +48,16 @@ from irtool.ir.rewrite.rules import Rule, rule
 from irtool.passes.manager import apply
 from irtool.passes.pipeline import Names, define_pass, rewrite_pass, stage
 from irtool.passes.stop_gradient import with_printable_cuts
-from irtool.tools.backends.interface import run
 from irtool.tools.backends.onnx.plugins import onnx_rule
 from irtool.tools.loading import load
 from irtool.tools.saving import save
 
 if TYPE_CHECKING:
+    from irtool.dialects.pd_op.support.loops import branch, loop
+    from irtool.dialects.replay import barrier
+    from irtool.ir.analysis.behavior import is_elementwise, may_fail
     from irtool.passes.subprograms import extract, split
+    from irtool.tools.backends.interface import run
     from irtool.tools.backends.paddle.bridge import from_paddle, to_paddle
     from irtool.tools.check.api import audit, audit_layer, check_each, diff, gradcheck, watch
     from irtool.tools.check.engine.report import Finding, Report
@@ -150,21 +150,27 @@ _LAZY = {
     "Report": "irtool.tools.check.engine.report",
     "audit": "irtool.tools.check.api",
     "audit_layer": "irtool.tools.check.api",
-    "watch": "irtool.tools.check.api",
-    "record": "irtool.tools.eager.api",
+    "barrier": "irtool.dialects.replay",
+    "branch": "irtool.dialects.pd_op.support.loops",
     "capture": "irtool.tools.eager.api",
     "check_each": "irtool.tools.check.api",
-    "check_rule": "irtool.tools.check.rules.check",
     "check_ops": "irtool.tools.check.ops.check",
+    "check_rule": "irtool.tools.check.rules.check",
     "cost": "irtool.tools.inspect.cost.estimate",
     "diff": "irtool.tools.check.api",
     "extract": "irtool.passes.subprograms",
     "from_paddle": "irtool.tools.backends.paddle.bridge",
     "gradcheck": "irtool.tools.check.api",
+    "is_elementwise": "irtool.ir.analysis.behavior",
+    "loop": "irtool.dialects.pd_op.support.loops",
+    "may_fail": "irtool.ir.analysis.behavior",
+    "record": "irtool.tools.eager.api",
     "reduce": "irtool.tools.reduce.api",
+    "run": "irtool.tools.backends.interface",
     "split": "irtool.passes.subprograms",
     "to_layer": "irtool.tools.eager.api",
     "to_paddle": "irtool.tools.backends.paddle.bridge",
+    "watch": "irtool.tools.check.api",
 }
 
 
@@ -172,7 +178,8 @@ def __getattr__(name: str) -> Any:
     """These names are imported on first use, which keeps them out of every command's start-up."""
     if name not in _LAZY:
         raise AttributeError(f"module 'irtool' has no attribute '{name}'")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    found = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+    return found
 
 
 def __dir__() -> list[str]:

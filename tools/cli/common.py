@@ -21,7 +21,6 @@ from irtool.ir.core.diagnostics import (
 from irtool.ir.core.limits import DEFAULT_LIMITS, MAX_RANK, Limits
 from irtool.ir.core.program import Program
 from irtool.ir.core.types import Dims
-from irtool.ir.interpreter.run import only_declared
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.loading import load
@@ -211,6 +210,7 @@ def write_text(text: str, path: str | None) -> None:
 def input_source(arguments: argparse.Namespace, program: Program | None = None) -> "InputSource":
     """With a program, the names in flags are checked. An archive may hold more than it needs."""
     from irtool.dialects.formats.archives import load_arrays, under_names
+    from irtool.ir.interpreter.run import only_declared
     from irtool.tools.check.engine.inputs import InputSource
 
     given: dict[str, Any] = {}

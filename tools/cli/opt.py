@@ -21,7 +21,6 @@ from irtool.ir.core.program import Program, collector_paused
 from irtool.passes.manager import Instrument, run_stages
 from irtool.passes.pipeline import parse_pipeline
 from irtool.tools.cli import common, printing, reporting
-from irtool.tools.cli.expectations import unmet
 from irtool.tools.inspect import instruments
 
 _SEPARATOR = "// -----"
@@ -139,6 +138,8 @@ def _execute_test_file(
     arguments: argparse.Namespace, transform: Callable[[Reader], Program]
 ) -> None:
     """Each part keeps its line numbers, and a fault in one does not stop the others."""
+    from irtool.tools.cli.expectations import unmet
+
     if printing.names_model(arguments.output):
         raise UsageError("a test file's results can only be written as text")
     require_unread(arguments.output or "", files.files_of(arguments.file))

@@ -1,6 +1,6 @@
 """Finding the programs in a log or a paste.
 
-One pattern cuts the text into pieces: ops, block labels, braces, and lines of anything else. The
+Patterns cut the text into pieces: ops, block labels, braces, and lines of anything else. The
 pieces are gathered into spans by the depth of their braces. A span ends at its closing brace, or
 where another program evidently starts, since a dump may be cut off. Spans that start as a program
 does are the dumps, and an op in any other span is reported.
@@ -40,12 +40,20 @@ _ATTRIBUTES = (
 _ELEMENT = r'<<[^<>]*+>>|[\w.]++<[^<>{}"]*+>|(?:cf|pd_op)\.\w*+'
 _TYPE = rf"(?>(?:vec\[\s*+)*)(?>{_ELEMENT}|)(?>(?:\s*+\])*)"
 _OPENING = rf"\{{(?={GAP}(?:{HEAD}|\^)|[^\S\n]*+(?>{COMMENT}|)(?:\n|\Z))"
-_PIECE = re.compile(
+# A dump as Paddle prints it has only these pieces.
+_PLAIN_PIECE = re.compile(
     rf"""(?P<gap>{GAP})(?:
       (?P<ops>(?>(?:(?>\n[ ]*+|)\((?!%op_)[%\w, ]*+\)[ ]=[ ]"[^"\n]*+"[^{{}}"\n]*+
           \{{(?>(?:[^{{}}"\n]++|"[^"\n\\]*+")*)\}}
           [ ]:[ ][^{{}}"\n\#/:]*+(?<=[>\] ])(?=\n[ ]*+[(}}]))+))
-    | (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?>"[^"\n]*+"|[\w.]++|)(?>\s*+\[id:\d++\]|)
+    | (?P<open>\{{(?=\n[ ]*+\(%))
+    | (?P<close>\}})
+    | \Z)""",
+    re.X,
+)
+# Compiled on first use, since that takes longer than reading a small program does.
+_OTHER_PIECE = rf"""(?x)(?P<gap>{GAP})(?:
+      (?P<op>(?!\(%op_\d++_\d){HEAD}\s*+(?>"[^"\n]*+"|[\w.]++|)(?>\s*+\[id:\d++\]|)
           (?>{GAP}\((?:(?P<loop>\s*+cond\s*+=)|(?!\s*+cond))[^(){{}}"]*+\)|)
           (?(loop)|(?>{GAP}{_ATTRIBUTES}|))
           (?>(?P<signature>{GAP}:\s*+\((?>(?:[^(){{}}"%]++|\([^(){{}}"%]*+\))*)\))|)
@@ -54,12 +62,8 @@ _PIECE = re.compile(
           (?>(?:{GAP}%[^\s,(){{}}=]++(?>\s*+{_ATTRIBUTES}|),?+)*))
     | (?P<shapes>\{{(?:\s*+\([^{{}}%"=]*+|[ \xa0]*+)\}})
     | (?P<open>{_OPENING}|\{{(?=\s*+\}}))
-    | (?P<close>\}})
     | (?P<else>else(?={GAP}\{{))
-    | (?P<other>[^\n](?>(?:[^\n{{\#/]++|(?!{_OPENING}|{COMMENT})[^\n])*))
-    | \Z)""",
-    re.X,
-)
+    | (?P<other>[^\n](?>(?:[^\n{{\#/]++|(?!{_OPENING}|{COMMENT})[^\n])*)))"""
 _FIRST = re.compile(rf"{GAP}(?:(\^kw)|\(\s*+(%[\w.]++))?")
 _BEGINNING = re.compile(r"\^kw|\(\s*+%(?:stack_)?0\b")
 # How `print(op)` and the shape pass show one op of a program.
@@ -89,6 +93,15 @@ def _first_name(text: str, position: int) -> str | None:
     return match and (match[1] or match[2])
 
 
+def _pieces(text: str) -> Iterator[re.Match[str]]:
+    position = 0
+    while position < len(text):
+        piece = _PLAIN_PIECE.match(text, position) or re.compile(_OTHER_PIECE).match(text, position)
+        assert piece is not None
+        yield piece
+        position = piece.end()
+
+
 def _spans(source: Source) -> Iterator[_Span]:
     """A brace after an op opens its region, unless that op ends a dump that was cut off."""
     text = source.text
@@ -96,12 +109,13 @@ def _spans(source: Source) -> Iterator[_Span]:
     titled = False  # prose has come since the last op
     expecting = False  # the last op needs a region
     indented = False  # and does not start its line
-    for piece in _PIECE.finditer(text):
+    for piece in _pieces(text):
         kind, start, end = piece.lastgroup, piece.end("gap"), piece.end()
         at_margin = start == 0 or text[start - 1] == "\n"
         # Once prose has followed a program with no braces, a brace or a caret is prose too.
         over = titled and span is not None and not span.braced and span.depth == 0
-        if over and (kind in ("close", "else", "shapes") or piece["label"] == "^"):
+        is_caret = kind == "label" and piece[kind] == "^"
+        if over and (kind in ("close", "else", "shapes") or is_caret):
             continue
         if kind in ("ops", "op", "label", "open"):
             name = _first_name(text, start + (kind == "open"))

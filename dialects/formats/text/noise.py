@@ -27,7 +27,7 @@ _MARGIN = re.compile(r"^(?:(?>(?:[^\S\n]*+>)+)|\d{4}-\d\d-\d\d[T ][\d:.,]++Z?+(?
 _COMPACT_OP = re.compile(r"%[\w.@]++\s*+=\s*+[\w.]++\(")
 _GLOG = re.compile(r"[IWEF]\d{4}(?>(?:\d{4})?) \d\d:\d\d:\d\d\.\d++ ++\w++ [\w.+-]++:\d++\] ?+")
 _GLOG_HINT = re.compile(r":\d\d:\d\d\.")
-_MESSAGES = re.compile(rf"{STRING}|{COMMENT}|(?P<prefix>{_GLOG.pattern})(?P<message>[^\n]*+)")
+_MESSAGES = rf"{STRING}|{COMMENT}|(?P<prefix>{_GLOG.pattern})(?P<message>[^\n]*+)"
 _OF_A_PROGRAM = re.compile(r"^\s*+(?:\}\s*+$|\}\s*+else|\^kw|\^%|%kwarg_)|\{\s*+(?://[^{]*+)?$")
 _OP_START = re.compile(rf"\s*+{HEAD}")
 _LINE_START = re.compile(
@@ -106,4 +106,4 @@ def _without_glog(text: str) -> str:
             return _JOINT
         return "//".ljust(len(prefix)) + message
 
-    return _joined(_MESSAGES.sub(replace, text))
+    return _joined(re.sub(_MESSAGES, replace, text))
