@@ -29,6 +29,11 @@ def loop_of_no_trips(x):
     return repeat(0, lambda z: [z * 2], y)[0] * 3 - y
 
 
+def operand_twice(x):
+    y = pd.exp(x)
+    return pd.put_along_axis(y, np.array([1, 0]), y, 0, "add")
+
+
 def saved(function, tmp_path):
     program = build(function, x=[2])
     irtool.save(program, tmp_path / "m.json")
@@ -54,7 +59,9 @@ def test_the_columns_of_the_outputs_have_no_gaps(tmp_path):
 
 
 @pytest.mark.paddle
-@pytest.mark.parametrize("function", [old_name, second_name, in_a_loop, loop_of_no_trips])
+@pytest.mark.parametrize(
+    "function", [old_name, second_name, in_a_loop, loop_of_no_trips, operand_twice]
+)
 def test_paddle_runs_the_file_as_it_is(tmp_path, function):
     (program, model), inputs = saved(function, tmp_path), {"x": np.array([1.0, 2.0])}
     (found,) = run_jobs([job_of(model, inputs)])

@@ -18,10 +18,10 @@ from irtool.ir.core.diagnostics import IRError, remark
 from irtool.ir.core.graph import Operation, Value, alias_root, defining_block
 from irtool.ir.core.opdef import Function
 from irtool.ir.core.program import STOP_GRADIENT, Program, input_name, stop_flag
-from irtool.ir.core.traits import Loop
+from irtool.ir.core.traits import Elementwise, Loop
 from irtool.ir.core.types import TensorType
 from irtool.ir.ops.expansion import expand
-from irtool.ir.ops.registry import lookup
+from irtool.ir.ops.registry import lookup, registry
 
 
 def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None:
@@ -61,6 +61,8 @@ def lower(program: Program, repair: bool = True, keep_cuts: bool = True) -> None
         repairs += [(op, fault) for op in _copy_initial_values(program)]
         fault = "Paddle gives both results one memory, and reuses it"
         repairs += [(op, fault) for op in _copy_repeated_yields(program)]
+        fault = "Paddle may run it in place, and overwrite an operand that it has yet to read"
+        repairs += [(op, fault) for op in _copy_repeated_operands(program)]
     first_of_each_kind = {(op.name, fault): op for op, fault in reversed(repairs)}
     for (_, fault), op in first_of_each_kind.items():
         remark(f"{op.name} was repaired for Paddle: {fault}", op.location)
@@ -106,6 +108,22 @@ def _copy_repeated_yields(program: Program) -> list[Operation]:
                     _read_copy(op, index, value)
                     changed.append(op)
                 seen.add(value)
+    return changed
+
+
+def _copy_repeated_operands(program: Program) -> list[Operation]:
+    """As in `index_add(x, index, x)`. An elementwise op reads each element before it writes it."""
+    changed = []
+    for op in program.walk():
+        first, *others = op.operands or [None]
+        if first is None or first not in others or not isinstance(first.type, TensorType):
+            continue
+        definition = op.definition.out_of_place
+        if registry.get(definition.name + "_") and not definition.has(Elementwise):
+            for index, value in enumerate(others, 1):
+                if value is first:
+                    _read_copy(op, index, first)
+            changed.append(op)
     return changed
 
 
