@@ -67,7 +67,7 @@ def _mutated(definition: OpDef) -> Container[int]:
 
 @attrs.frozen(eq=False, slots=False, kw_only=True, repr=False)
 class OpDef:
-    """One kind of op. Calling it builds the op and gives its first result."""
+    """One kind of op. Calling it builds the op and gives its first result, if it has any."""
 
     name: str
     doc: str = ""
@@ -127,7 +127,8 @@ class OpDef:
         return self.name
 
     def __call__(self, /, *operands: Any, **attributes: Any) -> Value:
-        return current_builder().call(self, operands, attributes).results[0]
+        results = current_builder().call(self, operands, attributes).results
+        return results[0] if results else None  # type: ignore[return-value]
 
     def all(self, /, *operands: Any, **attributes: Any) -> tuple[Value, ...]:
         """Build the op, and give all its results."""

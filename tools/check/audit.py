@@ -16,12 +16,13 @@ from irtool.passes.derivatives.first_order import is_float
 from irtool.tools.backends.interface import REFERENCE, Backend, backend_named
 from irtool.tools.check.backend import Kernels
 from irtool.tools.check.engine.forms import can_run, functional, is_cut
-from irtool.tools.check.engine.inputs import InputSource, Schedule
+from irtool.tools.check.engine.inputs import InputSource
 from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.judges.wiring import Wiring
 from irtool.tools.check.wiring.backward_passes import BackwardPass, find_passes
 from irtool.tools.check.wiring.claims import Claims
+from irtool.tools.check.wiring.cotangent_shapes import fitting_schedule
 from irtool.tools.check.wiring.signatures import differentiated, kind_of
 from irtool.tools.check.wiring.subject import Subject, operand, prepare, read_in_place_gradients
 
@@ -112,7 +113,8 @@ def _check_kernels(
 ) -> None:
     program = functional(_with_ends_as_outputs(original))
     if can_run(program, report):
-        kernels, schedule = Kernels(program, backend, device, report), Schedule(program, source)
+        kernels = Kernels(program, backend, device, report)
+        schedule = fitting_schedule(program, source)
         kernels.judge([schedule.best.trial])
         kernels.judge_regions(schedule)
 

@@ -29,13 +29,14 @@ from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Run, Schedul
 from irtool.tools.check.engine.outputs import Outputs
 from irtool.tools.check.engine.recording import Tap
 from irtool.tools.check.engine.reference import Reference
-from irtool.tools.check.engine.report import Finding, Obligation, Report
+from irtool.tools.check.engine.report import Finding, Obligation, Report, Status
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.sizes import MOST_ELEMENTS
 from irtool.tools.check.engine.steps import OpStep, is_tensor_like, smaller_sizes
 from irtool.tools.check.engine.values import Kind, Trial, boundary_values, written_numbers
 from irtool.tools.check.judges.kernel import judge_kernel
 from irtool.tools.check.reproducers import static_reproducer
+from irtool.tools.check.wiring.cotangent_shapes import fitting_schedule
 from irtool.tools.check.wiring.explaining import forward_note, in_layer
 from irtool.tools.check.wiring.matching import ForwardOps
 from irtool.tools.check.wiring.signatures import differentiated
@@ -56,7 +57,7 @@ def diff_backend(
             return report
         session = backend.open(program, Options(device, repair=False))
         plain = functional(program)
-        schedule = Schedule(plain, source)
+        schedule = fitting_schedule(plain, source)
         runs = runs_for_backend(schedule)
         results = session.run_each([run.trial.inputs for run in runs], source.seed)
         if isinstance(results[0], IRError):
@@ -85,20 +86,36 @@ def diff_backend(
 
 
 def refusal(title: str, why: str, program: Program, trial: Trial) -> Finding:
-    """A back end may be stricter than the interpreter, as about an index out of range."""
+    """A back end may be stricter about odd values, and about which operands broadcast.
+
+    Any other refusal leaves something open, such as an export that has fixed the batch.
+    """
     message = f"{title} refuses some drawn inputs, so those were not compared: {why}"
-    return Finding("note", "failure", message, notes=inputs_note(program, trial))
+    may_refuse = trial.style is not Kind.PLAIN or _may_broadcast(program, trial)
+    status: Status = "note" if may_refuse else "unknown"
+    return Finding(status, "failure", message, notes=inputs_note(program, trial))
+
+
+def _may_broadcast(program: Program, trial: Trial) -> bool:
+    """Is one size of -1 a 1 in this trial, and another not?"""
+    sizes: set[int] = set()
+    for name, value in program.inputs.items():
+        if name in trial.inputs:
+            pairs = zip(value.tensor.dims or (), trial.inputs[name].shape)
+            sizes.update(size for declared, size in pairs if declared == -1)
+    return 1 in sizes and len(sizes) > 1
 
 
 def runs_for_backend(
-    schedule: Schedule, others: Iterable[Program] = (), resized: bool = True
+    schedule: Schedule, others: Iterable[Program] = (), is_sharded: bool = False
 ) -> list[Run]:
     """Finite inputs, and no empty ones. The numbers in `others` are boundary values too."""
     numbers = written_numbers(op for each in (schedule.program, *others) for op in each.walk())
     styles = attrs.evolve(schedule.source, finite=True).styles(numbers)
     largest = max([1, *(x.size for x in schedule.best.trial.inputs.values())])
     sizes = [n for n in numbers if n <= min(_LONGEST, MOST_ELEMENTS / largest)]
-    runs = [schedule.best, *(schedule.resized(sizes) if resized else ()), *schedule.styled(styles)]
+    resized = schedule.multiplied() if is_sharded else schedule.resized(sizes)
+    runs = [schedule.best, *resized, *schedule.styled(styles)]
     return [run for run in runs if run is runs[0] or all(x.size for x in run.trial.inputs.values())]
 
 
@@ -182,7 +199,7 @@ class Kernels:
                 continue
             obligation = report.oblige(f"{op.name} in {title}, which no inputs reach,", op)
             with obligation.attempted():
-                alone = Schedule(step.program(), schedule.source.for_steps)
+                alone = fitting_schedule(step.program(), schedule.source.for_steps)
                 trials = [run.trial for run in (alone.best, *alone.styled(ORDINARY))]
                 self._alone(alone.program, report).judge(trials)
                 obligation.close()

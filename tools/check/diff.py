@@ -24,6 +24,7 @@ from irtool.tools.check.engine.session import checking
 from irtool.tools.check.engine.values import Trial
 from irtool.tools.check.judges.pieces import Piece
 from irtool.tools.check.judges.rewrite import Difference, Rewrite
+from irtool.tools.check.wiring.cotangent_shapes import with_seeded_outputs
 
 
 def diff_programs(
@@ -44,7 +45,8 @@ def diff_programs(
         if problem := _interface_problem(comparison):
             report.add(Finding("wrong", "interface", problem, None, first.location))
             return report
-        rewrite = Rewrite(comparison, Schedule(comparison.first, source), report)
+        forward = with_seeded_outputs(comparison.first)
+        rewrite = Rewrite(comparison, Schedule(comparison.first, source, forward=forward), report)
         if difference := rewrite.judge():
             report.add(_finding(comparison, difference))
         else:

@@ -8,7 +8,7 @@ import attrs
 
 from irtool.ir import IRError
 from irtool.ir.core.diagnostics import handling, nearest, remark, warn
-from irtool.ir.core.program import Program
+from irtool.ir.core.program import Program, location_of, stop_flag
 from irtool.passes.derivatives.first_order import default_wrt
 from irtool.passes.manager import run_stages
 from irtool.passes.pipeline import Stage
@@ -18,7 +18,7 @@ from irtool.tools.check.engine.comparison import Comparison, differing_weights
 from irtool.tools.check.engine.evidence import Evidence
 from irtool.tools.check.engine.forms import can_run, draws_otherwise, functional
 from irtool.tools.check.engine.inputs import ORDINARY, InputSource, Schedule
-from irtool.tools.check.engine.report import Report
+from irtool.tools.check.engine.report import Finding, Report
 from irtool.tools.check.engine.session import checking
 from irtool.tools.check.gradcheck import check_derivatives
 from irtool.tools.check.judges.rule import is_built_in
@@ -91,6 +91,8 @@ class CheckEach:
             yield self._against_no_budget(stage, before, after)
         if stage.pass_.name == "specialize":
             before = _narrowed_like(before, after)
+        if not stage.pass_.built_in:
+            yield _frozen_inputs(before, after)
         source = self.source.for_inputs(before.inputs)
         if stage.pass_.name != "drop-custom-gradients":
             yield diff_programs(before, after, source, self.tolerance, True, _functional)
@@ -148,6 +150,16 @@ def _are_same(before: Program, after: Program) -> bool:
     if not have_same_weights or differing_weights(before, after):
         return False
     return before.analysis(str) == str(after)
+
+
+def _frozen_inputs(before: Program, after: Program) -> Report:
+    """No result shows that a weight has stopped learning."""
+    report, trained = Report(), default_wrt(before)
+    for name, value in after.inputs.items():
+        if name in trained and value.uses and stop_flag(value):
+            message = f"the input '{name}' had a gradient, and now has stop_gradient"
+            report.add(Finding("wrong", "cut", message, None, location_of(value)))
+    return report
 
 
 def _with_options(stage: Stage, program: Program, **options: object) -> Program:

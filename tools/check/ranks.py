@@ -107,7 +107,7 @@ class _Check:
     def run(self, start: Starter | None) -> None:
         reference, ranks = self._reference, self._ranks
         schedule = Schedule(reference.program, self._source)
-        runs = runs_for_backend(schedule, ranks.programs.values(), resized=False)
+        runs = runs_for_backend(schedule, ranks.programs.values(), is_sharded=True)
         own = reference.rounding.at_least(self._of_constants.unit).at_least(
             unit_for(self._tolerance)
         )

@@ -27,7 +27,7 @@ class Fusing(NamedTuple):
 
     def _fused(self, outputs):
         try:
-            return {"y": self.change(outputs["y"])} if len(outputs) == 1 else outputs
+            return {"y": self.change(outputs["y"])} if list(outputs) == ["y"] else outputs
         except irtool.IRError as error:
             return error
 
@@ -49,12 +49,71 @@ def test_a_number_in_the_place_of_an_infinity_gets_a_note():
     assert (finding.status, finding.reason) == ("note", "not-finite")
 
 
-def test_inputs_that_are_refused_get_a_note():
+def test_a_size_that_is_refused_leaves_the_verdict_open():
     def refusing(y):
         if len(y) == 1:
             raise irtool.IRError("no batch of one")
         return y
 
     (finding,) = check(0, refusing).findings
-    assert (finding.status, finding.reason) == ("note", "failure")
+    assert (finding.status, finding.reason) == ("unknown", "failure")
     assert "no batch of one" in finding.message
+
+
+def test_odd_values_that_are_refused_get_a_note():
+    def refusing(y):
+        if not y.all():
+            raise irtool.IRError("no zeros")
+        return y
+
+    assert {finding.status for finding in check(0, refusing).findings} == {"note"}
+
+
+class Strict(Fusing):
+    """As Paddle's kernels, it gives garbage for a cotangent of another shape."""
+
+    def run_each(self, input_sets, seed):
+        return [self._run(inputs) for inputs in input_sets]
+
+    def _run(self, inputs):
+        fits = len({array.shape for array in inputs.values()}) == 1
+        found = irtool.run(self.program, inputs)
+        return {name: self.change(y) if fits else y * 0 for name, y in found.items()}
+
+
+BACKWARD_PASSES = {
+    "with its forward pass": """
+        %x = data() {name:"x"} : tensor<-1x-1xf32>
+        %g = data() {name:"y@GRAD"} : tensor<-1x-1xf32>
+        %y = sin(%x)
+        %0 = sin_grad(%x, %g)
+        fetch(%0) {name:"x@GRAD"}
+    """,
+    "alone": """
+        %y = data() {name:"y"} : tensor<-1x-1xf32>
+        %g = data() {name:"g"} : tensor<-1x-1xf32>
+        %0 = tanh_grad(%y, %g)
+        fetch(%0) {name:"dx"}
+    """,
+}
+
+
+@pytest.mark.parametrize("text", BACKWARD_PASSES.values(), ids=list(BACKWARD_PASSES))
+def test_a_back_end_gets_cotangents_that_fit_at_several_sizes(text):
+    def verdict(change):
+        return diff_backend(irtool.parse(text), Strict(change), InputSource()).verdict
+
+    assert verdict(lambda y: y) == "ok"
+    assert verdict(lambda y: y * (len(y) > 1)) == "wrong"
+
+
+def test_a_seed_takes_the_shape_of_a_value_that_is_no_output():
+    program = irtool.parse("""
+        %x = data() {name:"x"} : tensor<-1xf32>
+        %g = data() {name:"y@GRAD"} : tensor<-1xf32>
+        %y = tile(%x, [1000])
+        %0 = tile_grad(%x, %g, [1000])
+        fetch(%0) {name:"x@GRAD"}
+    """)
+    assert diff_backend(program, Fusing(lambda y: y), InputSource())
+    assert irtool.diff(program, irtool.apply(program, "decompose"))

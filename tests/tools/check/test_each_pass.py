@@ -57,3 +57,12 @@ def test_a_gradient_within_a_budget_is_compared_with_the_plain_one(monkeypatch):
     assert irtool.check_each(program, "vjp{memory=1MiB}").verdict == "ok"
     monkeypatch.setattr(Budget, "fit", misread)
     assert irtool.check_each(program, "vjp{memory=1MiB}").verdict == "wrong"
+
+
+@pytest.mark.parametrize(("stops", "verdict"), [(False, "ok"), (True, "wrong")])
+def test_a_pass_that_freezes_an_input_is_seen(stops, verdict):
+    @irtool.define_pass("flag")
+    def flag(program):
+        program.inputs["w"].op.set_attribute("stop_gradient", (stops,))
+
+    assert irtool.check_each(build(pd.multiply, x=[2], w=[2]), [flag]).verdict == verdict

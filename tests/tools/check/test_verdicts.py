@@ -202,3 +202,10 @@ def test_an_audit_for_which_no_inputs_can_be_drawn_is_unknown():
     report = irtool.audit(irtool.apply(program, "vjp"))
     assert report.verdict == "unknown"
     assert "fails on all inputs that were drawn" in str(report)
+
+
+@pytest.mark.usefixtures("scratch_definitions")
+@pytest.mark.parametrize(("dtype", "verdict"), [(DType.float64, "ok"), (DType.float32, "wrong")])
+def test_a_rule_for_float64_may_not_compute_in_float32(dtype, verdict):
+    sine = irtool.unary("my.sine", np.sin, lambda g, x: g * x.cos().cast(dtype).cast(x.dtype))
+    assert irtool.gradcheck(build(sine, DType.float64, x=[3, 4])).verdict == verdict

@@ -31,6 +31,7 @@ from irtool.ir.core.program import STOP_GRADIENT, Program, stop_flag
 from irtool.ir.core.seeds import declare_seed_types
 from irtool.ir.core.traits import CountsBytes, Detaches
 from irtool.ir.core.types import ArrayType
+from irtool.ir.ops.registry import registry
 from irtool.passes.checks.sampling import forward_definition
 from irtool.passes.stop_gradient import make_cuts_explicit
 from irtool.passes.transforms.decompose import body_of, expand_all
@@ -133,6 +134,19 @@ def with_constants_moved(program: Program, part: float, seed: int) -> Program:
             if isinstance(value, float | tuple) and (changed := moved(value)) != value:
                 op.set_attribute(name, changed)
     return copy
+
+
+def with_plugins_expanded(program: Program) -> Program:
+    """So that a cast shows which a plugin has written in a body, such as that of its `X_grad`."""
+
+    def body(op: Operation) -> Function | None:
+        return None if op.name in registry.index else body_of(op.definition)
+
+    if not any(map(body, program.walk())):
+        return program
+    expanded = program.clone()
+    expand_all(expanded, body, keep_rules=False)
+    return expanded
 
 
 def has_narrow_floats(program: Program) -> bool:

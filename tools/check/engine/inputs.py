@@ -19,6 +19,7 @@ from irtool.ir.core.diagnostics import LimitError, nearest
 from irtool.ir.core.limits import DEFAULT_LIMITS, Limits
 from irtool.ir.core.program import Program, location_of
 from irtool.ir.core.types import INTEGER, byte_size, sizes_fit
+from irtool.ir.interpreter.machine import Observer
 from irtool.ir.interpreter.run import convert_inputs, run
 from irtool.tools.check.engine import sizes as sizing
 from irtool.tools.check.engine.sizes import Axis, Sizes
@@ -95,10 +96,20 @@ class Schedule:
     """The trials of one program, each with its outputs. Those on which it fails are left out.
 
     `usual` are integers and booleans that are known to suit the program.
+    `forward` has the same inputs, and the outputs whose shapes the seeds take.
+    A `guard` may fail a run that would succeed.
     """
 
-    def __init__(self, program: Program, source: InputSource, usual: Arrays | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        source: InputSource,
+        usual: Arrays | None = None,
+        forward: Program | None = None,
+        guard: Observer | None = None,
+    ) -> None:
         self.program, self.source, self._usual = program, source, usual or {}
+        self._forward, self._guard = forward or program, guard
         self._declared = program.inputs
         self._missing = {
             name: value
@@ -176,6 +187,12 @@ class Schedule:
                 yield from self._attempt(choice, Kind.PLAIN)
         yield from self._attempt(dict.fromkeys(sizes, 0), Kind.PLAIN)
 
+    def multiplied(self) -> Iterator[Run]:
+        """A run with unequal multiples of the first sizes, which divide by whatever those do."""
+        if sizes := self._working[0]:
+            wish = {(name, axis): size * (2 + axis) for (name, axis), size in sizes.items()}
+            yield from self._attempt(self._fitted(wish), Kind.PLAIN)
+
     def reseeded(self) -> Iterator[Run]:
         """The first inputs with other seeds, since a few draws may agree by chance."""
         trial, outputs = self.first
@@ -193,7 +210,9 @@ class Schedule:
         for kept in ({}, exact) if exact and sizes == self._working[0] else ({},):
             try:
                 trial = self.trial(sizes, style, turn, kept)
-                outputs = attrs.evolve(trial, limits=self._odd_limits).run(self.program)
+                outputs = attrs.evolve(trial, limits=self._odd_limits).run(
+                    self.program, self._guard
+                )
             except IRError:
                 continue
             yield Run(trial, outputs)
@@ -217,7 +236,7 @@ class Schedule:
             for style, kept in attempts:
                 try:
                     trial = self.trial(sizes, style, kept=kept)
-                    found = Run(trial, trial.run(self.program))
+                    found = Run(trial, trial.run(self.program, self._guard))
                 except LimitError:
                     if too_short:
                         return too_short[0]
@@ -254,7 +273,7 @@ class Schedule:
             if lengths
             and value.dtype in INDEX
             and value.ndim == 1
-            and not _twin(self.program, name)
+            and not _twin(self._forward, name)
         }
 
     def _check_shapes(self) -> None:
@@ -268,7 +287,7 @@ class Schedule:
         return [
             (name, axis)
             for name, value in self._missing.items()
-            if name not in self.source.shapes and not _twin(self.program, name)
+            if name not in self.source.shapes and not _twin(self._forward, name)
             for axis, size in enumerate(value.shape)
             if size == -1
         ]
@@ -309,7 +328,7 @@ class Schedule:
 
     def trial(self, sizes: Sizes, style: Style, turn: int = 0, kept: Arrays | None = None) -> Trial:
         source, inputs = self.source, self._given | (kept or {})
-        for name in sorted(self._missing, key=lambda name: bool(_twin(self.program, name))):
+        for name in sorted(self._missing, key=lambda name: bool(_twin(self._forward, name))):
             if name not in inputs:
                 inputs[name] = self._draw(name, self._shape(name, sizes, inputs), style, turn)
         return Trial(inputs, source.seed, source.limits, style)
@@ -339,12 +358,12 @@ class Schedule:
     def _shape(self, name: str, sizes: Sizes, inputs: Arrays) -> Dims:
         if name in self.source.shapes:
             return self.source.shapes[name]
-        if twin := _twin(self.program, name):
+        if twin := _twin(self._forward, name):
             other, is_output = twin
             arrays = self.program.weights.present([other]) | inputs
             if is_output:
                 options: dict[str, Any] = {"seed": self.source.seed, "limits": self.source.limits}
-                arrays = run(self.program, inputs, outputs=[other], **options)
+                arrays = run(self._forward, inputs, outputs=[other], **options)
             return tuple(arrays[other].shape)
         dims = self._missing[name].shape
         return tuple(sizes[name, axis] if n == -1 else n for axis, n in enumerate(dims))

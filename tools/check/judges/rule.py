@@ -35,7 +35,7 @@ from irtool.tools.check.engine.compare import (
 from irtool.tools.check.engine.comparison import with_kinks
 from irtool.tools.check.engine.derivatives import Derivatives, cotangents_for
 from irtool.tools.check.engine.evidence import Evidence
-from irtool.tools.check.engine.forms import has_narrow_floats
+from irtool.tools.check.engine.forms import has_narrow_floats, with_plugins_expanded
 from irtool.tools.check.engine.inputs import InputSource, Schedule, is_finite
 from irtool.tools.check.engine.progress import tracked
 from irtool.tools.check.engine.recording import Tap
@@ -88,7 +88,14 @@ class Differentiable:
 
     @cached_property
     def _wide_gradient(self) -> Reference:
-        return Reference(self.wide.vjp)
+        return Reference(with_plugins_expanded(self.wide.vjp))
+
+    @cached_property
+    def rounds_narrowly(self) -> bool:
+        """A rule may compute in narrower floats than its op does."""
+        if self.reference.rounding.unit > UNITS["float64"]:
+            return True
+        return has_narrow_floats(with_plugins_expanded(self.own.vjp))
 
     @cached_property
     def has_forward_mode(self) -> bool:
@@ -234,7 +241,7 @@ class Point:
         """The rules may overflow, or be other rules, in the program's own dtypes."""
         function, trial = self._function, self._given
         rounding = attrs.evolve(function.reference.rounding, breaks_ties=True)
-        if rounding.unit <= UNITS["float64"] or not is_finite(outputs):
+        if not (function.rounds_narrowly and is_finite(outputs)):
             return None
         cotangents = cotangents_for(self._of(outputs), trial.seed)
         gradients = function.own.pull(trial, cotangents)
