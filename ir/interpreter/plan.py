@@ -5,7 +5,8 @@ Composites are inlined, constants are computed ahead, unneeded steps are dropped
 released after its last use. Runs of steps that work row by row are joined (see `chains`).
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -18,12 +19,11 @@ from irtool.ir.core.graph import Block, Operation, Value
 from irtool.ir.core.program import Program, collector_paused, input_name, output_name
 from irtool.ir.core.regions import in_rule
 from irtool.ir.core.traits import CustomGradient
-from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.chains import Link, Scheduled, with_chains
 from irtool.ir.interpreter.machine import Action, Machine, Release, release_slots
-from irtool.ir.interpreter.sizing import Sizer
-from irtool.ir.interpreter.steps import KernelStep, gatherer, size_check, tensor_slots
-from irtool.ir.interpreter.ufuncs import stages_of
+from irtool.ir.interpreter.routines import Routine, routine_for
+from irtool.ir.interpreter.sizing import Sizer, SizeRules
+from irtool.ir.interpreter.steps import KernelStep, gatherer, size_check
 from irtool.ir.ops import kernels
 from irtool.ir.ops.constants import constant
 from irtool.ir.ops.expansion import expansion
@@ -58,6 +58,7 @@ class Plan:
         self._observed = observed
         self._constants: set[int] = set()
         self._converted: dict[tuple[int, kernels.Converter], int] = {}
+        self._shortcuts: dict[Routine, dict[Hashable, Any]] = defaultdict(dict)
         with collector_paused(), np.errstate(all="ignore"):
             scope: Scope = {
                 argument: self.inputs[input_name(argument) or ""]
@@ -167,43 +168,50 @@ class Plan:
         needs = dict.fromkeys(reads, _SHAPE) | {reads[i]: _DATA for i in informative(op.definition)}
         needs.pop(NOWHERE, None)
         done = self._new_slot()
-        sizer = Sizer(op, reads, self._constants)
+        sizer = Sizer(op, reads, SizeRules(op, self._constant_operands(reads)))
         steps.append(_Step(needs, [done], False, lambda _, release: size_check(sizer, release)))
         return {done: _SHAPE}
 
     def _kernel(
         self, op: Operation, origin: Operation, reads: list[int], writes: list[int], scope: Scope
     ) -> _Step:
-        definition, needs = op.definition, dict[int, int]()
-        bound = kernels.bind(op)
-        for index, (value, slot) in enumerate(zip(op.operands, reads)):
-            if value is None:
-                continue
-            level = _DATA if index in bound.picks and definition.reads_data(index) else _SHAPE
-            if level == _SHAPE and isinstance(value.type, TensorType) and value.type.static:
-                reads[index] = self._new_slot(kernels.meta_tensor(value.shape, value.dtype.numpy))
-            else:
-                needs[slot] = max(needs.get(slot, 0), level)
+        routine = routine_for(op, self._constant_operands(reads))
+        for index in routine.static_shapes:
+            value = op.operands[index]
+            assert value is not None
+            reads[index] = self._new_slot(kernels.meta_tensor(value.shape, value.dtype.numpy))
+        needs = {reads[index]: _SHAPE for index in routine.dynamic_shapes}
+        data = [reads[index] for index in routine.data]
+        needs.update(dict.fromkeys(data, _DATA))
         regions = [self._region(region, scope, needs) for region in op.regions]
-
-        stages, sizer = stages_of(op), Sizer(op, reads, self._constants)
+        sizer = Sizer(op, reads, routine.sizes)
 
         def make(live: list[int], release: Release) -> Action:
-            kernel = bound if live == writes else kernels.bind(op, list(map(bool, live)))
+            kernel, shortcuts = routine.kernel, self._shortcuts[routine]
+            if live != writes:
+                kernel, shortcuts = kernels.bind(op, list(map(bool, live))), {}
             kernel, sources = self._converted_ahead(kernel, reads)
-            return KernelStep(origin, sizer, kernel, sources, live, release, regions, stages).run
+            return KernelStep(
+                origin, sizer, kernel, sources, live, release, regions, routine, shortcuts
+            ).run
 
         keep = op.has_own_effects or (bool(regions) and op.has_effects)
-        data = tensor_slots(op, reads) if stages else [s for s in needs if needs[s] == _DATA]
-        is_pure = not (keep or regions or definition.aliases)
-        link = Link(origin, data, sizer, stages) if is_pure else None
-        return _Step(needs, writes, keep, make, link)
+        if keep or regions or op.definition.aliases:
+            return _Step(needs, writes, keep, make)
+        if routine.stages:
+            data = [reads[index] for index in routine.tensors]
+        return _Step(needs, writes, keep, make, Link(origin, data, sizer, routine.stages))
+
+    def _constant_operands(self, reads: list[int]) -> dict[int, Any]:
+        return {i: self.slots[slot] for i, slot in enumerate(reads) if slot in self._constants}
 
     def _converted_ahead(
         self, kernel: kernels.BoundKernel, reads: list[int]
     ) -> tuple[kernels.BoundKernel, list[int]]:
         """The kernel, and the slots of its arguments. Constants get slots in converted form."""
         sources, converters = [reads[index] for index in kernel.picks], list(kernel.converters)
+        if not any(converters):
+            return kernel, sources
         for position, (slot, convert) in enumerate(zip(sources, converters)):
             if convert and slot in self._constants:
                 if (slot, convert) not in self._converted:

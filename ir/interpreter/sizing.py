@@ -16,7 +16,7 @@ from irtool.ir.ops.kernels import CONVERTERS
 from irtool.ir.ops.tables import CONTEXT_TYPE_RULES
 
 Measure = tuple[int, Callable[[Any], Hashable]]
-"""A slot, and the function that gives what a shape rule reads of its value."""
+"""An operand or its slot, and the function that gives what a shape rule reads of its value."""
 
 _shape = attrgetter("shape")
 _compatible = lru_cache(1024)(compatible)
@@ -39,19 +39,36 @@ class Sized(NamedTuple):
     largest: int  # bytes
 
 
-class Sizer:
-    """`key(slots)` is all that the shape rule reads and that can differ from run to run.
+class SizeRules:
+    """What an op's shape rule reads that can differ from run to run, and what it has said so far.
 
-    So the rule is applied once for each key.
+    Operands go by their positions, so like ops can share it. `constants` are positions too.
     """
 
-    def __init__(self, op: Operation, reads: Sequence[int], constants: Container[int]) -> None:
+    def __init__(self, op: Operation, constants: Container[int]) -> None:
+        definition = op.definition
+        static = all(value is None or value.type.static for value in (*op.operands, *op.results))
+        self.infers = not static and definition.out_of_place not in CONTEXT_TYPE_RULES
+        self.seen: dict[Hashable, Sized] = {}
+        self.measures: list[Measure] = []
+        for index, value in enumerate(op.operands):
+            if value is None or index in constants or not self.infers:
+                continue
+            if not value.type.static:
+                measure = _shape if isinstance(value.type, TensorType) else _sizes
+                self.measures.append((index, measure))
+            if index in informative(definition):
+                self.measures.append((index, CONVERTERS[definition.operands[index].form]))
+
+
+class Sizer:
+    """For one op and its slots. The shape rule is applied once for each `key(slots)`."""
+
+    def __init__(self, op: Operation, reads: Sequence[int], rules: SizeRules) -> None:
         self.op = op
         self.reads = reads
-        self.seen: dict[Hashable, Sized] = {}
-        static = all(value is None or value.type.static for value in (*op.operands, *op.results))
-        self.infers = not static and op.definition.out_of_place not in CONTEXT_TYPE_RULES
-        self.key = _key(self._measures(constants) if self.infers else [])
+        self.seen, self.infers = rules.seen, rules.infers
+        self.key = _key([(reads[index], measure) for index, measure in rules.measures])
 
     def check(self, machine: Machine, key: Hashable) -> Sized:
         """Raises if the operands do not fit together, or if a result would pass the limit."""
@@ -64,17 +81,6 @@ class Sizer:
         if sized.largest > machine.max_bytes:
             raise _too_large(sized.types, machine.max_bytes)
         return sized
-
-    def _measures(self, constants: Container[int]) -> list[Measure]:
-        definition, measures = self.op.definition, list[Measure]()
-        for index, (value, slot) in enumerate(zip(self.op.operands, self.reads)):
-            if value is None or slot in constants:
-                continue
-            if not value.type.static:
-                measures.append((slot, _shape if isinstance(value.type, TensorType) else _sizes))
-            if index in informative(definition):
-                measures.append((slot, CONVERTERS[definition.operands[index].form]))
-        return measures
 
     def _infer(self, slots: list[Any], declared: Sequence[Type]) -> Sequence[Type]:
         op, definition, facts = self.op, self.op.definition, list[Fact]()

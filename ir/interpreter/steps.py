@@ -2,7 +2,7 @@
 
 In general it checks the sizes, donates the operands that die, calls the kernel and checks the
 results. On small tensors that costs several times what the kernel does. So once a step has run on
-some sizes and given one small tensor, it takes a shortcut when those sizes come again: the
+some sizes and given one small tensor, it and its like take a shortcut when those come again: the
 shape rule would say the same, donation would save nothing, and a ufunc can be called bare.
 """
 
@@ -16,14 +16,13 @@ from numpy import asarray
 from irtool.ir.core.diagnostics import IRError
 from irtool.ir.core.graph import Operation
 from irtool.ir.core.opdef import remember
-from irtool.ir.core.signature import Form, parameters
 from irtool.ir.core.traits import MovesElements
 from irtool.ir.core.types import TensorType
 from irtool.ir.interpreter.machine import Action, Machine, Release, donate, release_slots
+from irtool.ir.interpreter.routines import Routine
 from irtool.ir.interpreter.sizing import Sized, Sizer
-from irtool.ir.interpreter.ufuncs import Stage, composed
+from irtool.ir.interpreter.ufuncs import composed
 from irtool.ir.ops.kernels import BoundKernel, conform, to_meta
-from irtool.ir.ops.tables import KERNELS
 
 SMALL_BYTES = 128 << 10
 """Up to here, allocating a result takes less time than finding out if an operand can hold it."""
@@ -45,7 +44,7 @@ def size_check(sizer: Sizer, release: Release) -> Action:
 class KernelStep:
     """Runs `sizer.op`, which is the program's op `origin` or part of its body.
 
-    `sources` are the slots of the kernel's arguments, and `stages` the calls that it is made of.
+    `sources` are the slots of the kernel's arguments. Like steps of one plan share `shortcuts`.
     """
 
     def __init__(
@@ -57,7 +56,8 @@ class KernelStep:
         writes: list[int],
         release: Release,
         regions: Sequence[Callable[..., Any]],
-        stages: Sequence[Stage],
+        routine: Routine,
+        shortcuts: dict[Hashable, Any],
     ) -> None:
         self.origin = origin
         self.sizer = sizer
@@ -68,11 +68,14 @@ class KernelStep:
         self.writes = writes
         self.release = release
         self.regions = regions
-        self.stages = stages
-        self.donors = _donors(sizer.op, kernel, sources, release)
-        keywords = parameters(KERNELS[sizer.op.definition.out_of_place]).keyword
-        self.needs_machine = "machine" in keywords
-        self.shortcuts: dict[Hashable, Any] = {}
+        self.sources = sources
+        self.needs_machine = routine.needs_machine
+        self.shortcuts = shortcuts
+        self.ufuncs = routine.stages if routine.stages and routine.stages[0].cut is None else ()
+        self.gather_for_shortcut = self.gather
+        if self.ufuncs:
+            self.gather_for_shortcut = gatherer([sizer.reads[index] for index in routine.tensors])
+        self.donors: list[int] | None = None  # most steps only ever take a shortcut
 
     def run(self, machine: Machine) -> None:
         slots = machine.slots
@@ -81,8 +84,8 @@ class KernelStep:
             if shortcut is None or shortcut[0] > machine.max_bytes:
                 self._run_in_full(machine, key)
                 return
-            _, function, gather, result_type, dtype, shape = shortcut
-            result: Any = asarray(function(*gather(slots)))
+            _, function, result_type, dtype, shape = shortcut
+            result: Any = asarray(function(*self.gather_for_shortcut(slots)))
             if result.dtype is dtype and result.shape == shape:
                 result.setflags(False)  # read-only: `conform`, without the cost of a call
             else:
@@ -109,6 +112,8 @@ class KernelStep:
             release_slots(slots, self.release)
         else:
             release_slots(slots, self.release)
+            if self.donors is None:
+                self.donors = _donors(self.sizer.op, self.kernel, self.sources, self.release)
             for position in self.donors:
                 if machine.donates:
                     donate(arguments, position)
@@ -130,13 +135,12 @@ class KernelStep:
         (type,) = sized.types
         if not (isinstance(type, TensorType) and type.static):
             return
-        function, gather = self.kernel.function, self.gather
-        if self.stages and self.stages[0].cut is None:
-            function = composed([stage.for_size(type.size) for stage in self.stages])
-            gather = gatherer(tensor_slots(self.sizer.op, self.sizer.reads))
+        function = self.kernel.function
+        if self.ufuncs:
+            function = composed([stage.for_size(type.size) for stage in self.ufuncs])
         elif self.conversions:
             function = self._convert_and_call
-        shortcut = (sized.largest, function, gather, type, type.dtype.numpy, type.dims)
+        shortcut = (sized.largest, function, type, type.dtype.numpy, type.dims)
         remember(self.shortcuts, key, shortcut)
 
     def _convert_and_call(self, *operands: Any) -> Any:
@@ -144,11 +148,6 @@ class KernelStep:
         for position, convert in self.conversions:
             arguments[position] = convert(arguments[position])
         return self.kernel.function(*arguments)
-
-
-def tensor_slots(op: Operation, reads: Sequence[int]) -> list[int]:
-    """The slots of the operands that an op's first stage takes."""
-    return [slot for slot, spec in zip(reads, op.definition.operands) if spec.form is Form.TENSOR]
 
 
 def gatherer(sources: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:

@@ -39,7 +39,7 @@ from irtool.ir.core.traits import MisprintedDtype
 from irtool.ir.ops.size_rules import size_rule
 
 _BLOCK = 128  # boxes that are compared at once, so that few NumPy calls are made
-_MOST_GROWTH = math.log(1000 / 16)  # where Paddle clips the log scale of an anchor
+MOST_GROWTH = math.log(1000 / 16)  # where Paddle clips the log scale of an anchor
 _SELECTS = {"derivative": "it selects boxes, and has no gradient in Paddle"}
 _CROWD = [[0.0, 0.0, 4.0, 4.0], [0.5, 0.0, 4.0, 4.5], [3.0, 3.0, 6.0, 7.0], [5.0, 0.0, 7.0, 2.0]]
 _SCORES = given([[[0.5, 0.75, 0.125, 0.375], [0.875, 0.625, 0.4375, 0.0]]])
@@ -249,7 +249,7 @@ def _matrix_nms_type(bboxes: TensorType, scores: TensorType) -> tuple[Type, ...]
 def _moved(anchors: Array, deltas: Array, pixel: int) -> Array:
     extent = anchors[:, 2:] - anchors[:, :2] + pixel
     centre = deltas[:, :2] * extent + (anchors[:, :2] + extent / 2)
-    radius = np.exp(np.minimum(deltas[:, 2:], _MOST_GROWTH)) * extent / 2
+    radius = np.exp(np.minimum(deltas[:, 2:], MOST_GROWTH)) * extent / 2
     return np.hstack([centre - radius, centre + radius - pixel])
 
 

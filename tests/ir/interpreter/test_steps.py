@@ -79,3 +79,22 @@ def test_a_result_of_a_shortcut_is_read_only():
     program = build(lambda x: repeat(3, lambda y: [pd.tanh(y) * y], x)[0], x=[2])
     irtool.run(program, {"x": np.ones(2)}, observer=Watcher())
     assert set(writeable) == {False}
+
+
+def test_like_ops_keep_their_own_numbers_and_axes():
+    def function(x):
+        scaled = {f"times {k}": pd.scale(x, k) for k in (2.0, 3.0, 2.0)}
+        return scaled | {f"along {axis}": pd.sum(x, [axis]) for axis in (0, 1, 0)}
+
+    x = np.arange(6.0).reshape(2, 3)
+    found = irtool.run(build(function, x=[-1, -1]), {"x": x})
+    expected = {"times 2.0": x * 2, "times 3.0": x * 3, "along 0": x.sum(0), "along 1": x.sum(1)}
+    assert {name: y.tolist() for name, y in found.items()} == {
+        name: y.tolist() for name, y in expected.items()
+    }
+
+
+def test_the_second_of_two_like_ops_checks_its_own_sizes():
+    program = build(lambda x, y: pd.add_n([x @ x, x @ y]), x=[-1, -1], y=[-1, -1])
+    with pytest.raises(IRError, match=r"pd_op\.matmul"):
+        irtool.run(program, {"x": np.ones((2, 2)), "y": np.ones((3, 2))})

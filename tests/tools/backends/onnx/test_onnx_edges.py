@@ -300,3 +300,12 @@ def test_random_numbers_follow_the_seed():
     assert (first != other).any()
     assert (first[0] != first[1]).any()
     assert 1 <= first.min() < 1.1 < 2.9 < first.max() < 3
+
+
+def test_a_negative_threshold_of_suppression_keeps_the_best_box():
+    def detect(boxes, scores):
+        settings = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1}
+        return pd.multiclass_nms3(boxes, scores, None, nms_threshold=-0.5, **settings)
+
+    kept = agrees(detect, f32([[[0, 0, 1, 1], [5, 5, 6, 6]]]), f32([[[0, 0], [0.25, 0.75]]]))
+    assert kept.tolist() == [[1, 0.75, 5, 5, 6, 6]]

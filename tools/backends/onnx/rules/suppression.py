@@ -10,12 +10,11 @@ from functools import partial
 from typing import NamedTuple
 
 from irtool.dialects import pd
+from irtool.dialects.pd_op.detection.suppression import MOST_GROWTH
 from irtool.ir import DType
 from irtool.tools.backends.onnx.convert import rule
 from irtool.tools.backends.onnx.graph import Graph
 from irtool.tools.backends.onnx.tensor import Size, Tensor
-
-_MAX_LOG_SCALE = math.log(1000 / 16)  # Paddle's bound on how far a delta may grow an anchor
 
 
 class _Table(NamedTuple):
@@ -108,7 +107,7 @@ def _survivors_by_loop(
         alive = alive & ~chosen & (worst <= limit.cast(boxes.dtype))
         return [is_any(alive) & (trip + 1 < most), alive, kept | chosen, worst, limit]
 
-    if threshold < 0 or most == 0:
+    if most == 0:
         return alive & ~alive
     worst = graph.filled(graph.Shape(alive), 0, boxes.dtype)
     initial = [alive, alive & ~alive, worst, graph.constant(threshold, DType.float64)]
@@ -253,7 +252,7 @@ def _moved(graph: Graph, anchors: Tensor, deltas: Tensor, pixel: int) -> Tensor:
     (low, high), (shift, growth) = _corners(graph, anchors), _corners(graph, deltas)
     extent = high - low + pixel
     centre = shift * extent + (low + extent / 2)
-    radius = graph.Exp(graph.Min(growth, _MAX_LOG_SCALE)) * extent / 2
+    radius = graph.Exp(graph.Min(growth, MOST_GROWTH)) * extent / 2
     return graph.Concat(centre - radius, centre + radius - pixel, axis=1)
 
 
