@@ -105,12 +105,14 @@ def rewrite_pass(name: str, rules: Iterable[Rule], doc: str | None = None) -> Pa
 
     def rewrite(program: Program, *, explain: bool = False) -> Mapping[str, int]:
         fired = apply_rules(program, rules)
-        for op in program.walk() if explain else ():
-            for rule in rules:
-                if op.definition in (rule.roots or ()):
-                    remark(
-                        f"the rule '{rule.name}' does not match: {rule.why_not(op)}", op.location
-                    )
+        if explain:
+            for op in program.walk():
+                for rule in rules:
+                    if op.definition in (rule.roots or ()):
+                        remark(
+                            f"the rule '{rule.name}' does not match: {rule.why_not(op)}",
+                            op.location,
+                        )
         return fired
 
     summary = doc or f"Apply the rules {listing(rule.name for rule in rules)}."

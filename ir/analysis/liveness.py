@@ -97,10 +97,11 @@ class Liveness:
                 implied[op] += region
             elif region.terminator:
                 implied[op].append(region.terminator)
-        for link in links(op) if op.definition.has(ControlFlow) else ():
-            self._linked.update(link.positions)
-            for target in link.targets:
-                implied[target] += [*link.sources, *link.targets]
+        if op.definition.has(ControlFlow):
+            for link in links(op):
+                self._linked.update(link.positions)
+                for target in link.targets:
+                    implied[target] += [*link.sources, *link.targets]
 
     def _note_effects(self, op: Operation) -> bool:
         """Make a write live with its tensor, and a stack op with its stack.

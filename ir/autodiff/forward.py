@@ -79,10 +79,11 @@ class Pushforward:
         """Tangents are carried and yielded beside their values."""
         active = [link for link in links(op) if link.targets[-1] in self.activity]
         looping = op.definition.has(Loop)
-        for link in active if looping else ():
-            argument = link.targets[1]
-            with Builder.before(op):
-                self.tangents[argument] = carry(op, self.dense(link.sources[0]), argument.type)
+        if looping:
+            for link in active:
+                argument = link.targets[1]
+                with Builder.before(op):
+                    self.tangents[argument] = carry(op, self.dense(link.sources[0]), argument.type)
         for region in op.regions:
             self.through(region)
         for link in active:

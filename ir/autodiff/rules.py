@@ -280,10 +280,11 @@ def _adjoint_rule(definition: OpDef, grad: OpDef) -> VjpRule:
         seeds = {name: seed for name in factors if (seed := given[f"{name}_grad_grad"]) is not None}
         terms = [build_op(definition, given | {name: seed}).result for name, seed in seeds.items()]
         found = {cotangent: terms[0] if len(terms) == 1 else basis().add(*terms)}
-        for name, seed in seeds.items() if definition.bilinear else ():
-            other = 1 - factors.index(name)
-            adjoint_op = build_op(grad, given | {name: seed}, wanted=(other == 0, other == 1))
-            found[factors[other]] = adjoint_op.results[other]
+        if definition.bilinear:
+            for name, seed in seeds.items():
+                other = 1 - factors.index(name)
+                adjoint_op = build_op(grad, given | {name: seed}, wanted=(other == 0, other == 1))
+                found[factors[other]] = adjoint_op.results[other]
         return tuple(found.get(name) for name in wrt)
 
     wrt = [cotangent, *(factors if definition.bilinear else ())]

@@ -148,10 +148,11 @@ def _as_operand(definition: OpDef, index: int, given: Sequence[Any]) -> Value | 
 def _peers(definition: OpDef, index: int, given: Sequence[Any]) -> Sequence[Any]:
     """The arguments whose dtype a constant in this position takes."""
     shared = definition.trait(SharedDtypes)
-    for group, allowed in shared.groups.items() if shared else ():
-        peers = [given[other] for other in group if other < len(given)]
-        if index in group and (allowed.isdisjoint(FLOAT) or _dtypes(peers)):
-            return peers
+    if shared:
+        for group, allowed in shared.groups.items():
+            peers = [given[other] for other in group if other < len(given)]
+            if index in group and (allowed.isdisjoint(FLOAT) or _dtypes(peers)):
+                return peers
     return given
 
 

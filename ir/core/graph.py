@@ -98,9 +98,10 @@ class Value(Operators):
         self.writers += change
         if min(self.writers, self.writers - change) < 2:  # or no value's `mutable` changes
             _invalidate_readers(self)
-        for tensor in self.op.operands if self.op and self.op.combines else ():
-            if tensor is not None:
-                tensor._count_writers(change)
+        if self.op and self.op.combines:
+            for tensor in self.op.operands:
+                if tensor is not None:
+                    tensor._count_writers(change)
 
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         """Make every user, except `but`, read `new` instead."""

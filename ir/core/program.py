@@ -190,10 +190,11 @@ class Program:
         Gives the changes.
         """
         changes = {}
-        for value, name in kept_names(self.block).items() if self.renumbered else ():
-            if value.name not in (None, name):
-                changes[value.name] = name
-            value.name = name
+        if self.renumbered:
+            for value, name in kept_names(self.block).items():
+                if value.name not in (None, name):
+                    changes[value.name] = name
+                value.name = name
         self.renumbered = False
         return changes
 

@@ -75,11 +75,12 @@ def _check_scopes(block: Block, visible: set[Value | None]) -> None:
 
 
 def _check_types(op: Operation) -> None:
-    for link in links(op) if op.definition.has(ControlFlow) else ():
-        type = joined(link.sources)
-        if type is None or not all(compatible(type, target.type) for target in link.targets):
-            found = " and ".join(str(source.type) for source in link.sources)
-            raise op.error(f"{found} would flow into a {link.targets[0].type}")
+    if op.definition.has(ControlFlow):
+        for link in links(op):
+            type = joined(link.sources)
+            if type is None or not all(compatible(type, target.type) for target in link.targets):
+                found = " and ".join(str(source.type) for source in link.sources)
+                raise op.error(f"{found} would flow into a {link.targets[0].type}")
     for result, type in zip(op.results, inferred_types(op) or ()):
         if not compatible(result.type, type) and _matters(result, type):
             raise op.error(

@@ -118,9 +118,10 @@ class Plan:
             steps.append(self._kernel(op, origin, reads, writes, scope))
             return
         self._inline(op, origin, reads, writes, steps)
-        for result in op.results if op.write_count else ():
-            for position, tensor in enumerate(combined_tensors(result)):
-                steps.append(_move(scope[result], scope[tensor], position))
+        if op.write_count:
+            for result in op.results:
+                for position, tensor in enumerate(combined_tensors(result)):
+                    steps.append(_move(scope[result], scope[tensor], position))
 
     def _may_compute_ahead(self, op: Operation) -> bool:
         if len(op.results) != 1 or op.result.writers or op.definition.aliases:

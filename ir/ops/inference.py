@@ -94,9 +94,10 @@ def _check_operands(definition: OpDef, known: Sequence[Fact]) -> None:
     for index, type in enumerate(types):
         _check_form(definition.operand(index), type)
     shared = definition.trait(SharedDtypes)
-    for group, allowed in shared.groups.items() if shared else ():
-        named = [(definition.operand(i).name, types[i] or NULL) for i in group]
-        _check_dtypes([(name, t.dtype) for name, type in named for t in tensors(type)], allowed)
+    if shared:
+        for group, allowed in shared.groups.items():
+            named = [(definition.operand(i).name, types[i] or NULL) for i in group]
+            _check_dtypes([(name, t.dtype) for name, type in named for t in tensors(type)], allowed)
 
 
 def _check_dtypes(found: Sequence[tuple[str, DType]], allowed: frozenset[DType]) -> None:

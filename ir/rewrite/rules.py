@@ -84,9 +84,10 @@ class Rule:
         matched = _matched_ops(match)
         root_ops = {op, *(root.op for root in match.roots)}
         inner = [other for other in matched if other not in root_ops]
-        for other in inner if self.single_use else ():
-            if any(user not in matched for result in other.results for user in result.uses):
-                return f"the result of {other.name} has other users"
+        if self.single_use:
+            for other in inner:
+                if any(user not in matched for result in other.results for user in result.uses):
+                    return f"the result of {other.name} has other users"
         if len(match.roots) > 1:
             values = (value for other in matched for value in (*other.operands, *other.results))
             if any(value is not None and value.mutable for value in values):
@@ -196,12 +197,13 @@ def _write_within(root: Operation, inner: list[Operation]) -> Operation | None:
     while tensors and remaining and current:
         # The whole of an enclosing op counts, since it may be a loop.
         current = current.previous or current.parent
-        for op in current.walk() if current else ():
-            remaining.discard(op)
-            may_write = not op.definition.known and op.definition.mutated
-            targets = op.operands if may_write else written(op)
-            if any(value is not None and alias_root(value) in tensors for value in targets):
-                return op
+        if current:
+            for op in current.walk():
+                remaining.discard(op)
+                may_write = not op.definition.known and op.definition.mutated
+                targets = op.operands if may_write else written(op)
+                if any(value is not None and alias_root(value) in tensors for value in targets):
+                    return op
     return None
 
 

@@ -260,12 +260,14 @@ class Parser:
 
     def _piece(self, start: str, token: Token) -> Any:
         depth = 0
-        for match in _BRACKETS.finditer(token) if token.count("[") > MAX_NESTING else ():
-            depth += (match[0] == "[") - (match[0] == "]")
-            if depth > MAX_NESTING:
-                raise IRError(
-                    f"lists nest more than {MAX_NESTING} deep", self.location(token, match.start())
-                )
+        if token.count("[") > MAX_NESTING:
+            for match in _BRACKETS.finditer(token):
+                depth += (match[0] == "[") - (match[0] == "]")
+                if depth > MAX_NESTING:
+                    raise IRError(
+                        f"lists nest more than {MAX_NESTING} deep",
+                        self.location(token, match.start()),
+                    )
         return self._parse(start, token)
 
     def _parse(self, start: str, token: Token) -> Any:

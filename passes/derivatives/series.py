@@ -117,11 +117,12 @@ class Taylor:
     def _through_regions(self, op: Operation) -> None:
         active = [link for link in links(op) if link.targets[-1] in self.activity]
         looping = op.definition.has(Loop)
-        for link in active if looping else ():
-            argument = link.targets[1]
-            with Builder.before(op):
-                initial = [self.rates.dense(link.sources[0], order) for order in self.orders]
-            self.rates.record(argument, [carry(op, value, argument.type) for value in initial])
+        if looping:
+            for link in active:
+                argument = link.targets[1]
+                with Builder.before(op):
+                    initial = [self.rates.dense(link.sources[0], order) for order in self.orders]
+                self.rates.record(argument, [carry(op, value, argument.type) for value in initial])
         for region in op.regions:
             self.through(region)
         for link in active:

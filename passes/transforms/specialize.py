@@ -118,8 +118,9 @@ def _infer_again(program: Program) -> bool:
         value.printed = None
     for _ in range(_MAX_ROUNDS):
         for op in program.walk():
-            for argument in op.regions[0].arguments if op.definition.has(Loop) else ():
-                argument.type = UNTYPED  # inference only widens these
+            if op.definition.has(Loop):
+                for argument in op.regions[0].arguments:
+                    argument.type = UNTYPED  # inference only widens these
         program.block.value_analyses.clear()
         with handling(lambda _: None):  # the reader has given these warnings
             infer_types(program)

@@ -119,10 +119,11 @@ class _Check:
                 return
         if not modes:
             self._finite(function)
-        for mode in _MODES if len(modes) + 1 < order else ():
-            if not report.faults and (mode == "vjp" or function.has_forward_mode):
-                extended = [_extended(derivatives, trial, mode) for trial in trials]
-                self.level(derivatives.higher(mode), (*modes, mode), order, extended)
+        if len(modes) + 1 < order:
+            for mode in _MODES:
+                if not report.faults and (mode == "vjp" or function.has_forward_mode):
+                    extended = [_extended(derivatives, trial, mode) for trial in trials]
+                    self.level(derivatives.higher(mode), (*modes, mode), order, extended)
 
     def _whole(self, function: Differentiable, trial: Trial, level: str, blurred: bool) -> None:
         """Kinks that cancel look smooth, as in relu(x) - relu(-x), whose rules give 0 at 0.

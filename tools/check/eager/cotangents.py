@@ -53,10 +53,11 @@ class Cotangents:
             else:
                 assert isinstance(step, Pull)
                 self._values.update(zip(filter(None, step.results), self.pulled(step, operands)))
-            for node in () if keep else step.operands:
-                uses[node] -= 1
-                if not uses[node]:
-                    self._values.pop(node, None)
+            if not keep:
+                for node in step.operands:
+                    uses[node] -= 1
+                    if not uses[node]:
+                        self._values.pop(node, None)
 
     def _value(self, node: Node) -> Array | None:
         return node.array if node.load else self._values.get(node)

@@ -137,14 +137,15 @@ def compare(
         if outside.size and expected.dtype != actual.dtype:  # the reference may not fit the dtype
             fits = np.isfinite(wanted[outside].astype(actual.dtype))
             counted[outside[~fits]], outside = False, outside[fits]
-        for spread in spreads if outside.size else ():
-            if spread.shape == expected.shape:
-                bound = allowed[outside] + K * spread.ravel()[outside]
-                # Only a result that jumps to NaN or an infinity excuses one.
-                is_within = (error[outside] <= bound) | np.isinf(bound)
-                outside = outside[~is_within]
-            if not outside.size:
-                break
+        if outside.size:
+            for spread in spreads:
+                if spread.shape == expected.shape:
+                    bound = allowed[outside] + K * spread.ravel()[outside]
+                    # Only a result that jumps to NaN or an infinity excuses one.
+                    is_within = (error[outside] <= bound) | np.isinf(bound)
+                    outside = outside[~is_within]
+                if not outside.size:
+                    break
         if outside.size:
             at = tuple(map(int, np.unravel_index(outside[0], expected.shape)))
             shown = expected[at].astype(actual.dtype)

@@ -292,10 +292,11 @@ def _broadcasting(first: Variant) -> Iterator[Variant]:
     """Each operand in turn has sizes of 1, against those of the largest."""
     draws = _draws(first.sample)
     rank = max((len(given.shape) for given in draws), default=0)
-    for narrow in draws if len(draws) > 1 and rank else ():
-        yield attrs.evolve(
-            first, sample=_changed(first.sample, _single, narrow, rank), aspect="broadcast"
-        )
+    if len(draws) > 1 and rank:
+        for narrow in draws:
+            yield attrs.evolve(
+                first, sample=_changed(first.sample, _single, narrow, rank), aspect="broadcast"
+            )
 
 
 def _single(given: Draw, narrow: Draw, rank: int) -> Draw:

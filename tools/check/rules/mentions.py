@@ -49,10 +49,11 @@ class Mentions:
 
 def mentions_of(rule: Rule) -> Mentions:
     sources: list[Any] = [rule.when, rule.replacement]
-    for root in rule.pattern.roots if rule.pattern else ():
-        for node in descendants(root):
-            if isinstance(node, Literal):
-                sources.append(node.literal)
+    if rule.pattern:
+        for root in rule.pattern.roots:
+            for node in descendants(root):
+                if isinstance(node, Literal):
+                    sources.append(node.literal)
     items = [item for source in sources for item in _items(source, _DEEPEST)]
     words = dict.fromkeys(item for item in items if isinstance(item, str))
     numbers = (item for item in items if type(item) in (int, float) and math.isfinite(item))
@@ -87,8 +88,9 @@ def _once(items: Iterable[T]) -> tuple[T, ...]:
 def _items(item: Any, depth: int) -> Iterator[Any]:
     """It, and what it holds or refers to."""
     yield tuple(item) if isinstance(item, list) else item
-    for part in _parts(item) if depth else ():
-        yield from _items(part, depth - 1)
+    if depth:
+        for part in _parts(item):
+            yield from _items(part, depth - 1)
 
 
 def _parts(item: Any) -> list[Any]:

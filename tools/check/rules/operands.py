@@ -196,9 +196,10 @@ class FreeOperands:
     def _dtype(self, key: str, site: Site, index: int, sampled: TensorType | None) -> DType:
         """Dtypes are mixed only as real programs mix them, since some kernels take any."""
         choices, shared = self._choices, site.definition.trait(SharedDtypes)
-        for group in shared.groups if shared else ():
-            if index in group and (peers := site.types(group)):
-                return peers[0].dtype
+        if shared:
+            for group in shared.groups:
+                if index in group and (peers := site.types(group)):
+                    return peers[0].dtype
         if sampled is not None and sampled.dtype not in FLOAT:
             if index == 0 and choices.chance(f"{key} as the program", 0.5):
                 return self.proposals.dtype
@@ -231,9 +232,10 @@ class FreeOperands:
         candidates = []
         for index, value in site.operands.items():
             sampled = _element(site.use.types.get(index), 0)
-            for actual in tensors(value.type)[:1] if sampled and isinstance(value, Value) else ():
-                pairs = zip(sampled.shape, actual.dims or ())  # type: ignore[union-attr]
-                candidates += [new for old, new in pairs if old == size and new >= 0]
+            if sampled and isinstance(value, Value):
+                for actual in tensors(value.type)[:1]:
+                    pairs = zip(sampled.shape, actual.dims or ())
+                    candidates += [new for old, new in pairs if old == size and new >= 0]
         if candidates:
             return self._choices.pick(f"{key} as", candidates)
         is_new = self._choices.chance(f"{key} changes", 0.3)

@@ -172,9 +172,10 @@ def plain_name(value: Value) -> Value:
 def reads(op: Operation) -> Iterator[Value]:
     """The values whose data the op or its regions read."""
     yield from op.data_operands
-    for value in captured(op) if op.regions else ():
-        if any(not user.definition.has(UsesStack) for user in value.uses):
-            yield value
+    if op.regions:
+        for value in captured(op):
+            if any(not user.definition.has(UsesStack) for user in value.uses):
+                yield value
 
 
 def top_level_op(op: Operation) -> Operation:
