@@ -54,6 +54,8 @@ class Graph:
         self.seeds = None if seed is None else np.random.default_rng(seed)
         self._names = (f"{prefix}{number}" for number in itertools.count())
         self._constants: dict[object, Tensor] = {}
+        self._foldable: set[str] = set()  # the results that the runtime may compute when it loads
+        self._folded_branches = 0  # how many Ifs have such a condition
 
     def __getattr__(self, kind: str) -> Callable[..., Tensor]:
         if not kind[0].isupper():
@@ -106,7 +108,12 @@ class Graph:
         read = ["" if x is None else x.name for x in inputs]
         written = [y.name for y in outputs]
         self.body.nodes.append(Node(kind, read, written, attributes or {}, self.source))
+        if kind in ("Shape", "Size") or all(self._may_fold(x) for x in inputs if x is not None):
+            self._foldable.update(written)
         return outputs
+
+    def _may_fold(self, tensor: Tensor) -> bool:
+        return tensor.name in self.initializers or tensor.name in self._foldable
 
     def node(self, kind: str, *inputs: Any, **attributes: Any) -> Tensor:
         return self.results(kind, 1, *inputs, **attributes)[0]
@@ -166,7 +173,16 @@ class Graph:
         then: Callable[[], Sequence[Tensor]],
         otherwise: Callable[[], Sequence[Tensor]],
     ) -> list[Tensor]:
+        if condition.data is not None:
+            return list(then() if condition.data.item() else otherwise())
+        earlier = self._folded_branches
         first, second = self.subgraph([], then), self.subgraph([], otherwise)
+        if self._may_fold(condition):
+            # The runtime crashes when it folds one If inside another. It never folds a sequence.
+            if self._folded_branches > earlier:
+                held = self.emit("SequenceConstruct", [condition], [self.fresh(DType.bool, True)])
+                (condition,) = self.emit("SequenceAt", [*held, self.constant(0)], [DType.bool])
+            self._folded_branches += 1
         branches = {"then_branch": first, "else_branch": second}
         return self.emit("If", [condition], first.outputs, branches)
 

@@ -60,6 +60,30 @@ def test_derivatives_through_control_flow(name, pipeline, tmp_path):
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
 
 
+def loop_by(k, y):
+    return irtool.loop(lambda i, y: pd.sum(i) < 2, lambda i, y: [i + 1, pd.sin(y)], [k * 0, y])[1]
+
+
+def branch_by(k, y):
+    return branch(pd.sum(k) > 0, lambda: [pd.sin(y)], lambda: [y])[0]
+
+
+@pytest.mark.parametrize("inner", [loop_by, branch_by])
+@pytest.mark.parametrize("is_weight", [False, True])
+def test_nested_conditions_that_are_known_before_the_run(inner, is_weight):
+    def function(x, k):
+        k = k if is_weight else pd.full(shape=[1], value=1, dtype=DType.float64)
+
+        def taken():
+            return [pd.sum(inner(k, pd.expand(x + x, [2, 2]))) * x]
+
+        return branch(pd.sum(k) > 0, taken, lambda: [x])[0]
+
+    program = irtool.apply(build(function, x=[-1], k=[1]), "vjp{seed=ones wrt=x}")
+    program.weights["k"] = np.ones(1)
+    assert_agrees(program, {"x": INPUTS["x"]}, 1e-12)
+
+
 @pytest.mark.parametrize(
     ("name", "pipeline"), [("python_list", SECOND), ("while_gradients", ""), ("gradients", "")]
 )
