@@ -19,6 +19,12 @@ def test_each_row_through_one_command(name):
     assert fault.verdict != "ok", f"{command}: {fault}"
 
 
+@pytest.mark.thorough
+def test_a_context_that_seldom_gives_zero_does_not_excuse_a_nan_there():
+    row = TABLE["0 / 0 at a smooth point"]
+    assert check("audit", row, row.fault, "large").verdict != "ok"
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize(("planted", "never"), [("fault", "ok"), ("twin", "wrong")])

@@ -131,8 +131,7 @@ class PieceTrials:
         widest = first.counterexample
         for context in contexts:
             found = self._in_context(piece, context, [widest.trial.style] if widest else [])
-            is_fair = widest is None or not found.has_zero_operand  # zeros would hide anything
-            if found.holds and is_fair and (widest is None or self._is_out_of_range(piece, found)):
+            if found.holds and (widest is None or self._explains(found, piece, narrowest)):
                 return found, None
             if first.counterexample is None and found.counterexample:
                 first = found
@@ -216,36 +215,44 @@ class PieceTrials:
                 waiting -= sketch.reached
         found.idle = bool(waiting)
 
-    def _is_out_of_range(self, piece: Piece, in_context: Result) -> bool:
-        """Does the piece agree on all operands in the ranges that its context gave?
+    def _explains(self, in_context: Result, piece: Piece, narrowest: Slice | None) -> bool:
+        """Does the piece agree on all operands in the ranges that a wider context gave?
 
         If it differs grossly on plain ones, it relies on how they relate, and ranges do not tell.
         """
-        comparison, found = self.comparison(piece), Result()
-        schedule = self.schedule(comparison.first, piece.leaves)
+        if in_context.has_zero_operand:  # zeros would hide anything
+            return False
+        leaves = narrowest.leaves if narrowest else piece.leaves
+        comparison, found = self._between(piece.programs(narrowest)), Result()
+        schedule = self.schedule(comparison.first, leaves)
         try:
             runs = [schedule.first, *schedule.styled(self.styles(piece), repeat=True)]
         except IRError:
             return True
         for index, (trial, _) in enumerate(runs):
-            trial = trial.with_inputs(_within(piece, trial.inputs, in_context.ranges))
+            trial = trial.with_inputs(_within(piece, leaves, trial.inputs, in_context.ranges))
             try:
                 run = Run(trial, trial.run(comparison.first))
             except IRError:
                 continue
-            _judge(comparison, run, piece.leaves, found, in_float64=False)
+            _judge(comparison, run, leaves, found, in_float64=False)
             if found.counterexample:
                 return index == 0 and not comparison.at(*run, roughly=True).agreement
         return True
 
 
 def _within(
-    piece: Piece, inputs: Arrays, ranges: Mapping[str, tuple[float, float, bool]]
+    piece: Piece,
+    leaves: Sequence[Value],
+    inputs: Arrays,
+    ranges: Mapping[str, tuple[float, float, bool]],
 ) -> Arrays:
+    """The inputs for those `leaves` that are operands of the piece, each clipped to its range."""
     clipped = {}
-    for index, leaf in enumerate(piece.leaves):
+    by_leaf = {leaf: ranges.get(f"{OPERAND} {index}") for index, leaf in enumerate(piece.leaves)}
+    for index, leaf in enumerate(leaves):
         name, *others = leaf_names(index, leaf)
-        if not others and (bounds := ranges.get(f"{OPERAND} {index}")):
+        if not others and (bounds := by_leaf.get(leaf)):
             low, high, has_nan = bounds
             numbers = np.clip(widened(inputs[name]), low, high)
             numbers = numbers if has_nan else np.where(np.isnan(numbers), low, numbers)
