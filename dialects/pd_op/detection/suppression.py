@@ -49,18 +49,18 @@ _LIMITS = {"score_threshold": 0.25, "nms_top_k": 3, "keep_top_k": 3, "background
 def _overlaps(first: Array, second: Array, pixel: int) -> Array:
     """Intersection over union, for boxes along the first axis. `pixel` is added to each extent."""
 
-    def length(low: Array, high: Array) -> Any:
-        extent = high - low
+    def length(extent: Array) -> Any:
         return (extent + 1) * (extent >= 0) if pixel else extent.clip(0, np.inf, out=extent)
 
     def shared(axis: int) -> Any:
         # Against a broadcast operand, `clip` is several times as fast as `maximum`.
-        low = second[axis].clip(first[axis], np.inf)
-        return length(low, second[axis + 2].clip(-np.inf, first[axis + 2]))
+        extent = second[axis + 2].clip(-np.inf, first[axis + 2])
+        extent -= second[axis].clip(first[axis], np.inf)
+        return extent
 
-    common = shared(0)
-    common *= shared(1)
-    union = length(first[:2], first[2:]).prod(0) + length(second[:2], second[2:]).prod(0)
+    common = length(shared(0))
+    common *= length(shared(1)) if pixel else shared(1)  # a negative product counts as 0 below
+    union = length(first[2:] - first[:2]).prod(0) + length(second[2:] - second[:2]).prod(0)
     union -= common
     return selected(common > 0, np.divide(common, union, out=union), np.zeros((), union.dtype))
 
