@@ -9,6 +9,7 @@ from irtool.ir.core.traits import Loop, RegionBranch
 from irtool.ir.core.types import NULL
 
 _INDENT = "    "
+_UNDEFINED = "<<UNDEFINED>>"
 _OWN_NAME = re.compile(r"%(?!(?:arg_|stack_|inlet_|outlet_)?\d+\Z)[\w.@]+")
 _HANDLES = {"cf.stack": "stack_", "cf.inlet": "inlet_", "cf.outlet": "outlet_"}
 
@@ -79,13 +80,15 @@ class _Printer:
 
     def values(self, values: Sequence[Value | None]) -> tuple[str, str]:
         """Their names and their types, each as a list."""
+        if len(values) == 1 and (sole := values[0]) is not None:  # the usual case, and quicker
+            return self.names.get(sole, _UNDEFINED), (sole.printed or sole.type).text
         names, types = [], []
         for value in values:
             if value is None:
                 names.append("<<NULL VALUE>>")
                 types.append(NULL.text)
             else:
-                names.append(self.names.get(value, "<<UNDEFINED>>"))
+                names.append(self.names.get(value, _UNDEFINED))
                 types.append((value.printed or value.type).text)
         return ", ".join(names), ", ".join(types)
 

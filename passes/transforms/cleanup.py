@@ -1,6 +1,8 @@
 """The passes `cse` and `dce`."""
 
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
 from irtool.ir import Block, Operation, TensorType, Value
 from irtool.ir.analysis.liveness import remove_dead
@@ -30,13 +32,14 @@ def _merge(
     """Make each op read the first of equal values. Return the ops that are no longer read."""
     outer, duplicates = len(seen), []
     for op in block:
+        if is_pure(op) and (first := seen.setdefault(computation_key(op, merged), op)) is not op:
+            merged.update(zip(op.results, first.results))
+            duplicates.append(op)
+            continue
         op.remap_operands(merged)
         for region in op.regions:
             duplicates += _merge(region, seen, merged)
-        if is_pure(op) and (first := seen.setdefault(computation_key(op), op)) is not op:
-            merged.update(zip(op.results, first.results))
-            duplicates.append(op)
-    while len(seen) > outer:  # what a region computes is not visible after it
+    while block.parent and len(seen) > outer:  # what a region computes is not visible after it
         seen.popitem()
     return duplicates
 
@@ -54,22 +57,23 @@ def is_pure(op: Operation) -> bool:
     return not any(map(_writers, op.results))
 
 
-def computation_key(op: Operation) -> object:
-    """Equal for pure ops that compute the same."""
+def computation_key(op: Operation, merged: Mapping[Any, Value] = {}) -> object:
+    """Equal for pure ops that compute the same. An operand in `merged` counts as its equal."""
     definition = op.definition
-    operands: object = op.operands
+    values = tuple(map(merged.get, op.operands, op.operands))
+    operands: object = values
     if definition.has(Commutative):
-        operands = frozenset(op.operands)
+        operands = frozenset(values)
     elif not definition.reads_all_data:
-        operands = _reads(op)
+        operands = _reads(op, values)
     cut = definition.has(Detaches) and op.attributes.get("stop_gradient")
     return (definition, operands, op.params, cut, *map(_type, op.results))
 
 
-def _reads(op: Operation) -> tuple[object, ...]:
+def _reads(op: Operation, operands: Sequence[Value | None]) -> tuple[object, ...]:
     """The operands. One of which only sizes of -1 are read counts by its symbolic shape."""
-    reads: list[object] = list(op.operands)
-    for index, value in enumerate(op.operands):
+    reads: list[object] = list(operands)
+    for index, value in enumerate(operands):
         if value is None or value.type.static or not isinstance(value.type, TensorType):
             continue
         if value.type.dims and not op.definition.reads_data(index):
