@@ -36,7 +36,8 @@ def build(function, **shapes):
 
 def drawn(program, seed=0):
     random = np.random.default_rng(seed)
-    return {name: random.normal(size=value.shape) for name, value in program.inputs.items()}
+    shapes = {name: [3 if n < 0 else n for n in x.shape] for name, x in program.inputs.items()}
+    return {name: random.normal(size=shape) for name, shape in shapes.items()}
 
 
 def collectives(program):

@@ -11,6 +11,7 @@ from irtool.ir import Block, Builder, Operation, TensorType, Type, Value, VecTyp
 from irtool.ir.analysis.liveness import remove_dead
 from irtool.ir.core.attributes import Attribute
 from irtool.ir.core.basis import basis
+from irtool.ir.core.companions import companion
 from irtool.ir.core.diagnostics import UsageError, listing
 from irtool.ir.core.program import UPDATED, Program, output_name
 from irtool.ir.core.types import Mesh, tensors
@@ -46,7 +47,8 @@ class Partition:
         self.program = program = program.clone()
         program.mark_outputs()
         program.merge_repeated_inputs()
-        self.updates = _writes_as_outputs(program, world)
+        self.updates = _writes_as_outputs(program)
+        _lay_out_like_inputs(program, self.updates, world)
         remove_dead(program)
         self.plan = Propagation(program, world)
         remove_dead(program)
@@ -70,18 +72,30 @@ class Partition:
         return program
 
 
-def _writes_as_outputs(program: Program, world: Mesh) -> set[str]:
-    """Functionalize. Gives the new outputs, each of which has the layout of its input."""
+def _writes_as_outputs(program: Program) -> set[str]:
+    """Functionalize. Gives the new outputs."""
     before = program.outputs
     remove_writes(program)
-    updates, inputs = program.outputs.keys() - before.keys(), program.inputs
+    return program.outputs.keys() - before.keys()
+
+
+def _lay_out_like_inputs(program: Program, updates: set[str], world: Mesh) -> None:
+    """An update gets the layout of its input, and an output with a -1 that of its seed.
+
+    On each rank too, such a seed takes its sizes from the output.
+    """
+    inputs = program.inputs
+    models = {name: inputs[name.removesuffix(UPDATED)] for name in updates}
+    for name, seed in inputs.items():
+        is_dynamic = isinstance(seed.type, TensorType) and -1 in (seed.type.dims or ())
+        if is_dynamic and (key := companion(name)) and key.is_output:
+            models.setdefault(key.name, seed)
     for op in program.block:
-        if (name := output_name(op)) in updates and (value := op.operands[0]) is not None:
-            written = inputs[name.removesuffix(UPDATED)]
+        model = models.get(output_name(op) or "")
+        if model is not None and (value := op.operands[0]) is not None and value.ndim == model.ndim:
             with Builder.before(op):
-                placement = input_layout(written, world).placement(value.ndim)
+                placement = input_layout(model, world).placement(value.ndim)
                 op.set_operand(0, dist.place(value, placement))
-    return updates
 
 
 def _outputs_as_writes(program: Program, updates: set[str]) -> None:

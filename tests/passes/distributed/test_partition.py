@@ -48,6 +48,15 @@ def test_the_gradients_of_sharded_weights_need_no_communication():
     assert shapes_of(local.outputs)["a@GRAD"] == [3, 3]
 
 
+def test_an_output_with_a_size_of_minus_1_is_laid_out_like_its_seed():
+    def with_gradient(x, seed):
+        return {"y": pd.sin(put(x, None)), "x@GRAD": put(seed, 0) * pd.cos(put(x, None))}
+
+    program = build(with_gradient, **{"x": [3, -1], "y@GRAD": [3, -1]})
+    local = assert_ranks_agree(program).programs[0]
+    assert local.outputs["y"].shape == local.inputs["y@GRAD"].shape == (2, -1)
+
+
 def test_data_parallelism_sums_the_gradient_of_each_parameter_once():
     program = irtool.apply(build(data_parallel_loss, **MLP_SHAPES), "vjp{wrt=a,b,c seed=ones}")
     local = assert_ranks_agree(program).programs[0]
