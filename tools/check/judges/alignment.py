@@ -241,10 +241,18 @@ def _distances(samples: Array, sample: Array) -> Array:
     """From each row to `sample`. An element counts relative to itself and to a typical one."""
     with np.errstate(all="ignore"):
         size = magnitude(sample)
-        scale = size + np.sort(size)[SAMPLE // 2] + np.finfo(float).tiny
+        scale = size + _typical(size) + np.finfo(float).tiny
         same = (samples == sample) | (np.isnan(samples) & np.isnan(sample))
         apart = np.where(same, 0, np.abs(samples - sample) / scale)
     return np.asarray(np.where(np.isnan(apart), np.inf, apart).max(axis=1))
+
+
+def _typical(sizes: Array) -> float:
+    """The median, unless a mask of huge numbers has lifted it far above the lowest eighth."""
+    ordered = np.sort(sizes)
+    positive = ordered[ordered > 0]
+    low = positive[len(positive) // 8] if len(positive) else 0
+    return float(min(ordered[SAMPLE // 2], 16 * low))
 
 
 class _Index:

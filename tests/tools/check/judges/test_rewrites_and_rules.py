@@ -251,3 +251,11 @@ def test_a_hidden_cast_to_float16_does_not_pass():
     functions = (copy, lambda x: through(x, F16))
     before, after = (in_untaken_branch(f, F32) for f in functions)
     assert irtool.diff(before, after).verdict == "wrong"
+
+
+def test_the_op_before_a_mask_is_blamed_and_not_the_one_after_it():
+    def masked(f):
+        mask = np.array([0, 0, -1e9, -1e9, -1e9, -1e9])
+        return build(lambda x: pd.softmax(f(x) + mask), F32, x=[3, 6])
+
+    assert irtool.diff(masked(pd.tanh), masked(pd.sin)).findings[0].op == "pd_op.tanh"
