@@ -137,7 +137,9 @@ def _moved_elements(op: Operation, operands: Operands) -> list[Dims | None]:
         else:
             return []
     sizes_by_code = {code: size for size, code in codes.items()}
-    return [tuple(sizes_by_code.get(n, n) for n in _flat(data)) for data in bind(op)(arrays)]
+    with np.errstate(all="ignore"):
+        results = bind(op)(arrays)
+    return [tuple(sizes_by_code.get(n, n) for n in _flat(data)) for data in results]
 
 
 def _unflatten(elements: list[int], type: Type) -> Any:

@@ -20,6 +20,7 @@ REDUCE["all"] = np.all
 RULED = [op for op in registry.values() if op in AXIS_RULES]
 ELEMENTWISE = [pd.add, pd.where, pd.cast, pd.scale, pd.tanh_grad]
 MORE_SAMPLES = {
+    pd.c_identity: [sample(real(2, 4))],
     pd.strided_slice: [sample(real(2, 4), [3], [0], [-2], axes=[-1])],
     pd.conv2d: [sample(real(2, 2, 3, 3), real(2, 2, 2, 2))],
 }
