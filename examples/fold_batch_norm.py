@@ -3,7 +3,7 @@
 irtool opt MODEL --load fold_batch_norm.py --pass=functionalize,fold-batch-norm,fold-weights
 """
 
-from irtool import Operation, Value, pd, rewrite_pass, rule
+from irtool import DType, Operation, Value, pd, rewrite_pass, rule
 from irtool.match import named
 
 
@@ -15,7 +15,8 @@ def pattern(x: Value, w: Value) -> Value:
 def can_fold(op: Operation) -> bool:
     testing = op.params["is_test"] and not op.params["trainable_statistics"]
     is_fixed = (testing or op.params["use_global_stats"]) and None not in op.operands
-    return is_fixed and len({value.dtype for value in op.operands}) == 1  # no mixed precision
+    # In float16, the folded weights could overflow.
+    return is_fixed and {value.dtype for value in op.operands} in ({DType.float32}, {DType.float64})
 
 
 @rule(pattern, when=can_fold, single_use=True)

@@ -9,7 +9,7 @@ from irtool.match import optional
 
 @composite(name="my.attention")
 def attention(q: Value, k: Value, v: Value, mask: Value | None, *, scale: float) -> Value:
-    scores = pd.matmul(q, k, transpose_y=True) * scale
+    scores = pd.matmul(q * scale, k, transpose_y=True)  # scaled first, or float16 could overflow
     return pd.softmax(scores if mask is None else scores + mask) @ v
 
 

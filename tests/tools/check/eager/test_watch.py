@@ -167,7 +167,6 @@ def test_the_command_audits_the_chosen_step_and_ends_the_script_there(tmp_path):
     assert (tmp_path / "found" / "reproduce.py").exists() and not (tmp_path / "saved").exists()
 
 
-@pytest.mark.thorough
 def test_the_command_finds_the_first_step_that_is_not_finite(tmp_path):
     each = "(net[0].bias * 0 + (step != 3)).sqrt().sum().backward()"
     done = watch(tmp_path, "--step", "nan", each=each)
