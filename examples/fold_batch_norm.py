@@ -15,8 +15,7 @@ def pattern(x: Value, w: Value) -> Value:
 def can_fold(op: Operation) -> bool:
     testing = op.params["is_test"] and not op.params["trainable_statistics"]
     is_fixed = (testing or op.params["use_global_stats"]) and None not in op.operands
-    # In float16, the folded weights could overflow.
-    return is_fixed and {value.dtype for value in op.operands} in ({DType.float32}, {DType.float64})
+    return is_fixed and op.result.dtype in (DType.float32, DType.float64)  # float16 could overflow
 
 
 @rule(pattern, when=can_fold, single_use=True)
