@@ -29,7 +29,10 @@ fetch(%r) {name:"y"}"""
 
 
 @pytest.mark.onnx
-def test_ctrl_c_ends_a_run_and_leaves_the_session_usable():
+def test_ctrl_c_ends_a_run_and_leaves_the_session_usable(request):
+    # A background job starts with the signal ignored, and the run would never end.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     program = irtool.parse(ENDLESS)
     assert irtool.run(program, {"x": -3}, backend="onnxruntime")["y"] == -3
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
