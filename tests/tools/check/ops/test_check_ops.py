@@ -83,7 +83,7 @@ def test_each_kind_of_planted_fault_is_found_once(scratch_definitions, condition
 @pytest.mark.parametrize(
     ("op", "kernel", "aspect"),
     [
-        ("relu", lambda x, y: np.minimum(y, 6) if x.dtype == np.float32 else y, "range"),
+        ("relu", lambda x, y: y.clip(max=np.float32(6)) if x.dtype == np.float32 else y, "range"),
         ("isnan", lambda x, y: y & False, "range"),
         ("abs", lambda x, y: y.astype("i4").astype("i8") if x.dtype == np.int64 else y, "integer"),
         ("abs", lambda x, y: y.astype("u8") if x.dtype == np.int64 else y, "integer"),
