@@ -94,7 +94,12 @@ class PieceTrials:
         self._comparisons: dict[object, Comparison] = {}
         self._results: dict[object, Result] = {}
 
-    def comparison(self, piece: Piece) -> Comparison:
+    def comparison(
+        self, piece: Piece, context: Slice | None = None, sizes: Mapping[int, int] | None = None
+    ) -> Comparison:
+        """Like pieces share one, unless they have a context or other sizes."""
+        if context or sizes:
+            return self._between(piece.programs(context, sizes))
         if piece.key not in self._comparisons:
             self._comparisons[piece.key] = self._between(piece.programs())
         return self._comparisons[piece.key]
@@ -169,10 +174,7 @@ class PieceTrials:
     ) -> Result:
         leaves, found = context.leaves if context else piece.leaves, Result()
         try:
-            if context or sizes:
-                comparison = self._between(piece.programs(context, sizes))
-            else:
-                comparison = self.comparison(piece)
+            comparison = self.comparison(piece, context, sizes)
             for run in self._runs(piece, comparison, leaves, sizes, suspects, found):
                 _judge(comparison, run, leaves, found, run.trial.style in _IN_FLOAT64)
                 if found.counterexample:
@@ -223,7 +225,7 @@ class PieceTrials:
         if in_context.has_zero_operand:  # zeros would hide anything
             return False
         leaves = narrowest.leaves if narrowest else piece.leaves
-        comparison, found = self._between(piece.programs(narrowest)), Result()
+        comparison, found = self.comparison(piece, narrowest), Result()
         schedule = self.schedule(comparison.first, leaves)
         try:
             runs = [schedule.first, *schedule.styled(self.styles(piece), repeat=True)]
