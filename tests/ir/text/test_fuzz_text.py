@@ -2,7 +2,8 @@
 
 import re
 
-from hypothesis import HealthCheck, given, settings
+from fuzzing import quick
+from hypothesis import given
 from hypothesis import strategies as st
 from programs import ROOT
 
@@ -27,14 +28,6 @@ AWKWARD = [
 ]
 WORDS = st.sampled_from(AWKWARD) | st.sampled_from(
     sorted({word for text in PROGRAMS for word in TOKEN.findall(text)})
-)
-
-quick = settings(
-    max_examples=200,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[*HealthCheck],
 )
 
 

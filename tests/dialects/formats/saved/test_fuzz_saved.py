@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from fuzzing import quick
+from hypothesis import given
 from hypothesis import strategies as st
 from programs import ROOT
 
@@ -40,14 +41,6 @@ AWKWARD = [
     {},
     [[]],
 ]
-
-quick = settings(
-    max_examples=200,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[*HealthCheck],
-)
 
 
 def slots(node: Any) -> Iterator[tuple[Any, Any]]:
